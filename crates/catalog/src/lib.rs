@@ -1,0 +1,1 @@
+//! The metasrv catalog model and its planner (internal).

@@ -1,0 +1,3 @@
+//! The `metasrv` command.
+
+fn main() {}

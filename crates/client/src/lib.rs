@@ -1,0 +1,1 @@
+//! A metasrv client that finds the leader, retries safely and routes rows.

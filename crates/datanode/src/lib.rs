@@ -1,0 +1,1 @@
+//! The metasrv datanode and its region engines (internal).

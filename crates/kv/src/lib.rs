@@ -1,0 +1,1 @@
+//! A fenced key-value store with group commit and leader election.

@@ -1,0 +1,1 @@
+//! Durable procedures with locks, poison keys, rollback and recovery.

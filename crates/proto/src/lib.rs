@@ -1,0 +1,1 @@
+//! The metasrv gRPC protocol.

@@ -1,0 +1,1 @@
+//! The metasrv server: election loop and gRPC services (internal).

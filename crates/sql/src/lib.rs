@@ -1,0 +1,1 @@
+//! SQL text to metasrv tasks, and the catalog back to SQL (internal).
