@@ -1,1 +1,29 @@
-//! The metasrv gRPC protocol.
+//! The metasrv gRPC protocol: code generated from `proto/`, the conventions that clients and servers share, and
+//! conversions to and from the `metasrv-catalog` model.
+//!
+//! Messages gain fields over time, so build them with `..Default::default()`.
+//!
+//! A model value becomes a message with `From<&Model>`. A message becomes a model value with `TryFrom<Message>`, which
+//! validates it and fails with [`InvalidMessage`].
+
+pub mod convert;
+pub mod limits;
+mod procedure;
+pub mod status;
+
+pub use convert::InvalidMessage;
+
+/// Package `metasrv.v1`.
+#[allow(clippy::large_enum_variant, clippy::doc_markdown, clippy::doc_lazy_continuation)]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/metasrv.v1.rs"));
+}
+
+/// The encoded descriptors of every file in the protocol, with their imports and comments, for gRPC reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptor.bin"));
+
+/// The database of a name that gives none.
+pub const DEFAULT_DATABASE: &str = "default";
+
+/// The schema of a name that gives none.
+pub const DEFAULT_SCHEMA: &str = "public";

@@ -1,0 +1,17 @@
+//! The sizes that both ends of a connection agree on.
+
+/// The largest request that a server accepts. A larger one gets `OUT_OF_RANGE`.
+pub const MAX_REQUEST_BYTES: usize = 32 << 20;
+
+/// The largest message that a client should be ready to decode, and a datanode to accept. Listings come in far smaller
+/// pieces; a dry run of a large file, or one very wide table, may need the room.
+pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+
+/// The longest status message. It travels percent-encoded in a header, and many clients allow 8 KiB for all headers.
+pub const MAX_STATUS_MESSAGE_BYTES: usize = 2048;
+
+/// The most values that one `ReserveSequenceValues` call may ask for.
+pub const MAX_RESERVED_VALUES: u32 = 100_000;
+
+const _: () = assert!(MAX_REQUEST_BYTES <= MAX_MESSAGE_BYTES);
+const _: () = assert!(3 * MAX_STATUS_MESSAGE_BYTES < 7 << 10);
