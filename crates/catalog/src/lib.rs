@@ -5,6 +5,7 @@ mod ids;
 mod names;
 mod partition;
 mod quote;
+mod region;
 mod types;
 mod value;
 
@@ -13,5 +14,6 @@ pub use ids::*;
 pub use names::*;
 pub use partition::*;
 pub use quote::*;
+pub use region::*;
 pub use types::*;
 pub use value::*;

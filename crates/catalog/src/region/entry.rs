@@ -1,0 +1,167 @@
+//! A region's manifest entry, and what each action does to it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fence, RegionAction, RegionCall, RegionChange, RegionError, RegionErrorKind, RegionReport, RegionSchema};
+use crate::RegionId;
+
+/// All that a node remembers of a region, rows aside.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RegionEntry {
+    /// The highest fence of a call that succeeded.
+    pub fence: Fence,
+    /// `None` is a tombstone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<RegionState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RegionState {
+    pub schema: Arc<RegionSchema>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepared: Option<PreparedChange>,
+    /// The id of the last change applied. The version alone would not tell a repeated insert from a new one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PreparedChange {
+    pub id: String,
+    pub change: Arc<RegionChange>,
+}
+
+impl RegionState {
+    pub fn new(schema: Arc<RegionSchema>) -> Self {
+        Self { schema, prepared: None, applied: None }
+    }
+
+    /// The report of a region in this state whose engine differs from it by `drift`.
+    pub fn report(&self, region: RegionId, drift: Vec<String>) -> RegionReport {
+        let prepared = self.prepared.as_ref().map(|prepared| prepared.id.clone());
+        RegionReport { region, schema: Some(RegionSchema::clone(&self.schema)), prepared, drift }
+    }
+}
+
+/// The entry to store, and the work to commit with it. If the work fails, the old entry stays.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transition {
+    pub entry: RegionEntry,
+    pub effect: RegionEffect,
+}
+
+/// An engine's share of a transition.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RegionEffect {
+    /// Only the fence moves.
+    None,
+    Create(Arc<RegionSchema>),
+    /// Remove whatever data there is, even if the manifest knew of none.
+    Drop,
+    /// Replaces any change that was prepared before.
+    Prepare {
+        from: Arc<RegionSchema>,
+        change: Arc<RegionChange>,
+    },
+    /// The change need not have been prepared.
+    Apply {
+        from: Arc<RegionSchema>,
+        change: Arc<RegionChange>,
+    },
+    Undo,
+    Mend(Arc<RegionSchema>),
+}
+
+type Step = Result<(Option<RegionState>, RegionEffect), String>;
+
+impl Transition {
+    pub(super) fn of(call: &RegionCall, region: RegionId, state: Option<&RegionState>) -> Result<Self, RegionError> {
+        let id = call.change_id.as_str();
+        let step = match (&call.action, state) {
+            (RegionAction::Drop, _) => Ok((None, RegionEffect::Drop)),
+            (RegionAction::Undo, None) => Ok((None, RegionEffect::None)),
+            (RegionAction::Undo, Some(state)) => undo(state, id),
+            (RegionAction::Create(schema), None) => {
+                Ok((Some(RegionState::new(schema.clone())), RegionEffect::Create(schema.clone())))
+            }
+            (RegionAction::Create(schema), Some(state)) => {
+                expect(state, schema, schema.version).and_then(|()| unchanged(state))
+            }
+            (RegionAction::Mend(schema), state) => mend(state, schema),
+            (RegionAction::Prepare(_) | RegionAction::Apply(_), None) => Err("does not exist".to_owned()),
+            (RegionAction::Prepare(change), Some(state)) => prepare(state, id, change),
+            (RegionAction::Apply(change), Some(state)) => apply(state, id, change),
+        };
+        match step {
+            Ok((state, effect)) => Ok(Self { entry: RegionEntry { fence: call.fence, state }, effect }),
+            Err(cause) => Err(RegionError::new(RegionErrorKind::Failed, format!("region {region} {cause}"))),
+        }
+    }
+}
+
+fn prepare(state: &RegionState, id: &str, change: &Arc<RegionChange>) -> Step {
+    if has_applied(state, id, change) {
+        return unchanged(state);
+    }
+    expect(state, &change.target, change.from_version)?;
+    // The higher fence shows that the owner of any other prepared change no longer holds the table's lock.
+    let prepared = Some(PreparedChange { id: id.to_owned(), change: change.clone() });
+    let effect = RegionEffect::Prepare { from: state.schema.clone(), change: change.clone() };
+    Ok((Some(RegionState { prepared, ..state.clone() }), effect))
+}
+
+fn apply(state: &RegionState, id: &str, change: &Arc<RegionChange>) -> Step {
+    if has_applied(state, id, change) {
+        return unchanged(state);
+    }
+    expect(state, &change.target, change.from_version)?;
+    let next = RegionState { schema: Arc::new(change.target.clone()), prepared: None, applied: Some(id.to_owned()) };
+    Ok((Some(next), RegionEffect::Apply { from: state.schema.clone(), change: change.clone() }))
+}
+
+fn undo(state: &RegionState, id: &str) -> Step {
+    if state.applied.as_deref() == Some(id) {
+        return Err(format!("has already applied change {id}, which cannot be undone"));
+    }
+    match &state.prepared {
+        Some(prepared) if prepared.id == id => {
+            Ok((Some(RegionState { prepared: None, ..state.clone() }), RegionEffect::Undo))
+        }
+        _ => unchanged(state),
+    }
+}
+
+fn mend(state: Option<&RegionState>, schema: &Arc<RegionSchema>) -> Step {
+    let next = match state {
+        None => RegionState::new(schema.clone()),
+        Some(state) => {
+            // Only the change itself knows how to carry rows from one version to the next.
+            expect(state, schema, schema.version)?;
+            RegionState { schema: schema.clone(), ..state.clone() }
+        }
+    };
+    Ok((Some(next), RegionEffect::Mend(schema.clone())))
+}
+
+/// A region that was lost and then mended to the target has the change's result without its id.
+fn has_applied(state: &RegionState, id: &str, change: &RegionChange) -> bool {
+    state.applied.as_deref() == Some(id)
+        || (state.schema.version != change.from_version && *state.schema == change.target)
+}
+
+fn expect(state: &RegionState, schema: &RegionSchema, version: u64) -> Result<(), String> {
+    let held = &state.schema;
+    if held.table != schema.table {
+        Err(format!("belongs to table {}, not table {}", held.table, schema.table))
+    } else if held.version != version {
+        Err(format!("is at schema version {}, not {version}", held.version))
+    } else {
+        Ok(())
+    }
+}
+
+fn unchanged(state: &RegionState) -> Step {
+    Ok((Some(state.clone()), RegionEffect::None))
+}

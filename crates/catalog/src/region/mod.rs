@@ -1,0 +1,23 @@
+//! What a leader and a datanode agree on: region schemas, the calls that change them, and the rules that every
+//! datanode applies to those calls. Nothing here does I/O, so real engines and simulated ones share it.
+
+mod admission;
+mod call;
+mod entry;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use admission::Admission;
+pub use call::{
+    ColumnSource, EngineKind, Fence, OnConflict, RegionAction, RegionCall, RegionChange, RegionDone, RegionError,
+    RegionErrorKind, RegionOutcome, RegionReport, RegionTarget, SerialFill,
+};
+pub use entry::{PreparedChange, RegionEffect, RegionEntry, RegionState, Transition};
+pub use schema::{
+    RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema, WalOptions,
+};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
