@@ -1,0 +1,125 @@
+//! What the catalog holds. Objects are immutable and shared: a change puts a new copy under the same id.
+//!
+//! A table refers to columns, tables and sequences by name and embeds its enums, so that it can be printed, and its
+//! rows checked, without the rest of the catalog. The planner rewrites those references when their target changes.
+
+mod constraint;
+mod index;
+mod regions;
+mod sequence;
+mod table;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use constraint::{Constraint, ConstraintKind, Deferral, ForeignKey, Key, ReferentialAction};
+pub use index::{Index, IndexKey, IndexMethod, IndexTarget, StorageOption};
+pub use regions::{Unenforced, UnenforcedReason};
+pub use sequence::{Sequence, SequenceOwner};
+pub use table::{Column, Identity, Route, Table};
+
+use crate::{DataType, EnumId, EnumRef, ObjectId, QualifiedName, SchemaName};
+
+/// A set of schemas. No object refers to one in another database.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Database {
+    pub id: ObjectId,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+/// A namespace for tables, indexes, sequences and enums.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    pub id: ObjectId,
+    pub name: SchemaName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+/// An enumerated type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Enum {
+    pub id: EnumId,
+    pub name: QualifiedName,
+    /// In sort order.
+    pub labels: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+impl Enum {
+    /// The type as a column holds it.
+    pub fn data_type(&self) -> DataType {
+        DataType::Enum(Arc::new(EnumRef { id: self.id, name: self.name.clone(), labels: self.labels.clone() }))
+    }
+}
+
+/// Anything that is stored under an id of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Object {
+    Database(Arc<Database>),
+    Schema(Arc<Schema>),
+    Table(Arc<Table>),
+    Sequence(Arc<Sequence>),
+    Enum(Arc<Enum>),
+}
+
+impl Object {
+    pub fn id(&self) -> ObjectId {
+        match self {
+            Self::Database(database) => database.id,
+            Self::Schema(schema) => schema.id,
+            Self::Table(table) => table.id.into(),
+            Self::Sequence(sequence) => sequence.id.into(),
+            Self::Enum(definition) => definition.id.into(),
+        }
+    }
+
+    /// The database that the object is, or lies in.
+    pub fn database(&self) -> &str {
+        match self {
+            Self::Database(database) => &database.name,
+            Self::Schema(schema) => &schema.name.database,
+            Self::Table(table) => &table.name.database,
+            Self::Sequence(sequence) => &sequence.name.database,
+            Self::Enum(definition) => &definition.name.database,
+        }
+    }
+}
+
+/// Kind and name, as in `table default.public.orders`.
+impl std::fmt::Display for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Database(database) => write!(f, "database {}", crate::quote_identifier(&database.name)),
+            Self::Schema(schema) => write!(f, "schema {}", schema.name),
+            Self::Table(table) => write!(f, "table {}", table.name),
+            Self::Sequence(sequence) => write!(f, "sequence {}", sequence.name),
+            Self::Enum(definition) => write!(f, "type {}", definition.name),
+        }
+    }
+}
+
+/// One write to the catalog. Objects are stored by id, so a rename is one `Put`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    Put(Object),
+    Remove(Object),
+}
+
+impl Edit {
+    pub fn object(&self) -> &Object {
+        let (Self::Put(object) | Self::Remove(object)) = self;
+        object
+    }
+}
+
+/// Tells serde which fields to leave out.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,130 @@
+//! A table as its regions see it: what they hold, and what they leave unenforced.
+
+use std::fmt;
+
+use super::{ConstraintKind, Index, IndexMethod, IndexTarget, Key, Table};
+use crate::{
+    ColumnId, EngineKind, NodeId, RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey,
+    RegionSchema, quote_identifier,
+};
+
+/// A constraint or an index that is recorded, but not upheld as PostgreSQL would uphold it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unenforced {
+    /// The name of the constraint or index.
+    pub name: String,
+    /// Its id within the table.
+    pub id: u32,
+    pub reason: UnenforcedReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnenforcedReason {
+    ForeignKey,
+    CheckOnSqlite,
+    ExpressionIndexOnSqlite,
+    PartialIndexOnSqlite,
+}
+
+impl fmt::Display for Unenforced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, scope) = match self.reason {
+            UnenforcedReason::ForeignKey => ("foreign key", ""),
+            UnenforcedReason::CheckOnSqlite => ("check constraint", " on SQLite regions"),
+            UnenforcedReason::ExpressionIndexOnSqlite => ("expression index", " on SQLite regions"),
+            UnenforcedReason::PartialIndexOnSqlite => ("partial index", " on SQLite regions"),
+        };
+        write!(f, "{kind} {} is recorded but not enforced{scope}", quote_identifier(&self.name))
+    }
+}
+
+impl Table {
+    pub fn region_schema(&self) -> RegionSchema {
+        let columns = self.columns.iter().map(|column| RegionColumn {
+            id: column.id,
+            name: column.name.clone(),
+            data_type: column.data_type.clone(),
+            not_null: column.not_null,
+        });
+        let mut schema = RegionSchema::new(self.id, self.region_version, columns.collect());
+        schema.wal = self.wal;
+        for constraint in &self.constraints {
+            let name = constraint.name.clone();
+            match &constraint.kind {
+                ConstraintKind::PrimaryKey(key) => schema.primary_key = Some(self.region_key(name, key)),
+                ConstraintKind::Unique(key) => schema.unique_keys.push(self.region_key(name, key)),
+                ConstraintKind::Check(expr) => {
+                    schema.checks.push(RegionCheck { name, expr: expr.clone(), not_valid: constraint.not_valid });
+                }
+                ConstraintKind::ForeignKey(_) => {}
+            }
+        }
+        let time_index = self.time_index.iter().map(|column| self.region_time_index(column));
+        schema.indexes = time_index.chain(self.indexes.iter().map(|index| self.region_index(index))).collect();
+        schema
+    }
+
+    /// What is not enforced, given the engine of each node that holds a region.
+    pub fn unenforced(&self, engine: impl Fn(NodeId) -> EngineKind) -> Vec<Unenforced> {
+        let on_sqlite = self.routes.iter().any(|route| engine(route.node) == EngineKind::Sqlite);
+        let constraints = self.constraints.iter().filter_map(|constraint| {
+            let reason = match constraint.kind {
+                ConstraintKind::ForeignKey(_) => UnenforcedReason::ForeignKey,
+                ConstraintKind::Check(_) if on_sqlite => UnenforcedReason::CheckOnSqlite,
+                _ => return None,
+            };
+            Some(Unenforced { name: constraint.name.clone(), id: constraint.id, reason })
+        });
+        let indexes = self.indexes.iter().filter(|index| on_sqlite && index.plain_columns().is_none()).map(|index| {
+            let reason = match index.predicate {
+                Some(_) => UnenforcedReason::PartialIndexOnSqlite,
+                None => UnenforcedReason::ExpressionIndexOnSqlite,
+            };
+            Unenforced { name: index.name.clone(), id: index.id, reason }
+        });
+        constraints.chain(indexes).collect()
+    }
+
+    pub(crate) fn column_ids(&self, names: &[String]) -> Vec<ColumnId> {
+        names.iter().filter_map(|name| self.column(name)).map(|column| column.id).collect()
+    }
+
+    fn region_key(&self, name: String, key: &Key) -> RegionKey {
+        let (columns, include) = (self.column_ids(&key.columns), self.column_ids(&key.include));
+        RegionKey { name, columns, include, nulls_not_distinct: key.nulls_not_distinct }
+    }
+
+    fn region_index(&self, index: &Index) -> RegionIndex {
+        let keys = index.keys.iter().filter_map(|key| {
+            let target = match &key.target {
+                IndexTarget::Column(name) => RegionIndexTarget::Column(self.column(name)?.id),
+                IndexTarget::Expression(expr) => RegionIndexTarget::Expr(expr.clone()),
+            };
+            Some(RegionIndexKey {
+                target,
+                descending: key.descending,
+                nulls_first: key.nulls_first,
+                operator_class: key.operator_class.clone(),
+                collation: key.collation.clone(),
+            })
+        });
+        RegionIndex {
+            name: index.name.clone(),
+            unique: index.unique,
+            method: (index.method != IndexMethod::Btree).then(|| index.method.name().to_owned()),
+            keys: keys.collect(),
+            include: self.column_ids(&index.include),
+            nulls_not_distinct: index.nulls_not_distinct,
+            predicate: index.predicate.as_deref().cloned(),
+        }
+    }
+
+    fn region_time_index(&self, column: &str) -> RegionIndex {
+        let mut name = "time index".to_owned();
+        while self.index_names().any(|taken| taken == name) {
+            name.push('_');
+        }
+        let key = self.column(column).map(|column| RegionIndexKey::new(RegionIndexTarget::Column(column.id)));
+        RegionIndex { name, keys: key.into_iter().collect(), ..RegionIndex::default() }
+    }
+}

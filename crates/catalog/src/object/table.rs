@@ -1,0 +1,162 @@
+//! Tables and their columns.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Constraint, ForeignKey, Index, Key, is_default};
+use crate::{ColumnId, DataType, EnumId, Expr, NodeId, PartitionRule, QualifiedName, RegionId, TableId, WalOptions};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub id: TableId,
+    pub name: QualifiedName,
+    /// Starts at 1 and rises with every edit.
+    pub version: u64,
+    /// The version of [`Self::region_schema`]. It starts at 1 and rises only when the regions change.
+    pub region_version: u64,
+    pub columns: Vec<Column>,
+    /// In order of creation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constraints: Vec<Constraint>,
+    /// In order of creation, and without those that keys and the time index imply.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub indexes: Vec<Index>,
+    /// The `TIME INDEX` column. It is `NOT NULL`, and every region indexes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_index: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partition: PartitionRule,
+    /// One for each partition, in order.
+    pub routes: Vec<Route>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wal: WalOptions,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub comment: Option<String>,
+    /// The highest id that a column has had.
+    pub last_column_id: u32,
+    /// The highest id that a constraint or an index has had.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_constraint_id: u32,
+}
+
+/// Where a region lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Route {
+    pub region: RegionId,
+    pub node: NodeId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: ColumnId,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub data_type: DataType,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_null: bool,
+    /// For a serial or an identity column, `nextval` of its sequence.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default: Option<Box<Expr>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub identity: Option<Identity>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub collation: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub comment: Option<String>,
+}
+
+/// `GENERATED ... AS IDENTITY`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Identity {
+    Always,
+    ByDefault,
+}
+
+impl Column {
+    /// A nullable column with no default.
+    pub fn new(id: ColumnId, name: impl Into<String>, data_type: DataType) -> Self {
+        let name = name.into();
+        Self { id, name, data_type, not_null: false, default: None, identity: None, collation: None, comment: None }
+    }
+
+    /// The sequence behind an identity column.
+    pub fn identity_sequence(&self) -> Option<&QualifiedName> {
+        match self.default.as_deref() {
+            Some(Expr::NextVal(sequence)) if self.identity.is_some() => Some(sequence),
+            _ => None,
+        }
+    }
+}
+
+impl Table {
+    /// A table at its first version, with no columns and no routes yet.
+    pub fn new(id: TableId, name: QualifiedName) -> Self {
+        Self {
+            id,
+            name,
+            version: 1,
+            region_version: 1,
+            columns: Vec::new(),
+            constraints: Vec::new(),
+            indexes: Vec::new(),
+            time_index: None,
+            partition: PartitionRule::Single,
+            routes: Vec::new(),
+            wal: WalOptions::default(),
+            comment: None,
+            last_column_id: 0,
+            last_constraint_id: 0,
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn column_by_id(&self, id: ColumnId) -> Option<&Column> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+
+    /// The columns as expressions and partition rules take them.
+    pub fn column_types(&self) -> Vec<(&str, &DataType)> {
+        self.columns.iter().map(|column| (column.name.as_str(), &column.data_type)).collect()
+    }
+
+    pub fn constraint(&self, name: &str) -> Option<&Constraint> {
+        self.constraints.iter().find(|constraint| constraint.name == name)
+    }
+
+    pub fn index(&self, name: &str) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.name == name)
+    }
+
+    pub fn primary_key(&self) -> Option<&Key> {
+        self.constraints.iter().find(|constraint| constraint.is_primary_key())?.key()
+    }
+
+    /// The primary and unique keys.
+    pub fn keys(&self) -> impl Iterator<Item = (&Constraint, &Key)> {
+        self.constraints.iter().filter_map(|constraint| Some((constraint, constraint.key()?)))
+    }
+
+    pub fn foreign_keys(&self) -> impl Iterator<Item = (&Constraint, &ForeignKey)> {
+        self.constraints.iter().filter_map(|constraint| Some((constraint, constraint.foreign_key()?)))
+    }
+
+    /// The names that the table's keys and indexes take in its schema.
+    pub fn index_names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.keys().map(|(constraint, _)| constraint.name.as_str());
+        keys.chain(self.indexes.iter().map(|index| index.name.as_str()))
+    }
+
+    /// The tables that this one refers to.
+    pub(crate) fn referenced_names(&self) -> BTreeSet<QualifiedName> {
+        self.foreign_keys().map(|(_, foreign_key)| foreign_key.referenced_table.clone()).collect()
+    }
+
+    pub(crate) fn enums(&self) -> BTreeSet<EnumId> {
+        self.columns.iter().filter_map(|column| column.data_type.enum_ref()).map(|reference| reference.id).collect()
+    }
+}

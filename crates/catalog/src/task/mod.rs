@@ -1,0 +1,115 @@
+//! What a user asks for: one task for each statement, with every name fully qualified and nothing validated yet.
+
+mod sequence;
+mod summary;
+mod table;
+
+use serde::{Deserialize, Serialize};
+
+pub use sequence::{
+    AlterEnum, AlterSequence, CreateEnum, CreateSequence, EnumAction, LabelPosition, OwnedBy, SequenceAction,
+    SequenceOptions,
+};
+pub use table::{
+    AlterAction, AlterTable, ColumnAction, ColumnDefinition, ConstraintDefinition, CreateIndex, CreateTable,
+    IdentityDefinition, Insert, InsertConflict, Overriding, RenameIndex, Truncate,
+};
+
+use crate::object::is_default;
+use crate::{QualifiedName, SchemaName};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    CreateDatabase(CreateDatabase),
+    DropDatabase(DropDatabase),
+    CreateSchema(CreateSchema),
+    DropSchema(DropSchema),
+    CreateTable(CreateTable),
+    DropTable(DropObjects),
+    AlterTable(AlterTable),
+    CreateIndex(CreateIndex),
+    RenameIndex(RenameIndex),
+    DropIndex(DropObjects),
+    Truncate(Truncate),
+    Comment(Comment),
+    CreateSequence(CreateSequence),
+    AlterSequence(AlterSequence),
+    DropSequence(DropObjects),
+    CreateEnum(CreateEnum),
+    AlterEnum(AlterEnum),
+    DropEnum(DropObjects),
+    Insert(Insert),
+}
+
+/// Creates a database with its `public` schema.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CreateDatabase {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_not_exists: bool,
+}
+
+/// Without `cascade`, the database may hold nothing but an empty `public` schema.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DropDatabase {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_exists: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cascade: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CreateSchema {
+    pub name: SchemaName,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_not_exists: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DropSchema {
+    pub names: Vec<SchemaName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_exists: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cascade: bool,
+}
+
+/// Drops tables, indexes, sequences or enums: all that are named, or none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DropObjects {
+    pub names: Vec<QualifiedName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_exists: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cascade: bool,
+}
+
+impl DropObjects {
+    /// Drops one object, which must exist and have no dependents.
+    pub fn new(name: QualifiedName) -> Self {
+        Self { names: vec![name], if_exists: false, cascade: false }
+    }
+}
+
+/// `COMMENT ON`. No text, or an empty one, removes the comment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Comment {
+    pub target: CommentTarget,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommentTarget {
+    Database(String),
+    Schema(SchemaName),
+    Table(QualifiedName),
+    Column { table: QualifiedName, column: String },
+    Constraint { table: QualifiedName, constraint: String },
+    Index(QualifiedName),
+    Sequence(QualifiedName),
+    Enum(QualifiedName),
+}
