@@ -6,7 +6,7 @@
 //! A model value becomes a message with `From<&Model>`. A message becomes a model value with `TryFrom<Message>`, which
 //! validates it and fails with [`InvalidMessage`].
 
-pub mod convert;
+mod convert;
 pub mod limits;
 mod procedure;
 pub mod status;
@@ -21,9 +21,3 @@ pub mod v1 {
 
 /// The encoded descriptors of every file in the protocol, with their imports and comments, for gRPC reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptor.bin"));
-
-/// The database of a name that gives none.
-pub const DEFAULT_DATABASE: &str = "default";
-
-/// The schema of a name that gives none.
-pub const DEFAULT_SCHEMA: &str = "public";

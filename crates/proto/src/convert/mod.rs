@@ -1,5 +1,12 @@
 //! Conversions between messages and the `metasrv-catalog` model.
 
+mod expr;
+mod model;
+mod names;
+mod object;
+mod task;
+mod types;
+
 use snafu::Snafu;
 use tonic::{Code, Status};
 
