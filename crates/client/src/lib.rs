@@ -1,1 +1,40 @@
-//! A metasrv client that finds the leader, retries safely and routes rows.
+//! A client for a metasrv cluster.
+//!
+//! [`Client`] finds the leader from any member and follows it through a failover. It sends a change again under the
+//! same request id until it has an answer, so nothing runs twice, and its [`Error`] tells a refusal from an unknown
+//! outcome. Requests and responses are the protocol's own messages, in [`v1`].
+//!
+//! ```no_run
+//! use metasrv_client::{Client, v1};
+//!
+//! # async fn example() -> metasrv_client::Result<()> {
+//! let client = Client::new(["10.0.0.1:3002", "10.0.0.2:3002"])?;
+//! let response = client
+//!     .execute_sql(v1::ExecuteSqlRequest {
+//!         sql: "CREATE TABLE users (id serial PRIMARY KEY, name text)".into(),
+//!         options: Some(v1::SubmitOptions { wait: true, ..Default::default() }),
+//!         ..Default::default()
+//!     })
+//!     .await?;
+//! assert_eq!(response.procedure.unwrap_or_default().state(), v1::ProcedureState::Done);
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod catalog;
+mod client;
+mod cluster;
+mod connect;
+mod ddl;
+mod error;
+mod leader;
+mod limits;
+mod procedure;
+mod watch;
+
+pub use client::Client;
+pub use error::{Error, Result};
+pub use metasrv_proto::v1;
+pub use watch::{CatalogChange, CatalogWatch, ProcedureWatch};

@@ -1,0 +1,161 @@
+//! The client handle, and the one loop that sends a call to the leader until it has an answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metasrv_proto::limits::MAX_MESSAGE_BYTES;
+use metasrv_proto::status::is_retryable;
+use metasrv_proto::v1::catalog_service_client::CatalogServiceClient;
+use metasrv_proto::v1::cluster_service_client::ClusterServiceClient;
+use metasrv_proto::v1::ddl_service_client::DdlServiceClient;
+use metasrv_proto::v1::procedure_service_client::ProcedureServiceClient;
+use tokio::time::Instant;
+use tonic::transport::Channel;
+use tonic::{Response, Status, Streaming};
+
+use crate::connect::Backoff;
+use crate::error::{Error, Result, describe};
+use crate::leader::{Member, Members};
+use crate::limits::{DEFAULT_PATIENCE, FIRST_CONTACT_PATIENCE};
+
+/// A handle on a cluster. Clones are cheap, and share their connections.
+///
+/// A call lasts for as long as a live leader works on it; wrap it in [`tokio::time::timeout`] to bound that. A leader
+/// that dies is noticed at once, and one that freezes within two seconds.
+#[derive(Clone, Debug)]
+pub struct Client {
+    members: Arc<Members>,
+    timeout: Option<Duration>,
+    pub(crate) requester: Arc<str>,
+}
+
+/// What a call may have done if no answer comes.
+#[derive(Clone, Copy)]
+pub(crate) enum Effect<'a> {
+    /// Nothing that matters.
+    None,
+    /// A change that is safe to repeat.
+    Change { request_id: Option<&'a str> },
+}
+
+/// The services of one server.
+pub(crate) struct Services(Channel);
+
+impl Services {
+    pub(crate) fn ddl(self) -> DdlServiceClient<Channel> {
+        DdlServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn procedures(self) -> ProcedureServiceClient<Channel> {
+        ProcedureServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn catalog(self) -> CatalogServiceClient<Channel> {
+        CatalogServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn cluster(self) -> ClusterServiceClient<Channel> {
+        ClusterServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+impl Client {
+    /// A client of the cluster that these servers belong to. Each item is `HOST:PORT`, or several of them with commas
+    /// between. Nothing connects until the first call.
+    ///
+    /// One member is enough to find the leader, but give them all to outlive that member.
+    pub fn new(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        Ok(Self { members: Arc::new(Members::new(addresses)?), timeout: None, requester: Arc::from("") })
+    }
+
+    /// Sets how long a call keeps trying while no leader, or no datanode that it needs, answers.
+    /// The default is 30 seconds, or 5 while no member has ever answered.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Sets who is asking, for the procedures' records.
+    #[must_use]
+    pub fn with_requester(mut self, requester: &str) -> Self {
+        self.requester = requester.into();
+        self
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        self.timeout.unwrap_or(if self.members.contacted() { DEFAULT_PATIENCE } else { FIRST_CONTACT_PATIENCE })
+    }
+
+    /// Sends `request` to the leader, and to its successors, until one answers or refuses.
+    pub(crate) async fn call<Q: Clone, T, F>(
+        &self,
+        effect: Effect<'_>,
+        request: Q,
+        send: impl Fn(Services, Q) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        // Set at the first failure: until then nothing was sent, and a slow answer is not a missing leader.
+        let mut failing: Option<(Instant, Backoff)> = None;
+        loop {
+            let since = failing.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+            let Some(leader) = self.find_leader(since).await else {
+                return Err(self.no_leader(if failing.is_some() { effect } else { Effect::None }));
+            };
+            match send(Services(leader.channel()), request.clone()).await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) if !is_retryable(&status) => return Err(Error::refused(&status)),
+                Err(status) => {
+                    tracing::debug!(address = leader.address, %status, "looking for the leader again");
+                    self.members.doubt(&leader, describe(&status));
+                }
+            }
+            let (since, backoff) = failing.get_or_insert_with(|| (Instant::now(), Backoff::new()));
+            if since.elapsed() >= self.patience() {
+                return Err(self.no_leader(effect));
+            }
+            backoff.pause().await;
+        }
+    }
+
+    /// Like `call`, for a listing that comes in pieces. One that breaks off starts again.
+    pub(crate) async fn list<Q: Clone, T, F>(&self, request: Q, open: impl Fn(Services, Q) -> F) -> Result<Vec<T>>
+    where
+        F: Future<Output = Result<Response<Streaming<T>>, Status>>,
+    {
+        self.call(Effect::None, request, |services, request| {
+            let opening = open(services, request);
+            async move {
+                let (mut stream, mut pieces) = (opening.await?.into_inner(), Vec::new());
+                while let Some(piece) = stream.message().await? {
+                    pieces.push(piece);
+                }
+                Ok(Response::new(pieces))
+            }
+        })
+        .await
+    }
+
+    async fn find_leader(&self, since: Instant) -> Option<Arc<Member>> {
+        if let Some(leader) = self.members.current() {
+            return Some(leader);
+        }
+        // Patience grows once a member answers, so it is read again each time that it runs out.
+        while let Some(left) = self.patience().checked_sub(since.elapsed()).filter(|left| !left.is_zero()) {
+            if let Ok(leader) = tokio::time::timeout(left, self.members.find()).await {
+                return Some(leader);
+            }
+        }
+        None
+    }
+
+    fn no_leader(&self, effect: Effect<'_>) -> Error {
+        let message = format!("no leader answered within {:?} ({})", self.patience(), self.members.answers());
+        match effect {
+            Effect::None => Error::Unreachable { message },
+            Effect::Change { request_id } => Error::OutcomeUnknown { request_id: request_id.map(Into::into), message },
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Leadership and membership.
+
+use metasrv_proto::v1::{
+    GetLeaderRequest, HeartbeatRequest, HeartbeatResponse, Leader, ListNodesRequest, Node, ResignLeaderRequest,
+};
+
+use crate::client::{Client, Effect};
+use crate::error::{Result, required};
+
+/// # Servers and datanodes
+impl Client {
+    /// The leader, once there is one that answers.
+    pub async fn leader(&self) -> Result<Leader> {
+        let sending = self.call(Effect::None, GetLeaderRequest::default(), |to, request| async move {
+            let mut service = to.cluster();
+            // Any member names the holder of the lease, even a dead one. Only a live leader lists the nodes.
+            service.list_nodes(ListNodesRequest::default()).await?;
+            service.get_leader(request).await
+        });
+        required(sending.await?.leader, "leader")
+    }
+
+    /// Ends the current term, and returns the server that led it. [`leader`](Self::leader) then gives its successor.
+    pub async fn resign(&self) -> Result<Leader> {
+        // Naming the term keeps a repeat from deposing the successor too.
+        let leader = self.leader().await?;
+        let request = ResignLeaderRequest { term: leader.term };
+        let effect = Effect::Change { request_id: None };
+        self.call(effect, request, |to, request| async move { to.cluster().resign_leader(request).await }).await?;
+        Ok(leader)
+    }
+
+    /// Every known datanode, by id.
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        let sending = self.call(Effect::None, ListNodesRequest::default(), |to, request| async move {
+            to.cluster().list_nodes(request).await
+        });
+        Ok(sending.await?.nodes)
+    }
+
+    /// Tells the leader that a datanode is alive. A refusal with `FailedPrecondition` means that it must not serve.
+    pub async fn heartbeat(&self, request: HeartbeatRequest) -> Result<HeartbeatResponse> {
+        self.call(Effect::None, request, |to, request| async { to.cluster().heartbeat(request).await }).await
+    }
+}

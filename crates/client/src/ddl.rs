@@ -1,0 +1,67 @@
+//! The calls that start a procedure.
+
+use metasrv_proto::v1::{
+    ClearPoisonRequest, ExecuteRequest, ExecuteResponse, ExecuteSqlRequest, Procedure, RemoveNodeRequest,
+    RepairRequest, SubmitOptions,
+};
+
+use crate::client::{Client, Effect};
+use crate::error::{Result, required};
+
+/// # Starting procedures
+///
+/// A request without a request id is given a new one, and is sent again under it until a leader answers. With
+/// `options.wait` the answer comes when the procedure has ended. A procedure that fails is not an `Err`: read its state.
+impl Client {
+    /// Runs SQL text: one statement, or a whole schema file.
+    pub async fn execute_sql(&self, mut request: ExecuteSqlRequest) -> Result<ExecuteResponse> {
+        let id = self.identify(&mut request.options);
+        self.call(effect(&id, request.dry_run), request, |to, request| async { to.ddl().execute_sql(request).await })
+            .await
+    }
+
+    /// Runs typed tasks.
+    pub async fn execute(&self, mut request: ExecuteRequest) -> Result<ExecuteResponse> {
+        let id = self.identify(&mut request.options);
+        self.call(effect(&id, request.dry_run), request, |to, request| async { to.ddl().execute(request).await }).await
+    }
+
+    /// Brings every region of a table in line with the catalog, and lifts the table's poison.
+    pub async fn repair(&self, mut request: RepairRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending = self.call(effect(&id, false), request, |to, request| async { to.ddl().repair(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Forgets a datanode that will never return.
+    pub async fn remove_node(&self, mut request: RemoveNodeRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.cluster().remove_node(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Lifts a poison, after verifying the table's regions.
+    pub async fn clear_poison(&self, mut request: ClearPoisonRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.procedures().clear_poison(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Fills in the requester and the request id, and returns the id.
+    fn identify(&self, options: &mut Option<SubmitOptions>) -> String {
+        let options = options.get_or_insert_default();
+        if options.request_id.is_empty() {
+            options.request_id = uuid::Uuid::now_v7().to_string();
+        }
+        if options.requester.is_empty() {
+            options.requester = self.requester.to_string();
+        }
+        options.request_id.clone()
+    }
+}
+
+fn effect(request_id: &str, dry_run: bool) -> Effect<'_> {
+    if dry_run { Effect::None } else { Effect::Change { request_id: Some(request_id) } }
+}
