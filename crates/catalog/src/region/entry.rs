@@ -106,8 +106,12 @@ fn prepare(state: &RegionState, id: &str, change: &Arc<RegionChange>) -> Step {
         return unchanged(state);
     }
     expect(state, &change.target, change.from_version)?;
-    // The higher fence shows that the owner of any other prepared change no longer holds the table's lock.
     let prepared = Some(PreparedChange { id: id.to_owned(), change: change.clone() });
+    // Checking a large region may outlast the caller's patience, so a retry must not start over.
+    if prepared == state.prepared && change.serial_fills.is_empty() {
+        return unchanged(state);
+    }
+    // The higher fence shows that the owner of any other prepared change no longer holds the table's lock.
     let effect = RegionEffect::Prepare { from: state.schema.clone(), change: change.clone() };
     Ok((Some(RegionState { prepared, ..state.clone() }), effect))
 }
