@@ -1,0 +1,111 @@
+//! Opening a store, and campaigning to lead it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::backend::{Backend, Claim, Leader, MemoryBackend};
+use crate::limits::{DEFAULT_LEASE_TTL, MAX_LEASE_TTL, MIN_LEASE_TTL};
+use crate::retry::{Backoff, bounded, within};
+use crate::term::HeldLease;
+use crate::{Error, Result, Term};
+
+/// A server that wants to lead.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    address: String,
+    lease_ttl: Duration,
+}
+
+impl Candidate {
+    /// A candidate that others can reach at `address`, with a lease of 3 seconds.
+    pub fn new(address: impl Into<String>) -> Self {
+        Self { address: address.into(), lease_ttl: DEFAULT_LEASE_TTL }
+    }
+
+    /// How long the seat stays taken after its holder goes silent. It is kept between 100 ms and a day, and etcd rounds
+    /// it up to whole seconds and to its own minimum, 2 seconds by default.
+    #[must_use]
+    pub fn lease_ttl(mut self, ttl: Duration) -> Self {
+        self.lease_ttl = ttl.clamp(MIN_LEASE_TTL, MAX_LEASE_TTL);
+        self
+    }
+}
+
+/// A cheap handle on a store. To read or write, win a [`Term`] with [`campaign`](Self::campaign).
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+}
+
+impl Store {
+    /// A store on any back end.
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self { backend }
+    }
+
+    /// An empty store that lasts as long as its handles.
+    pub fn memory() -> Self {
+        Self::new(Arc::new(MemoryBackend::new()))
+    }
+
+    /// Opens the store that a URL names.
+    ///
+    /// | URL | Store |
+    /// |---|---|
+    /// | `sqlite:FILE` | A file, made if it is missing, for one process at a time. |
+    /// | `etcd://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...][/PREFIX]` | An etcd cluster. Needs the feature `etcd`. |
+    ///
+    /// The prefix is `metasrv` by default, and the user and password may be percent-encoded. An etcd that does not
+    /// answer yet is no error: [`campaign`](Self::campaign) waits for it.
+    pub async fn open(url: impl AsRef<str>) -> Result<Self> {
+        crate::backend::open(url.as_ref()).await.map(Self::new)
+    }
+
+    /// The back end, for wrapping.
+    pub fn backend(&self) -> Arc<dyn Backend> {
+        self.backend.clone()
+    }
+
+    /// Who leads now, if anyone. Asks the store once.
+    pub async fn leader(&self) -> Result<Option<Leader>> {
+        bounded(self.backend.leader()).await
+    }
+
+    /// Waits until the candidate is elected. It outlasts a store that is unavailable, and fails only where retrying
+    /// cannot help. Dropping the future withdraws the candidate.
+    pub async fn campaign(&self, candidate: &Candidate) -> Result<Term> {
+        let mut backoff = Backoff::new("campaign");
+        loop {
+            match self.stand(candidate).await {
+                Ok(Some(term)) => return Ok(term),
+                Ok(None) => backoff = Backoff::new("campaign"),
+                Err(error @ (Error::Unavailable { .. } | Error::TermEnded)) => backoff.after(&error).await,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// One attempt. However it is left, short of winning, its lease is released, which undoes an election whose reply
+    /// was lost and stops one that is still on its way.
+    async fn stand(&self, candidate: &Candidate) -> Result<Option<Term>> {
+        if !bounded(self.backend.vacancy()).await? {
+            return Ok(None);
+        }
+        let asked = Instant::now();
+        let lease = bounded(self.backend.grant(candidate.lease_ttl)).await?;
+        let held = HeldLease::new(self.backend(), lease);
+        let Some(term) = within(lease.ttl, self.backend.elect(lease.id, &candidate.address)).await? else {
+            return Ok(None);
+        };
+        Term::start(self.backend(), Claim { lease: lease.id, term }, held, asked).await.map(Some)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").finish_non_exhaustive()
+    }
+}
