@@ -1,0 +1,105 @@
+//! A step's way to the outside world and to the store.
+
+use std::sync::Arc;
+
+use metasrv_kv::{Term, WriteBatch};
+
+use crate::live::Live;
+use crate::manager::{Shared, Staged};
+use crate::record::Progress;
+use crate::{Fence, Poison, ProcedureId, ProcedureInfo, StepError};
+
+/// Lives for one attempt of one step.
+///
+/// What a step stages commits in one transaction with its checkpoint, and is discarded if the step fails.
+pub struct Context {
+    shared: Arc<Shared>,
+    live: Arc<Live>,
+    staged: Staged,
+    fences: Vec<u64>,
+}
+
+impl Context {
+    pub(crate) fn new(shared: Arc<Shared>, live: Arc<Live>) -> Self {
+        Self { shared, live, staged: Staged::default(), fences: Vec::new() }
+    }
+
+    pub(crate) fn into_staged(mut self) -> Staged {
+        std::mem::take(&mut self.staged)
+    }
+
+    /// The id of this procedure.
+    pub fn procedure_id(&self) -> ProcedureId {
+        self.live.id
+    }
+
+    /// The term that it runs in, for reads. Writes that belong to the step go through [`stage`](Self::stage).
+    pub fn term(&self) -> &Term {
+        &self.shared.term
+    }
+
+    /// Waits until the state from before this step is stored, then gives a fence for calls to the outside world.
+    pub async fn fence(&mut self) -> Result<Fence, StepError> {
+        self.live.advance(Progress::Acted);
+        self.shared.store_if_changed(&self.live).await?;
+        let fence = self.shared.fences.lock().issue(self.shared.term.number());
+        self.fences.push(fence.sequence);
+        Ok(fence)
+    }
+
+    /// Adds writes to this step's commit. Their `on_applied` callbacks run before any lock is freed.
+    pub fn stage(&mut self, writes: WriteBatch) {
+        self.stage_in_order(move |batch| {
+            batch.append(writes);
+        });
+    }
+
+    /// Like [`stage`](Self::stage), but `write` runs when the commit takes its place in the store's order, one at a
+    /// time across all procedures. Use it to write a counter that several procedures raise.
+    pub fn stage_in_order(&mut self, write: impl FnOnce(&mut WriteBatch) + Send + 'static) {
+        self.staged.writes.push(Box::new(write));
+    }
+
+    /// From this step's commit on, the procedure only goes forward and a cancel is refused.
+    pub fn pass_point_of_no_return(&mut self) {
+        self.staged.point_of_no_return = true;
+    }
+
+    /// Poisons all the procedure's poison keys in this step's commit. They clear when it is done or rolled back.
+    pub fn set_poison(&mut self, cause: impl Into<String>) {
+        self.staged.poison.set = Some(cause.into());
+    }
+
+    /// Clears a poison, whoever set it, in this step's commit.
+    pub fn lift_poison(&mut self, key: impl Into<String>) {
+        self.staged.poison.lift.push(key.into());
+    }
+
+    /// Adds a warning to the procedure's result.
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.staged.warnings.push(warning.into());
+    }
+
+    /// Every poison that is set.
+    pub fn poisons(&self) -> Vec<Poison> {
+        self.shared.state.lock().poisons.all()
+    }
+
+    /// The ids of this procedure's children so far.
+    pub fn children(&self) -> Vec<ProcedureId> {
+        self.live.lock().record.body.children.iter().map(|child| child.id).collect()
+    }
+
+    /// Another procedure, with its detail: a child for its output, or a poison's owner for its dump.
+    pub async fn procedure(&self, id: ProcedureId) -> Result<Arc<ProcedureInfo>, StepError> {
+        Ok(self.shared.get(id).await?)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        for sequence in &self.fences {
+            self.shared.fences.lock().retire(*sequence);
+        }
+    }
+}

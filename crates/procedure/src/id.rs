@@ -1,0 +1,43 @@
+//! The identity of a procedure.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Error;
+
+/// A version 7 UUID, so that ids sort roughly by age.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ProcedureId(Uuid);
+
+impl ProcedureId {
+    pub(crate) fn generate(now_ms: u64, random: &mut fastrand::Rng) -> Self {
+        let mut bytes = [0; 10];
+        random.fill(&mut bytes);
+        Self(uuid::Builder::from_unix_timestamp_millis(now_ms, &bytes).into_uuid())
+    }
+}
+
+impl fmt::Display for ProcedureId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl fmt::Debug for ProcedureId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+impl FromStr for ProcedureId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let invalid = |_| Error::Invalid { message: format!("{text:?} is not a procedure id: an id is a UUID") };
+        Uuid::parse_str(text.trim()).map(Self).map_err(invalid)
+    }
+}

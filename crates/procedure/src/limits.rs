@@ -1,0 +1,36 @@
+//! Every fixed bound of the framework. The adjustable ones are in [`Options`](crate::Options).
+
+/// The largest dump of one procedure, or of all the children that one step starts.
+pub const MAX_DUMP_BYTES: usize = 48 << 20;
+/// The longest request id.
+pub const MAX_REQUEST_ID_BYTES: usize = 200;
+/// The most events kept for one procedure. Routine ones make way for newer ones.
+pub const MAX_EVENTS: usize = 64;
+/// The most warnings kept for one procedure, its children's included.
+pub const MAX_WARNINGS: usize = 1_000;
+/// The longest error, reason or requester that is stored; the rest is cut.
+pub const MAX_TEXT_BYTES: usize = 4_096;
+/// The most blockers named for one waiter.
+pub const MAX_BLOCKERS: usize = 16;
+
+/// Updates that a watcher may fall behind before it has to catch up from history.
+pub(crate) const WATCH_BUFFER_UPDATES: usize = 4_096;
+/// Results kept in memory, so that a wait that follows its submission reads nothing.
+pub(crate) const RECENT_RESULTS: usize = 1_024;
+pub(crate) const RECENT_RESULT_BYTES: usize = 64 << 10;
+/// Each trimmed procedure costs two deletes.
+pub(crate) const TRIM_BATCH_PROCEDURES: usize = 50;
+
+const _: () = assert!(2 * TRIM_BATCH_PROCEDURES <= metasrv_kv::MAX_WRITE_KEYS);
+const _: () = assert!(MAX_DUMP_BYTES < metasrv_kv::MAX_WRITE_BYTES);
+
+/// Cuts `text` to [`MAX_TEXT_BYTES`], and marks the cut.
+pub(crate) fn clip(text: impl Into<String>) -> String {
+    let mut text = text.into();
+    if text.len() > MAX_TEXT_BYTES {
+        let end = (0..=MAX_TEXT_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+        text.truncate(end);
+        text.push('…');
+    }
+    text
+}

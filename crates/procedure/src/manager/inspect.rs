@@ -1,0 +1,186 @@
+//! Reading procedures, locks and poisons.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::oneshot;
+
+use super::{Manager, ManagerState, Shared};
+use crate::info::Detail;
+use crate::live::Live;
+use crate::locks::Ticket;
+use crate::record::Record;
+use crate::{Error, LockInfo, Poison, ProcedureId, ProcedureInfo, Result, State, stored};
+
+const CONCURRENT_READS: usize = 16;
+
+/// Which procedures to list. Start from `Filter::default()` and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Filter {
+    /// Only those in this state.
+    pub state: Option<State>,
+    /// Only those that have not ended.
+    pub live_only: bool,
+    /// Only those with this among their subjects.
+    pub subject: Option<String>,
+    /// Only those submitted before this [`ProcedureInfo::sequence`], for the next page.
+    pub before: Option<u64>,
+    /// At most this many.
+    pub limit: usize,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self { state: None, live_only: false, subject: None, before: None, limit: 100 }
+    }
+}
+
+impl Filter {
+    fn matches(&self, state: State, subjects: &[String]) -> bool {
+        self.state.is_none_or(|wanted| wanted == state)
+            && self.subject.as_ref().is_none_or(|name| subjects.contains(name))
+    }
+
+    fn needs_history(&self) -> bool {
+        !self.live_only && self.state.is_none_or(State::is_finished)
+    }
+}
+
+enum Listed {
+    Live(Arc<ProcedureInfo>),
+    Finished(ProcedureId),
+}
+
+impl Manager {
+    /// One procedure, live or finished, with its detail.
+    pub async fn get(&self, id: ProcedureId) -> Result<Arc<ProcedureInfo>> {
+        self.shared.get(id).await
+    }
+
+    /// Waits for a procedure to end, and returns it with its detail. A paused procedure has not ended.
+    pub async fn wait(&self, id: ProcedureId) -> Result<Arc<ProcedureInfo>> {
+        let ended = self.shared.state.lock().live.get(&id).map(|live| {
+            let (sender, receiver) = oneshot::channel();
+            let waiters = &mut live.lock().on_end;
+            waiters.retain(|waiter| !waiter.is_closed());
+            waiters.push(sender);
+            receiver
+        });
+        match ended {
+            Some(ended) => self.shared.within_term(ended).await?.map_err(|_| Error::TermEnded),
+            None => self.shared.get(id).await,
+        }
+    }
+
+    /// Live and finished procedures, newest first.
+    pub async fn list(&self, filter: &Filter) -> Result<Vec<Arc<ProcedureInfo>>> {
+        let shared = &self.shared;
+        if filter.needs_history() {
+            shared.within_term(shared.history_ready.cancelled()).await?;
+        }
+        let listed = shared.state.lock().select(filter);
+        let reads = futures::stream::iter(listed).map(|(_, listed)| async move {
+            match listed {
+                Listed::Live(info) => Ok(Some(info)),
+                Listed::Finished(id) => shared.finished(id).await,
+            }
+        });
+        let found: Vec<_> = reads.buffered(CONCURRENT_READS).try_collect().await?;
+        shared.if_current(found.into_iter().flatten().collect())
+    }
+
+    /// Every lock that is held or waited for, in submission order.
+    pub fn locks(&self) -> Result<Vec<LockInfo>> {
+        let state = self.shared.state.lock();
+        let info = |(key, procedure_id, exclusive, held): (&str, _, _, _)| LockInfo {
+            key: key.into(),
+            procedure_id,
+            exclusive,
+            held,
+        };
+        self.shared.if_current(state.locks.list().map(info).collect())
+    }
+
+    /// Every poison that is set.
+    pub fn poisons(&self) -> Result<Vec<Poison>> {
+        self.shared.if_current(self.shared.state.lock().poisons.all())
+    }
+}
+
+impl ManagerState {
+    /// What the record says, with what only the live procedures together know.
+    pub(super) fn describe(&self, live: &Live, with_detail: bool) -> ProcedureInfo {
+        let guard = live.lock();
+        let mut info = ProcedureInfo::brief(&guard.record, guard.state());
+        info.next_attempt_ms = guard.next_attempt_ms;
+        info.detail = with_detail.then(|| Detail::of(&guard.record));
+        let unended = guard.record.body.children.iter().enumerate().filter(|(_, child)| child.ended.is_none());
+        let children: Vec<_> = unended.filter_map(|(index, child)| Some((index, self.live.get(&child.id)?))).collect();
+        drop(guard);
+
+        info.blocked_by = self.locks.blockers(live.ticket);
+        for (index, child) in children {
+            let state = child.lock().state();
+            match state {
+                State::Paused => info.blocked_by.push(child.id),
+                State::Queued => info.blocked_by.extend(self.locks.blockers(child.ticket)),
+                _ => {}
+            }
+            if let Some(detail) = &mut info.detail {
+                detail.children[index].state = Some(state);
+            }
+        }
+        info.blocked_by.sort_unstable();
+        info.blocked_by.dedup();
+        info
+    }
+
+    fn select(&self, filter: &Filter) -> Vec<(Ticket, Listed)> {
+        let before = filter.before.unwrap_or(Ticket::MAX);
+        let live = self.by_ticket.range(..before).rev().map(|(_, live)| live).filter(|live| {
+            let live = live.lock();
+            live.is_stored() && filter.matches(live.state(), &live.record.body.subjects)
+        });
+        let describe = |live: &Arc<Live>| (live.ticket, Listed::Live(Arc::new(self.describe(live, false))));
+        let mut listed: Vec<_> = live.take(filter.limit).map(describe).collect();
+        if filter.needs_history() {
+            let finished =
+                self.history.newest_first(before).filter(|entry| filter.matches(entry.state, &entry.subjects));
+            listed.extend(finished.take(filter.limit).map(|entry| (entry.ticket, Listed::Finished(entry.id))));
+        }
+        listed.sort_by_key(|(ticket, _)| Reverse(*ticket));
+        listed.truncate(filter.limit);
+        listed
+    }
+}
+
+impl Shared {
+    pub(crate) async fn get(&self, id: ProcedureId) -> Result<Arc<ProcedureInfo>> {
+        let live = {
+            let state = self.state.lock();
+            state.live.get(&id).map(|live| state.describe(live, true))
+        };
+        match live {
+            Some(info) => self.if_current(Arc::new(info)),
+            None => match self.finished(id).await? {
+                Some(info) => Ok(info),
+                None => self.if_current(()).and(Err(Error::NotFound { id })),
+            },
+        }
+    }
+
+    /// A result never changes, so even a deposed leader may give it.
+    pub(crate) async fn finished(&self, id: ProcedureId) -> Result<Option<Arc<ProcedureInfo>>> {
+        if let Some(info) = self.state.lock().history.recent_result(id) {
+            return Ok(Some(info));
+        }
+        let key = stored::finished_key(id);
+        let Some(bytes) = self.term.get(&key).await? else { return Ok(None) };
+        let record = Record::decode(&key, &bytes)?;
+        let state = record.body.end.as_ref().map(|end| end.state);
+        let state = state.ok_or_else(|| Error::Unreadable { key, reason: "it records no end".into() })?;
+        Ok(Some(Arc::new(ProcedureInfo::detailed(&record, state))))
+    }
+}

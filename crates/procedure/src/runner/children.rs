@@ -1,0 +1,192 @@
+//! A suspended parent: starts its children, hears of their ends, and passes commands down.
+
+use std::collections::BTreeMap;
+
+use super::{Command, Flow, Runner};
+use crate::limits::clip;
+use crate::manager::{Ending, Staged};
+use crate::record::{Child, Family, Record, check_dump_size};
+use crate::{Cancellation, Error, Procedure, ProcedureId, ProcedureInfo, Result, State, StepError};
+
+/// The children of the current suspension, by their index in the record.
+#[derive(Default)]
+pub(super) struct Brood {
+    /// Last to start first.
+    unstarted: Vec<usize>,
+    running: BTreeMap<ProcedureId, usize>,
+    any_failed: bool,
+}
+
+impl Runner {
+    pub(super) fn describe_children(&mut self, children: Vec<Box<dyn Procedure>>) -> Result<Vec<Child>, StepError> {
+        let mut bytes = 0;
+        let describe = |child: Box<dyn Procedure>| {
+            let (type_name, dump) = (child.type_name().to_owned(), child.dump()?);
+            if !self.shared.registry.knows(&type_name) {
+                return Err(StepError::fatal(format!("no loader is registered for its child's type {type_name:?}")));
+            }
+            let summary = clip(child.summary());
+            bytes += dump.json().len() + type_name.len() + summary.len() + 128;
+            check_dump_size(bytes)?;
+            Ok(Child { id: self.shared.new_id(), type_name, summary, dump: Some(dump), ended: None })
+        };
+        let children = children.into_iter().map(describe).collect::<Result<Vec<_>, _>>()?;
+        let first = self.read(|record| record.body.children.len());
+        self.brood = Some(Brood { unstarted: (first..first + children.len()).rev().collect(), ..Brood::default() });
+        Ok(children)
+    }
+
+    pub(super) async fn supervise(&mut self, concurrency: usize) -> Result<Flow> {
+        if self.find_children().await? && self.read(|record| record.body.cancelled) {
+            self.cancel_children("its parent").await?;
+        }
+        let cancelled = self.read(|record| record.body.cancelled);
+        while let Some(brood) = &self.brood
+            && let Some(&index) = brood.unstarted.last()
+            && !(cancelled || brood.any_failed || brood.running.len() >= concurrency)
+        {
+            let id = self.start_child(index)?;
+            let brood = self.brood.get_or_insert_default();
+            brood.unstarted.pop();
+            brood.running.insert(id, index);
+        }
+        if self.brood.as_ref().is_some_and(|brood| !brood.running.is_empty()) {
+            return self.next_signal().await;
+        }
+        self.end_suspension().await
+    }
+
+    /// After a failover, learns where each child stands. Returns whether it had to.
+    async fn find_children(&mut self) -> Result<bool> {
+        let (Some(concurrency), None) = (self.read(|record| record.body.suspended), &self.brood) else {
+            return Ok(false);
+        };
+        let children: Vec<_> = self.read(|record| record.body.children.iter().map(|c| (c.id, c.ended)).collect());
+        let mut brood = Brood::default();
+        let mut ended = Vec::new();
+        for (index, (id, state)) in children.into_iter().enumerate() {
+            if let Some(state) = state {
+                brood.any_failed |= state != State::Done;
+            } else if self.shared.state.lock().live.contains_key(&id) {
+                brood.running.insert(id, index);
+            } else if brood.unstarted.len() >= concurrency {
+                // Children start in order, and each that started but was never stored took up one place.
+                brood.unstarted.push(index);
+            } else if let Some(child) = self.shared.finished(id).await? {
+                brood.running.insert(id, index);
+                ended.push(child);
+            } else {
+                brood.unstarted.push(index);
+            }
+        }
+        brood.unstarted.reverse();
+        self.brood = Some(brood);
+        ended.iter().for_each(|child| self.note_child_ended(child));
+        Ok(true)
+    }
+
+    fn start_child(&self, index: usize) -> Result<ProcedureId> {
+        let (child, requester, family) = self.read(|record| {
+            let header = &record.header;
+            let lock_scope = if header.locks.is_empty() { record.lock_scope() } else { Some(header.id) };
+            let root = header.family.map_or(header.id, |family| family.root);
+            (
+                record.body.children[index].clone(),
+                record.body.requester.clone(),
+                Family { parent: header.id, root, lock_scope },
+            )
+        });
+        let unloadable =
+            |error| Error::Invalid { message: format!("cannot load its child {}: {error}", child.summary) };
+        let dump = child.dump.as_ref().ok_or_else(|| unloadable(StepError::fatal("it has no dump")))?;
+        let procedure = self.shared.registry.load(&child.type_name, dump).map_err(unloadable)?;
+        let mut record = Record::new(child.id, &*procedure, &requester, self.shared.now_ms()).map_err(unloadable)?;
+        record.header.family = Some(family);
+        self.shared.admit(&mut self.shared.state.lock(), record, procedure)?;
+        Ok(child.id)
+    }
+
+    pub(super) fn note_child_ended(&mut self, child: &ProcedureInfo) {
+        let Some(brood) = &mut self.brood else { return };
+        let Some(index) = brood.running.remove(&child.id) else { return };
+        let is_first_failure = child.state != State::Done && !std::mem::replace(&mut brood.any_failed, true);
+        self.live.change(|record| {
+            let entry = &mut record.body.children[index];
+            (entry.ended, entry.dump) = (Some(child.state), None);
+            record.warn(child.warnings.iter().cloned());
+            if is_first_failure && !record.body.cancelled {
+                let error = child.error.as_deref().unwrap_or_default();
+                record.body.stopped_by =
+                    Some(clip(format!("{} ({}, {}): {error}", child.summary, child.id, child.state)));
+            }
+        });
+        self.shared.publish(&self.live);
+    }
+
+    async fn end_suspension(&mut self) -> Result<Flow> {
+        self.brood = None;
+        let (all_done, stopped_by, can_turn_back) = self.live.change(|record| {
+            record.end_suspension();
+            let all_done = record.children_done() == record.body.children.len();
+            record.body.cancelled &= !all_done;
+            (all_done, record.body.stopped_by.take().unwrap_or_default(), record.can_turn_back())
+        });
+        match (all_done, can_turn_back) {
+            (true, _) => Ok(Flow::Continue),
+            (false, true) => self.turn_back("rolling_back", &stopped_by).await,
+            (false, false) => self.finish(Staged::default(), Ending::stopped(State::Partial, stopped_by)).await,
+        }
+    }
+
+    /// The parent's mark is stored first, so that a new leader finishes cancelling the children.
+    pub(super) async fn cancel_with_children(&mut self, reason: &str) -> Result<Cancellation> {
+        self.find_children().await?;
+        self.store("cancelled", reason, |record| {
+            record.restart_attempts();
+            record.body.error = None;
+            record.body.cancelled |= record.body.stopped_by.is_none();
+            record.body.stopped_by.get_or_insert_with(|| clip(reason));
+        })
+        .await?;
+        let answers = self.cancel_children("its parent").await?;
+        let going_on = answers.iter().filter(|answer| **answer == Cancellation::TooLate).count();
+        Ok(self.read(|record| {
+            if record.children_done() + going_on == record.body.children.len() {
+                Cancellation::TooLate
+            } else if record.ends_wholly_undone() && answers.iter().all(|answer| *answer == Cancellation::WillUndo) {
+                Cancellation::WillUndo
+            } else {
+                Cancellation::StopsPartway
+            }
+        }))
+    }
+
+    async fn cancel_children(&mut self, by: &str) -> Result<Vec<Cancellation>> {
+        let running: Vec<_> = self.brood.iter().flat_map(|brood| brood.running.keys().copied()).collect();
+        let mut answers = Vec::new();
+        for id in running {
+            answers.push(match self.shared.command(id, Command::Cancel, by).await {
+                Err(Error::WrongState { .. }) => Cancellation::StopsPartway,
+                answer => answer?,
+            });
+        }
+        Ok(answers)
+    }
+
+    /// Children go first: they may be acting under the parent's locks.
+    pub(super) async fn abandon_children(&mut self, by: &str, reason: &str) -> Result<()> {
+        let children = self.shared.state.lock().live_children(self.live.id);
+        for id in children {
+            match self.shared.command(id, Command::Abandon { reason: reason.to_owned() }, by).await {
+                Ok(_) | Err(Error::WrongState { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.brood = None;
+        match self.find_children().await {
+            // An unreadable child must not close the last way out.
+            Ok(_) | Err(Error::Unreadable { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}

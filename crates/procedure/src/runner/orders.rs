@@ -1,0 +1,189 @@
+//! How a runner takes operators' commands.
+//!
+//! They pass through its mailbox, so a cancel and the point of no return can never cross.
+
+use tokio::sync::oneshot;
+
+use super::{Flow, Runner, Signal, Unloadable};
+use crate::manager::{Ending, Staged};
+use crate::record::{Progress, Record};
+use crate::{Cancellation, Error, Result, State, stored};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Command {
+    Cancel,
+    Pause,
+    Resume,
+    Retry,
+    Abandon { reason: String },
+}
+
+pub(crate) struct Order {
+    pub(crate) command: Command,
+    pub(crate) by: String,
+    pub(crate) reply: Option<oneshot::Sender<Result<Cancellation>>>,
+}
+
+impl Order {
+    fn answer(self, answer: Result<Cancellation>) {
+        if let Some(reply) = self.reply {
+            let _ = reply.send(answer);
+        }
+    }
+
+    fn attribution(&self) -> String {
+        match &self.reply {
+            None => self.by.clone(),
+            Some(_) if self.by.is_empty() => "by an operator".into(),
+            Some(_) => format!("by {}", self.by),
+        }
+    }
+}
+
+/// The answer to any command but a cancel, whose caller ignores it.
+const OBEYED: Result<Cancellation> = Ok(Cancellation::TooLate);
+
+impl Runner {
+    /// Deals with a signal that changes nothing durable. Any other comes back as an order.
+    pub(super) fn screen(&mut self, signal: Signal) -> Option<Order> {
+        let order = match signal {
+            Signal::Granted => return None,
+            Signal::ChildEnded(child) => {
+                self.note_child_ended(&child);
+                return None;
+            }
+            Signal::Wake(resource) if self.read(|record| record.body.waiting_for.as_ref() == Some(&resource)) => {
+                Order { command: Command::Retry, by: format!("{resource} is back"), reply: None }
+            }
+            Signal::Wake(_) => return None,
+            Signal::Order(order) => order,
+        };
+        match self.read(|record| self.quick_answer(record, &order.command)) {
+            Some(answer) => {
+                order.answer(answer);
+                None
+            }
+            None => Some(order),
+        }
+    }
+
+    fn quick_answer(&self, record: &Record, command: &Command) -> Option<Result<Cancellation>> {
+        let body = &record.body;
+        match command {
+            Command::Cancel if self.unloadable.is_some() && body.progress > Progress::Untouched => {
+                Some(Err(self.cannot_load(record)))
+            }
+            Command::Cancel if body.undoing.is_some() && !body.paused => Some(Ok(undo_outcome(record))),
+            Command::Cancel if !record.can_turn_back() || record.all_children_done() => Some(Ok(Cancellation::TooLate)),
+            Command::Pause if body.paused && body.waiting_for.is_none() => Some(OBEYED),
+            Command::Resume if !body.paused => Some(OBEYED),
+            Command::Retry if !body.paused && self.backoff_until.is_none() => Some(OBEYED),
+            _ => None,
+        }
+    }
+
+    fn cannot_load(&self, record: &Record) -> Error {
+        let error = record.body.error.as_deref().unwrap_or_default();
+        Error::WrongState {
+            message: format!("procedure {}: {error}. Mend that and resume it, or abandon it", self.live.id),
+        }
+    }
+
+    /// Boxed, because orders are rare and every runner's future would carry the space.
+    pub(super) fn obey(&mut self, order: Order) -> futures::future::BoxFuture<'_, Result<Flow>> {
+        Box::pin(async move {
+            let by = order.attribution();
+            let (flow, answer) = match &order.command {
+                Command::Cancel => {
+                    let (flow, outcome) = self.cancel(&by).await?;
+                    (flow, Ok(outcome))
+                }
+                Command::Pause => (self.pause(format!("paused {by}"), None).await?, OBEYED),
+                Command::Resume | Command::Retry => (Flow::Continue, self.resume(&by).await?),
+                Command::Abandon { reason } => (self.abandon(&order.by, &by, reason).await?, OBEYED),
+            };
+            order.answer(answer);
+            Ok(flow)
+        })
+    }
+
+    async fn cancel(&mut self, by: &str) -> Result<(Flow, Cancellation)> {
+        let reason = format!("cancelled {by}");
+        let (progress, suspended, undoing) =
+            self.read(|record| (record.body.progress, record.body.suspended.is_some(), record.body.undoing.is_some()));
+        if progress == Progress::Untouched {
+            self.live.lock().record.log(self.shared.now_ms(), "cancelled", &reason);
+            let flow = self.finish(Staged::default(), Ending::stopped(State::RolledBack, reason)).await?;
+            return Ok((flow, Cancellation::WillUndo));
+        }
+        if suspended {
+            return Ok((Flow::Continue, self.cancel_with_children(&reason).await?));
+        }
+        if undoing {
+            self.store("cancelled", &reason, Record::restart_attempts).await?;
+        } else {
+            self.live.change(|record| record.body.cancelled = true);
+            self.turn_back("cancelled", &reason).await?;
+        }
+        Ok((Flow::Continue, self.read(undo_outcome)))
+    }
+
+    async fn resume(&mut self, by: &str) -> Result<Result<Cancellation>> {
+        if self.unloadable == Some(Unloadable::Record) {
+            self.read_again().await?;
+        }
+        if self.procedure.is_none() && self.unloadable != Some(Unloadable::Record) {
+            self.load();
+        }
+        if self.unloadable.is_some() {
+            return Ok(Err(self.read(|record| self.cannot_load(record))));
+        }
+        self.end_backoff();
+        if self.read(|record| record.body.paused) {
+            self.store("resumed", by, |record| {
+                record.restart_attempts();
+                record.body.error = None;
+            })
+            .await?;
+        } else {
+            self.store("retry_requested", by, |_| {}).await?;
+        }
+        Ok(OBEYED)
+    }
+
+    /// An operator may have mended the stored record since the term began.
+    async fn read_again(&mut self) -> Result<()> {
+        let key = stored::live_key(self.live.id);
+        let bytes = self.shared.term.get(&key).await?.unwrap_or_default();
+        match Record::decode(&key, &bytes) {
+            Err(error) => self.mark_unloadable(Unloadable::Record, &error),
+            Ok(mut record) => {
+                let locks_were_known = self.read(|known| known.header.locks == record.header.locks);
+                record.header.ticket = self.live.ticket;
+                record.header.holds_locks &= locks_were_known;
+                record.body.paused = true;
+                self.live.change(|known| *known = record);
+                self.unloadable = None;
+                if !locks_were_known {
+                    self.request_locks();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn abandon(&mut self, who: &str, by: &str, reason: &str) -> Result<Flow> {
+        self.abandon_children(who, reason).await?;
+        let cause = self.read(|record| format!("abandoned at step {} {by}: {reason}", record.body.step));
+        let mut staged = Staged::default();
+        if self.read(|record| record.body.progress > Progress::Untouched) {
+            staged.poison.set = Some(crate::limits::clip(&cause));
+        }
+        self.finish(staged, Ending::stopped(State::Abandoned, cause)).await
+    }
+}
+
+/// How a procedure that has turned back will end.
+fn undo_outcome(record: &Record) -> Cancellation {
+    if record.ends_wholly_undone() { Cancellation::WillUndo } else { Cancellation::StopsPartway }
+}
