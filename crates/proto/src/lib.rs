@@ -6,11 +6,13 @@
 //! A model value becomes a message with `From<&Model>`. A message becomes a model value with `TryFrom<Message>`, which
 //! validates it and fails with [`InvalidMessage`].
 
+mod address;
 mod convert;
 pub mod limits;
 mod procedure;
 pub mod status;
 
+pub use address::is_address;
 pub use convert::InvalidMessage;
 
 /// Package `metasrv.v1`.

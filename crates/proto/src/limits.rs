@@ -13,5 +13,8 @@ pub const MAX_STATUS_MESSAGE_BYTES: usize = 2048;
 /// The most values that one `ReserveSequenceValues` call may ask for.
 pub const MAX_RESERVED_VALUES: u32 = 100_000;
 
+/// The longest address: a host name, a colon and a port.
+pub(crate) const MAX_ADDRESS_BYTES: usize = 253 + 6;
+
 const _: () = assert!(MAX_REQUEST_BYTES <= MAX_MESSAGE_BYTES);
 const _: () = assert!(3 * MAX_STATUS_MESSAGE_BYTES < 7 << 10);

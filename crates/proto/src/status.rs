@@ -10,7 +10,7 @@ use crate::limits::MAX_STATUS_MESSAGE_BYTES;
 /// The response metadata by which a server says that it does not lead. It holds the leader's address, or is empty.
 pub const LEADER_METADATA_KEY: &str = "metasrv-leader";
 
-/// The refusal of a server that does not lead, or has just stopped leading.
+/// The refusal of a server that does not lead, and the end of a stream whose server has stopped leading.
 pub fn not_leader(leader: Option<&str>) -> Status {
     let mut status = Status::unavailable(match leader {
         Some(address) => format!("this server is not the leader; send the request to {address}"),
@@ -21,7 +21,12 @@ pub fn not_leader(leader: Option<&str>) -> Status {
     status
 }
 
-/// Whether `status` came from a server that does not lead.
+/// The answer to a call that was under way when the server stopped leading.
+pub fn term_ended() -> Status {
+    Status::unavailable("the server stopped leading, and the outcome is unknown; send the same request again")
+}
+
+/// Whether `status` came from a server that does not lead, in which case the request had no effect.
 pub fn is_not_leader(status: &Status) -> bool {
     status.code() == Code::Unavailable && status.metadata().contains_key(LEADER_METADATA_KEY)
 }
@@ -31,8 +36,8 @@ pub fn leader_address(status: &Status) -> Option<&str> {
     status.metadata().get(LEADER_METADATA_KEY)?.to_str().ok().filter(|address| !address.is_empty())
 }
 
-/// Whether the request should be sent again, unchanged and under the same request id. Its outcome is then unknown.
-/// Any other status is a refusal that had no effect.
+/// Whether the request should be sent again, unchanged and under the same request id. Any other status is a refusal that
+/// had no effect.
 pub fn is_retryable(status: &Status) -> bool {
     // Only a status made by the local transport has a source. Its code depends on where the connection broke.
     status.source().is_some()
@@ -64,7 +69,7 @@ mod tests {
         let status = not_leader(None);
         assert!(is_not_leader(&status) && is_retryable(&status));
         assert_eq!(leader_address(&status), None);
-        assert!(!is_not_leader(&Status::unavailable("connection refused")));
+        assert!(!is_not_leader(&term_ended()) && is_retryable(&term_ended()));
     }
 
     #[test]
