@@ -1,1 +1,14 @@
-//! SQL text to metasrv tasks, and the catalog back to SQL (internal).
+//! SQL text to metasrv tasks, and the catalog back to SQL. Internal: its API may change in any release.
+//!
+//! [`parse`] knows only the grammar. Whether a task makes sense is for the catalog's planner to say.
+
+mod error;
+mod escapes;
+mod lexer;
+mod limits;
+mod parse;
+mod script;
+mod split;
+
+pub use limits::MAX_SCRIPT_BYTES;
+pub use script::{Problem, ProblemKind, Script, Statement, Warning, parse};

@@ -1,0 +1,68 @@
+//! What one statement leaves for the next: the search path, string syntax and warnings.
+
+use std::collections::BTreeMap;
+
+use metasrv_catalog::{DEFAULT_SCHEMA, QualifiedName, TypeName};
+use sqlparser::tokenizer::Location;
+
+use crate::Warning;
+use crate::error::{Refusal, Result};
+
+pub(crate) struct Session<'a> {
+    pub(super) database: &'a str,
+    /// Where unqualified names lie. `None` is an empty search path, as pg_dump sets.
+    pub(super) schema: Option<String>,
+    /// The schema to go back to when a `SET LOCAL` ends.
+    pub(super) schema_after_commit: Option<Option<String>>,
+    pub backslash_escapes: bool,
+    /// For each message, where it first arose and how often.
+    warnings: BTreeMap<String, (Location, usize)>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(database: &'a str) -> Self {
+        let schema = Some(DEFAULT_SCHEMA.to_owned());
+        Self { database, schema, schema_after_commit: None, backslash_escapes: false, warnings: BTreeMap::new() }
+    }
+
+    pub(super) fn warn(&mut self, at: Location, message: impl Into<String>) {
+        self.warnings.entry(message.into()).or_insert((at, 0)).1 += 1;
+    }
+
+    pub fn into_warnings(self) -> Vec<Warning> {
+        let warning = |(message, (at, count)): (String, (Location, usize))| Warning {
+            line: at.line as u32,
+            column: at.column as u32,
+            message: if count > 1 { format!("{message} ({count} times)") } else { message },
+        };
+        let mut warnings: Vec<_> = self.warnings.into_iter().map(warning).collect();
+        warnings.sort_by_key(|warning| (warning.line, warning.column));
+        warnings
+    }
+
+    pub(super) fn qualify(&self, mut parts: Vec<String>, at: Location) -> Result<QualifiedName> {
+        let name = parts.pop().unwrap_or_default();
+        let Some(schema) = parts.pop().or_else(|| self.schema.clone()) else {
+            let message = format!("{name} has no schema and the search path is empty: write {DEFAULT_SCHEMA}.{name}");
+            return Err(Refusal::syntax(at, message));
+        };
+        let database = parts.pop().unwrap_or_else(|| self.database.to_owned());
+        if !parts.is_empty() {
+            return Err(Refusal::syntax(at, "syntax error: too many dots in a name"));
+        }
+        Ok(QualifiedName { database, schema, name })
+    }
+
+    /// The planner looks for an unqualified enum in `public`, so only another search path has to be written in.
+    pub(super) fn qualify_type(&self, mut written: TypeName) -> TypeName {
+        let serials = ["smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"];
+        if self.schema.as_deref() != Some(DEFAULT_SCHEMA)
+            && written.schema.is_none()
+            && matches!(written.builtin(), Ok(None))
+            && !serials.contains(&written.name.as_str())
+        {
+            written.schema = self.schema.clone();
+        }
+        written
+    }
+}

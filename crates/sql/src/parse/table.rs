@@ -1,0 +1,208 @@
+//! `CREATE TABLE`, and the column definitions that `ALTER TABLE` shares.
+
+use metasrv_catalog::{ColumnDefinition, ConstraintDefinition, CreateTable, Expr, PartitionRule, StorageOption, Task};
+use sqlparser::tokenizer::{Location, Token};
+
+use super::settings::boolean;
+use super::words::{Words, is_word};
+use super::{Reader, STORAGE_IGNORED, set_once};
+use crate::error::{Refusal, Result};
+
+/// PostgreSQL's storage parameters for tables, apart from those that start with `autovacuum_` or `toast.`.
+const STORAGE_PARAMETERS: &[&str] = &[
+    "fillfactor",
+    "log_autovacuum_min_duration",
+    "oids",
+    "parallel_workers",
+    "toast_tuple_target",
+    "user_catalog_table",
+    "vacuum_index_cleanup",
+    "vacuum_truncate",
+];
+
+/// A column, with what was written on it but belongs to its table.
+pub(super) struct Column {
+    pub definition: ColumnDefinition,
+    pub constraints: Vec<ConstraintDefinition>,
+    pub time_index: Option<Location>,
+}
+
+impl Reader<'_, '_> {
+    pub(super) fn create_table(&mut self, unlogged: bool) -> Result<Task> {
+        let if_not_exists = self.eat("IF NOT EXISTS");
+        let mut table = CreateTable { if_not_exists, ..CreateTable::new(self.qualified_name()?, Vec::new()) };
+        self.refuse_other_table_forms()?;
+        self.list_or_empty(|reader| reader.table_element(&mut table))?;
+        let (mut partition, mut skip_wal) = (None, unlogged.then_some(true));
+        while !self.at_end() {
+            let at = self.here();
+            self.refuse(&["INHERITS", "ON COMMIT"])?;
+            if self.eat("PARTITION") {
+                set_once(&mut partition, self.partition()?, at, "PARTITION")?;
+            } else if self.eat("WITH") {
+                self.table_options(&mut skip_wal)?;
+            } else if self.eat_any(&["TABLESPACE", "USING"]) {
+                self.ignore_storage_name()?;
+            } else if self.sees("FROM") {
+                return Err(Refusal::unsupported(at, "CREATE TABLE ... FROM a source"));
+            } else if !self.eat("WITHOUT OIDS") {
+                break;
+            }
+        }
+        table.partition = partition.unwrap_or_default();
+        table.wal.skip_wal = skip_wal.unwrap_or(false);
+        Ok(Task::CreateTable(table))
+    }
+
+    fn refuse_other_table_forms(&self) -> Result<()> {
+        self.refuse(&["PARTITION OF"])?;
+        if self.sees("OF") {
+            return Err(Refusal::unsupported(self.here(), "CREATE TABLE ... OF a type"));
+        }
+        let mut depth = 0_isize;
+        for token in (self.index()..).map(|index| self.token_at(index)).take_while(|token| token.token != Token::EOF) {
+            match &token.token {
+                Token::LParen => depth += 1,
+                Token::RParen => depth -= 1,
+                // A second statement is here only because a semicolon is missing.
+                word if depth == 0 && is_word(word, "CREATE") => break,
+                word if depth == 0 && is_word(word, "AS") => {
+                    return Err(Refusal::unsupported(token.span.start, "CREATE TABLE ... AS"));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn table_element(&mut self, table: &mut CreateTable) -> Result<()> {
+        let at = self.here();
+        if self.sees("LIKE") {
+            return Err(Refusal::unsupported(at, "CREATE TABLE ... (LIKE ...)").hint("write the columns out"));
+        }
+        if self.eat("TIME INDEX") {
+            self.expect_token(&Token::LParen)?;
+            set_once(&mut table.time_index, self.name()?, at, "TIME INDEX")?;
+            self.expect_token(&Token::RParen)?;
+        } else if self.sees_table_constraint() {
+            table.constraints.push(self.table_constraint()?);
+        } else {
+            let Column { definition, constraints, time_index } = self.column()?;
+            if let Some(at) = time_index {
+                set_once(&mut table.time_index, definition.name.clone(), at, "TIME INDEX")?;
+            }
+            table.columns.push(definition);
+            table.constraints.extend(constraints);
+        }
+        Ok(())
+    }
+
+    pub(super) fn column(&mut self) -> Result<Column> {
+        let definition = ColumnDefinition::new(self.name()?, self.type_name()?);
+        let mut column = Column { definition, constraints: Vec::new(), time_index: None };
+        while matches!(self.peek_token_ref().token, Token::Word(_)) {
+            let name = self.after("CONSTRAINT", |reader| reader.name())?;
+            if let Some(kind) = self.column_constraint(&column.definition.name)? {
+                column.constraints.push(ConstraintDefinition { name, ..ConstraintDefinition::new(kind) });
+            } else if !self.column_option(&mut column)? {
+                return if name.is_some() { self.unexpected("a constraint") } else { Ok(column) };
+            } else if name.is_some() {
+                self.warn("only keys and checks keep a constraint name, as in PostgreSQL 15");
+            }
+        }
+        Ok(column)
+    }
+
+    fn column_option(&mut self, column: &mut Column) -> Result<bool> {
+        let (at, definition) = (self.here(), &mut column.definition);
+        if let Some(nullable) = self.choose(&[("NOT NULL", false), ("NULL", true)]) {
+            if definition.nullable.replace(nullable) == Some(!nullable) {
+                return Err(Refusal::syntax(at, format!("column {} is both NULL and NOT NULL", definition.name)));
+            }
+        } else if self.eat("DEFAULT") {
+            let mut default = self.expr()?;
+            // In `DEFAULT 'a' COLLATE "C"` the collation is the column's.
+            if self.get_current_token().token != Token::RParen
+                && let Expr::Collate { expr, collation } = default
+            {
+                set_once(&mut definition.collation, collation, at, "COLLATE")?;
+                default = *expr;
+            }
+            set_once(&mut definition.default, default, at, "DEFAULT")?;
+        } else if self.eat("GENERATED") {
+            set_once(&mut definition.identity, self.identity()?, at, "GENERATED")?;
+        } else if let Some(collation) = self.collation()? {
+            set_once(&mut definition.collation, collation, at, "COLLATE")?;
+        } else if self.eat("TIME INDEX") {
+            set_once(&mut column.time_index, at, at, "TIME INDEX")?;
+        } else if self.eat_any(&["STORAGE", "COMPRESSION"]) {
+            self.ignore_storage_name()?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn partition(&mut self) -> Result<PartitionRule> {
+        let at = self.get_current_token().span.start;
+        if self.eat("ON COLUMNS") {
+            return Ok(PartitionRule::Range { columns: self.names()?, partitions: self.list(Self::expr)? });
+        }
+        if self.sees("BY RANGE") || self.sees("BY LIST") {
+            let refusal = Refusal::unsupported(at, "PARTITION BY RANGE or LIST");
+            return Err(refusal.hint("write PARTITION ON COLUMNS (a) (a < 10, a >= 10)"));
+        }
+        if !self.eat("BY HASH") {
+            return self.unexpected("BY HASH or ON COLUMNS");
+        }
+        let columns = self.names()?;
+        if !self.eat("PARTITIONS") {
+            return Err(Refusal::unsupported(at, "PARTITION BY HASH without a count").hint("add PARTITIONS 4, say"));
+        }
+        let at = self.here();
+        let partitions = u32::try_from(self.integer()?)
+            .map_err(|_| Refusal::syntax(at, "the number of partitions is out of range"))?;
+        Ok(PartitionRule::Hash { columns, partitions })
+    }
+
+    fn table_options(&mut self, skip_wal: &mut Option<bool>) -> Result<()> {
+        let options = self.list(|reader| Ok((reader.here(), reader.storage_option()?)))?;
+        for (at, option) in options {
+            if option.name != "skip_wal" {
+                self.ignore_table_option(at, &option.name)?;
+                continue;
+            }
+            let skip = boolean(&option.value).ok_or_else(|| Refusal::syntax(at, "skip_wal must be true or false"))?;
+            if skip_wal.replace(skip) == Some(!skip) {
+                return Err(Refusal::syntax(at, "skip_wal is both true and false (UNLOGGED means true)"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn ignore_table_option(&mut self, at: Location, name: &str) -> Result<()> {
+        if STORAGE_PARAMETERS.contains(&name) || name.starts_with("autovacuum_") || name.starts_with("toast.") {
+            self.session.warn(at, STORAGE_IGNORED);
+            Ok(())
+        } else if name == "on_physical_table" {
+            Err(Refusal::unsupported(at, "a logical table (on_physical_table)"))
+        } else if name == "skip_wal" {
+            Err(Refusal::unsupported(at, "changing skip_wal"))
+        } else {
+            Err(Refusal::syntax(at, format!("unknown table option {name}: use skip_wal or a storage parameter")))
+        }
+    }
+
+    /// `name [= value]`. A name alone means true.
+    pub(super) fn storage_option(&mut self) -> Result<StorageOption> {
+        let name = self.parameter_name()?;
+        let value = if self.consume_token(&Token::Eq) { self.parameter_value()? } else { "true".to_owned() };
+        Ok(StorageOption { name, value })
+    }
+
+    /// Takes the name of a tablespace, access method, storage mode or the like.
+    pub(super) fn ignore_storage_name(&mut self) -> Result<()> {
+        self.warn(STORAGE_IGNORED);
+        self.label().map(drop)
+    }
+}
