@@ -2,6 +2,18 @@
 //!
 //! Any expression can be recorded and printed. Only some can be evaluated; the rest are refused by name.
 
+mod arithmetic;
+mod bind;
+mod evaluate;
+mod functions;
+mod operators;
+mod print;
+mod validate;
+mod visit;
+
+pub use bind::Columns;
+pub(crate) use evaluate::Comparison;
+pub use evaluate::{BoundExpr, EvalContext, PureContext};
 use serde::{Deserialize, Serialize};
 
 use crate::types::named;
@@ -102,6 +114,11 @@ pub enum Expr {
     },
     /// `nextval('sequence')`.
     NextVal(Box<QualifiedName>),
+    /// `nextval('written'::text)`, an old spelling that PostgreSQL stores as text.
+    NextValText {
+        sequence: Box<QualifiedName>,
+        written: String,
+    },
     /// `CASE [operand] WHEN .0 THEN .1 ... [ELSE otherwise] END`.
     Case {
         operand: Option<Box<Expr>>,

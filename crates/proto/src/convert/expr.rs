@@ -30,6 +30,7 @@ oneof!(Expr = expr::Kind {
     Special { form, args },
     Keyword { keyword, precision },
     NextVal(_),
+    NextValText { sequence, written },
     Case { operand, branches, otherwise },
     Array(_),
     Row(_),
