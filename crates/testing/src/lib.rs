@@ -1,0 +1,35 @@
+//! Real servers on loopback, for tests. Internal to metasrv.
+//!
+//! Whatever is started here stops when its handle is dropped. Calls block, need no runtime, and panic on failure, which
+//! fails the test. `scripts/test` finds or fetches the programs.
+
+mod etcd;
+mod port;
+mod postgres;
+mod process;
+mod proxy;
+mod wait;
+
+use std::path::PathBuf;
+
+pub use etcd::{Etcd, EtcdOptions};
+pub use port::free_address;
+pub use postgres::Postgres;
+pub use process::Process;
+pub use proxy::Proxy;
+pub use rustix::process::Signal;
+pub use wait::{PATIENCE, until, until_async};
+
+/// Whether the big versions of the tests were asked for, with `scripts/test --long`.
+pub fn long() -> bool {
+    std::env::var_os("METASRV_TEST_LONG").is_some_and(|value| !value.is_empty() && value != "0")
+}
+
+/// The grpcurl program. A test that uses it has `grpcurl` in its name, so that `scripts/test` can leave it out.
+pub fn grpcurl() -> PathBuf {
+    tool("METASRV_TEST_GRPCURL")
+}
+
+fn tool(variable: &str) -> PathBuf {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run scripts/test")).into()
+}

@@ -1,0 +1,171 @@
+//! A PostgreSQL server.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use crate::{Process, Signal, free_address, tool};
+
+const SUPERUSER: &str = "postgres";
+const OWNER: &str = "app";
+const SETTINGS: [&str; 7] = [
+    "listen_addresses=127.0.0.1",
+    "unix_socket_directories=",
+    "wal_level=logical",
+    "fsync=off",
+    "jit=off",
+    "max_connections=300",
+    "shared_buffers=32MB",
+];
+
+/// Stock PostgreSQL, from the folder that `METASRV_TEST_POSTGRES` names. It trusts every connection from loopback.
+pub struct Postgres {
+    process: Process,
+    address: String,
+    databases_made: AtomicUsize,
+    _folder: TempDir,
+}
+
+impl Postgres {
+    /// A server of the caller's own, ready to serve.
+    pub fn start() -> Self {
+        let folder = TempDir::with_prefix("metasrv-postgres-").expect("a temporary folder can be made");
+        let account = unprivileged_account();
+        if let Some((user, group)) = account {
+            std::os::unix::fs::chown(folder.path(), Some(user), Some(group)).expect("root can give a folder away");
+        }
+        let data = folder.path().join("data");
+        let mut initdb = server_command("initdb", &data, account);
+        initdb.args(["--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--username", SUPERUSER]);
+        output_of(&mut initdb).unwrap_or_else(|error| panic!("initdb failed: {error}"));
+
+        let address = free_address();
+        let (_, port) = address.split_once(':').expect("an address has a port");
+        let mut command = server_command("postgres", &data, account);
+        command.args(["-p", port]).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        let process = Process::spawn(command, folder.path().join("postgres.log"));
+        let mut postgres = Self { process, address, databases_made: AtomicUsize::new(0), _folder: folder };
+        postgres.wait_until_ready();
+        postgres.admin_sql("postgres", &format!("CREATE ROLE {OWNER} LOGIN REPLICATION"));
+        postgres
+    }
+
+    /// One server for all the tests that are running at the moment. Each should work in a database of its own.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Postgres>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock();
+        shared.upgrade().unwrap_or_else(|| {
+            let postgres = Arc::new(Self::start());
+            *shared = Arc::downgrade(&postgres);
+            postgres
+        })
+    }
+
+    /// The path of one of PostgreSQL's programs, such as `pg_dump`.
+    pub fn program(name: &str) -> PathBuf {
+        tool("METASRV_TEST_POSTGRES").join(name)
+    }
+
+    /// `HOST:PORT`.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Makes a database with a new name, owned by the role `app`, which is no superuser. Returns the name.
+    pub fn create_database(&self) -> String {
+        let name = format!("test{}", self.databases_made.fetch_add(1, Ordering::Relaxed));
+        self.admin_sql("postgres", &format!("CREATE DATABASE {name} OWNER {OWNER}"));
+        name
+    }
+
+    /// Connects as the owner.
+    pub fn url(&self, database: &str) -> String {
+        format!("postgres://{OWNER}@{}/{database}", self.address)
+    }
+
+    /// Connects as the superuser.
+    pub fn admin_url(&self, database: &str) -> String {
+        format!("postgres://{SUPERUSER}@{}/{database}", self.address)
+    }
+
+    /// Runs a psql script as the owner. Returns a line for each row with `|` between columns, or else the first error.
+    pub fn try_sql(&self, database: &str, script: &str) -> Result<String, String> {
+        psql(&self.url(database), script)
+    }
+
+    /// [`try_sql`](Self::try_sql), for a script that must succeed.
+    #[track_caller]
+    pub fn sql(&self, database: &str, script: &str) -> String {
+        self.try_sql(database, script).expect("PostgreSQL accepts the script")
+    }
+
+    /// [`sql`](Self::sql) as the superuser.
+    #[track_caller]
+    pub fn admin_sql(&self, database: &str, script: &str) -> String {
+        psql(&self.admin_url(database), script).expect("PostgreSQL accepts the script")
+    }
+
+    /// Stops without a checkpoint, as a crash would. SIGKILL would leave the server's children and shared memory behind.
+    pub fn stop(&mut self) {
+        self.process.signal(Signal::QUIT);
+        self.process.wait();
+    }
+
+    /// Stops the server if it runs, starts it on the same data and address, and waits until it has recovered.
+    pub fn restart(&mut self) {
+        self.stop();
+        self.process.restart();
+        self.wait_until_ready();
+    }
+
+    /// All that the server has logged.
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    fn wait_until_ready(&mut self) {
+        let url = self.admin_url("postgres");
+        self.process.wait_until(|| psql(&url, "SELECT 1").is_ok());
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// The user and group to run the server as, which refuses to run as root.
+fn unprivileged_account() -> Option<(u32, u32)> {
+    let id = |flag, user| output_of(Command::new("id").args([flag, user])).ok()?.parse().ok();
+    let account = |user| id("-u", user).zip(id("-g", user));
+    let is_root = rustix::process::geteuid().is_root();
+    is_root.then(|| account("postgres").or_else(|| account("nobody")).expect("the user postgres or nobody exists"))
+}
+
+fn server_command(program: &str, data: &Path, account: Option<(u32, u32)>) -> Command {
+    let mut command = Command::new(Postgres::program(program));
+    command.arg("-D").arg(data).current_dir("/").env("TZ", "UTC");
+    if let Some((user, group)) = account {
+        command.uid(user).gid(group);
+    }
+    command
+}
+
+fn psql(url: &str, script: &str) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().expect("a temporary file can be made");
+    std::fs::write(&file, script).expect("a temporary file can be written");
+    let mut command = Command::new(Postgres::program("psql"));
+    output_of(command.args(["-XqAt", "-v", "ON_ERROR_STOP=1", "-d", url, "-f"]).arg(file.path()))
+}
+
+fn output_of(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+    let text = |bytes| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}

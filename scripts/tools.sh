@@ -1,0 +1,157 @@
+# shellcheck shell=bash
+# Finds the programs that the tests need, and fetches the missing ones into a cache folder. Sourced, not run.
+# Packages are unpacked, never installed, so this needs no root and leaves no service behind.
+# Each find_ function sets a variable, unless the caller has set it.
+
+if [[ -n ${METASRV_TEST_CACHE:-} ]]; then
+    cache=$(realpath -m "$METASRV_TEST_CACHE")
+elif ((EUID == 0)); then
+    # PostgreSQL will run as another user, who cannot enter root's home.
+    cache=/var/cache/metasrv-test
+else
+    cache=${XDG_CACHE_HOME:-$HOME/.cache}/metasrv-test
+fi
+
+say() { echo "${0##*/}: $*" >&2; }
+die() { say "$@"; exit 1; }
+
+# The package lists are the cache's own, since the system's may be missing, stale or read-only.
+apt_options=(-qq -o "Dir::State::Lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt/cache" -o Debug::NoLocking=1
+    -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3)
+
+# update_lists WHAT VARIABLE
+update_lists() {
+    command -v apt-get >/dev/null || die "$1 is missing, and there is no apt-get to fetch it. Install it, or set $2"
+    [[ -z ${lists_updated:-} ]] || return 0
+    mkdir -p "$cache/apt/lists/partial" "$cache/apt/cache/archives/partial"
+    apt-get "${apt_options[@]}" update >&2 || say "some package lists could not be fetched; trying with the others"
+    lists_updated=1
+}
+
+# unpack FOLDER PACKAGE...: unpacks the packages, and the libraries they need that this machine lacks.
+unpack() {
+    local folder=$1 libraries archive
+    shift
+    say "fetching $* into $folder"
+    # LLVM is large, and serves only PostgreSQL's JIT, which the tests turn off.
+    mapfile -t libraries < <(apt-get "${apt_options[@]}" --simulate --no-install-recommends install "$@" |
+        awk '$1 == "Inst" && $2 ~ /^lib/ && $3 !~ /^\[/ && $2 !~ /^lib(llvm|z3)|perl/ { print $2 }')
+    mkdir -p "$folder/archives"
+    (cd "$folder/archives" && apt-get "${apt_options[@]}" download "$@" "${libraries[@]}" >&2) ||
+        die "cannot download $*. Check the network and apt's sources"
+    for archive in "$folder"/archives/*.deb; do dpkg -x "$archive" "$folder/root"; done
+    rm -r "$folder/archives"
+}
+
+# wrap FOLDER PROGRAM...: puts a script in FOLDER/bin for each program, which runs it with the unpacked libraries.
+wrap() {
+    local folder=$1 program libraries
+    shift
+    libraries=$folder/root/usr/lib/$(uname -m)-linux-gnu:$folder/root/lib/$(uname -m)-linux-gnu
+    mkdir -p "$folder/bin"
+    for program; do
+        printf '#!/bin/bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" "$program" >"$folder/bin/${program##*/}"
+        chmod +x "$folder/bin/${program##*/}"
+    done
+}
+
+# cached NAME COMMAND...: runs COMMAND... FOLDER to fill the cache's folder NAME, unless an earlier run finished that.
+cached() {
+    local folder=$cache/$1 mask
+    shift
+    [[ ! -e $folder/complete ]] || return 0
+    mask=$(umask)
+    umask 022
+    mkdir -p "$cache"
+    {
+        flock 9
+        if [[ ! -e $folder/complete ]]; then
+            rm -rf "$folder"
+            "$@" "$folder"
+            touch "$folder/complete"
+        fi
+    } 9>"$cache/lock"
+    umask "$mask"
+}
+
+# fetch_program PROGRAM VARIABLE PACKAGE... FOLDER
+fetch_program() {
+    local folder=${*: -1}
+    update_lists "$1" "$2"
+    unpack "$folder" "${@:3:$#-3}"
+    wrap "$folder" "$folder/root/usr/bin/$1"
+}
+
+# find_program PROGRAM VARIABLE PACKAGE...
+find_program() {
+    local path=${!2:-$(command -v "$1" || true)}
+    if [[ -z $path ]]; then
+        cached "$1" fetch_program "$@"
+        path=$cache/$1/bin/$1
+    fi
+    path=$(command -v "$path") || die "$2 names no program: ${!2}"
+    export "$2=$(realpath -s "$path")"
+}
+
+find_etcd() { find_program etcd METASRV_TEST_ETCD etcd-server; }
+find_shellcheck() { find_program shellcheck METASRV_TEST_SHELLCHECK shellcheck; }
+
+# Debian ships protoc's include files apart, so a protoc that is installed may still be of no use.
+protoc_has_includes() { protoc --descriptor_set_out=/dev/null google/protobuf/descriptor.proto 2>/dev/null; }
+
+find_protoc() {
+    if [[ -z ${PROTOC:-} ]] && ! protoc_has_includes; then
+        cached protoc fetch_program protoc PROTOC protobuf-compiler libprotobuf-dev
+        PROTOC=$cache/protoc/bin/protoc
+    fi
+    find_program protoc PROTOC
+}
+
+fetch_postgres() {
+    local version=15
+    update_lists PostgreSQL METASRV_TEST_POSTGRES
+    if [[ -z $(apt-cache "${apt_options[@]}" madison "postgresql-$version") ]]; then
+        version=$(apt-cache "${apt_options[@]}" -q=0 depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]\+\)$/\1/p')
+        [[ -n $version ]] || die "apt offers no PostgreSQL. Set METASRV_TEST_POSTGRES to the bin folder of one"
+        say "this distribution has no PostgreSQL 15; using its PostgreSQL $version"
+    fi
+    unpack "$1" "postgresql-$version" "postgresql-client-$version"
+    wrap "$1" "$1/root/usr/lib/postgresql/$version"/bin/*
+}
+
+find_postgres() {
+    local folder initdb
+    if [[ -z ${METASRV_TEST_POSTGRES:-} ]]; then
+        initdb=$(realpath -e "$(command -v initdb)" 2>/dev/null || true)
+        for folder in /usr/lib/postgresql/{15,1[6-9],[2-9][0-9]}/bin "${initdb%/*}"; do
+            if [[ -x $folder/initdb && -x $folder/psql ]]; then
+                export METASRV_TEST_POSTGRES=$folder
+                return
+            fi
+        done
+        cached postgres fetch_postgres
+        METASRV_TEST_POSTGRES=$cache/postgres/bin
+    fi
+    [[ -x $METASRV_TEST_POSTGRES/initdb ]] || die "METASRV_TEST_POSTGRES names a folder without initdb"
+    METASRV_TEST_POSTGRES=$(realpath "$METASRV_TEST_POSTGRES")
+    export METASRV_TEST_POSTGRES
+}
+
+fetch_grpcurl() {
+    say "fetching grpcurl into $2"
+    "$1" create --quiet --yes --prefix "$2" --override-channels --channel conda-forge grpcurl >&2 ||
+        die "cannot fetch grpcurl with $1. Install it, or set METASRV_TEST_GRPCURL"
+}
+
+# Debian has no grpcurl. Without a conda client to fetch it from conda-forge, the variable stays unset.
+find_grpcurl() {
+    local conda
+    if [[ -z ${METASRV_TEST_GRPCURL:-} ]] && ! command -v grpcurl >/dev/null; then
+        if [[ ! -e $cache/grpcurl/complete ]]; then
+            conda=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+            cached grpcurl fetch_grpcurl "$conda"
+        fi
+        METASRV_TEST_GRPCURL=$cache/grpcurl/bin/grpcurl
+    fi
+    find_program grpcurl METASRV_TEST_GRPCURL
+}
