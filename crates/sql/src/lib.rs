@@ -2,6 +2,7 @@
 //!
 //! [`parse`] knows only the grammar. Whether a task makes sense is for the catalog's planner to say.
 
+mod dump;
 mod error;
 mod escapes;
 mod lexer;
@@ -10,5 +11,6 @@ mod parse;
 mod script;
 mod split;
 
+pub use dump::{Dialect, dump};
 pub use limits::MAX_SCRIPT_BYTES;
 pub use script::{Problem, ProblemKind, Script, Statement, Warning, parse};

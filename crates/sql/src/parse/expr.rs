@@ -394,6 +394,7 @@ pub(super) fn relation_name(text: &str, session: &Session) -> Result<QualifiedNa
 }
 
 fn next_value(argument: &Expr, session: &Session) -> Result<Option<Expr>> {
-    let Some((text, _as_text)) = relation_literal(argument) else { return Ok(None) };
-    Ok(Some(Expr::next_val(relation_name(text, session)?)))
+    let Some((text, as_text)) = relation_literal(argument) else { return Ok(None) };
+    let sequence = Box::new(relation_name(text, session)?);
+    Ok(Some(if as_text { Expr::NextValText { sequence, written: text.to_owned() } } else { Expr::NextVal(sequence) }))
 }
