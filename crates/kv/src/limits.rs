@@ -41,6 +41,28 @@ pub(crate) const FILE_LOCK_WAIT: Duration = Duration::from_secs(1);
 /// A lasting failure is logged this often.
 pub(crate) const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
+#[cfg(feature = "etcd")]
+pub(crate) mod etcd {
+    use std::time::Duration;
+
+    pub const KEY_PREFIX_BYTES: usize = 256;
+    /// A longer reply is not read, and is asked for again with fewer keys.
+    pub const REPLY_BYTES: usize = 16 << 20;
+    /// How long opening a store waits to learn of a wrong password or format.
+    pub const OPEN_WAIT: Duration = Duration::from_secs(2);
+    pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+    /// etcd closes a connection that pings more often than every 5 seconds.
+    pub const PING_INTERVAL: Duration = Duration::from_secs(6);
+    pub const PING_TIMEOUT: Duration = Duration::from_secs(4);
+    /// How long a member may be silent before the next is asked as well.
+    pub const NEXT_MEMBER_DELAY: Duration = Duration::from_millis(300);
+    /// How long all may be silent before they are asked again. etcd drops requests while it changes its own leader, and
+    /// says so only after 7 seconds.
+    pub const NEXT_ROUND_DELAY: Duration = Duration::from_secs(1);
+
+    const _: () = assert!(super::TRANSACTION_BYTES + 140 * (KEY_PREFIX_BYTES + 64) <= 1536 << 10);
+}
+
 const _: () = {
     assert!(MAX_WRITE_KEYS <= TRANSACTION_OPS);
     assert!(MAX_WRITE_KEYS * (MAX_KEY_BYTES + 16 + POINTER_BYTES) <= TRANSACTION_BYTES);

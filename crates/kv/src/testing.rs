@@ -39,6 +39,8 @@ pub struct Call {
     pub kind: CallKind,
     /// The caller's term, for a commit, a read or a renewal.
     pub term: Option<u64>,
+    /// The claim that goes with `term`, with which a test can take the lease away or replay a call.
+    pub claim: Option<Claim>,
     /// What a commit writes. The keys of a batch appear under `data/`. A resend has the same sequence number.
     pub transaction: Option<Arc<Transaction>>,
 }
@@ -141,7 +143,7 @@ impl FaultyBackend {
 }
 
 fn call(kind: CallKind, claim: Option<Claim>) -> Call {
-    Call { kind, term: claim.map(|claim| claim.term), transaction: None }
+    Call { kind, term: claim.map(|claim| claim.term), claim, transaction: None }
 }
 
 #[async_trait]
@@ -166,7 +168,7 @@ impl Backend for FaultyBackend {
         self.run(call(CallKind::Campaign, None), send).await
     }
 
-    async fn renew(&self, claim: Claim) -> Result<Duration> {
+    async fn renew(&self, claim: Claim) -> Result<()> {
         self.run(call(CallKind::Renew, Some(claim)), |inner| async move { inner.renew(claim).await }).await
     }
 

@@ -56,7 +56,7 @@ impl Backend for MemoryBackend {
         Ok(self.seat.elect(lease, address))
     }
 
-    async fn renew(&self, claim: Claim) -> Result<Duration> {
+    async fn renew(&self, claim: Claim) -> Result<()> {
         self.seat.renew(claim)
     }
 

@@ -1,5 +1,7 @@
 //! What a store is built on. Only those who write or wrap a back end need this module.
 
+#[cfg(feature = "etcd")]
+mod etcd;
 mod memory;
 mod seat;
 mod sqlite;
@@ -34,8 +36,8 @@ pub trait Backend: Send + Sync + 'static {
     /// same term. `None` if another holds the seat or the lease is gone.
     async fn elect(&self, lease: LeaseId, address: &str) -> Result<Option<u64>>;
 
-    /// Restarts the lease of a claim that still holds the seat, and returns how long it now lasts.
-    async fn renew(&self, claim: Claim) -> Result<Duration>;
+    /// Restarts the lease of a claim that still holds the seat, for the TTL that was granted.
+    async fn renew(&self, claim: Claim) -> Result<()>;
 
     /// Ends a lease, if it exists, and frees the seat if it holds it.
     async fn release(&self, lease: LeaseId) -> Result<()>;
@@ -195,6 +197,9 @@ pub(crate) async fn open(url: &str) -> Result<Arc<dyn Backend>> {
             "" | ":memory:" => unusable("sqlite:", "it names no file. Write sqlite:FILE"),
             path => Ok(Arc::new(sqlite::SqliteBackend::open(path.as_ref()).await?)),
         },
+        #[cfg(feature = "etcd")]
+        "etcd" => Ok(Arc::new(etcd::EtcdBackend::open(rest).await?)),
+        #[cfg(not(feature = "etcd"))]
         "etcd" => unusable(
             "etcd://",
             "this build has no etcd support. Install protoc (Debian: apt-get install protobuf-compiler libprotobuf-dev), \

@@ -93,11 +93,11 @@ impl Seat {
         self.current().timer_of(claim).map(drop)
     }
 
-    pub fn renew(&self, claim: Claim) -> Result<Duration> {
+    pub fn renew(&self, claim: Claim) -> Result<()> {
         let mut state = self.current();
         let timer = state.timer_of(claim)?;
         timer.expires = Instant::now() + timer.ttl;
-        Ok(timer.ttl)
+        Ok(())
     }
 
     pub fn release(&self, lease: LeaseId) {

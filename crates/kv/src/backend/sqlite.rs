@@ -83,7 +83,7 @@ impl Backend for SqliteBackend {
         Ok(Some(term))
     }
 
-    async fn renew(&self, claim: Claim) -> Result<Duration> {
+    async fn renew(&self, claim: Claim) -> Result<()> {
         self.seat.renew(claim)
     }
 

@@ -93,7 +93,7 @@ pub(super) async fn keep_alive(shared: &Shared) -> String {
                 // The store restarts the lease no earlier than this, so the local deadline is never the later one.
                 let sent = Instant::now();
                 next = sent + interval;
-                renewals.push(async move { Ok(sent + within(ttl, shared.backend.renew(shared.claim)).await?) });
+                renewals.push(async move { within(ttl, shared.backend.renew(shared.claim)).await.map(|()| sent + ttl) });
             }
         }
     }

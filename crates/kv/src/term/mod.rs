@@ -172,6 +172,17 @@ impl Future for Pending {
     }
 }
 
+struct StepDownOnDrop(Arc<Shared>);
+
+impl Drop for StepDownOnDrop {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.step_down("one of the term's tasks panicked");
+        }
+        self.0.ended.cancel();
+    }
+}
+
 struct Shared {
     backend: Arc<dyn Backend>,
     claim: Claim,
@@ -221,15 +232,14 @@ impl Shared {
     where
         F: Future<Output = String> + Send + 'static,
     {
-        let shared = self.clone();
-        let task = task(shared.clone());
-        let end_on_panic = self.ended.clone().drop_guard();
+        let guard = StepDownOnDrop(self.clone());
+        let task = task(self.clone());
         tokio::spawn(async move {
-            let _end_on_panic = end_on_panic;
-            // Pinned out here so that the term has ended by the time the task's pending writes are dropped.
             let task = std::pin::pin!(task);
-            if let Ok(reason) = shared.unless_ended(task).await {
-                shared.step_down(&reason);
+            // Dropped before the task, so that the term has ended by the time that its pending writes fail.
+            let guard = guard;
+            if let Ok(reason) = guard.0.unless_ended(task).await {
+                guard.0.step_down(&reason);
             }
         });
     }
