@@ -15,7 +15,7 @@ pub struct Catalog {
     databases: BTreeMap<String, ObjectId>,
     /// By database, then by schema.
     namespaces: BTreeMap<String, BTreeMap<String, Namespace>>,
-    /// The tables whose foreign keys or expressions name a table or a sequence.
+    /// The tables whose foreign keys or defaults name a table or a sequence.
     referrers: BTreeMap<QualifiedName, BTreeSet<TableId>>,
     enum_users: BTreeSet<(EnumId, TableId)>,
     owned_sequences: BTreeSet<(TableId, SequenceId)>,
@@ -184,7 +184,7 @@ impl Catalog {
     }
 
     /// How many checks and foreign keys in the name's schema bear it.
-    pub fn constraint_count(&self, name: &QualifiedName) -> usize {
+    pub(crate) fn constraint_count(&self, name: &QualifiedName) -> usize {
         let namespace = self.namespace(&name.database, &name.schema);
         namespace.and_then(|namespace| namespace.constraint_counts.get(&name.name)).copied().unwrap_or(0)
     }

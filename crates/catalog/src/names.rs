@@ -56,6 +56,11 @@ impl QualifiedName {
         SchemaName::new(&self.database, &self.schema)
     }
 
+    /// Another name in the same schema.
+    pub fn sibling(&self, name: impl Into<String>) -> Self {
+        Self::new(&self.database, &self.schema, name)
+    }
+
     /// Parses `name`, `schema.name` or `database.schema.name`.
     pub fn parse_in(text: &str, database: &str) -> Result<Self, NameError> {
         match split_name(text)?.as_slice() {
@@ -68,20 +73,24 @@ impl QualifiedName {
 }
 
 /// `default` is a reserved word, but the name of the default database reads better bare.
-fn write_database(f: &mut fmt::Formatter<'_>, database: &str) -> fmt::Result {
-    if database == DEFAULT_DATABASE { f.write_str(database) } else { f.write_str(&quote_identifier(database)) }
+pub(crate) struct DatabaseName<'a>(pub &'a str);
+
+impl fmt::Display for DatabaseName<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 == DEFAULT_DATABASE { f.write_str(self.0) } else { f.write_str(&quote_identifier(self.0)) }
+    }
 }
 
 impl fmt::Display for SchemaName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_database(f, &self.database)?;
+        DatabaseName(&self.database).fmt(f)?;
         write!(f, ".{}", quote_identifier(&self.schema))
     }
 }
 
 impl fmt::Display for QualifiedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_database(f, &self.database)?;
+        DatabaseName(&self.database).fmt(f)?;
         write!(f, ".{}.{}", quote_identifier(&self.schema), quote_identifier(&self.name))
     }
 }

@@ -5,6 +5,7 @@
 
 mod constraint;
 mod index;
+mod references;
 mod regions;
 mod sequence;
 mod table;
@@ -15,10 +16,12 @@ use serde::{Deserialize, Serialize};
 
 pub use constraint::{Constraint, ConstraintKind, Deferral, ForeignKey, Key, ReferentialAction};
 pub use index::{Index, IndexKey, IndexMethod, IndexTarget, StorageOption};
+pub(crate) use references::enums_in;
 pub use regions::{Unenforced, UnenforcedReason};
 pub use sequence::{Sequence, SequenceOwner};
 pub use table::{Column, Identity, Route, Table};
 
+use crate::names::DatabaseName;
 use crate::{DataType, EnumId, EnumRef, ObjectId, QualifiedName, SchemaName};
 
 /// A set of schemas. No object refers to one in another database.
@@ -53,7 +56,11 @@ pub struct Enum {
 impl Enum {
     /// The type as a column holds it.
     pub fn data_type(&self) -> DataType {
-        DataType::Enum(Arc::new(EnumRef { id: self.id, name: self.name.clone(), labels: self.labels.clone() }))
+        DataType::Enum(self.reference())
+    }
+
+    pub(crate) fn reference(&self) -> Arc<EnumRef> {
+        Arc::new(EnumRef { id: self.id, name: self.name.clone(), labels: self.labels.clone() })
     }
 }
 
@@ -95,7 +102,7 @@ impl Object {
 impl std::fmt::Display for Object {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Database(database) => write!(f, "database {}", crate::quote_identifier(&database.name)),
+            Self::Database(database) => write!(f, "database {}", DatabaseName(&database.name)),
             Self::Schema(schema) => write!(f, "schema {}", schema.name),
             Self::Table(table) => write!(f, "table {}", table.name),
             Self::Sequence(sequence) => write!(f, "sequence {}", sequence.name),

@@ -1,11 +1,9 @@
 //! Tables and their columns.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use super::{Constraint, ForeignKey, Index, Key, is_default};
-use crate::{ColumnId, DataType, EnumId, Expr, NodeId, PartitionRule, QualifiedName, RegionId, TableId, WalOptions};
+use crate::{ColumnId, DataType, Expr, NodeId, PartitionRule, QualifiedName, RegionId, TableId, WalOptions};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
@@ -149,14 +147,5 @@ impl Table {
     pub fn index_names(&self) -> impl Iterator<Item = &str> {
         let keys = self.keys().map(|(constraint, _)| constraint.name.as_str());
         keys.chain(self.indexes.iter().map(|index| index.name.as_str()))
-    }
-
-    /// The tables that this one refers to.
-    pub(crate) fn referenced_names(&self) -> BTreeSet<QualifiedName> {
-        self.foreign_keys().map(|(_, foreign_key)| foreign_key.referenced_table.clone()).collect()
-    }
-
-    pub(crate) fn enums(&self) -> BTreeSet<EnumId> {
-        self.columns.iter().filter_map(|column| column.data_type.enum_ref()).map(|reference| reference.id).collect()
     }
 }

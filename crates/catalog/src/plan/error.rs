@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use snafu::Snafu;
 
+use crate::ValueError;
+
 /// A refusal, before any effect. The message names the object, the cause and, where there is one, the next move.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Snafu)]
 #[snafu(display("{message}"))]
@@ -37,7 +39,21 @@ impl PlanError {
     pub fn message(&self) -> &str {
         &self.message
     }
+
+    /// Says first what the message is about.
+    pub(super) fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { kind: self.kind, message: format!("{subject}: {}", self.message) }
+    }
 }
+
+impl From<ValueError> for PlanError {
+    fn from(error: ValueError) -> Self {
+        let kind = if error.is_unsupported() { PlanErrorKind::Unsupported } else { PlanErrorKind::Invalid };
+        Self::new(kind, error.to_string())
+    }
+}
+
+pub(super) type Result<T = ()> = std::result::Result<T, PlanError>;
 
 /// Makes a [`PlanError`] of the given kind, with a formatted message.
 macro_rules! refusal {

@@ -10,6 +10,7 @@ pub use sequence::{
     AlterEnum, AlterSequence, CreateEnum, CreateSequence, EnumAction, LabelPosition, OwnedBy, SequenceAction,
     SequenceOptions,
 };
+pub(crate) use summary::list;
 pub use table::{
     AlterAction, AlterTable, ColumnAction, ColumnDefinition, ConstraintDefinition, CreateIndex, CreateTable,
     IdentityDefinition, Insert, InsertConflict, Overriding, RenameIndex, Truncate,

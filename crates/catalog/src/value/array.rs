@@ -68,7 +68,7 @@ impl ArrayValue {
     }
 
     /// Turns each element into one of type `element`.
-    pub(super) fn try_map(self, element: &DataType, map: impl FnMut(Value) -> Result<Value>) -> Result<Self> {
+    pub(crate) fn try_map(self, element: &DataType, map: impl FnMut(Value) -> Result<Value>) -> Result<Self> {
         let elements = collect_bounded(self.elements.into_iter().map(map))?;
         Ok(Self { dimensions: self.dimensions, elements, semicolons: uses_semicolons(element) })
     }

@@ -1,0 +1,23 @@
+//! The planner's limits. Those on names, columns and index keys are PostgreSQL's.
+
+/// The longest name or enum label.
+pub const MAX_NAME_BYTES: usize = 63;
+/// The columns that a table may ever have had: as in PostgreSQL, dropped ones count.
+pub const MAX_TABLE_COLUMNS: usize = 1600;
+/// The constraints and indexes of a table, together.
+pub const MAX_TABLE_CONSTRAINTS: usize = 1000;
+pub const MAX_TABLE_REGIONS: usize = 4096;
+/// The columns of an index or a key, included ones too.
+pub const MAX_KEY_COLUMNS: usize = 32;
+pub const MAX_ENUM_LABELS: usize = 10_000;
+pub const MAX_COMMENT_BYTES: usize = 64 << 10;
+pub const MAX_ALTER_ACTIONS: usize = 2000;
+pub const MAX_INSERT_ROWS: usize = 100_000;
+/// The names in one `DROP` or `TRUNCATE`.
+pub const MAX_STATEMENT_NAMES: usize = 1000;
+/// The objects that one change edits. They are stored in one transaction, and etcd allows it 128 operations.
+pub const MAX_CHANGE_EDITS: usize = 100;
+/// The child tasks that one round of dropping a schema or a database plans.
+pub const MAX_CHANGE_CHILDREN: usize = 1000;
+
+const _: () = assert!(MAX_ALTER_ACTIONS >= MAX_TABLE_COLUMNS, "one statement can alter every column");
