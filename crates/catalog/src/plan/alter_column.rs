@@ -101,7 +101,12 @@ impl<'a> Planner<'a> {
             );
         }
         expr.fold_now(self.environment.now_micros());
-        expr.check(&self.stored_table(table).column_types(), Some(&column.data_type))?;
+        match expr.check(&self.stored_table(table).column_types(), Some(&column.data_type)) {
+            Err(error) if error.is_unsupported() => {
+                refuse!(Unsupported, "{error}, which the existing rows need. Fill them by a simpler expression")
+            }
+            checked => checked?,
+        }
         if expr.columns().is_empty() && !expr.is_volatile() {
             expr.evaluate_as(&column.data_type, &mut PureContext)?;
         }

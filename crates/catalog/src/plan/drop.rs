@@ -112,7 +112,7 @@ impl Planner<'_> {
     /// Refuses a drop that has dependents, or with `CASCADE` tells of them.
     pub(super) fn settle_drop(&mut self, subject: String, dependents: &[String], cascade: bool) -> Result {
         if !cascade && !dependents.is_empty() {
-            refuse!(InUse, "cannot drop {subject}: it is needed by {}. Add CASCADE to drop both", list(dependents));
+            refuse!(InUse, "cannot drop {subject}: it is needed by {}. Add CASCADE to drop that too", list(dependents));
         }
         self.change.warnings.extend(dependents.iter().map(|dependent| format!("drop cascades to {dependent}")));
         Ok(())

@@ -66,6 +66,9 @@ impl Planner<'_> {
         let restart = self
             .apply_options(&mut sequence, options, is_new)
             .map_err(|error| error.about(format_args!("sequence {}", sequence.name)))?;
+        // The column that this sequence is to fill may have been added earlier in the same statement.
+        let fills = self.fills.values_mut().flat_map(|fills| &mut fills.serials);
+        fills.filter(|fill| fill.sequence == id).for_each(|fill| fill.increment = sequence.increment);
         *self.draft.sequence_mut(id) = sequence;
         restart.into_iter().for_each(|value| self.restart_sequence(id, value));
         Ok(())

@@ -1,0 +1,134 @@
+//! What only a typed request can ask for, since the SQL parser would not let it through; and the limits.
+
+use std::sync::Arc;
+
+use metasrv_catalog::*;
+
+use crate::session::{Session, task};
+
+fn name(name: &str) -> QualifiedName {
+    QualifiedName::new(DEFAULT_DATABASE, DEFAULT_SCHEMA, name)
+}
+
+fn integer(name: &str) -> ColumnDefinition {
+    ColumnDefinition::new(name, TypeName::new("integer"))
+}
+
+fn create(table: &str, columns: Vec<ColumnDefinition>) -> Task {
+    Task::CreateTable(CreateTable::new(name(table), columns))
+}
+
+fn alter(actions: Vec<AlterAction>) -> Task {
+    Task::AlterTable(AlterTable { name: name("t"), if_exists: false, actions })
+}
+
+fn constrain(kind: ConstraintKind) -> Task {
+    alter(vec![AlterAction::AddConstraint(ConstraintDefinition::new(kind))])
+}
+
+fn repeat(count: usize, separator: &str, item: impl Fn(usize) -> String) -> String {
+    (0..count).map(item).collect::<Vec<_>>().join(separator)
+}
+
+#[track_caller]
+fn assert_refused(session: &mut Session, task: &Task, kind: PlanErrorKind, words: &str) {
+    let refusal = session.run(task).expect_err(words);
+    assert!(refusal.kind() == kind && refusal.message().contains(words), "{:?}: {refusal}", refusal.kind());
+}
+
+#[test]
+fn malformed_tasks_are_refused() {
+    let mut session = Session::after("CREATE TABLE t (a int PRIMARY KEY)");
+    let deep = (0..MAX_EXPR_DEPTH).fold(Expr::Boolean(true), |inner, _| Expr::Not(Box::new(inner)));
+    let insert = |rows| {
+        let (overriding, on_conflict) = Default::default();
+        Task::Insert(Insert { table: name("t"), columns: Vec::new(), rows, overriding, on_conflict })
+    };
+    let rename = || AlterAction::RenameColumn { from: "a".into(), to: "b".into() };
+    for (task, words) in [
+        (create("", Vec::new()), "name is empty"),
+        (create(&"é".repeat(32), Vec::new()), "longer than 63 bytes"),
+        (create("a\0b", Vec::new()), "NUL"),
+        (create("u", vec![integer("")]), "column name is empty"),
+        (Task::CreateDatabase(CreateDatabase { name: String::new(), if_not_exists: true }), "name is empty"),
+        (Task::DropTable(DropObjects { names: Vec::new(), if_exists: true, cascade: false }), "names no object"),
+        (Task::CreateEnum(CreateEnum { name: name("e"), labels: vec!["\0".into()] }), "NUL"),
+        (Task::Comment(Comment { target: CommentTarget::Table(name("t")), text: Some("\0".into()) }), "NUL"),
+        (Task::CreateIndex(CreateIndex { table: name("t"), if_not_exists: false, index: Index::default() }), "from 1"),
+        (alter(Vec::new()), "no action"),
+        (alter(vec![rename(), rename()]), "statement of their own"),
+        (alter(vec![AlterAction::Rename("x".repeat(64))]), "longer than 63 bytes"),
+        (constrain(ConstraintKind::Unique(Key::default())), "from 1"),
+        (constrain(ConstraintKind::ForeignKey(Box::new(ForeignKey::new(Vec::new(), name("t"), Vec::new())))), "from 1"),
+        (constrain(ConstraintKind::Check(deep)), "a check of table default.public.t"),
+        (insert(Vec::new()), "no row"),
+        (insert(vec![vec![None], Vec::new()]), "one length"),
+    ] {
+        assert_refused(&mut session, &task, PlanErrorKind::Invalid, words);
+    }
+}
+
+#[test]
+fn a_made_up_enum_in_a_cast_is_looked_up_again() {
+    let mut session = Session::after("CREATE TABLE t (a int); CREATE TYPE e AS ENUM ('real')");
+    let made_up = DataType::Enum(Arc::new(EnumRef { id: EnumId(999), name: name("e"), labels: vec!["fake".into()] }));
+    let label = || Expr::string("fake").cast(made_up.clone());
+    let check = constrain(ConstraintKind::Check(Expr::binary(label(), "=", label())));
+    assert_refused(&mut session, &check, PlanErrorKind::Invalid, "fake");
+}
+
+#[test]
+fn a_table_needs_a_datanode() {
+    let mut session = Session::after("");
+    session.environment = ScratchEnvironment::after(&session.catalog, Vec::new());
+    assert_refused(&mut session, &create("t", Vec::new()), PlanErrorKind::NoDatanode, "no datanode");
+}
+
+#[test]
+fn dropped_columns_count_toward_the_limit() {
+    let mut session = Session::after("");
+    let columns = |count| (0..count).map(|number| integer(&format!("c{number}"))).collect();
+    assert_refused(&mut session, &create("t", columns(MAX_TABLE_COLUMNS + 1)), PlanErrorKind::TooLarge, "1600");
+    session.run(&create("t", columns(MAX_TABLE_COLUMNS))).unwrap();
+    assert_refused(&mut session, &task("ALTER TABLE t DROP c0, ADD c0 int"), PlanErrorKind::TooLarge, "dropped");
+}
+
+#[test]
+fn oversized_statements_are_refused() {
+    let mut session = Session::after("CREATE TABLE t (a int)");
+    for (sql, words) in [
+        (format!("CREATE TABLE u (a int) PARTITION BY HASH (a) PARTITIONS {}", MAX_TABLE_REGIONS + 1), "partitions"),
+        (format!("CREATE TABLE u ({})", repeat(MAX_CHANGE_EDITS, ", ", |n| format!("c{n} serial"))), "at once"),
+        (format!("ALTER TABLE t {}", repeat(MAX_TABLE_CONSTRAINTS + 1, ", ", |_| "ADD UNIQUE (a)".into())), "indexes"),
+        (format!("DROP TABLE IF EXISTS {}", repeat(MAX_STATEMENT_NAMES + 1, ", ", |n| format!("t{n}"))), "Split"),
+        (format!("COMMENT ON TABLE t IS '{}'", "x".repeat(MAX_COMMENT_BYTES + 1)), "Shorten"),
+    ] {
+        assert_refused(&mut session, &task(&sql), PlanErrorKind::TooLarge, words);
+    }
+}
+
+#[test]
+fn a_schema_drops_in_bounded_rounds_though_its_hub_cannot_alone() {
+    let spokes = repeat(MAX_CHANGE_CHILDREN + 1, ";", |n| format!("CREATE TABLE s.t{n} (a int REFERENCES s.hub)"));
+    let mut session = Session::after(&format!("CREATE SCHEMA s; CREATE TABLE s.hub (a serial PRIMARY KEY); {spokes}"));
+    assert_refused(&mut session, &task("DROP TABLE s.hub CASCADE"), PlanErrorKind::TooLarge, "at once");
+    assert_eq!(session.catalog.region_counts().values().sum::<usize>(), MAX_CHANGE_CHILDREN + 2);
+    session.run(&task("DROP SCHEMA s CASCADE")).unwrap();
+    assert!(session.catalog == Session::after("").catalog);
+}
+
+#[test]
+fn a_database_of_many_schemas_drops() {
+    let schemas = repeat(MAX_CHANGE_EDITS, ";", |n| format!("CREATE SCHEMA d.s{n}"));
+    let mut session = Session::after(&format!("CREATE DATABASE d; {schemas}"));
+    session.run(&task("DROP DATABASE d CASCADE")).unwrap();
+    assert!(session.catalog == Session::after("").catalog);
+}
+
+#[test]
+fn a_sequence_stops_or_cycles_at_its_bound() {
+    let session = Session::after("CREATE SEQUENCE up; CREATE SEQUENCE down INCREMENT -2 MINVALUE -4 CYCLE");
+    let after = |sequence, value| session.catalog.sequence(&name(sequence)).unwrap().after(value);
+    assert_eq!([after("up", 1), after("up", i64::MAX)], [Some(2), None]);
+    assert_eq!([after("down", -1), after("down", -3)], [Some(-3), Some(-1)]);
+}
