@@ -1,1 +1,25 @@
-//! The metasrv DDL procedures and the state of a leader's term (internal).
+//! The DDL procedures, and all that a leader holds for one term. Internal to metasrv: its API may change at any time.
+//!
+//! It knows nothing of gRPC or etcd. The store, the datanodes, time and randomness are passed in, so the same code
+//! runs in a server and in the simulation.
+
+mod check;
+mod datanodes;
+mod error;
+mod leader;
+mod limits;
+mod options;
+mod procedures;
+mod request;
+mod state;
+mod verify;
+
+pub use datanodes::Datanodes;
+pub use error::{Error, Problem, Result};
+pub use leader::Leader;
+pub use metasrv_procedure as procedure;
+pub use options::Options;
+pub use procedures::TYPE_PREFIX;
+pub use request::{Origin, Request, Statement};
+pub use state::{CatalogUpdate, CatalogWatch, Heartbeat, NodeInfo};
+pub use verify::{Finding, FindingKind};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use metasrv_kv::{Term, WriteBatch};
+use parking_lot::Mutex;
 
 use crate::live::Live;
 use crate::manager::{Shared, Staged};
@@ -15,17 +16,18 @@ use crate::{Fence, Poison, ProcedureId, ProcedureInfo, StepError};
 pub struct Context {
     shared: Arc<Shared>,
     live: Arc<Live>,
-    staged: Staged,
+    /// Never locked: the mutex lets a context be `Sync` although staged writes are not.
+    staged: Mutex<Staged>,
     fences: Vec<u64>,
 }
 
 impl Context {
     pub(crate) fn new(shared: Arc<Shared>, live: Arc<Live>) -> Self {
-        Self { shared, live, staged: Staged::default(), fences: Vec::new() }
+        Self { shared, live, staged: Mutex::default(), fences: Vec::new() }
     }
 
     pub(crate) fn into_staged(mut self) -> Staged {
-        std::mem::take(&mut self.staged)
+        std::mem::take(self.staged.get_mut())
     }
 
     /// The id of this procedure.
@@ -57,27 +59,27 @@ impl Context {
     /// Like [`stage`](Self::stage), but `write` runs when the commit takes its place in the store's order, one at a
     /// time across all procedures. Use it to write a counter that several procedures raise.
     pub fn stage_in_order(&mut self, write: impl FnOnce(&mut WriteBatch) + Send + 'static) {
-        self.staged.writes.push(Box::new(write));
+        self.staged.get_mut().writes.push(Box::new(write));
     }
 
     /// From this step's commit on, the procedure only goes forward and a cancel is refused.
     pub fn pass_point_of_no_return(&mut self) {
-        self.staged.point_of_no_return = true;
+        self.staged.get_mut().point_of_no_return = true;
     }
 
     /// Poisons all the procedure's poison keys in this step's commit. They clear when it is done or rolled back.
     pub fn set_poison(&mut self, cause: impl Into<String>) {
-        self.staged.poison.set = Some(cause.into());
+        self.staged.get_mut().poison.set = Some(cause.into());
     }
 
     /// Clears a poison, whoever set it, in this step's commit.
     pub fn lift_poison(&mut self, key: impl Into<String>) {
-        self.staged.poison.lift.push(key.into());
+        self.staged.get_mut().poison.lift.push(key.into());
     }
 
     /// Adds a warning to the procedure's result.
     pub fn warn(&mut self, warning: impl Into<String>) {
-        self.staged.warnings.push(warning.into());
+        self.staged.get_mut().warnings.push(warning.into());
     }
 
     /// Every poison that is set.

@@ -10,12 +10,16 @@ use crate::ProcedureId;
 
 /// A resource that a procedure may leave in doubt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct PoisonKey {
-    pub(crate) key: String,
+    /// The resource's name.
+    pub key: String,
+    /// What those who are refused should do.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    remedy: String,
+    pub remedy: String,
+    /// What a repair needs to know.
     #[serde(default, skip_serializing_if = "Value::is_null")]
-    detail: Value,
+    pub detail: Value,
 }
 
 impl PoisonKey {

@@ -11,7 +11,7 @@ use crate::info::Detail;
 use crate::live::Live;
 use crate::locks::Ticket;
 use crate::record::Record;
-use crate::{Error, LockInfo, Poison, ProcedureId, ProcedureInfo, Result, State, stored};
+use crate::{Error, LockInfo, Poison, PoisonKey, ProcedureId, ProcedureInfo, Result, State, stored};
 
 const CONCURRENT_READS: usize = 16;
 
@@ -101,6 +101,16 @@ impl Manager {
             held,
         };
         self.shared.if_current(state.locks.list().map(info).collect())
+    }
+
+    /// The poison keys of the procedures that hold their locks: all that may be changing just now.
+    pub fn in_flux(&self) -> Result<Vec<PoisonKey>> {
+        let mut keys = Vec::new();
+        for live in self.shared.state.lock().by_ticket.values() {
+            let header = &live.lock().record.header;
+            keys.extend(header.poison_keys.iter().filter(|_| header.holds_locks).cloned());
+        }
+        self.shared.if_current(keys)
     }
 
     /// Every poison that is set.

@@ -64,12 +64,17 @@ struct Accepted {
 impl Manager {
     /// Starts `procedure`, and returns its id once it is durable. Dropping the call does not stop it.
     pub async fn submit(&self, procedure: impl Procedure, submission: Submission) -> Result<ProcedureId> {
+        self.submit_boxed(Box::new(procedure), submission).await
+    }
+
+    /// [`submit`](Self::submit), for a procedure whose type is chosen at run time.
+    pub async fn submit_boxed(&self, procedure: Box<dyn Procedure>, submission: Submission) -> Result<ProcedureId> {
         let shared = &self.shared;
         let invalid = |message| Error::Invalid { message };
         if !shared.registry.knows(procedure.type_name()) {
             return Err(invalid(format!("register a loader for {:?} before submitting it", procedure.type_name())));
         }
-        let mut record = Record::new(shared.new_id(), &procedure, &submission.requester, shared.now_ms())
+        let mut record = Record::new(shared.new_id(), &*procedure, &submission.requester, shared.now_ms())
             .map_err(|error| invalid(format!("cannot store the procedure: {error}")))?;
         record.warn(submission.warnings);
         let by_dump = || digest(&[record.header.type_name.as_bytes(), record.body.dump.json().as_bytes()]);
@@ -85,7 +90,7 @@ impl Manager {
                 Some(earlier) => earlier,
                 None => {
                     record.header.request = request;
-                    let live = shared.admit(&mut state, record, Box::new(procedure))?;
+                    let live = shared.admit(&mut state, record, procedure)?;
                     let stored = live.lock().stored();
                     Accepted { id: live.id, stored: Some(stored) }
                 }

@@ -1,0 +1,88 @@
+//! Checking statements against a scratch copy of the catalog, for `--dry-run` and before the first change of a file.
+
+use std::collections::BTreeMap;
+
+use metasrv_catalog::{Catalog, Change, EngineKind, NodeId, PlanError, ScratchEnvironment, Task};
+use metasrv_procedure::Poison;
+
+use crate::procedures::{check_size, doubt};
+use crate::state::TermState;
+use crate::{Error, Problem, Result, Statement};
+
+struct Scratch {
+    catalog: Catalog,
+    environment: ScratchEnvironment,
+    poisons: Vec<Poison>,
+}
+
+impl TermState {
+    /// What each statement would do, or every problem. A statement that fails is left out of what later ones see.
+    pub(crate) fn check(&self, statements: &[Statement], poisons: Vec<Poison>) -> Result<Vec<Change>> {
+        let mut catalog = self.catalog.read().catalog.clone();
+        let mut environment =
+            ScratchEnvironment::new(self.catalog.first_free_id(), self.likely_nodes(catalog.region_counts()))
+                .at_micros(self.now_micros());
+        let sequence_restarts = self.sequences.next_values(&catalog).into_iter().collect();
+        environment.apply(&mut catalog, &Change { sequence_restarts, ..Change::default() });
+        let mut scratch = Scratch { catalog, environment, poisons };
+
+        let (mut changes, mut problems) = (Vec::new(), Vec::new());
+        for (index, Statement { task, line }) in statements.iter().enumerate() {
+            match scratch.run(task) {
+                Ok(change) => changes.push(change),
+                Err(error) => problems.push(Problem {
+                    statement: index,
+                    line: *line,
+                    kind: error.kind(),
+                    message: error.to_string(),
+                }),
+            }
+        }
+        self.if_current(())?;
+        if problems.is_empty() { Ok(changes) } else { Err(Error::Problems { problems }) }
+    }
+
+    /// The live nodes, lightest first. With none alive a real run would wait, so the check assumes that all return.
+    fn likely_nodes(&self, region_counts: &BTreeMap<NodeId, usize>) -> Vec<(NodeId, EngineKind)> {
+        let mut nodes = self.nodes.list(region_counts);
+        if nodes.iter().any(|node| node.alive) {
+            nodes.retain(|node| node.alive);
+        }
+        nodes.sort_by_key(|node| node.regions);
+        nodes.into_iter().map(|node| (node.id, node.engine)).collect()
+    }
+}
+
+impl Scratch {
+    /// Plays a task as its procedure would, and returns its change with those of its children merged in.
+    fn run(&mut self, task: &Task) -> Result<Change, PlanError> {
+        let mut whole = Change::default();
+        while let Some(task) = doubt::without_leftovers(&self.poisons, &self.catalog, task) {
+            doubt::admit(&self.poisons, &self.catalog, &task)?;
+            let mut change = metasrv_catalog::plan(&self.catalog, &task, &mut self.environment)?;
+            check_size(&change)?;
+            self.environment.apply(&mut self.catalog, &change);
+            let children = std::mem::take(&mut change.children);
+            merge(&mut whole, change);
+            for child in &children {
+                let change = self.run(child)?;
+                merge(&mut whole, change);
+            }
+            if children.is_empty() {
+                break;
+            }
+        }
+        let lifted: Vec<_> =
+            doubt::lifted_by(&self.poisons, task).into_iter().map(|(_, poison)| poison.key.clone()).collect();
+        self.poisons.retain(|poison| !lifted.contains(&poison.key));
+        Ok(whole)
+    }
+}
+
+fn merge(whole: &mut Change, part: Change) {
+    whole.edits.extend(part.edits);
+    whole.regions.extend(part.regions);
+    whole.sequence_restarts.extend(part.sequence_restarts);
+    whole.warnings.extend(part.warnings);
+    whole.data_loss.extend(part.data_loss);
+}

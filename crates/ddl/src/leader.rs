@@ -1,0 +1,178 @@
+//! The leader of one term: what a server calls.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use metasrv_catalog::{Catalog, Change, NodeId, PlanErrorKind, QualifiedName, SequenceId};
+use metasrv_kv::Term;
+use metasrv_procedure::{Manager, ProcedureId};
+
+use crate::limits::MAX_STATEMENTS;
+use crate::procedures::{self, ClearPoison, RemoveNode, Repair, Script, doubt};
+use crate::state::{ANY_NODE, TermState, node_of_resource, node_resource};
+use crate::{
+    CatalogWatch, Datanodes, Error, Finding, Heartbeat, NodeInfo, Options, Origin, Request, Result, Statement,
+};
+
+const NODE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A cheap handle on all that one term owns. Once the term ends, every call fails with [`Error::TermEnded`].
+///
+/// Every call may be dropped midway: a procedure that was submitted goes on.
+#[derive(Clone)]
+pub struct Leader {
+    state: Arc<TermState>,
+    procedures: Manager,
+}
+
+impl Leader {
+    /// Loads the catalog and resumes the live procedures. It runs until the term is ended.
+    pub async fn start(term: Term, datanodes: Arc<dyn Datanodes>, options: Options) -> Result<Self> {
+        let state = TermState::load(term.clone(), datanodes, options).await?;
+        state.nodes.start_listening();
+        let procedures = Manager::start(term, procedures::registry(&state), state.options.procedures.clone()).await?;
+        let leader = Self { state, procedures };
+        tokio::spawn(leader.clone().watch_nodes());
+        Ok(leader)
+    }
+
+    pub fn term(&self) -> &Term {
+        &self.state.term
+    }
+
+    pub fn cluster_id(&self) -> &str {
+        &self.state.cluster_id
+    }
+
+    /// For reading and controlling procedures.
+    pub fn procedures(&self) -> &Manager {
+        &self.procedures
+    }
+
+    /// Starts the request's procedure, and returns its id once it is durable.
+    pub async fn submit(&self, request: Request) -> Result<ProcedureId> {
+        let Request { statements, origin, source, warnings } = request;
+        let submission = origin.submission().warnings(warnings);
+        let statements = match <[Statement; 1]>::try_from(statements) {
+            Ok([statement]) => {
+                let procedure = procedures::for_statement(&self.state, statement.task.into());
+                return Ok(self.procedures.submit_boxed(procedure, submission).await?);
+            }
+            Err(statements) => statements,
+        };
+        let tasks: Vec<_> = statements.iter().map(|statement| &statement.task).collect();
+        let submission = submission.fingerprint(&serde_json::to_vec(&tasks).expect("tasks serialize"));
+        if let Err(refusal) = self.dry_run(&statements) {
+            // A resend finds what its first sending has already done, and must get that procedure back.
+            return self.procedures.find(&submission).await?.ok_or(refusal);
+        }
+        Ok(self.procedures.submit(Script::new(source, statements, &self.state), submission).await?)
+    }
+
+    /// What each statement would do, or every problem. It copies the catalog and plans all, so it can take a while.
+    pub fn dry_run(&self, statements: &[Statement]) -> Result<Vec<Change>> {
+        if statements.len() > MAX_STATEMENTS {
+            let message =
+                format!("the request has {} statements, and the limit is {MAX_STATEMENTS}. Split it", statements.len());
+            return Err(Error::refused(PlanErrorKind::TooLarge, message));
+        }
+        self.state.check(statements, self.procedures.poisons()?)
+    }
+
+    pub async fn repair(&self, table: QualifiedName, origin: Origin) -> Result<ProcedureId> {
+        let submission = origin.submission().fingerprint(format!("repair {table}").as_bytes());
+        Ok(self.procedures.submit(Repair::new(table, &self.procedures.poisons()?, &self.state), submission).await?)
+    }
+
+    /// `key` is as poisons are listed, or a table's name.
+    pub async fn clear_poison(&self, key: &str, force: bool, origin: Origin) -> Result<ProcedureId> {
+        let table = QualifiedName::parse_in(doubt::table_of_key(key).unwrap_or(key), "default").map_err(|error| {
+            Error::refused(
+                PlanErrorKind::Invalid,
+                format!("{key:?} is not a poison key ({error}). See: metasrv poison list"),
+            )
+        })?;
+        Ok(self.procedures.submit(ClearPoison::new(table, force, &self.state), origin.submission()).await?)
+    }
+
+    pub async fn remove_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(RemoveNode::new(node, &self.state), origin.submission()).await?)
+    }
+
+    /// Reads the catalog at its revision. Commits wait meanwhile: copy what takes long, and call no other method.
+    pub fn read<T>(&self, read: impl FnOnce(&Catalog, u64) -> T) -> Result<T> {
+        let cached = self.state.catalog.read();
+        self.state.if_current(read(&cached.catalog, cached.revision))
+    }
+
+    /// Every change after the revision `after`. Without one, or with one too old, it starts with a snapshot.
+    pub fn watch_catalog(&self, after: Option<u64>) -> Result<CatalogWatch> {
+        self.state.if_current(CatalogWatch::new(self.state.clone(), after))
+    }
+
+    /// Registers the node if need be, and notes that it is alive.
+    pub async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<()> {
+        let node = heartbeat.node;
+        if self.state.heartbeat(heartbeat).await? {
+            self.procedures.wake(&node_resource(node));
+            self.procedures.wake(ANY_NODE);
+        }
+        Ok(())
+    }
+
+    pub fn nodes(&self) -> Result<Vec<NodeInfo>> {
+        self.read(|catalog, _| self.state.nodes.list(catalog.region_counts()))
+    }
+
+    /// Takes up to `count` values for good: fewer if the sequence runs out, and an error if it has none.
+    pub async fn reserve_values(&self, sequence: &QualifiedName, count: usize) -> Result<Vec<i64>> {
+        let missing = || Error::refused(PlanErrorKind::NotFound, format!("sequence {sequence} does not exist"));
+        let sequence = self.read(|catalog, _| catalog.sequence(sequence).cloned())?.ok_or_else(missing)?;
+        let mut values = vec![self.state.sequences.take(&sequence)?];
+        values.extend((1..count).map_while(|_| self.state.sequences.take(&sequence).ok()));
+        self.state.sequences.store(&self.state.term, sequence.id)?.await?;
+        Ok(values)
+    }
+
+    /// The next value of each sequence that has served one or been set.
+    pub fn sequence_positions(&self) -> Result<BTreeMap<SequenceId, i64>> {
+        self.read(|catalog, _| self.state.sequences.next_values(catalog))
+    }
+
+    /// Every difference between the catalog and the datanodes, except on regions that live procedures are changing.
+    pub async fn verify(&self) -> Result<Vec<Finding>> {
+        self.state.verify(&self.procedures).await
+    }
+
+    async fn watch_nodes(self) {
+        let note_silence = async {
+            while self.state.note_silent_nodes().await.is_ok() {
+                tokio::time::sleep(NODE_CHECK_INTERVAL).await;
+            }
+        };
+        let resume_waiters = async {
+            loop {
+                tokio::time::sleep(NODE_CHECK_INTERVAL).await;
+                join_all(self.procedures.awaited().into_iter().map(|resource| self.wake_if_back(resource))).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.state.term.ended() => {}
+            _ = futures::future::join(note_silence, resume_waiters) => {}
+        }
+    }
+
+    /// A heartbeat shows only that the node reaches the leader, so the way back is probed.
+    async fn wake_if_back(&self, resource: String) {
+        let is_back = match node_of_resource(&resource) {
+            Some(node) => self.state.nodes.address(node).is_none() || self.state.answers_probe(node).await,
+            None => !self.state.nodes.alive().is_empty() || self.nodes().is_ok_and(|nodes| nodes.is_empty()),
+        };
+        if is_back {
+            self.procedures.wake(&resource);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The fixed bounds of this crate.
+
+/// Statements in one request.
+pub(crate) const MAX_STATEMENTS: usize = 50_000;
+/// Objects written and sequences restarted by one change, all of which share one transaction.
+pub(crate) const MAX_CHANGE_KEYS: usize = 104;
+/// Catalog changes kept for watchers to resume from. An older watcher gets a snapshot.
+pub(crate) const CHANGE_LOG_REVISIONS: u64 = 16_384;
+/// Changes that a watcher may fall behind before it has to catch up from the store.
+pub(crate) const WATCH_BUFFER_CHANGES: usize = 4_096;
+/// Datanode calls that one step has in flight.
+pub(crate) const CONCURRENT_CALLS: usize = 64;
+/// Tables that a `CASCADE` drops at once.
+pub(crate) const CONCURRENT_DROPS: usize = 32;
+pub(crate) const MAX_NODES: usize = 10_000;
+/// The longest address, location or instance id of a node.
+pub(crate) const MAX_NODE_TEXT_BYTES: usize = 1_024;
+
+/// The rest is for the change log, the counters, and the procedure's own record and poisons.
+const _: () = assert!(MAX_CHANGE_KEYS + 16 <= metasrv_kv::MAX_WRITE_KEYS);

@@ -1,0 +1,102 @@
+//! ClearPoison: lifts a table's poison once its regions are seen to match the catalog, or on an operator's word.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use metasrv_catalog::{QualifiedName, table_key};
+use metasrv_procedure::{Context, Dump, LockKey, Poison, Procedure, Status, StepError};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::doubt::{self, Doubt};
+use super::{DUMP_VERSION, planning};
+use crate::state::TermState;
+
+#[derive(Serialize, Deserialize)]
+struct Clear {
+    table: QualifiedName,
+    force: bool,
+}
+
+pub(crate) struct ClearPoison {
+    state: Arc<TermState>,
+    clear: Clear,
+}
+
+impl ClearPoison {
+    pub(super) const TYPE_NAME: &str = "metasrv-procedure::ClearPoison";
+
+    pub(crate) fn new(table: QualifiedName, force: bool, state: &Arc<TermState>) -> Self {
+        Self { state: state.clone(), clear: Clear { table, force } }
+    }
+
+    pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
+        Ok(Self { state: state.clone(), clear: dump.read(DUMP_VERSION)? })
+    }
+
+    /// What speaks against clearing. An unreachable node does, since an operator is waiting for the answer.
+    async fn objections(&self, poison: &Poison) -> Vec<String> {
+        let mut routes = Doubt::of(&poison.detail).regions;
+        routes
+            .extend(self.state.catalog.read().catalog.table(&self.clear.table).iter().flat_map(|table| &table.routes));
+        routes.sort_unstable();
+        routes.dedup();
+        self.state.verify_regions(&routes).await.iter().map(ToString::to_string).collect()
+    }
+}
+
+#[async_trait]
+impl Procedure for ClearPoison {
+    fn type_name(&self) -> &str {
+        Self::TYPE_NAME
+    }
+
+    fn step(&self) -> &str {
+        "VerifyRegions"
+    }
+
+    async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
+        let Clear { table, force } = &self.clear;
+        let key = table_key(table);
+        let Some(poison) = context.poisons().into_iter().find(|poison| poison.key == key) else {
+            return Err(StepError::refused(format!("table {table} is not poisoned. See: metasrv poison list")));
+        };
+        let objections = self.objections(&poison).await;
+        if !force && !objections.is_empty() {
+            return Err(StepError::refused(format!(
+                "table {table} is still in doubt. {}, or clear it anyway with --force. Found: {}",
+                poison.remedy,
+                objections.join("; ")
+            )));
+        }
+        objections.iter().for_each(|objection| context.warn(format!("cleared by force, although {objection}")));
+        context.lift_poison(&key);
+        Ok(Status::done(
+            json!({ "key": key, "forced": force, "poisoned_by": poison.procedure_id, "cause": poison.cause }),
+        ))
+    }
+
+    async fn rollback(&mut self, _context: &mut Context) -> Result<(), StepError> {
+        Ok(())
+    }
+
+    fn rollback_supported(&self) -> bool {
+        true
+    }
+
+    fn dump(&self) -> Result<Dump, StepError> {
+        Dump::new(DUMP_VERSION, &self.clear)
+    }
+
+    fn lock_key(&self) -> LockKey {
+        planning::lock_key(doubt::table_locks(&self.clear.table))
+    }
+
+    fn summary(&self) -> String {
+        format!("clear the poison on {}{}", self.clear.table, if self.clear.force { " by force" } else { "" })
+    }
+
+    fn subjects(&self) -> Vec<String> {
+        vec![self.clear.table.to_string()]
+    }
+}

@@ -1,0 +1,125 @@
+//! CreateTable: places the regions, creates them, and only then shows the table.
+//!
+//! Uncontended, it costs two store commits and no read: one after `Prepare`, and one that ends it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use metasrv_catalog::{Change, RegionAction, RegionWork, WorkAction};
+use metasrv_procedure::{Context, Dump, PoisonKey, Procedure, Status, StepError};
+use serde::{Deserialize, Serialize};
+
+use super::{DUMP_VERSION, doubt, planning};
+use crate::Statement;
+use crate::datanodes::Work;
+use crate::state::{Placement, TermState};
+
+#[derive(Serialize, Deserialize)]
+enum Step {
+    Prepare(Box<Statement>),
+    DatanodeCreateRegions(Arc<Change>),
+    CreateMetadata(Arc<Change>),
+}
+
+pub(crate) struct CreateTable {
+    state: Arc<TermState>,
+    step: Step,
+    placements: Vec<Placement>,
+}
+
+impl CreateTable {
+    pub(super) const TYPE_NAME: &str = "metasrv-procedure::CreateTable";
+
+    pub(super) fn new(statement: Statement, state: &Arc<TermState>) -> Self {
+        Self { state: state.clone(), step: Step::Prepare(statement.into()), placements: Vec::new() }
+    }
+
+    pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
+        Ok(Self { state: state.clone(), step: dump.read(DUMP_VERSION)?, placements: Vec::new() })
+    }
+
+    fn works(&self) -> &[RegionWork] {
+        match &self.step {
+            Step::Prepare(_) => &[],
+            Step::DatanodeCreateRegions(change) | Step::CreateMetadata(change) => &change.regions,
+        }
+    }
+
+    /// An unreachable node is retried. Any refusal rolls back.
+    async fn on_datanode_create_regions(&self, context: &mut Context, change: &Change) -> Result<(), StepError> {
+        let mut works = Vec::new();
+        for work in &change.regions {
+            let table = match work.action {
+                WorkAction::Create(id) => change.table(id),
+                _ => None,
+            };
+            let table = table.ok_or_else(|| StepError::fatal(format!("the plan does not create {}", work.table)))?;
+            works.push(Work::of(work, RegionAction::Create(Arc::new(table.region_schema()))));
+        }
+        self.state.dispatch(context, &works).await?.require_all().map(drop)
+    }
+}
+
+#[async_trait]
+impl Procedure for CreateTable {
+    fn type_name(&self) -> &str {
+        Self::TYPE_NAME
+    }
+
+    fn step(&self) -> &str {
+        match self.step {
+            Step::Prepare(_) => "Prepare",
+            Step::DatanodeCreateRegions(_) => "DatanodeCreateRegions",
+            Step::CreateMetadata(_) => "CreateMetadata",
+        }
+    }
+
+    async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
+        match &self.step {
+            Step::Prepare(statement) => {
+                let (change, placements) = self.state.plan(context, &statement.task)?;
+                if change.is_empty() {
+                    return Ok(Status::done(planning::output(&change)));
+                }
+                self.state.stage_ids(context);
+                self.placements = placements;
+                self.step = Step::DatanodeCreateRegions(Arc::new(change));
+                Ok(Status::next())
+            }
+            Step::DatanodeCreateRegions(change) => {
+                self.on_datanode_create_regions(context, change).await?;
+                self.step = Step::CreateMetadata(change.clone());
+                Ok(Status::Executing { persist: false })
+            }
+            Step::CreateMetadata(change) => {
+                self.state.stage_change(context, change.edits.clone(), change.sequence_restarts.clone());
+                Ok(Status::done(planning::output(change)))
+            }
+        }
+    }
+
+    /// Drops every planned region, since a create that timed out may have landed, or may yet.
+    async fn rollback(&mut self, context: &mut Context) -> Result<(), StepError> {
+        self.state.drop_regions(context, self.works()).await
+    }
+
+    fn rollback_supported(&self) -> bool {
+        true
+    }
+
+    fn dump(&self) -> Result<Dump, StepError> {
+        Dump::new(DUMP_VERSION, &self.step)
+    }
+
+    fn recover(&mut self) -> Result<(), StepError> {
+        let nodes = self.works().iter().flat_map(|work| &work.routes).map(|route| route.node).collect();
+        self.placements = vec![Placement::new(&self.state, nodes)];
+        Ok(())
+    }
+
+    fn poison_keys(&self) -> Vec<PoisonKey> {
+        doubt::keys(self.works(), &doubt::Guards::new())
+    }
+
+    planning::statement_methods!();
+}

@@ -1,0 +1,75 @@
+//! One module for each procedure. To add one, write its file and add a line to [`registry`].
+
+mod alter_table;
+mod clear_poison;
+mod create_table;
+pub(crate) mod doubt;
+mod drop_container;
+mod drop_table;
+mod planning;
+mod remove_node;
+mod repair;
+mod script;
+mod serial;
+
+use std::sync::Arc;
+
+use alter_table::AlterTable;
+pub(crate) use clear_poison::ClearPoison;
+use create_table::CreateTable;
+use drop_container::DropContainer;
+use drop_table::DropTable;
+use metasrv_catalog::Task;
+use metasrv_procedure::{Procedure, Registry};
+pub(crate) use planning::check_size;
+pub(crate) use remove_node::RemoveNode;
+pub(crate) use repair::Repair;
+pub(crate) use script::Script;
+
+use crate::Statement;
+use crate::state::TermState;
+
+/// What every type name here starts with.
+pub const TYPE_PREFIX: &str = "metasrv-procedure::";
+
+/// The version of every dump here. It covers the catalog types inside them.
+const DUMP_VERSION: u32 = 1;
+
+fn type_name(kind: &str) -> String {
+    [TYPE_PREFIX, kind].concat()
+}
+
+pub(crate) fn registry(state: &Arc<TermState>) -> Registry {
+    let mut registry = Registry::new();
+    macro_rules! register {
+        ($procedure:ident) => {
+            let state = state.clone();
+            registry = registry.register($procedure::TYPE_NAME, move |dump| $procedure::from_json(dump, &state));
+        };
+        ($procedure:ident for each kind) => {
+            for kind in $procedure::KINDS {
+                let state = state.clone();
+                registry = registry.register(type_name(kind), move |dump| $procedure::from_json(kind, dump, &state));
+            }
+        };
+    }
+    register!(CreateTable);
+    register!(DropTable);
+    register!(DropContainer for each kind);
+    register!(AlterTable for each kind);
+    register!(Script);
+    register!(Repair);
+    register!(ClearPoison);
+    register!(RemoveNode);
+    registry
+}
+
+/// The procedure that runs one statement.
+pub(crate) fn for_statement(state: &Arc<TermState>, statement: Statement) -> Box<dyn Procedure> {
+    match statement.task {
+        Task::CreateTable(_) => Box::new(CreateTable::new(statement, state)),
+        Task::DropTable(_) => Box::new(DropTable::new(statement, state)),
+        Task::DropSchema(_) | Task::DropDatabase(_) => Box::new(DropContainer::new(statement, state)),
+        _ => Box::new(AlterTable::new(statement, state)),
+    }
+}

@@ -1,0 +1,141 @@
+//! What the `Prepare` step of every statement shares: its locks, its labels, and planning under those locks.
+
+use std::sync::Arc;
+
+use metasrv_catalog::{Catalog, Change, Edit, Lock, Object, PlanError, PlanErrorKind, QualifiedName, Task};
+use metasrv_procedure::{Context, LockKey, StepError};
+use serde_json::{Value, json};
+
+use super::doubt;
+use crate::Statement;
+use crate::limits::MAX_CHANGE_KEYS;
+use crate::state::{ANY_NODE, LiveEnvironment, Placement, TermState};
+
+/// The [`Procedure`](metasrv_procedure::Procedure) methods of a type that has `state`, `works()`, and a `step` that
+/// starts as `Step::Prepare(statement)`. The framework asks for locks and labels only before the first step.
+macro_rules! statement_methods {
+    () => {
+        fn lock_key(&self) -> metasrv_procedure::LockKey {
+            let Step::Prepare(statement) = &self.step else { return Default::default() };
+            planning::lock_key(self.state.locks(&statement.task))
+        }
+
+        fn summary(&self) -> String {
+            let Step::Prepare(statement) = &self.step else { return String::new() };
+            statement.summary()
+        }
+
+        fn subjects(&self) -> Vec<String> {
+            let Step::Prepare(statement) = &self.step else { return Vec::new() };
+            self.state.subjects(&statement.task)
+        }
+
+        fn user_metadata(&self) -> Option<serde_json::Value> {
+            match &self.step {
+                Step::Prepare(statement) => planning::metadata(&statement.task.tables()),
+                _ => planning::metadata(self.works().iter().map(|work| &work.table)),
+            }
+        }
+
+        fn starts_in_memory(&self) -> bool {
+            true
+        }
+    };
+}
+pub(super) use statement_methods;
+
+impl Statement {
+    pub(super) fn summary(&self) -> String {
+        match self.line {
+            0 => self.task.summary(),
+            line => format!("line {line}: {}", self.task.summary()),
+        }
+    }
+}
+
+pub(super) fn lock_key(locks: Vec<Lock>) -> LockKey {
+    locks.into_iter().fold(LockKey::new(), |all, Lock { key, exclusive }| match exclusive {
+        false => all.shared(key),
+        true if doubt::table_of_key(&key).is_some() => all.exclusive(key),
+        true => all.exclusive_yielding(key),
+    })
+}
+
+pub(crate) fn check_size(change: &Change) -> Result<(), PlanError> {
+    match change.edits.len() + change.sequence_restarts.len() {
+        keys if keys > MAX_CHANGE_KEYS => Err(PlanError::new(
+            PlanErrorKind::TooLarge,
+            format!("the statement changes {keys} objects at once, and the limit is {MAX_CHANGE_KEYS}. Split it"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The tables that a change leaves behind, as the procedure's output.
+pub(super) fn output(change: &Change) -> Value {
+    let tables = change.edits.iter().filter_map(|edit| match edit {
+        Edit::Put(Object::Table(table)) => {
+            Some(json!({ "name": table.name.to_string(), "id": table.id, "version": table.version }))
+        }
+        _ => None,
+    });
+    json!({ "changed": !change.is_empty(), "tables": tables.collect::<Vec<_>>() })
+}
+
+/// What events carry: the tables concerned.
+pub(super) fn metadata<'a>(tables: impl IntoIterator<Item = &'a QualifiedName>) -> Option<Value> {
+    let mut names: Vec<String> = tables.into_iter().map(ToString::to_string).collect();
+    names.dedup();
+    (!names.is_empty()).then(|| json!({ "tables": names }))
+}
+
+impl TermState {
+    pub(super) fn locks(&self, task: &Task) -> Vec<Lock> {
+        metasrv_catalog::locks(&self.catalog.read().catalog, task)
+    }
+
+    /// The tables that a task names, or else those that it reaches, as `DROP INDEX` does.
+    pub(super) fn subjects(&self, task: &Task) -> Vec<String> {
+        let mut tables = task.tables();
+        if tables.is_empty() {
+            let locks = self.locks(task).into_iter().filter(|lock| lock.exclusive);
+            tables.extend(locks.filter_map(|lock| doubt::table_of_key(&lock.key)?.parse().ok()));
+            let cached = self.catalog.read();
+            tables.retain(|name| cached.catalog.table(name).is_some());
+        }
+        tables.iter().map(ToString::to_string).collect()
+    }
+
+    /// Checks the task against poisons and the catalog, and gives its warnings to the procedure. It only reads and
+    /// takes ids, so it may run before the procedure is stored.
+    pub(super) fn plan(
+        self: &Arc<Self>,
+        context: &mut Context,
+        task: &Task,
+    ) -> Result<(Change, Vec<Placement>), StepError> {
+        let cached = self.catalog.read();
+        let catalog: &Catalog = &cached.catalog;
+        let mut environment = LiveEnvironment::new(self).with_load(catalog.region_counts());
+        let planned = doubt::admit(&context.poisons(), catalog, task)
+            .and_then(|()| metasrv_catalog::plan(catalog, task, &mut environment))
+            .and_then(|change| check_size(&change).map(|()| change));
+        // The store keeps the order of writes, so these apply no later than the checkpoint that uses the values.
+        for sequence in &environment.sequences {
+            drop(self.sequences.store(&self.term, *sequence)?);
+        }
+        match planned {
+            Ok(mut change) => {
+                change.warnings.drain(..).for_each(|warning| context.warn(warning));
+                change.data_loss.clear();
+                Ok((change, environment.placements))
+            }
+            Err(error)
+                if error.kind() == PlanErrorKind::NoDatanode
+                    && !self.nodes.list(catalog.region_counts()).is_empty() =>
+            {
+                Err(StepError::unreachable(ANY_NODE, error))
+            }
+            Err(error) => Err(StepError::refused(error)),
+        }
+    }
+}

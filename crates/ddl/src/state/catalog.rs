@@ -1,0 +1,137 @@
+//! The stored catalog and its cache. The leader is the only writer, so it reads the store once, at election.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use metasrv_catalog::{Catalog, Edit, Object, SequenceId};
+use metasrv_kv::{Term, WriteBatch};
+use metasrv_procedure::Context;
+use parking_lot::{RwLock, RwLockReadGuard};
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
+
+use super::{TermState, stored};
+use crate::Result;
+use crate::limits::WATCH_BUFFER_CHANGES;
+
+pub(crate) struct Cached {
+    pub(crate) catalog: Catalog,
+    /// Rises by one with each change.
+    pub(crate) revision: u64,
+}
+
+/// One entry of the change log.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Logged {
+    pub(super) revision: u64,
+    pub(super) edits: Arc<[Edit]>,
+}
+
+pub(crate) struct CatalogCache {
+    cached: RwLock<Cached>,
+    /// The revision of the last change sent to the store, applied or not.
+    sent_revision: AtomicU64,
+    next_id: AtomicU64,
+    pub(super) changes: broadcast::Sender<Logged>,
+}
+
+impl CatalogCache {
+    pub(super) async fn load(term: &Term) -> Result<Self> {
+        let (revision, next_id) =
+            futures::future::try_join(stored::get(term, stored::REVISION), stored::get(term, stored::NEXT_ID)).await?;
+        let mut catalog = Catalog::default();
+        let mut pages = term.pages(stored::OBJECTS);
+        while let Some(page) = pages.next().await? {
+            for (key, bytes) in page {
+                catalog.apply(&Edit::Put(stored::decode(&key, &bytes)?));
+            }
+        }
+        let revision = revision.unwrap_or(0);
+        Ok(Self {
+            cached: RwLock::new(Cached { catalog, revision }),
+            sent_revision: revision.into(),
+            next_id: next_id.unwrap_or(1).into(),
+            changes: broadcast::Sender::new(WATCH_BUFFER_CHANGES),
+        })
+    }
+
+    /// Commits wait for the guard, so hold it briefly and never twice.
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Cached> {
+        self.cached.read()
+    }
+
+    /// The counter is stored with the checkpoint that first records the id, and no id is used before that.
+    pub(super) fn next_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn first_free_id(&self) -> u64 {
+        self.next_id.load(Relaxed)
+    }
+
+    fn write_next_id(&self, batch: &mut WriteBatch) {
+        batch.put(stored::NEXT_ID, stored::encode(&self.first_free_id()));
+    }
+
+    fn apply(&self, change: Logged) {
+        let mut cached = self.cached.write();
+        change.edits.iter().for_each(|edit| cached.catalog.apply(edit));
+        cached.revision = change.revision;
+        let _ = self.changes.send(change);
+    }
+}
+
+impl TermState {
+    /// Stores the id counter with the step's checkpoint.
+    pub(crate) fn stage_ids(self: &Arc<Self>, context: &mut Context) {
+        let state = self.clone();
+        context.stage_in_order(move |batch| state.catalog.write_next_id(batch));
+    }
+
+    /// Commits catalog edits and sequence restarts with the step's checkpoint.
+    pub(crate) fn stage_change(
+        self: &Arc<Self>,
+        context: &mut Context,
+        edits: Vec<Edit>,
+        restarts: Vec<(SequenceId, i64)>,
+    ) {
+        if !edits.is_empty() || !restarts.is_empty() {
+            context.stage_in_order(self.change_writer(edits, restarts));
+        }
+    }
+
+    /// The returned function must run in commit order, since it takes the next revision.
+    pub(super) fn change_writer(
+        self: &Arc<Self>,
+        edits: Vec<Edit>,
+        restarts: Vec<(SequenceId, i64)>,
+    ) -> impl FnOnce(&mut WriteBatch) + Send + 'static {
+        let mut objects = WriteBatch::new();
+        for edit in &edits {
+            let key = stored::key(stored::OBJECTS, edit.object().id().0);
+            match edit {
+                Edit::Put(object) => objects.put(key, stored::encode(object)),
+                Edit::Remove(_) => objects.delete(key),
+            };
+        }
+        let state = self.clone();
+        move |batch| {
+            let revision = state.catalog.sent_revision.fetch_add(1, Relaxed) + 1;
+            let change = Logged { revision, edits: edits.into() };
+            batch.append(objects);
+            batch.put(stored::change_log_key(revision), stored::encode(&change));
+            batch.put(stored::REVISION, stored::encode(&revision));
+            state.catalog.write_next_id(batch);
+            state.sequences.write_restarts(batch, &restarts, revision);
+            batch.on_applied(move || {
+                state.sequences.restart(&restarts, revision);
+                state.catalog.apply(change.clone());
+                for edit in change.edits.iter() {
+                    if let Edit::Remove(Object::Sequence(sequence)) = edit {
+                        state.sequences.forget(&state.term, sequence.id);
+                    }
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The planner's view of a live term: real ids, real sequences, and placement on the least loaded nodes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::sync::Arc;
+
+use metasrv_catalog::{EngineKind, Environment, NodeId, PlanError, PlanErrorKind, Sequence, SequenceId};
+
+use super::TermState;
+
+/// Counts regions that are being created towards their nodes' load, until it is dropped.
+pub(crate) struct Placement {
+    state: Arc<TermState>,
+    nodes: Vec<NodeId>,
+}
+
+impl Placement {
+    pub(crate) fn new(state: &Arc<TermState>, nodes: Vec<NodeId>) -> Self {
+        let mut placing = state.nodes.placing.lock();
+        nodes.iter().for_each(|node| *placing.entry(*node).or_default() += 1);
+        Self { state: state.clone(), nodes }
+    }
+}
+
+impl Drop for Placement {
+    fn drop(&mut self) {
+        let mut placing = self.state.nodes.placing.lock();
+        for node in &self.nodes {
+            placing.entry(*node).and_modify(|count| *count -= 1);
+        }
+    }
+}
+
+pub(crate) struct LiveEnvironment<'a> {
+    state: &'a Arc<TermState>,
+    /// From the catalog that is being planned on.
+    region_counts: Option<&'a BTreeMap<NodeId, usize>>,
+    now_micros: i64,
+    pub(crate) placements: Vec<Placement>,
+    /// The sequences that moved, whose positions the caller must store.
+    pub(crate) sequences: BTreeSet<SequenceId>,
+}
+
+impl<'a> LiveEnvironment<'a> {
+    pub(crate) fn new(state: &'a Arc<TermState>) -> Self {
+        let now_micros = state.now_micros();
+        Self { state, region_counts: None, now_micros, placements: Vec::new(), sequences: BTreeSet::new() }
+    }
+
+    pub(crate) fn with_load(self, region_counts: &'a BTreeMap<NodeId, usize>) -> Self {
+        Self { region_counts: Some(region_counts), ..self }
+    }
+}
+
+impl Environment for LiveEnvironment<'_> {
+    fn next_id(&mut self) -> u64 {
+        self.state.catalog.next_id()
+    }
+
+    fn place(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
+        let alive = self.state.nodes.alive();
+        let mut placing = self.state.nodes.placing.lock();
+        let count = |counts: Option<&BTreeMap<_, usize>>, node| counts.and_then(|counts| counts.get(&node).copied());
+        let load = |node| count(self.region_counts, node).unwrap_or(0) + count(Some(&placing), node).unwrap_or(0);
+        let mut lightest: BinaryHeap<_> = alive.into_iter().map(|node| Reverse((load(node), node))).collect();
+        let mut nodes = Vec::with_capacity(regions);
+        for _ in 0..regions {
+            let Some(Reverse((load, node))) = lightest.pop() else {
+                let message = "no datanode is alive to hold a region. Start one with: metasrv datanode";
+                return Err(PlanError::new(PlanErrorKind::NoDatanode, message));
+            };
+            lightest.push(Reverse((load + 1, node)));
+            *placing.entry(node).or_default() += 1;
+            nodes.push(node);
+        }
+        drop(placing);
+        self.placements.push(Placement { state: self.state.clone(), nodes: nodes.clone() });
+        Ok(nodes)
+    }
+
+    fn engine(&self, node: NodeId) -> EngineKind {
+        self.state.nodes.engine(node)
+    }
+
+    fn now_micros(&self) -> i64 {
+        self.now_micros
+    }
+
+    fn random_uuid(&mut self) -> [u8; 16] {
+        self.state.random.lock().u128(..).to_be_bytes()
+    }
+
+    fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError> {
+        self.sequences.insert(sequence.id);
+        self.state.sequences.take(sequence)
+    }
+}

@@ -1,0 +1,72 @@
+//! All that a leader holds in memory. It is built from the store at election and dropped with the term.
+
+mod catalog;
+mod environment;
+mod nodes;
+mod sequences;
+mod stored;
+mod watch;
+
+use std::sync::Arc;
+
+use catalog::CatalogCache;
+pub(crate) use environment::{LiveEnvironment, Placement};
+use metasrv_kv::{Term, WriteBatch};
+use nodes::Nodes;
+pub(crate) use nodes::{ANY_NODE, node_of_resource, node_resource};
+pub use nodes::{Heartbeat, NodeInfo};
+use parking_lot::Mutex;
+use sequences::Sequences;
+pub(crate) use sequences::last_of_run;
+use stored::Cluster;
+pub use watch::{CatalogUpdate, CatalogWatch};
+
+use crate::{Datanodes, Error, Options, Result};
+
+pub(crate) struct TermState {
+    pub(crate) term: Term,
+    pub(crate) options: Options,
+    pub(crate) datanodes: Arc<dyn Datanodes>,
+    pub(crate) cluster_id: String,
+    pub(crate) catalog: CatalogCache,
+    pub(crate) nodes: Nodes,
+    pub(crate) sequences: Sequences,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl TermState {
+    /// Reads the cluster from the store. An empty store gets a new one.
+    pub(crate) async fn load(term: Term, datanodes: Arc<dyn Datanodes>, options: Options) -> Result<Arc<Self>> {
+        let mut random = fastrand::Rng::with_seed(!options.procedures.seed ^ term.number().rotate_left(32));
+        let cluster = Cluster::read(&term).await?;
+        let (catalog, nodes, sequences) = futures::future::try_join3(
+            CatalogCache::load(&term),
+            Nodes::load(&term, options.node_timeout),
+            Sequences::load(&term),
+        )
+        .await?;
+        let is_new = cluster.is_none();
+        let cluster = cluster.unwrap_or_else(|| Cluster::new(format!("{:016x}", random.u64(..))));
+        let cluster_id = cluster.id.clone();
+        let random = Mutex::new(random);
+        let state = Arc::new(Self { term, options, datanodes, cluster_id, catalog, nodes, sequences, random });
+        if is_new {
+            let mut batch = WriteBatch::new();
+            batch.put(stored::CLUSTER, stored::encode(&cluster));
+            let edits = metasrv_catalog::bootstrap(&mut LiveEnvironment::new(&state));
+            state.change_writer(edits, Vec::new())(&mut batch);
+            state.term.commit(batch).await?;
+        }
+        state.sequences.forget_dropped(&state.term, &state.catalog.read().catalog);
+        Ok(state)
+    }
+
+    /// Passes on what was read from memory, unless another leader may have changed it since.
+    pub(crate) fn if_current<T>(&self, value: T) -> Result<T> {
+        if self.term.is_current() { Ok(value) } else { Err(Error::TermEnded) }
+    }
+
+    pub(crate) fn now_micros(&self) -> i64 {
+        self.options.procedures.clock.since_epoch().as_micros() as i64
+    }
+}

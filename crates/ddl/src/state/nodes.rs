@@ -1,0 +1,232 @@
+//! The registry of datanodes: where they are, and whether they are alive.
+//!
+//! A heartbeat is stored only when it changes something. Liveness is stored too, so that a new leader places regions
+//! well before it has heard from anyone.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use metasrv_catalog::{EngineKind, NodeId, PlanErrorKind};
+use metasrv_kv::{Term, WriteBatch};
+use metasrv_procedure::Context;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::{TermState, stored};
+use crate::limits::{MAX_NODE_TEXT_BYTES, MAX_NODES};
+use crate::{Error, Result};
+
+/// What a procedure waits for when no node at all is alive.
+pub(crate) const ANY_NODE: &str = "a datanode";
+
+/// What a procedure waits for when this node does not answer.
+pub(crate) fn node_resource(node: NodeId) -> String {
+    format!("node {node}")
+}
+
+pub(crate) fn node_of_resource(resource: &str) -> Option<NodeId> {
+    resource.strip_prefix("node ")?.parse().ok().map(NodeId)
+}
+
+#[derive(Clone, Debug)]
+pub struct Heartbeat {
+    pub node: NodeId,
+    pub address: String,
+    pub engine: EngineKind,
+    /// Where the node keeps a region, with `{id}` for its id.
+    pub location_template: String,
+    /// Empty until the node has joined a cluster.
+    pub cluster_id: String,
+    /// A random id kept in the node's storage.
+    pub instance: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeInfo {
+    pub id: NodeId,
+    pub address: String,
+    pub engine: EngineKind,
+    pub location_template: String,
+    pub alive: bool,
+    pub regions: usize,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Record {
+    address: String,
+    engine: EngineKind,
+    location_template: String,
+    instance: String,
+    alive: bool,
+}
+
+struct Node {
+    record: Record,
+    heard_at: Instant,
+    /// The instance that an operator removed. Other storage may take over its id.
+    removed: Option<String>,
+}
+
+impl Node {
+    fn is_removed(&self) -> bool {
+        self.removed.as_ref() == Some(&self.record.instance)
+    }
+}
+
+pub(crate) struct Nodes {
+    known: Mutex<BTreeMap<NodeId, Node>>,
+    /// Held from deciding on a record until it has applied.
+    writing: tokio::sync::Mutex<()>,
+    timeout: Duration,
+    /// How many regions are being created on each node.
+    pub(super) placing: Mutex<BTreeMap<NodeId, usize>>,
+}
+
+impl Nodes {
+    pub(super) async fn load(term: &Term, timeout: Duration) -> Result<Self> {
+        let (records, removed) =
+            futures::future::try_join(stored::scan(term, stored::NODES), stored::scan(term, stored::REMOVED_NODES))
+                .await?;
+        let mut removed: BTreeMap<u64, String> = removed.into_iter().collect();
+        let node = |(id, record)| (NodeId(id), Node { record, heard_at: Instant::now(), removed: removed.remove(&id) });
+        let known = Mutex::new(records.into_iter().map(node).collect());
+        Ok(Self { known, writing: tokio::sync::Mutex::default(), timeout, placing: Mutex::default() })
+    }
+
+    /// Gives every node a full time-out from now, however long the takeover took.
+    pub(crate) fn start_listening(&self) {
+        self.known.lock().values_mut().for_each(|node| node.heard_at = Instant::now());
+    }
+
+    fn is_alive(&self, node: &Node) -> bool {
+        node.record.alive && !node.is_removed() && node.heard_at.elapsed() < self.timeout
+    }
+
+    /// `None` for a node that is unknown or removed.
+    pub(crate) fn address(&self, id: NodeId) -> Option<String> {
+        self.known.lock().get(&id).filter(|node| !node.is_removed()).map(|node| node.record.address.clone())
+    }
+
+    pub(crate) fn engine(&self, id: NodeId) -> EngineKind {
+        self.known.lock().get(&id).map_or(EngineKind::Other, |node| node.record.engine)
+    }
+
+    pub(crate) fn alive(&self) -> Vec<NodeId> {
+        self.known.lock().iter().filter(|(_, node)| self.is_alive(node)).map(|(id, _)| *id).collect()
+    }
+
+    /// Every node that has not been removed.
+    pub(crate) fn list(&self, region_counts: &BTreeMap<NodeId, usize>) -> Vec<NodeInfo> {
+        let describe = |(id, node): (&NodeId, &Node)| NodeInfo {
+            id: *id,
+            address: node.record.address.clone(),
+            engine: node.record.engine,
+            location_template: node.record.location_template.clone(),
+            alive: self.is_alive(node),
+            regions: region_counts.get(id).copied().unwrap_or(0),
+        };
+        self.known.lock().iter().filter(|(_, node)| !node.is_removed()).map(describe).collect()
+    }
+
+    /// Notes a heartbeat that changes nothing, and says whether it was one.
+    fn hear(&self, id: NodeId, record: &Record) -> bool {
+        let mut known = self.known.lock();
+        let unchanged = known.get_mut(&id).filter(|node| node.record == *record && self.is_alive(node));
+        unchanged.map(|node| node.heard_at = Instant::now()).is_some()
+    }
+}
+
+impl TermState {
+    /// Returns whether the node is new, has moved, or is back.
+    pub(crate) async fn heartbeat(self: &Arc<Self>, heartbeat: Heartbeat) -> Result<bool> {
+        let Heartbeat { node, address, engine, location_template, cluster_id, instance } = heartbeat;
+        let too_long = [&address, &location_template, &instance].iter().any(|text| text.len() > MAX_NODE_TEXT_BYTES);
+        if too_long || address.is_empty() {
+            let message =
+                format!("a heartbeat needs an address, and its texts may have {MAX_NODE_TEXT_BYTES} bytes each");
+            return Err(Error::refused(PlanErrorKind::Invalid, message));
+        }
+        if !cluster_id.is_empty() && cluster_id != self.cluster_id {
+            return Err(Error::NodeRefused {
+                message: format!(
+                    "node {node} holds data of cluster {cluster_id}, and this is cluster {}. Check --server and --engine",
+                    self.cluster_id
+                ),
+            });
+        }
+        let record = Record { address, engine, location_template, instance, alive: true };
+        if self.nodes.hear(node, &record) {
+            return self.if_current(false);
+        }
+        let _writing = self.nodes.writing.lock().await;
+        self.if_current(self.admit_node(node, &record))?.map_err(|message| Error::NodeRefused { message })?;
+        tracing::info!(%node, address = record.address, "a datanode is up");
+        self.term.commit(self.node_write(node, record)).await?;
+        Ok(true)
+    }
+
+    fn admit_node(&self, id: NodeId, record: &Record) -> Result<(), String> {
+        let regions = self.catalog.read().catalog.region_counts().get(&id).copied().unwrap_or(0);
+        let known = self.nodes.known.lock();
+        let Some(node) = known.get(&id) else {
+            return if known.len() < MAX_NODES { Ok(()) } else { Err(format!("a cluster may have {MAX_NODES} nodes")) };
+        };
+        if node.removed.as_ref() == Some(&record.instance) {
+            Err(format!("node {id} was removed from the cluster. Start it on empty storage"))
+        } else if node.is_removed() || node.record.instance == record.instance {
+            Ok(())
+        } else if self.nodes.is_alive(node) && node.record.address != record.address {
+            Err(format!("node {id} is already running at {}. Give this one another --id", node.record.address))
+        } else if regions > 0 {
+            Err(format!(
+                "node {id} holds {regions} regions in other storage ({}). Start it with that --engine. If that is lost, \
+                 run: metasrv node remove {id}",
+                node.record.location_template
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn node_write(self: &Arc<Self>, id: NodeId, record: Record) -> WriteBatch {
+        let mut batch = WriteBatch::new();
+        batch.put(stored::key(stored::NODES, id.0), stored::encode(&record));
+        let state = self.clone();
+        batch.on_applied(move || {
+            let mut known = state.nodes.known.lock();
+            let removed = known.remove(&id).and_then(|node| node.removed);
+            known.insert(id, Node { record, heard_at: Instant::now(), removed });
+        });
+        batch
+    }
+
+    /// Stores that nodes have fallen silent.
+    pub(crate) async fn note_silent_nodes(self: &Arc<Self>) -> Result<()> {
+        let _writing = self.nodes.writing.lock().await;
+        let silent: Vec<_> = {
+            let known = self.nodes.known.lock();
+            let silent = known.iter().filter(|(_, node)| node.record.alive && !self.nodes.is_alive(node));
+            silent.map(|(id, node)| (*id, Record { alive: false, ..node.record.clone() })).collect()
+        };
+        let write = |(id, record)| {
+            tracing::warn!(node = %id, "a datanode is silent");
+            self.term.commit(self.node_write(id, record))
+        };
+        futures::future::try_join_all(silent.into_iter().map(write)).await?;
+        Ok(())
+    }
+
+    /// Marks the node's present storage as gone, with the step's checkpoint.
+    pub(crate) fn stage_node_removal(self: &Arc<Self>, context: &mut Context, id: NodeId) {
+        let Some(instance) = self.nodes.known.lock().get(&id).map(|node| node.record.instance.clone()) else { return };
+        let mut batch = WriteBatch::new();
+        batch.put(stored::key(stored::REMOVED_NODES, id.0), stored::encode(&instance));
+        let state = self.clone();
+        batch.on_applied(move || {
+            state.nodes.known.lock().entry(id).and_modify(|node| node.removed = Some(instance));
+        });
+        context.stage(batch);
+    }
+}

@@ -1,0 +1,130 @@
+//! Where each sequence stands.
+//!
+//! Clients take values at any time, while a restart commits with its procedure, so the two use different keys. Each
+//! position names the restart that it follows, and one that follows an older restart is ignored.
+
+use std::collections::BTreeMap;
+
+use metasrv_catalog::{Catalog, PlanError, PlanErrorKind, Sequence, SequenceId};
+use metasrv_kv::{Pending, Term, WriteBatch};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::stored;
+use crate::Result;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Position {
+    /// The catalog revision of the last restart, or 0.
+    restart: u64,
+    value: i64,
+    /// Whether `value` is the last one served, and not the next.
+    served: bool,
+}
+
+impl Position {
+    fn restarted(value: i64, revision: u64) -> Self {
+        Self { restart: revision, value, served: false }
+    }
+
+    fn next(self, sequence: &Sequence) -> Option<i64> {
+        match self.served {
+            true => sequence.after(self.value),
+            false => Some(self.value).filter(|value| (sequence.min..=sequence.max).contains(value)),
+        }
+    }
+}
+
+/// A sequence with no position has served nothing.
+pub(crate) struct Sequences(Mutex<BTreeMap<SequenceId, Position>>);
+
+pub(crate) fn used_up(sequence: &Sequence) -> PlanError {
+    let message = format!("sequence {} is used up. Widen or restart it with ALTER SEQUENCE", sequence.name);
+    PlanError::new(PlanErrorKind::Invalid, message)
+}
+
+impl Sequences {
+    pub(super) async fn load(term: &Term) -> Result<Self> {
+        let (restarts, served) = futures::future::try_join(
+            stored::scan::<Position>(term, stored::SEQUENCE_RESTARTS),
+            stored::scan::<Position>(term, stored::SEQUENCE_POSITIONS),
+        )
+        .await?;
+        let mut positions = BTreeMap::<_, Position>::new();
+        for (id, position) in restarts.into_iter().chain(served) {
+            if positions.get(&SequenceId(id)).is_none_or(|known| known.restart <= position.restart) {
+                positions.insert(SequenceId(id), position);
+            }
+        }
+        Ok(Self(Mutex::new(positions)))
+    }
+
+    /// Takes the next value in memory. It may be used only after a later [`Self::store`] has applied.
+    pub(crate) fn take(&self, sequence: &Sequence) -> Result<i64, PlanError> {
+        self.take_run(sequence, 1)
+    }
+
+    /// Takes `count` values that follow one another with no wrap, and returns the first.
+    pub(crate) fn take_run(&self, sequence: &Sequence, count: u64) -> Result<i64, PlanError> {
+        let mut positions = self.0.lock();
+        let position = positions.entry(sequence.id).or_insert(Position::restarted(sequence.start, 0));
+        let first = position.next(sequence).ok_or_else(|| used_up(sequence))?;
+        let last = last_of_run(sequence, first, count)?;
+        *position = Position { restart: position.restart, value: last, served: true };
+        Ok(first)
+    }
+
+    /// Sends the position under the lock, so that the store never sees an older one after a newer.
+    pub(crate) fn store(&self, term: &Term, id: SequenceId) -> metasrv_kv::Result<Pending> {
+        let positions = self.0.lock();
+        let mut batch = WriteBatch::new();
+        if let Some(position) = positions.get(&id) {
+            batch.put(stored::key(stored::SEQUENCE_POSITIONS, id.0), stored::encode(position));
+        }
+        term.submit(batch)
+    }
+
+    /// The next value of each sequence that has moved. One that is used up gets a value outside its bounds.
+    pub(crate) fn next_values(&self, catalog: &Catalog) -> BTreeMap<SequenceId, i64> {
+        let next = |(id, position): (&SequenceId, &Position)| {
+            let sequence = catalog.sequence_by_id(*id)?;
+            let beyond = || position.value.saturating_add(if position.served { sequence.increment } else { 0 });
+            Some((*id, position.next(sequence).unwrap_or_else(beyond)))
+        };
+        self.0.lock().iter().filter_map(next).collect()
+    }
+
+    pub(super) fn write_restarts(&self, batch: &mut WriteBatch, restarts: &[(SequenceId, i64)], revision: u64) {
+        for (id, value) in restarts {
+            let position = Position::restarted(*value, revision);
+            batch.put(stored::key(stored::SEQUENCE_RESTARTS, id.0), stored::encode(&position));
+        }
+    }
+
+    pub(super) fn restart(&self, restarts: &[(SequenceId, i64)], revision: u64) {
+        self.0.lock().extend(restarts.iter().map(|(id, value)| (*id, Position::restarted(*value, revision))));
+    }
+
+    /// Ids are never reused, so this is only tidying. If the write is lost, the next term does it.
+    pub(super) fn forget(&self, term: &Term, id: SequenceId) {
+        if self.0.lock().remove(&id).is_some() {
+            let mut batch = WriteBatch::new();
+            batch.delete(stored::key(stored::SEQUENCE_POSITIONS, id.0));
+            batch.delete(stored::key(stored::SEQUENCE_RESTARTS, id.0));
+            drop(term.submit(batch));
+        }
+    }
+
+    pub(super) fn forget_dropped(&self, term: &Term, catalog: &Catalog) {
+        let dropped: Vec<_> =
+            self.0.lock().keys().copied().filter(|id| catalog.sequence_by_id(*id).is_none()).collect();
+        dropped.into_iter().for_each(|id| self.forget(term, id));
+    }
+}
+
+/// The last of `count` values from `first`, if all lie within the sequence's bounds.
+pub(crate) fn last_of_run(sequence: &Sequence, first: i64, count: u64) -> Result<i64, PlanError> {
+    let last = i128::from(first) + i128::from(sequence.increment) * i128::from(count.saturating_sub(1));
+    let in_bounds = |value: &i64| (sequence.min..=sequence.max).contains(value);
+    i64::try_from(last).ok().filter(|last| in_bounds(&first) && in_bounds(last)).ok_or_else(|| used_up(sequence))
+}

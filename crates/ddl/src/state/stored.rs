@@ -1,0 +1,75 @@
+//! Where this crate keeps things in the store. Values are JSON, and keys hold ids, never users' names.
+
+use std::str::FromStr;
+
+use metasrv_kv::Term;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::limits::CHANGE_LOG_REVISIONS;
+use crate::{Error, Result};
+
+/// The version of everything under `ddl/`. It is checked before anything else is read.
+const FORMAT: u32 = 1;
+
+pub(super) const CLUSTER: &str = "ddl/cluster";
+pub(super) const NEXT_ID: &str = "ddl/next-id";
+pub(super) const REVISION: &str = "ddl/revision";
+pub(super) const OBJECTS: &str = "ddl/object/";
+pub(super) const NODES: &str = "ddl/node/";
+pub(super) const REMOVED_NODES: &str = "ddl/removed-node/";
+pub(super) const SEQUENCE_POSITIONS: &str = "ddl/sequence-position/";
+pub(super) const SEQUENCE_RESTARTS: &str = "ddl/sequence-restart/";
+
+pub(super) fn key(prefix: &str, id: u64) -> String {
+    format!("{prefix}{id}")
+}
+
+/// The log is a ring of keys, so it needs no trimming.
+pub(super) fn change_log_key(revision: u64) -> String {
+    key("ddl/change/", revision % CHANGE_LOG_REVISIONS)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Cluster {
+    format: u32,
+    #[serde(default)]
+    pub(super) id: String,
+}
+
+impl Cluster {
+    pub(super) fn new(id: String) -> Self {
+        Self { format: FORMAT, id }
+    }
+
+    pub(super) async fn read(term: &Term) -> Result<Option<Self>> {
+        match get::<Self>(term, CLUSTER).await? {
+            Some(Self { format, .. }) if format > FORMAT => Err(Error::unreadable(
+                CLUSTER,
+                format!("the catalog has format {format}, and this build reads up to {FORMAT}: run a newer build"),
+            )),
+            cluster => Ok(cluster),
+        }
+    }
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("stored types serialize")
+}
+
+pub(super) fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| Error::unreadable(key, error))
+}
+
+pub(super) async fn get<T: DeserializeOwned>(term: &Term, key: &str) -> Result<Option<T>> {
+    term.get(key).await?.map(|bytes| decode(key, &bytes)).transpose()
+}
+
+/// Every value under `prefix`, with the id in its key.
+pub(super) async fn scan<T: DeserializeOwned>(term: &Term, prefix: &str) -> Result<Vec<(u64, T)>> {
+    let entry = |(key, bytes): &(String, metasrv_kv::Bytes)| {
+        let id = u64::from_str(&key[prefix.len()..]).map_err(|error| Error::unreadable(key, error))?;
+        Ok((id, decode(key, bytes)?))
+    };
+    term.scan(prefix).await?.iter().map(entry).collect()
+}

@@ -1,0 +1,79 @@
+//! Following the catalog from a revision, with no gap, across terms.
+
+use std::sync::Arc;
+
+use metasrv_catalog::{Edit, Object};
+use tokio::sync::broadcast::Receiver;
+
+use super::catalog::Logged;
+use super::{TermState, stored};
+use crate::limits::CHANGE_LOG_REVISIONS;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub enum CatalogUpdate {
+    /// Replaces all that came before. It comes when the watcher has no revision, or one that the log no longer has.
+    Snapshot { revision: u64, objects: Vec<Object> },
+    /// The one change that leads to `revision`.
+    Change { revision: u64, edits: Arc<[Edit]> },
+}
+
+pub struct CatalogWatch {
+    state: Arc<TermState>,
+    /// The revision that the watcher has.
+    position: Option<u64>,
+    /// Changes up to this one come from the stored log, and later ones from `changes`.
+    subscribed_at: u64,
+    changes: Receiver<Logged>,
+}
+
+impl CatalogWatch {
+    pub(crate) fn new(state: Arc<TermState>, after: Option<u64>) -> Self {
+        let cached = state.catalog.read();
+        let (subscribed_at, changes) = (cached.revision, state.catalog.changes.subscribe());
+        drop(cached);
+        let position = after.filter(|after| *after <= subscribed_at && subscribed_at - after < CHANGE_LOG_REVISIONS);
+        Self { state, position, subscribed_at, changes }
+    }
+
+    /// The revision that the watcher has, if it has all that there is to give just now.
+    pub fn caught_up_at(&self) -> Option<u64> {
+        self.position.filter(|position| *position >= self.subscribed_at && self.changes.is_empty())
+    }
+
+    /// The next update. It fails when the term ends. Dropping the call loses nothing.
+    pub async fn next(&mut self) -> Result<CatalogUpdate> {
+        loop {
+            let Some(position) = self.position else { return self.snapshot() };
+            let change = if position < self.subscribed_at {
+                stored::get::<Logged>(&self.state.term, &stored::change_log_key(position + 1)).await?
+            } else {
+                tokio::select! {
+                    biased;
+                    change = self.changes.recv() => match change {
+                        Ok(change) => Some(change),
+                        Err(_fell_behind) => {
+                            *self = Self::new(self.state.clone(), self.position);
+                            continue;
+                        }
+                    },
+                    () = self.state.term.ended() => return Err(Error::TermEnded),
+                }
+            };
+            let change = change.filter(|change| change.revision == position + 1);
+            self.position = change.as_ref().map(|change| change.revision);
+            if let Some(Logged { revision, edits }) = change {
+                return Ok(CatalogUpdate::Change { revision, edits });
+            }
+        }
+    }
+
+    fn snapshot(&mut self) -> Result<CatalogUpdate> {
+        let cached = self.state.catalog.read();
+        let revision = cached.revision;
+        (self.position, self.subscribed_at) = (Some(revision), revision);
+        self.changes = self.state.catalog.changes.subscribe();
+        self.state
+            .if_current(CatalogUpdate::Snapshot { revision, objects: cached.catalog.objects().cloned().collect() })
+    }
+}

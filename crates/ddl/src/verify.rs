@@ -1,0 +1,172 @@
+//! Comparing the catalog with what the datanodes really hold, while DDL runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use metasrv_catalog::{NodeId, QualifiedName, RegionError, RegionId, RegionReport, Route, Table};
+use metasrv_procedure::Manager;
+
+use crate::Result;
+use crate::datanodes::by_node;
+use crate::limits::CONCURRENT_CALLS;
+use crate::procedures::doubt::Doubt;
+use crate::state::TermState;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FindingKind {
+    /// A node holds a region that the catalog does not route to it.
+    Orphan,
+    Missing,
+    Drifted,
+    /// The node's regions were not checked.
+    Unreachable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub node: NodeId,
+    /// `None` if it concerns the whole node.
+    pub region: Option<RegionId>,
+    pub kind: FindingKind,
+    pub table: Option<QualifiedName>,
+    pub detail: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.region {
+            Some(region) => write!(formatter, "region {region} on node {}: {}", self.node, self.detail),
+            None => write!(formatter, "node {}: {}", self.node, self.detail),
+        }
+    }
+}
+
+impl TermState {
+    /// A procedure at work makes differences that are no fault. So a finding counts only if no live procedure claims
+    /// its region after the first look, and a second look then finds the very same.
+    pub(crate) async fn verify(&self, procedures: &Manager) -> Result<Vec<Finding>> {
+        let nodes: BTreeSet<NodeId> = {
+            let cached = self.catalog.read();
+            let counts = cached.catalog.region_counts();
+            self.nodes.list(counts).iter().map(|node| node.id).chain(counts.keys().copied()).collect()
+        };
+        let mut findings = self.look(nodes.into_iter().map(|node| (node, None)).collect()).await;
+
+        let claimed: BTreeSet<Route> =
+            procedures.in_flux()?.iter().flat_map(|key| Doubt::of(&key.detail).regions).collect();
+        let route_of = |finding: &Finding| Some(Route { region: finding.region?, node: finding.node });
+        findings.retain(|finding| route_of(finding).is_none_or(|route| !claimed.contains(&route)));
+
+        let suspects: Vec<Route> = findings.iter().filter_map(route_of).collect();
+        let again: BTreeSet<Finding> = self.verify_regions(&suspects).await.into_iter().collect();
+        findings.retain(|finding| finding.region.is_none() || again.contains(finding));
+        findings.extend(again.into_iter().filter(|finding| finding.kind == FindingKind::Unreachable));
+        findings.sort();
+        self.if_current(findings)
+    }
+
+    /// One look at these regions.
+    pub(crate) async fn verify_regions(&self, routes: &[Route]) -> Vec<Finding> {
+        self.look(by_node(routes).into_iter().map(|(node, regions)| (node, Some(regions))).collect()).await
+    }
+
+    async fn look(&self, nodes: Vec<(NodeId, Option<Vec<RegionId>>)>) -> Vec<Finding> {
+        let looks = futures::stream::iter(nodes).map(|(node, regions)| async move {
+            let removed = self.nodes.address(node).is_none();
+            let reports = if removed { Ok(Vec::new()) } else { self.inspect_node(node, regions.as_deref()).await };
+            // The catalog is read after the node, so a table dropped in between is not reported missing.
+            compare(node, removed, reports, self.tables_on(node, regions.as_deref()))
+        });
+        looks.buffered(CONCURRENT_CALLS).concat().await
+    }
+
+    fn tables_on(&self, node: NodeId, regions: Option<&[RegionId]>) -> BTreeMap<RegionId, Arc<Table>> {
+        let cached = self.catalog.read();
+        let mut tables = BTreeMap::new();
+        match regions {
+            None => {
+                for table in cached.catalog.tables() {
+                    tables.extend(
+                        table
+                            .routes
+                            .iter()
+                            .filter(|route| route.node == node)
+                            .map(|route| (route.region, table.clone())),
+                    );
+                }
+            }
+            Some(regions) => {
+                for &region in regions {
+                    let table = cached.catalog.table_by_region(region);
+                    tables.extend(
+                        table
+                            .filter(|table| table.routes.contains(&Route { region, node }))
+                            .map(|table| (region, table.clone())),
+                    );
+                }
+            }
+        }
+        tables
+    }
+}
+
+fn compare(
+    node: NodeId,
+    removed: bool,
+    reports: Result<Vec<RegionReport>, RegionError>,
+    mut expected: BTreeMap<RegionId, Arc<Table>>,
+) -> Vec<Finding> {
+    let reports = match reports {
+        Ok(reports) => reports,
+        Err(error) => {
+            let detail = format!("it did not answer, so its regions were not checked: {error}");
+            return vec![Finding { node, region: None, kind: FindingKind::Unreachable, table: None, detail }];
+        }
+    };
+    let mut findings = Vec::new();
+    let mut found = |region, kind, table: Option<&Table>, detail| {
+        findings.push(Finding {
+            node,
+            region: Some(region),
+            kind,
+            table: table.map(|table| table.name.clone()),
+            detail,
+        });
+    };
+    for report in reports {
+        match expected.remove(&report.region) {
+            None => found(report.region, FindingKind::Orphan, None, "no table in the catalog has it".into()),
+            Some(table) => {
+                let differences = differences(&table, &report);
+                if !differences.is_empty() {
+                    found(report.region, FindingKind::Drifted, Some(&table), differences.join("; "));
+                }
+            }
+        }
+    }
+    for (region, table) in expected {
+        let detail = if removed { "its node was removed" } else { "the node does not have it" };
+        found(region, FindingKind::Missing, Some(&table), detail.into());
+    }
+    findings
+}
+
+fn differences(table: &Table, report: &RegionReport) -> Vec<String> {
+    let mut differences = report.drift.clone();
+    match &report.schema {
+        None => differences.push("the node's manifest has no entry for its data".into()),
+        Some(schema) if schema.version != table.region_version => {
+            differences.push(format!(
+                "it is at schema version {}, and the catalog at {}",
+                schema.version, table.region_version
+            ));
+        }
+        Some(schema) if *schema != table.region_schema() => differences.push("its schema is not the catalog's".into()),
+        Some(_) => {}
+    }
+    differences
+        .extend(report.prepared.iter().map(|change| format!("change {change} is prepared and was never finished")));
+    differences
+}
