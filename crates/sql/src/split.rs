@@ -44,10 +44,8 @@ fn psql_command<'a>(lexer: &mut Lexer<'a>) -> Piece<'a> {
         let words: Vec<_> = text.split_whitespace().map(|word| word.trim_end_matches(';')).collect();
         words.windows(2).any(|pair| pair[0].eq_ignore_ascii_case("from") && pair[1].eq_ignore_ascii_case("stdin"))
     };
-    if reads_data {
-        skip_copy_data(lexer);
-    }
-    Piece { at, text, body: Ok(Body::Psql(name)) }
+    let data = if reads_data { skip_copy_data(lexer, at) } else { Ok(()) };
+    Piece { at, text, body: data.map(|()| Body::Psql(name)) }
 }
 
 fn statement<'a>(lexer: &mut Lexer<'a>) -> Piece<'a> {
@@ -79,8 +77,11 @@ fn statement<'a>(lexer: &mut Lexer<'a>) -> Piece<'a> {
         fault.get_or_insert(Refusal::syntax(at, "syntax error: the body of this statement is never closed"));
     }
     if is_copy_from_stdin(&tokens) {
-        lexer.take_line();
-        skip_copy_data(lexer);
+        let rest_of_line = lexer.take_line().trim_start();
+        if !rest_of_line.is_empty() && !rest_of_line.starts_with("--") {
+            fault.get_or_insert(Refusal::syntax(end, "syntax error: COPY ... FROM stdin must end its line"));
+        }
+        fault = fault.or(skip_copy_data(lexer, at).err());
     }
     tokens.push(TokenWithSpan::at(Token::EOF, end, end));
     Piece { at, text: &source[..length], body: fault.map_or(Ok(Body::Sql(tokens)), Err) }
@@ -141,8 +142,13 @@ fn is_copy_from_stdin(tokens: &[TokenWithSpan]) -> bool {
             .any(|pair| [&pair[0].token, &pair[1].token].map(keyword) == [Keyword::FROM, Keyword::STDIN])
 }
 
-fn skip_copy_data(lexer: &mut Lexer) {
-    while !lexer.rest().is_empty() && lexer.take_line() != "\\." {}
+fn skip_copy_data(lexer: &mut Lexer, start: Location) -> Result<()> {
+    while !lexer.rest().is_empty() {
+        if lexer.take_line() == "\\." {
+            return Ok(());
+        }
+    }
+    Err(Refusal::syntax(start, "syntax error: the data of this COPY has no end: add a line that holds only \\."))
 }
 
 /// Refuses a statement whose syntax tree could be too tall for the stack.

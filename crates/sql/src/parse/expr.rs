@@ -394,7 +394,14 @@ pub(super) fn relation_name(text: &str, session: &Session) -> Result<QualifiedNa
 }
 
 fn next_value(argument: &Expr, session: &Session) -> Result<Option<Expr>> {
-    let Some((text, as_text)) = relation_literal(argument) else { return Ok(None) };
-    let sequence = Box::new(relation_name(text, session)?);
-    Ok(Some(if as_text { Expr::NextValText { sequence, written: text.to_owned() } } else { Expr::NextVal(sequence) }))
+    Ok(match relation_literal(argument) {
+        None => None,
+        Some((text, false)) => Some(Expr::next_val(relation_name(text, session)?)),
+        Some((text, true)) => {
+            // PostgreSQL looks this name up at each call, so a dump leaves it bare even under an empty search path.
+            let usual = Session::new(session.database);
+            let sequence = relation_name(text, if session.schema.is_some() { session } else { &usual })?;
+            Some(Expr::NextValText { sequence: Box::new(sequence), written: text.to_owned() })
+        }
+    })
 }

@@ -45,7 +45,7 @@ pub(crate) fn statement(body: Body, at: Location, session: &mut Session) -> Resu
     let height = check_height(&tokens);
     let parser = Parser::new(&dialect::Postgres).with_recursion_limit(MAX_NESTING_LEVELS);
     let mut reader = Reader { parser: parser.with_tokens_with_locations(tokens), session, start: at, height };
-    let task = reader.statement()?;
+    let task = reader.statement().map_err(|refusal| reader.unless_it_hides_ddl(refusal))?;
     if !reader.at_end() {
         return reader.unexpected("the end of the statement");
     }

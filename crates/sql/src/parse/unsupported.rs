@@ -6,6 +6,7 @@ use sqlparser::tokenizer::{Location, Token};
 
 use super::Reader;
 use super::words::{Words, is_word};
+use crate::ProblemKind;
 use crate::error::{Refusal, Result, excerpt};
 use crate::split::Body;
 
@@ -32,6 +33,23 @@ const OTHER_OBJECTS: &[&str] = &[
 ];
 
 impl Reader<'_, '_> {
+    /// An unsupported statement is not read to its end, so without its semicolon it would take the next one with it.
+    pub(super) fn unless_it_hides_ddl(&self, refusal: Refusal) -> Refusal {
+        let is = |index, words: &[&str]| words.iter().any(|word| is_word(&self.token_at(index).token, word));
+        if refusal.kind != ProblemKind::Unsupported
+            || is(0, &["EXPLAIN"])
+            || is(0, &["ALTER"]) && is(1, &["EXTENSION", "PUBLICATION"])
+        {
+            return refusal;
+        }
+        let objects = ["TABLE", "INDEX", "UNIQUE", "SEQUENCE", "SCHEMA"];
+        let mut rest = (1..).take_while(|&index| self.token_at(index).token != Token::EOF);
+        match rest.find(|&index| is(index, &["CREATE", "ALTER", "DROP"]) && is(index + 1, &objects)) {
+            Some(index) => Refusal::expected("a semicolon", self.token_at(index)),
+            None => refusal,
+        }
+    }
+
     pub(super) fn other_statement(&self) -> Refusal {
         match WRITERS.iter().chain(OTHER_STATEMENTS).find(|phrase| self.sees(phrase)) {
             Some(&"COPY") => Refusal::unsupported(self.start, "COPY").hint("load rows with `metasrv rows put`"),

@@ -1,5 +1,6 @@
 //! Tests of parsing and dumping, through the crate's public functions.
 
+mod golden;
 mod limits;
 mod scripts;
 

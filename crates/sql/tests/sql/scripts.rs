@@ -92,3 +92,14 @@ fn dropping_a_column_after_a_skipped_copy_is_refused_and_then_warned_of() {
     harmless.skip_unsupported();
     assert_eq!(harmless.warnings, []);
 }
+
+#[test]
+fn a_body_without_an_end_is_never_skipped_with_the_rest_of_the_file() {
+    for start in
+        ["COPY t FROM stdin;", r"\copy t from stdin", "CREATE FUNCTION f() BEGIN ATOMIC SELECT 1;", "DO $$", "/*"]
+    {
+        let mut script = parse(&format!("{start}\nTRUNCATE t;"), "default");
+        assert_eq!(script.skip_unsupported(), []);
+        assert_eq!(script.problems.len(), 1, "after {start}");
+    }
+}
