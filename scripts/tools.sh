@@ -30,12 +30,14 @@ update_lists() {
 
 # unpack FOLDER PACKAGE...: unpacks the packages, and the libraries they need that this machine lacks.
 unpack() {
-    local folder=$1 libraries archive
+    local folder=$1 plan libraries archive
     shift
     say "fetching $* into $folder"
+    plan=$(apt-get "${apt_options[@]}" --simulate --no-install-recommends install "$@") ||
+        die "apt cannot find $*. Check the network and apt's sources"
     # LLVM is large, and serves only PostgreSQL's JIT, which the tests turn off.
-    mapfile -t libraries < <(apt-get "${apt_options[@]}" --simulate --no-install-recommends install "$@" |
-        awk '$1 == "Inst" && $2 ~ /^lib/ && $3 !~ /^\[/ && $2 !~ /^lib(llvm|z3)|perl/ { print $2 }')
+    read -ra libraries <<<"$(awk '$1 == "Inst" && $2 ~ /^lib/ && $3 !~ /^\[/ && $2 !~ /^lib(llvm|z3)|perl/ {
+        printf "%s ", $2 }' <<<"$plan")"
     mkdir -p "$folder/archives"
     (cd "$folder/archives" && apt-get "${apt_options[@]}" download "$@" "${libraries[@]}" >&2) ||
         die "cannot download $*. Check the network and apt's sources"
@@ -103,6 +105,7 @@ find_protoc() {
     if [[ -z ${PROTOC:-} ]] && ! protoc_has_includes; then
         cached protoc fetch_program protoc PROTOC protobuf-compiler libprotobuf-dev
         PROTOC=$cache/protoc/bin/protoc
+        export PROTOC_INCLUDE=$cache/protoc/root/usr/include
     fi
     find_program protoc PROTOC
 }
