@@ -4,6 +4,7 @@ mod expr;
 mod model;
 mod names;
 mod object;
+mod region;
 mod task;
 mod types;
 

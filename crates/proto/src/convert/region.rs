@@ -1,0 +1,267 @@
+//! The messages of `region.proto`.
+
+use metasrv_catalog::{
+    ColumnSource, Fence, OnConflict, RegionAction, RegionCall, RegionChange, RegionCheck, RegionColumn, RegionDone,
+    RegionError, RegionErrorKind, RegionId, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionOutcome,
+    RegionReport, RegionSchema, RegionTarget, SerialFill, Value, WalOptions,
+};
+
+use super::InvalidMessage;
+use super::model::{Model, Result, enumeration, expose, field, message};
+use crate::v1;
+use crate::v1::region_call::Action;
+use crate::v1::region_index_key::Target;
+
+message!(RegionColumn = v1::RegionColumn { id, name, data_type as r#type, not_null });
+message!(RegionKey = v1::RegionKey { name, columns as column_ids, include as include_column_ids, nulls_not_distinct });
+message!(RegionCheck = v1::RegionCheck { name, expr, not_valid });
+message!(RegionIndex = v1::RegionIndex {
+    name, unique, method, keys, include as include_column_ids, nulls_not_distinct, predicate
+});
+message!(RegionIndexKey = v1::RegionIndexKey { target, descending, nulls_first, operator_class, collation });
+message!(ColumnSource = v1::RegionColumnSource { column as column_id, expr });
+message!(SerialFill = v1::RegionSerialFill { column as column_id, sequence as sequence_id, increment });
+message!(Fence = v1::Fence { term, sequence });
+message!(RegionTarget = v1::RegionTarget { region as region_id, first_values });
+message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor, change_id, action, regions });
+message!(RegionError = v1::RegionError { kind, message });
+message!(RegionReport = v1::RegionReport { region as region_id, schema, prepared as prepared_change_id, drift });
+enumeration!(RegionErrorKind = v1::RegionErrorKind {
+    Unavailable, Busy, WrongNode, StaleTerm, StaleFence, BadData, Failed
+} else Failed);
+
+impl Model<v1::RegionSchema> for RegionSchema {
+    fn encode(&self) -> v1::RegionSchema {
+        let Self { table, version, columns, primary_key, unique_keys, checks, indexes, wal } = self;
+        v1::RegionSchema {
+            table_id: table.0,
+            version: *version,
+            columns: columns.encode(),
+            primary_key: primary_key.encode(),
+            unique_keys: unique_keys.encode(),
+            checks: checks.encode(),
+            indexes: indexes.encode(),
+            skip_wal: wal.skip_wal,
+        }
+    }
+
+    fn decode(wire: v1::RegionSchema) -> Result<Self> {
+        Ok(Self {
+            table: field("table_id", wire.table_id)?,
+            version: wire.version,
+            columns: field("columns", wire.columns)?,
+            primary_key: field("primary_key", wire.primary_key)?,
+            unique_keys: field("unique_keys", wire.unique_keys)?,
+            checks: field("checks", wire.checks)?,
+            indexes: field("indexes", wire.indexes)?,
+            wal: WalOptions { skip_wal: wire.skip_wal },
+        })
+    }
+}
+expose!(RegionSchema = v1::RegionSchema);
+
+impl Model<Option<Target>> for RegionIndexTarget {
+    const IS_ONEOF: bool = true;
+
+    fn encode(&self) -> Option<Target> {
+        Some(match self {
+            Self::Column(id) => Target::ColumnId(id.0),
+            Self::Expr(expr) => Target::Expr(expr.encode()),
+        })
+    }
+
+    fn decode(wire: Option<Target>) -> Result<Self> {
+        match wire {
+            Some(Target::ColumnId(id)) => field("column_id", id).map(Self::Column),
+            Some(Target::Expr(expr)) => field("expr", expr).map(Self::Expr),
+            None => Err(InvalidMessage::new("set one of column_id, expr")),
+        }
+    }
+}
+
+impl Model<v1::RegionChange> for RegionChange {
+    fn encode(&self) -> v1::RegionChange {
+        let Self { from_version, target, sources, serial_fills, truncate, insert, on_conflict } = self;
+        v1::RegionChange {
+            from_version: *from_version,
+            target: target.encode(),
+            sources: sources.encode(),
+            serial_fills: serial_fills.encode(),
+            truncate: *truncate,
+            insert: insert.iter().map(|row| row.as_slice().into()).collect(),
+            skip_conflicts: match on_conflict {
+                OnConflict::Refuse => None,
+                OnConflict::DoNothing(columns) => Some(v1::RegionSkipConflicts { column_ids: columns.encode() }),
+            },
+        }
+    }
+
+    fn decode(wire: v1::RegionChange) -> Result<Self> {
+        let target = field("target", wire.target)?;
+        let row = |(index, row): (usize, v1::RegionRow)| {
+            row.into_values(&target).map_err(|error| error.within(&format!("insert[{index}]")))
+        };
+        Ok(Self {
+            from_version: wire.from_version,
+            sources: field("sources", wire.sources)?,
+            serial_fills: field("serial_fills", wire.serial_fills)?,
+            truncate: wire.truncate,
+            insert: wire.insert.into_iter().enumerate().map(row).collect::<Result<_>>()?,
+            on_conflict: match wire.skip_conflicts {
+                None => OnConflict::Refuse,
+                Some(skip) => OnConflict::DoNothing(field("skip_conflicts", skip.column_ids)?),
+            },
+            target,
+        })
+    }
+}
+expose!(RegionChange = v1::RegionChange);
+
+impl Model<Option<Action>> for RegionAction {
+    const IS_ONEOF: bool = true;
+
+    fn encode(&self) -> Option<Action> {
+        Some(match self {
+            Self::Create(schema) => Action::Create(schema.encode()),
+            Self::Drop => Action::Drop(v1::RegionDrop {}),
+            Self::Prepare(change) => Action::Prepare(change.encode()),
+            Self::Apply(change) => Action::Apply(change.encode()),
+            Self::Undo => Action::Undo(v1::RegionUndo {}),
+            Self::Mend(schema) => Action::Mend(schema.encode()),
+        })
+    }
+
+    fn decode(wire: Option<Action>) -> Result<Self> {
+        match wire {
+            Some(Action::Create(schema)) => field("create", schema).map(Self::Create),
+            Some(Action::Drop(_)) => Ok(Self::Drop),
+            Some(Action::Prepare(change)) => field("prepare", change).map(Self::Prepare),
+            Some(Action::Apply(change)) => field("apply", change).map(Self::Apply),
+            Some(Action::Undo(_)) => Ok(Self::Undo),
+            Some(Action::Mend(schema)) => field("mend", schema).map(Self::Mend),
+            None => Err(InvalidMessage::new("set one of create, drop, prepare, apply, undo, mend")),
+        }
+    }
+}
+
+impl v1::RegionCallResult {
+    /// The answer to the call at position `call` of its request.
+    pub fn new(call: u32, result: std::result::Result<Vec<RegionOutcome>, RegionError>) -> Self {
+        let outcome = |RegionOutcome { region, result }| match result {
+            Ok(RegionDone { rows }) => v1::RegionOutcome { region_id: region.0, error: None, rows },
+            Err(error) => v1::RegionOutcome { region_id: region.0, error: error.encode(), rows: 0 },
+        };
+        match result {
+            Ok(outcomes) => Self { call, error: None, regions: outcomes.into_iter().map(outcome).collect() },
+            Err(error) => Self { call, error: error.encode(), regions: Vec::new() },
+        }
+    }
+
+    /// The outcome on each region, or why the whole call was refused.
+    pub fn into_outcomes(self) -> std::result::Result<Vec<RegionOutcome>, RegionError> {
+        let outcome = |v1::RegionOutcome { region_id, error, rows }| RegionOutcome {
+            region: RegionId(region_id),
+            result: error.map_or(Ok(RegionDone { rows }), |error| Err(lenient(error))),
+        };
+        match self.error {
+            Some(error) => Err(lenient(error)),
+            None => Ok(self.regions.into_iter().map(outcome).collect()),
+        }
+    }
+}
+
+/// An error of a kind that this version does not know still has a message worth showing.
+fn lenient(error: v1::RegionError) -> RegionError {
+    RegionError::new(RegionErrorKind::decode(error.kind).unwrap_or(RegionErrorKind::Failed), error.message)
+}
+
+impl From<&[Value]> for v1::RegionRow {
+    fn from(values: &[Value]) -> Self {
+        values.iter().map(Value::to_text).collect()
+    }
+}
+
+impl FromIterator<Option<String>> for v1::RegionRow {
+    fn from_iter<I: IntoIterator<Item = Option<String>>>(texts: I) -> Self {
+        Self { cells: texts.into_iter().map(|text| v1::RegionCell { text }).collect() }
+    }
+}
+
+impl v1::RegionRow {
+    /// The text of each cell; `None` is null.
+    pub fn into_texts(self) -> Vec<Option<String>> {
+        self.cells.into_iter().map(|cell| cell.text).collect()
+    }
+
+    /// Reads each cell as the type of its column.
+    pub fn into_values(self, schema: &RegionSchema) -> Result<Vec<Value>> {
+        let (cells, columns) = (self.cells.len(), schema.columns.len());
+        if cells != columns {
+            return Err(InvalidMessage::new(format!("the row has {cells} cells for {columns} columns")));
+        }
+        let value = |(cell, column): (v1::RegionCell, &RegionColumn)| match cell.text {
+            None => Ok(Value::Null),
+            Some(text) => Value::parse(&column.data_type, &text)
+                .map_err(|error| InvalidMessage::new(format!("column {:?}: {error}", column.name))),
+        };
+        self.cells.into_iter().zip(&schema.columns).map(value).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use metasrv_catalog::{ColumnId, DataType, Expr, NodeId, SequenceId, TableId};
+
+    use super::*;
+
+    fn change() -> RegionChange {
+        let (id, name, expr) = (ColumnId(1), "a".to_owned(), Expr::column("a"));
+        let column = RegionColumn { id, name: name.clone(), data_type: DataType::Varchar(Some(3)), not_null: true };
+        let key = RegionKey { name: name.clone(), columns: vec![id], include: vec![id], nulls_not_distinct: true };
+        let keys = [RegionIndexTarget::Column(id), RegionIndexTarget::Expr(Box::new(expr.clone()))];
+        let keys = keys.map(RegionIndexKey::new).to_vec();
+        let target = RegionSchema {
+            primary_key: Some(key.clone()),
+            unique_keys: vec![key],
+            checks: vec![RegionCheck { name: name.clone(), expr: expr.clone(), not_valid: true }],
+            indexes: vec![RegionIndex { name, keys, predicate: Some(expr.clone()), ..Default::default() }],
+            wal: WalOptions { skip_wal: true },
+            ..RegionSchema::new(TableId(4), 2, vec![column])
+        };
+        RegionChange {
+            sources: vec![ColumnSource { column: id, expr }],
+            serial_fills: vec![SerialFill { column: id, sequence: SequenceId(5), increment: -1 }],
+            truncate: true,
+            insert: vec![vec![Value::Text(String::new())], vec![Value::Null]],
+            on_conflict: OnConflict::DoNothing(Vec::new()),
+            ..RegionChange::new(1, target)
+        }
+    }
+
+    #[test]
+    fn every_action_survives_the_wire() {
+        use RegionAction::*;
+        let (schema, change) = (Arc::new(change().target), Arc::new(change()));
+        for action in [Create(schema.clone()), Drop, Prepare(change.clone()), Apply(change), Undo, Mend(schema)] {
+            let call = RegionCall {
+                cluster_id: "c".into(),
+                node: NodeId(1),
+                fence: Fence { term: 2, sequence: 9 },
+                floor: Fence { term: 2, sequence: 3 },
+                change_id: "p".into(),
+                action,
+                regions: vec![RegionTarget { region: RegionId(7), first_values: vec![-4] }],
+            };
+            assert_eq!(RegionCall::try_from(v1::RegionCall::from(&call)), Ok(call));
+        }
+    }
+
+    #[test]
+    fn an_error_of_an_unknown_kind_is_a_failure() {
+        let error = Some(v1::RegionError { kind: 99, message: "out of tape".into() });
+        let result = v1::RegionCallResult { error, ..Default::default() };
+        assert_eq!(result.into_outcomes(), Err(RegionError::new(RegionErrorKind::Failed, "out of tape")));
+    }
+}
