@@ -112,6 +112,9 @@ impl<'a> Lexer<'a> {
             [b'u' | b'U', b'&', b'\'', ..] => Token::SingleQuotedString(self.unicode(b'\'')?),
             [b'u' | b'U', b'&', b'"', ..] => quoted_name(&self.unicode(b'"')?, start)?,
             [b'"', ..] => quoted_name(&self.quoted(0, b'"', false)?, start)?,
+            [b'$', b'0'..=b'9', ..] => {
+                Token::Placeholder([self.advance(1), self.take_while(|byte| byte.is_ascii_digit())].concat())
+            }
             [b'$', ..] => self.dollar_quoted()?,
             [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => self.number()?,
             [byte, ..] if starts_word(*byte) => Token::make_word(self.take_while(continues_word), None),
@@ -176,7 +179,7 @@ impl<'a> Lexer<'a> {
     fn dollar_quoted(&mut self) -> Result<Token> {
         let rest = self.rest();
         let tag = rest.bytes().skip(1).take_while(|&byte| byte != b'$' && continues_word(byte)).count();
-        if rest.as_bytes().get(tag + 1) != Some(&b'$') || rest.as_bytes()[1].is_ascii_digit() {
+        if rest.as_bytes().get(tag + 1) != Some(&b'$') {
             self.advance(1);
             return Ok(Token::Char('$'));
         }

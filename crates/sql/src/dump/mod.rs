@@ -57,8 +57,9 @@ pub fn dump(
 enum Section {
     Settings,
     Schemas,
-    Enums,
+    /// A sequence cannot be made once an enum has its name, but the other way round works.
     Sequences,
+    Enums,
     Tables,
     /// Sequence owners, and the defaults and constraints that cannot stand in `CREATE TABLE`.
     Alterations,

@@ -44,9 +44,7 @@ impl Reader<'_, '_> {
     }
 
     fn table_action(&mut self) -> Result<Option<AlterAction>> {
-        if let Some(action) = UNSUPPORTED_ACTIONS.iter().find(|action| self.sees(action)) {
-            return Err(Refusal::unsupported(self.here(), format_args!("ALTER TABLE ... {action}")));
-        }
+        self.refuse_in("ALTER TABLE", UNSUPPORTED_ACTIONS)?;
         Ok(Some(if self.eat("ADD") {
             if self.sees_table_constraint() { self.add_constraint()? } else { self.add_column()? }
         } else if self.eat("DROP CONSTRAINT") {
@@ -98,7 +96,7 @@ impl Reader<'_, '_> {
     }
 
     fn column_action(&mut self) -> Result<Option<ColumnAction>> {
-        self.refuse(&["DROP EXPRESSION", "SET EXPRESSION", "OPTIONS"])?;
+        self.refuse_in("ALTER COLUMN", &["DROP EXPRESSION", "SET EXPRESSION", "OPTIONS"])?;
         Ok(Some(if self.eat_any(&["TYPE", "SET DATA TYPE"]) {
             let (data_type, collation) = (self.type_name()?, self.collation()?);
             ColumnAction::SetType { data_type, collation, using: self.after("USING", Self::expr)? }

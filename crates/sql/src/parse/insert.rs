@@ -26,7 +26,7 @@ impl Reader<'_, '_> {
             self.comma_separated(|reader| reader.list(Self::cell))?
         };
         let on_conflict = self.after("ON CONFLICT", Self::on_conflict)?.unwrap_or_default();
-        self.refuse(&["RETURNING", "UNION", "INTERSECT", "EXCEPT", "ORDER BY", "LIMIT"])?;
+        self.refuse_in("INSERT", &["RETURNING", "UNION", "INTERSECT", "EXCEPT", "ORDER BY", "LIMIT"])?;
         Ok(Task::Insert(Insert { table, columns, rows, overriding, on_conflict }))
     }
 
@@ -44,11 +44,10 @@ impl Reader<'_, '_> {
     }
 
     fn on_conflict(&mut self) -> Result<InsertConflict> {
-        self.refuse(&["ON CONSTRAINT"])?;
+        self.refuse_in("ON CONFLICT", &["ON CONSTRAINT"])?;
         let at = self.here();
         let targets = if self.sees_token(&Token::LParen) { self.list(Self::expr)? } else { Vec::new() };
-        self.refuse(&["WHERE", "DO UPDATE"])
-            .map_err(|refusal| Refusal { message: format!("ON CONFLICT ... {}", refusal.message), ..refusal })?;
+        self.refuse_in("ON CONFLICT", &["WHERE", "DO UPDATE"])?;
         self.expect("DO NOTHING")?;
         let column = |target| match target {
             Expr::Column(name) => Ok(name),

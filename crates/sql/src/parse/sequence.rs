@@ -153,7 +153,10 @@ impl Reader<'_, '_> {
         } else if self.eat("SET SCHEMA") {
             EnumAction::SetSchema(self.name()?)
         } else {
-            self.refuse(&["ADD ATTRIBUTE", "DROP ATTRIBUTE", "ALTER ATTRIBUTE", "RENAME ATTRIBUTE"])?;
+            self.refuse_in(
+                "ALTER TYPE",
+                &["ADD ATTRIBUTE", "DROP ATTRIBUTE", "ALTER ATTRIBUTE", "RENAME ATTRIBUTE", "SET"],
+            )?;
             return self.unexpected("ADD VALUE, RENAME or SET SCHEMA");
         };
         Ok(Task::AlterEnum(AlterEnum { name, action }))

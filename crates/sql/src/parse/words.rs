@@ -57,6 +57,8 @@ pub(super) trait Words {
     fn expect(&mut self, phrase: &str) -> Result<()>;
     /// Refuses the first of the phrases that stands here as unsupported.
     fn refuse(&self, phrases: &[&str]) -> Result<()>;
+    /// Likewise, for phrases that mean little without the `statement` that they are part of.
+    fn refuse_in(&self, statement: &str, phrases: &[&str]) -> Result<()>;
     fn unexpected<T>(&self, wanted: &str) -> Result<T>;
     /// Any word, as may follow a dot.
     fn label(&mut self) -> Result<String>;
@@ -109,6 +111,11 @@ impl Words for Parser<'_> {
             .iter()
             .find(|phrase| self.sees(phrase))
             .map_or(Ok(()), |phrase| Err(Refusal::unsupported(self.here(), phrase)))
+    }
+
+    fn refuse_in(&self, statement: &str, phrases: &[&str]) -> Result<()> {
+        self.refuse(phrases)
+            .map_err(|refusal| Refusal { message: format!("{statement} ... {}", refusal.message), ..refusal })
     }
 
     fn unexpected<T>(&self, wanted: &str) -> Result<T> {

@@ -19,7 +19,7 @@ $body$;
 ALTER FUNCTION app.touch() OWNER TO someone;
 CREATE OR REPLACE FUNCTION app.sign(n int) RETURNS int LANGUAGE sql
 BEGIN ATOMIC
-    SELECT 0;
+    SELECT $1.field;
     SELECT CASE WHEN n > 0 THEN 1 ELSE 0 END;
 END;
 
