@@ -1,0 +1,103 @@
+//! One connection to one datanode, and what its failures mean to a procedure.
+
+use std::error::Error as _;
+use std::sync::OnceLock;
+
+use metasrv_catalog::{RegionError, RegionErrorKind, RegionReport};
+use metasrv_proto::limits::MAX_MESSAGE_BYTES;
+use metasrv_proto::v1;
+use metasrv_proto::v1::region_service_client::RegionServiceClient;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status, Streaming};
+
+use super::Result;
+use crate::limits::{NODE_CONNECT_TIMEOUT, NODE_PING_INTERVAL, NODE_PING_TIMEOUT};
+
+/// A link that breaks fails all its calls at once, and is replaced. Left to itself, a channel would try to connect
+/// for each queued call in turn.
+pub(super) struct Link {
+    address: String,
+    client: RegionServiceClient<Channel>,
+    broken: CancellationToken,
+    cause: OnceLock<RegionError>,
+}
+
+impl Link {
+    /// Connects on first use.
+    pub fn new(address: &str) -> Result<Self> {
+        let channel = Endpoint::from_shared(format!("http://{address}"))
+            .map_err(|_| RegionError::new(RegionErrorKind::Unavailable, format!("{address:?} is not HOST:PORT")))?
+            .connect_timeout(NODE_CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(NODE_PING_INTERVAL)
+            .keep_alive_timeout(NODE_PING_TIMEOUT)
+            .connect_lazy();
+        let client = RegionServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Ok(Self { address: address.to_owned(), client, broken: CancellationToken::new(), cause: OnceLock::new() })
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken.is_cancelled()
+    }
+
+    pub async fn execute(&self, calls: Vec<v1::RegionCall>) -> Result<Streaming<v1::ExecuteCallsResponse>> {
+        let mut client = self.client.clone();
+        let kind = |code| match code {
+            Code::InvalidArgument | Code::OutOfRange => RegionErrorKind::Failed,
+            _ => RegionErrorKind::Unavailable,
+        };
+        Ok(self.guard(client.execute(v1::ExecuteCallsRequest { calls }), kind).await?.into_inner())
+    }
+
+    /// The next results of [`execute`](Self::execute), when some are still owed. The calls have begun, so whatever
+    /// goes wrong leaves their outcome unknown.
+    pub async fn results(&self, stream: &mut Streaming<v1::ExecuteCallsResponse>) -> Result<Vec<v1::RegionCallResult>> {
+        let response = self.guard(stream.message(), |_| RegionErrorKind::Unavailable).await?;
+        Ok(response.ok_or_else(|| self.error(RegionErrorKind::Unavailable, "it left a call unanswered"))?.results)
+    }
+
+    pub async fn inspect(&self, request: v1::InspectRequest) -> Result<Vec<RegionReport>> {
+        let mut client = self.client.clone();
+        let kind = |code| match code {
+            Code::Aborted => RegionErrorKind::Busy,
+            Code::Internal | Code::InvalidArgument | Code::OutOfRange => RegionErrorKind::Failed,
+            _ => RegionErrorKind::Unavailable,
+        };
+        let mut pages = self.guard(client.inspect(request), kind).await?.into_inner();
+        let mut reports = Vec::new();
+        while let Some(page) = self.guard(pages.message(), kind).await? {
+            for report in page.reports {
+                let invalid = |error| self.error(RegionErrorKind::Failed, &format!("its report is invalid: {error}"));
+                reports.push(report.try_into().map_err(invalid)?);
+            }
+        }
+        Ok(reports)
+    }
+
+    /// Awaits a step of a call. `kind` says what a status from the node itself means.
+    async fn guard<T>(
+        &self,
+        step: impl Future<Output = std::result::Result<T, Status>>,
+        kind: impl Fn(Code) -> RegionErrorKind,
+    ) -> Result<T> {
+        let status = match self.broken.run_until_cancelled(step).await {
+            Some(Ok(value)) => return Ok(value),
+            Some(Err(status)) => status,
+            None => return Err(self.cause.get().expect("a link breaks with a cause").clone()),
+        };
+        // Only a status made by the local transport has a source.
+        let Some(cause) = std::iter::successors(status.source(), |&cause| cause.source()).last() else {
+            return Err(self.error(kind(status.code()), status.message()));
+        };
+        let error = self.error(RegionErrorKind::Unavailable, &cause.to_string());
+        if status.code() == Code::Unavailable {
+            self.cause.get_or_init(|| error.clone());
+            self.broken.cancel();
+        }
+        Err(error)
+    }
+
+    fn error(&self, kind: RegionErrorKind, cause: &str) -> RegionError {
+        RegionError::new(kind, format!("the call to {} failed: {cause}", self.address))
+    }
+}

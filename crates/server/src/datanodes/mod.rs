@@ -1,0 +1,79 @@
+//! The leader's calls to datanodes, over gRPC.
+//!
+//! Creates and drops are quick and many, so those of concurrent procedures travel to a node together. The other
+//! actions may read every row, and go alone.
+
+mod batch;
+mod link;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use metasrv_catalog::{NodeId, RegionAction, RegionCall, RegionError, RegionId, RegionOutcome, RegionReport};
+use metasrv_proto::v1;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use self::batch::Batcher;
+use self::link::Link;
+use crate::limits::NODE_IDLE_TIMEOUT;
+
+type Result<T> = std::result::Result<T, RegionError>;
+
+/// The connections of one term, by address.
+#[derive(Default)]
+pub(crate) struct GrpcDatanodes {
+    peers: Mutex<HashMap<String, Peer>>,
+}
+
+#[derive(Clone)]
+struct Peer {
+    link: Arc<Link>,
+    batcher: Batcher,
+    used: Instant,
+}
+
+impl GrpcDatanodes {
+    fn peer(&self, address: &str) -> Result<Peer> {
+        let mut peers = self.peers.lock();
+        if let Some(peer) = peers.get_mut(address).filter(|peer| !peer.link.is_broken()) {
+            peer.used = Instant::now();
+            return Ok(peer.clone());
+        }
+        peers.retain(|_, peer| peer.used.elapsed() < NODE_IDLE_TIMEOUT);
+        let link = Arc::new(Link::new(address)?);
+        let peer = Peer { batcher: Batcher::spawn(link.clone()), link, used: Instant::now() };
+        peers.insert(address.to_owned(), peer.clone());
+        Ok(peer)
+    }
+}
+
+#[async_trait]
+impl metasrv_ddl::Datanodes for GrpcDatanodes {
+    async fn execute(&self, address: &str, call: RegionCall) -> Result<Vec<RegionOutcome>> {
+        let Peer { link, batcher, .. } = self.peer(address)?;
+        match call.action {
+            RegionAction::Create(_) | RegionAction::Drop => batcher.execute((&call).into()).await,
+            _ => batch::execute_alone(&link, (&call).into()).await,
+        }
+    }
+
+    async fn inspect(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        node: NodeId,
+        regions: Option<&[RegionId]>,
+    ) -> Result<Vec<RegionReport>> {
+        let request = v1::InspectRequest {
+            cluster_id: cluster_id.to_owned(),
+            node_id: node.0,
+            all: regions.is_none(),
+            region_ids: regions.unwrap_or_default().iter().map(|region| region.0).collect(),
+        };
+        self.peer(address)?.link.inspect(request).await
+    }
+}

@@ -1,0 +1,254 @@
+//! CatalogService. A read holds the catalog only to collect shared objects, and converts them as it sends them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use metasrv_catalog::{
+    Catalog, DEFAULT_DATABASE, Edit, NodeId, QualifiedName, Route, Schema, SchemaName, Table, quote_identifier,
+};
+use metasrv_ddl::{CatalogUpdate, Finding, FindingKind, NodeInfo};
+use metasrv_proto::limits::MAX_RESERVED_VALUES;
+use metasrv_proto::v1;
+use metasrv_proto::v1::catalog_service_server::CatalogService;
+use metasrv_sql::Dialect;
+use tonic::{Code, Request};
+
+use super::cluster;
+use super::gate::{Gate, Reply, Sink, Stream, take_page};
+use super::refusal::{Refusal, Result};
+use crate::limits::PAGE_BYTES;
+
+#[async_trait]
+impl CatalogService for Gate {
+    type ListDatabasesStream = Stream<v1::ListDatabasesResponse>;
+    type ListSchemasStream = Stream<v1::ListSchemasResponse>;
+    type ListTablesStream = Stream<v1::ListTablesResponse>;
+    type ListRegionsStream = Stream<v1::ListRegionsResponse>;
+    type DumpStream = Stream<v1::DumpResponse>;
+    type VerifyStream = Stream<v1::VerifyResponse>;
+    type WatchCatalogStream = Stream<v1::WatchCatalogResponse>;
+
+    async fn list_databases(&self, _: Request<v1::ListDatabasesRequest>) -> Reply<Self::ListDatabasesStream> {
+        self.stream(|office, sink| async move {
+            let databases: Vec<_> = office.leader.read(|catalog, _| catalog.databases().cloned().collect())?;
+            let databases = databases.into_iter().map(|database| v1::Database::from(&*database));
+            sink.send_pages(databases, |databases| v1::ListDatabasesResponse { databases }).await
+        })
+        .await
+    }
+
+    async fn list_schemas(&self, request: Request<v1::ListSchemasRequest>) -> Reply<Self::ListSchemasStream> {
+        self.stream(|office, sink| async move {
+            let schemas = office.leader.read(|catalog, _| schemas_in(catalog, &request.get_ref().database))??;
+            let schemas = schemas.into_iter().map(|schema| v1::Schema::from(&*schema));
+            sink.send_pages(schemas, |schemas| v1::ListSchemasResponse { schemas }).await
+        })
+        .await
+    }
+
+    async fn list_tables(&self, request: Request<v1::ListTablesRequest>) -> Reply<Self::ListTablesStream> {
+        let v1::ListTablesRequest { database, schema } = request.into_inner();
+        self.stream(|office, sink| async move {
+            let tables = office.leader.read(|catalog, _| tables_in(catalog, &database, &schema))??;
+            sink.send_pages(tables.into_iter().map(summary), |tables| v1::ListTablesResponse { tables }).await
+        })
+        .await
+    }
+
+    async fn get_table(&self, request: Request<v1::GetTableRequest>) -> Reply<v1::GetTableResponse> {
+        self.call(|office| async move {
+            let name = request.into_inner().name.unwrap_or_default().try_into()?;
+            let (table, revision) = office.leader.read(|catalog, revision| (table(catalog, &name), revision))?;
+            let table = table?;
+            let routed: BTreeSet<_> = table.routes.iter().map(|route| route.node).collect();
+            let nodes = office.leader.nodes()?;
+            Ok(v1::GetTableResponse {
+                table: Some((&*table).into()),
+                nodes: nodes.iter().filter(|node| routed.contains(&node.id)).map(cluster::node).collect(),
+                cluster_id: office.leader.cluster_id().to_owned(),
+                revision,
+            })
+        })
+        .await
+    }
+
+    async fn list_regions(&self, request: Request<v1::ListRegionsRequest>) -> Reply<Self::ListRegionsStream> {
+        let v1::ListRegionsRequest { table: name, database } = request.into_inner();
+        self.stream(|office, sink| async move {
+            let tables = match name.map(QualifiedName::try_from).transpose()? {
+                Some(name) => vec![office.leader.read(|catalog, _| table(catalog, &name))??],
+                None => office.leader.read(|catalog, _| tables_in(catalog, &database, ""))??,
+            };
+            let nodes: BTreeMap<_, _> = office.leader.nodes()?.into_iter().map(|node| (node.id, node)).collect();
+            let regions = tables.into_iter().flat_map(move |table| placements(&table, &nodes));
+            sink.send_pages(regions, |regions| v1::ListRegionsResponse { regions }).await
+        })
+        .await
+    }
+
+    async fn dump(&self, request: Request<v1::DumpRequest>) -> Reply<Self::DumpStream> {
+        let v1::DumpRequest { database, postgres } = request.into_inner();
+        let database = if database.is_empty() { DEFAULT_DATABASE.to_owned() } else { database };
+        let dialect = if postgres { Dialect::Postgres } else { Dialect::Metasrv };
+        let gate = self.clone();
+        self.stream(|office, sink| async move {
+            let print = async move {
+                // A copy, so that printing holds up no commit.
+                let catalog = office.leader.read(|catalog, _| catalog.clone())?;
+                let positions = office.leader.sequence_positions()?;
+                metasrv_sql::dump(&catalog, &database, dialect, &positions).ok_or_else(|| no_database(&database))
+            };
+            send_text(&sink, &gate.heavy(print).await?).await
+        })
+        .await
+    }
+
+    async fn verify(&self, _: Request<v1::VerifyRequest>) -> Reply<Self::VerifyStream> {
+        self.stream(|office, sink| async move {
+            let findings = office.leader.verify().await?.into_iter().map(finding);
+            sink.send_pages(findings, |findings| v1::VerifyResponse { findings }).await
+        })
+        .await
+    }
+
+    async fn reserve_sequence_values(
+        &self,
+        request: Request<v1::ReserveSequenceValuesRequest>,
+    ) -> Reply<v1::ReserveSequenceValuesResponse> {
+        let v1::ReserveSequenceValuesRequest { sequence, count } = request.into_inner();
+        self.call(|office| async move {
+            let name: QualifiedName = sequence.unwrap_or_default().try_into()?;
+            if count > MAX_RESERVED_VALUES {
+                let message =
+                    format!("cannot reserve {count} values of {name} at once; the limit is {MAX_RESERVED_VALUES}");
+                return Err(Refusal::new(Code::OutOfRange, message));
+            }
+            let values = office.leader.reserve_values(&name, count.max(1) as usize).await?;
+            Ok(v1::ReserveSequenceValuesResponse { values })
+        })
+        .await
+    }
+
+    async fn watch_catalog(&self, request: Request<v1::WatchCatalogRequest>) -> Reply<Self::WatchCatalogStream> {
+        self.stream(|office, sink| async move {
+            let mut watch = office.leader.watch_catalog(request.get_ref().after_revision)?;
+            if let Some(revision) = watch.caught_up_at() {
+                send_edits(&sink, false, std::iter::empty(), revision).await?;
+            }
+            loop {
+                match watch.next().await? {
+                    CatalogUpdate::Snapshot { revision, objects } => {
+                        let edits = objects.into_iter().map(|object| (&Edit::Put(object)).into());
+                        send_edits(&sink, true, edits, revision).await?;
+                    }
+                    CatalogUpdate::Change { revision, edits } => {
+                        let edits: Vec<_> = edits.iter().map(Into::into).collect();
+                        send_edits(&sink, false, edits.into_iter(), revision).await?;
+                    }
+                }
+            }
+        })
+        .await
+    }
+}
+
+fn no_database(name: &str) -> Refusal {
+    Refusal::new(Code::NotFound, format!("database {} does not exist", quote_identifier(name)))
+}
+
+fn table(catalog: &Catalog, name: &QualifiedName) -> Result<Arc<Table>> {
+    let missing = || Refusal::new(Code::NotFound, format!("table {name} does not exist. Run: metasrv table list"));
+    catalog.table(name).cloned().ok_or_else(missing)
+}
+
+/// An empty name means every database.
+fn schemas_in(catalog: &Catalog, database: &str) -> Result<Vec<Arc<Schema>>> {
+    if database.is_empty() {
+        return Ok(catalog.databases().flat_map(|database| catalog.schemas(&database.name)).cloned().collect());
+    }
+    catalog.database(database).ok_or_else(|| no_database(database))?;
+    Ok(catalog.schemas(database).cloned().collect())
+}
+
+/// An empty name means every database, or every schema.
+fn tables_in(catalog: &Catalog, database: &str, schema: &str) -> Result<Vec<Arc<Table>>> {
+    let mut schemas = schemas_in(catalog, database)?;
+    schemas.retain(|candidate| schema.is_empty() || candidate.name.schema == schema);
+    if schemas.is_empty() && !schema.is_empty() && !database.is_empty() {
+        return Err(Refusal::new(
+            Code::NotFound,
+            format!("schema {} does not exist", SchemaName::new(database, schema)),
+        ));
+    }
+    Ok(schemas.iter().flat_map(|schema| catalog.tables_in(&schema.name)).cloned().collect())
+}
+
+fn summary(table: Arc<Table>) -> v1::TableSummary {
+    v1::TableSummary {
+        id: table.id.0,
+        name: Some((&table.name).into()),
+        version: table.version,
+        columns: table.columns.len() as u32,
+        regions: table.routes.len() as u32,
+    }
+}
+
+fn placements(table: &Table, nodes: &BTreeMap<NodeId, NodeInfo>) -> Vec<v1::RegionPlacement> {
+    let placement = |route: &Route| {
+        let node = nodes.get(&route.node);
+        v1::RegionPlacement {
+            id: route.region.0,
+            table: Some((&table.name).into()),
+            node_id: route.node.0,
+            address: node.map(|node| node.address.clone()).unwrap_or_default(),
+            location: node
+                .map(|node| node.location_template.replace("{id}", &route.region.to_string()))
+                .unwrap_or_default(),
+        }
+    };
+    table.routes.iter().map(placement).collect()
+}
+
+fn finding(finding: Finding) -> v1::Finding {
+    let kind = match finding.kind {
+        FindingKind::Orphan => v1::finding::Kind::Orphan,
+        FindingKind::Missing => v1::finding::Kind::Missing,
+        FindingKind::Drifted => v1::finding::Kind::Drifted,
+        FindingKind::Unreachable => v1::finding::Kind::Unreachable,
+    };
+    v1::Finding {
+        kind: kind.into(),
+        node_id: finding.node.0,
+        region_id: finding.region.map(|region| region.0),
+        table: finding.table.as_ref().map(Into::into),
+        detail: finding.detail,
+    }
+}
+
+async fn send_text(sink: &Sink<v1::DumpResponse>, mut text: &str) -> Result<()> {
+    while !text.is_empty() {
+        let end = (PAGE_BYTES..text.len()).find(|&end| text.is_char_boundary(end)).unwrap_or(text.len());
+        sink.send(v1::DumpResponse { sql: text[..end].to_owned() }).await?;
+        text = &text[end..];
+    }
+    Ok(())
+}
+
+/// Sends a snapshot or a change, in at least one message.
+async fn send_edits(
+    sink: &Sink<v1::WatchCatalogResponse>,
+    mut reset: bool,
+    edits: impl Iterator<Item = v1::CatalogEdit> + Send,
+    revision: u64,
+) -> Result<()> {
+    let mut rest = edits.peekable();
+    loop {
+        let edits = take_page(&mut rest, PAGE_BYTES);
+        let revision = rest.peek().is_none().then_some(revision);
+        sink.send(v1::WatchCatalogResponse { reset: std::mem::take(&mut reset), edits, revision }).await?;
+        if revision.is_some() {
+            return Ok(());
+        }
+    }
+}

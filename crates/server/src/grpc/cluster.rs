@@ -1,0 +1,85 @@
+//! ClusterService.
+
+use async_trait::async_trait;
+use metasrv_catalog::NodeId;
+use metasrv_ddl::{Heartbeat, NodeInfo};
+use metasrv_proto::status::not_leader;
+use metasrv_proto::v1;
+use metasrv_proto::v1::cluster_service_server::ClusterService;
+use tonic::{Request, Response, Status};
+
+use super::gate::{Gate, Reply};
+use super::refusal::{Result, invalid};
+use crate::seat::Location;
+
+#[async_trait]
+impl ClusterService for Gate {
+    async fn get_leader(&self, _: Request<v1::GetLeaderRequest>) -> Reply<v1::GetLeaderResponse> {
+        let leader = match self.seat.locate().await {
+            Location::Here(office) => {
+                v1::Leader { address: self.seat.address().to_owned(), term: office.term.number() }
+            }
+            Location::Elsewhere(leader) => v1::Leader { address: leader.address, term: leader.term },
+            Location::Unknown => return Err(not_leader(None)),
+        };
+        Ok(Response::new(v1::GetLeaderResponse { leader: Some(leader) }))
+    }
+
+    async fn resign_leader(&self, request: Request<v1::ResignLeaderRequest>) -> Reply<v1::ResignLeaderResponse> {
+        let office = self.office().await?;
+        let current = office.term.number();
+        let term = Some(request.get_ref().term).filter(|&term| term != 0).unwrap_or(current);
+        if term > current {
+            return Err(Status::failed_precondition(format!(
+                "term {term} has not begun; the current one is {current}"
+            )));
+        }
+        if term == current {
+            office.resigned.cancel();
+            office.term.resign().await;
+        }
+        Ok(Response::new(v1::ResignLeaderResponse { term }))
+    }
+
+    async fn list_nodes(&self, _: Request<v1::ListNodesRequest>) -> Reply<v1::ListNodesResponse> {
+        self.call(|office| async move {
+            Ok(v1::ListNodesResponse { nodes: office.leader.nodes()?.iter().map(node).collect() })
+        })
+        .await
+    }
+
+    async fn remove_node(&self, request: Request<v1::RemoveNodeRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::RemoveNodeRequest { node_id, options } = request.into_inner();
+        self.submit(options, |leader, origin| async move { leader.remove_node(NodeId(node_id), origin).await }).await
+    }
+
+    async fn heartbeat(&self, request: Request<v1::HeartbeatRequest>) -> Reply<v1::HeartbeatResponse> {
+        self.call(|office| async move {
+            office.leader.heartbeat(read_heartbeat(request.into_inner())?).await?;
+            Ok(v1::HeartbeatResponse { cluster_id: office.leader.cluster_id().to_owned(), term: office.term.number() })
+        })
+        .await
+    }
+}
+
+pub(super) fn node(node: &NodeInfo) -> v1::Node {
+    v1::Node {
+        id: node.id.0,
+        address: node.address.clone(),
+        alive: node.alive,
+        regions: node.regions as u64,
+        engine: v1::EngineKind::from(node.engine).into(),
+    }
+}
+
+fn read_heartbeat(request: v1::HeartbeatRequest) -> Result<Heartbeat> {
+    let engine = request.engine().try_into()?;
+    let v1::HeartbeatRequest { node_id, address, location_template, cluster_id, instance, .. } = request;
+    if !metasrv_proto::is_address(&address) {
+        return Err(invalid(format!("node {node_id} must give its address as HOST:PORT")));
+    }
+    if instance.is_empty() {
+        return Err(invalid(format!("node {node_id} must give the instance id that its storage keeps")));
+    }
+    Ok(Heartbeat { node: NodeId(node_id), address, engine, location_template, cluster_id, instance })
+}

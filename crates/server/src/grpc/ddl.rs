@@ -1,0 +1,156 @@
+//! DdlService.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use metasrv_catalog::{Change, QualifiedName, ScratchEnvironment, Task, WorkAction};
+use metasrv_ddl::{Leader, Origin, Statement};
+use metasrv_procedure::{ProcedureId, State};
+use metasrv_proto::v1;
+use metasrv_proto::v1::ddl_service_server::DdlService;
+use prost::Message;
+use tonic::{Code, Request};
+
+use super::gate::{Gate, Reply};
+use super::refusal::{Result, plan_code};
+use super::script::Script;
+use super::submit::read_options;
+use super::view;
+use crate::limits::INLINE_REQUEST_BYTES;
+use crate::seat::Office;
+
+#[async_trait]
+impl DdlService for Gate {
+    async fn execute_sql(&self, request: Request<v1::ExecuteSqlRequest>) -> Reply<v1::ExecuteResponse> {
+        let mut request = request.into_inner();
+        let job = Job {
+            bytes: request.sql.len(),
+            dry_run: request.dry_run,
+            list_problems: request.list_problems,
+            options: request.options.take(),
+        };
+        self.call(|office| self.run(office, job, move || Script::from_sql(&request))).await
+    }
+
+    async fn execute(&self, request: Request<v1::ExecuteRequest>) -> Reply<v1::ExecuteResponse> {
+        let bytes = request.get_ref().encoded_len();
+        let v1::ExecuteRequest { tasks, dry_run, list_problems, options } = request.into_inner();
+        let job = Job { bytes, dry_run, list_problems, options };
+        self.call(|office| self.run(office, job, move || Script::from_tasks(tasks))).await
+    }
+
+    async fn repair(&self, request: Request<v1::RepairRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::RepairRequest { table, options } = request.into_inner();
+        let table = QualifiedName::try_from(table.unwrap_or_default()).map_err(|error| error.within("table"))?;
+        self.submit(options, |leader, origin| async move { leader.repair(table, origin).await }).await
+    }
+}
+
+/// What a request says besides its statements.
+struct Job {
+    bytes: usize,
+    dry_run: bool,
+    list_problems: bool,
+    options: Option<v1::SubmitOptions>,
+}
+
+enum Outcome {
+    /// The script has problems.
+    Refused,
+    Planned(Vec<v1::PlannedStatement>),
+    /// With the task, if there is only one.
+    Submitted(ProcedureId, Option<Box<Task>>),
+}
+
+impl Gate {
+    async fn run(
+        &self,
+        office: Arc<Office>,
+        job: Job,
+        read: impl FnOnce() -> Result<Script> + Send + 'static,
+    ) -> Result<v1::ExecuteResponse> {
+        let (origin, wait) = read_options(job.options)?;
+        let is_large = job.bytes > INLINE_REQUEST_BYTES;
+        let script = if is_large { self.heavy(async { read() }).await? } else { read()? };
+
+        // All but a lone statement that is to run are checked against a copy of the whole catalog.
+        let is_light = !is_large && !job.dry_run && script.statements.len() == 1 && script.problems.is_empty();
+        let starting = start(office.leader.clone(), script, origin, job.dry_run);
+        let (mut script, outcome) = if is_light { starting.await? } else { self.heavy(starting).await? };
+
+        let mut response = v1::ExecuteResponse { skipped: script.skipped, ..Default::default() };
+        match outcome {
+            Outcome::Refused => {}
+            Outcome::Planned(plan) => response.plan = plan,
+            Outcome::Submitted(id, lone_task) => {
+                let procedure = wait.on(office.leader.procedures(), id).await?;
+                if let (Some(task), State::Failed, Some(error)) = (lone_task, procedure.state, &procedure.error) {
+                    script.problems.add(0, refusal_code(&office.leader, &task, error)?, error.clone());
+                }
+                script.warnings = merge(script.warnings, &procedure.warnings);
+                response.procedure = Some(view::procedure(&procedure));
+            }
+        }
+        response.problems = script.problems.report(job.list_problems)?;
+        response.warnings = script.warnings;
+        Ok(response)
+    }
+}
+
+/// Checks the script, and submits it unless it has problems or is a dry run. It comes back without its statements.
+async fn start(leader: Leader, mut script: Script, origin: Origin, dry_run: bool) -> Result<(Script, Outcome)> {
+    let statements = std::mem::take(&mut script.statements);
+    if dry_run || !script.problems.is_empty() {
+        // What did parse is checked too, so that one answer has every problem.
+        let changes = script.problems.absorb(leader.dry_run(&statements))?.filter(|_| script.problems.is_empty());
+        let plan = changes.map(|changes| statements.iter().zip(changes).map(planned).collect());
+        return Ok((script, plan.map_or(Outcome::Refused, Outcome::Planned)));
+    }
+    let lone_task = if let [only] = &statements[..] { Some(Box::new(only.task.clone())) } else { None };
+    let (source, warnings) = (script.problems.file_name.clone(), script.warnings.clone());
+    let id =
+        script.problems.absorb(leader.submit(metasrv_ddl::Request { statements, origin, source, warnings }).await)?;
+    Ok((script, id.map_or(Outcome::Refused, |id| Outcome::Submitted(id, lone_task))))
+}
+
+/// A lone statement is checked by its own procedure, which records only the message. Planning it again gives the kind,
+/// unless the cause was a poison or has passed.
+fn refusal_code(leader: &Leader, task: &Task, message: &str) -> Result<Code> {
+    const UNUSED_IDS: u64 = 1 << 62;
+    let nodes = leader.nodes()?.into_iter().map(|node| (node.id, node.engine)).collect();
+    let mut environment = ScratchEnvironment::new(UNUSED_IDS, nodes);
+    let again = leader.read(|catalog, _| metasrv_catalog::plan(catalog, task, &mut environment))?;
+    Ok(again
+        .err()
+        .filter(|error| error.message() == message)
+        .map_or(Code::FailedPrecondition, |it| plan_code(it.kind())))
+}
+
+/// The request's warnings, and then those that the procedure added to them.
+fn merge(mut warnings: Vec<String>, recorded: &[String]) -> Vec<String> {
+    let known: HashSet<&String> = warnings.iter().collect();
+    let added: Vec<_> = recorded.iter().filter(|warning| !known.contains(warning)).cloned().collect();
+    warnings.extend(added);
+    warnings
+}
+
+fn planned((statement, change): (&Statement, Change)) -> v1::PlannedStatement {
+    let work = change.regions.iter().map(|work| {
+        let action = match work.action {
+            WorkAction::Create(_) => v1::planned_work::Action::Create,
+            WorkAction::Alter(_) => v1::planned_work::Action::Alter,
+            WorkAction::Drop => v1::planned_work::Action::Drop,
+        };
+        let routes = work.routes.iter().map(Into::into).collect();
+        v1::PlannedWork { table: Some((&work.table).into()), action: action.into(), routes }
+    });
+    v1::PlannedStatement {
+        line: statement.line,
+        kind: statement.task.kind().to_owned(),
+        summary: statement.task.summary(),
+        work: work.collect(),
+        warnings: change.warnings,
+        data_loss: change.data_loss,
+    }
+}

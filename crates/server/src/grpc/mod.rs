@@ -1,0 +1,99 @@
+//! The gRPC listener, with health and reflection. Each service has a module, and [`Gate`] is what they share.
+
+mod catalog;
+mod cluster;
+mod ddl;
+mod gate;
+mod procedure;
+mod refusal;
+mod script;
+mod submit;
+mod view;
+
+use std::sync::Arc;
+
+use metasrv_proto::limits::MAX_REQUEST_BYTES;
+use metasrv_proto::v1::{catalog_service_server, cluster_service_server, ddl_service_server, procedure_service_server};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use self::gate::Gate;
+use crate::Error;
+use crate::limits::{CLIENT_PING_INTERVAL, MAX_CALLS_PER_CONNECTION};
+use crate::seat::{Role, Seat};
+
+const LEADER_SERVICES: [&str; 4] = [
+    catalog_service_server::SERVICE_NAME,
+    cluster_service_server::SERVICE_NAME,
+    ddl_service_server::SERVICE_NAME,
+    procedure_service_server::SERVICE_NAME,
+];
+const HEALTH_SERVICE: &str = tonic_health::pb::health_server::SERVICE_NAME;
+/// The health service's name for the server as a whole.
+const WHOLE_SERVER: &str = "";
+
+pub(crate) async fn serve(listener: TcpListener, seat: Arc<Seat>, stop: CancellationToken) -> Result<(), Error> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let gate = Gate::new(seat.clone());
+    macro_rules! service {
+        ($server:path) => {
+            <$server>::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES)
+        };
+    }
+    let server = Server::builder()
+        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(CLIENT_PING_INTERVAL))
+        .http2_keepalive_timeout(Some(CLIENT_PING_INTERVAL))
+        .add_service(health)
+        .add_service(reflection().build_v1().map_err(failure)?)
+        .add_service(reflection().build_v1alpha().map_err(failure)?)
+        .add_service(service!(catalog_service_server::CatalogServiceServer<Gate>))
+        .add_service(service!(cluster_service_server::ClusterServiceServer<Gate>))
+        .add_service(service!(ddl_service_server::DdlServiceServer<Gate>))
+        .add_service(service!(procedure_service_server::ProcedureServiceServer<Gate>))
+        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stop.cancelled());
+    let served = async {
+        let _stop_the_rest = stop.drop_guard_ref();
+        server.await.map_err(failure)
+    };
+    tokio::join!(report_health(reporter, &seat), served).1
+}
+
+/// Lists only what is served here: the descriptors also hold the datanode's service.
+fn reflection() -> tonic_reflection::server::Builder<'static> {
+    let builder = tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(metasrv_proto::FILE_DESCRIPTOR_SET)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
+    LEADER_SERVICES.into_iter().chain([HEALTH_SERVICE]).fold(builder, |builder, name| builder.with_service_name(name))
+}
+
+/// The server as a whole is serving until it stops, and each service only on the leader, so that a load balancer can
+/// follow the leader by health checks alone.
+async fn report_health(mut reporter: HealthReporter, seat: &Seat) {
+    let mut roles = seat.watch_role();
+    loop {
+        let status = match *roles.borrow_and_update() {
+            Role::Leader(_) => ServingStatus::Serving,
+            Role::Candidate | Role::TakingOver => ServingStatus::NotServing,
+            Role::Stopped => break,
+        };
+        for service in LEADER_SERVICES {
+            reporter.set_service_status(service, status).await;
+        }
+        // The seat holds the sender, so this cannot fail.
+        let _ = roles.changed().await;
+    }
+    for service in LEADER_SERVICES.into_iter().chain([WHOLE_SERVER]) {
+        reporter.set_service_status(service, ServingStatus::NotServing).await;
+        // Ends the watches, which would keep their connections open.
+        reporter.clear_service_status(service).await;
+    }
+}
+
+fn failure(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::Serve { protocol: "gRPC", source: error.into() }
+}

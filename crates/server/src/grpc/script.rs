@@ -1,0 +1,126 @@
+//! A DDL request in one form, whether it came as SQL text or as typed tasks, and its problems with their places.
+
+use std::fmt::Write;
+
+use metasrv_catalog::DEFAULT_DATABASE;
+use metasrv_ddl::Statement;
+use metasrv_proto::v1;
+use metasrv_sql::ProblemKind;
+use tonic::Code;
+
+use super::refusal::{Refusal, Result, invalid, plan_code};
+use crate::limits::{MAX_FILE_NAME_BYTES, MAX_STATUS_PROBLEMS};
+
+#[derive(Default)]
+pub(super) struct Script {
+    pub statements: Vec<Statement>,
+    pub problems: Problems,
+    /// Each skip is among them, so that the procedure's record has it too.
+    pub warnings: Vec<String>,
+    pub skipped: Vec<v1::Problem>,
+}
+
+/// What is wrong with a script so far, and what is needed to place anything more.
+#[derive(Default)]
+pub(super) struct Problems {
+    pub file_name: String,
+    /// The line and column of each statement. Empty for typed tasks.
+    places: Vec<(u32, u32)>,
+    found: Vec<(Code, v1::Problem)>,
+}
+
+impl Script {
+    pub fn from_sql(request: &v1::ExecuteSqlRequest) -> Result<Self> {
+        if request.file_name.len() > MAX_FILE_NAME_BYTES {
+            return Err(invalid(format!("file_name is longer than {MAX_FILE_NAME_BYTES} bytes")));
+        }
+        let database = if request.database.is_empty() { DEFAULT_DATABASE } else { &request.database };
+        let mut parsed = metasrv_sql::parse(&request.sql, database);
+        let skipped = if request.skip_unsupported { parsed.skip_unsupported() } else { Vec::new() };
+        // A procedure keeps only so many warnings, and the parser's, which may tell of lost data, matter most.
+        let skips = skipped.iter().map(|skip| format!("line {}: skipped `{}`: {}", skip.line, skip.text, skip.message));
+        let warnings = parsed.warnings.iter().map(ToString::to_string).chain(skips).collect();
+        let problems = Problems {
+            file_name: request.file_name.clone(),
+            places: parsed.statements.iter().map(|statement| (statement.line, statement.column)).collect(),
+            found: parsed.problems.into_iter().map(|problem| (sql_code(problem.kind), sql_problem(problem))).collect(),
+        };
+        let statements = parsed.statements.into_iter().map(|it| Statement { task: it.task, line: it.line }).collect();
+        Ok(Self { statements, problems, warnings, skipped: skipped.into_iter().map(sql_problem).collect() })
+    }
+
+    pub fn from_tasks(tasks: Vec<v1::Task>) -> Result<Self> {
+        if tasks.is_empty() {
+            return Err(invalid("give at least one task"));
+        }
+        let read = |(index, task): (usize, v1::Task)| match task.try_into() {
+            Ok(task) => Ok(Statement { task, line: 0 }),
+            Err(error) => Err(metasrv_proto::InvalidMessage::within(error, &format!("tasks[{index}]")).into()),
+        };
+        Ok(Self { statements: tasks.into_iter().enumerate().map(read).collect::<Result<_>>()?, ..Self::default() })
+    }
+}
+
+impl Problems {
+    pub fn is_empty(&self) -> bool {
+        self.found.is_empty()
+    }
+
+    /// Notes a problem of the statement at `index`.
+    pub fn add(&mut self, index: usize, code: Code, message: String) {
+        let problem = match self.places.get(index) {
+            Some(&(line, column)) => v1::Problem { line, column, message, ..Default::default() },
+            None => v1::Problem { task_index: Some(index as u32), message, ..Default::default() },
+        };
+        self.found.push((code, problem));
+    }
+
+    /// The value of `result`, or `None` with its problems noted. Any other error is passed on.
+    pub fn absorb<T>(&mut self, result: metasrv_ddl::Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(metasrv_ddl::Error::Problems { problems }) => {
+                problems.into_iter().for_each(|it| self.add(it.statement, plan_code(it.kind), it.message));
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// All of them in file order if they are to be `listed`, or else a refusal with the code of the first.
+    pub fn report(mut self, listed: bool) -> Result<Vec<v1::Problem>> {
+        self.found.sort_by_key(|(_, problem)| (problem.line, problem.column));
+        match self.found.first() {
+            Some((code, _)) if !listed => Err(Refusal::new(*code, self.describe())),
+            _ => Ok(self.found.into_iter().map(|(_, problem)| problem).collect()),
+        }
+    }
+
+    fn describe(&self) -> String {
+        let describe = |(_, v1::Problem { line, column, message, task_index, .. }): &(Code, v1::Problem)| match (
+            task_index,
+            self.file_name.as_str(),
+        ) {
+            (Some(index), _) => format!("tasks[{index}]: {message}"),
+            (None, "") => format!("line {line}, column {column}: {message}"),
+            (None, file) => format!("{file}:{line}:{column}: {message}"),
+        };
+        let mut text = self.found.iter().take(MAX_STATUS_PROBLEMS).map(describe).collect::<Vec<_>>().join("\n");
+        if let Some(more @ 1..) = self.found.len().checked_sub(MAX_STATUS_PROBLEMS) {
+            let _ = write!(text, "\nand {more} more; set list_problems to get them all");
+        }
+        text
+    }
+}
+
+fn sql_code(kind: ProblemKind) -> Code {
+    match kind {
+        ProblemKind::Syntax => Code::InvalidArgument,
+        ProblemKind::Unsupported => Code::Unimplemented,
+        ProblemKind::TooLarge => Code::OutOfRange,
+    }
+}
+
+fn sql_problem(metasrv_sql::Problem { kind, line, column, message, .. }: metasrv_sql::Problem) -> v1::Problem {
+    v1::Problem { line, column, message, task_index: None, skippable: kind == ProblemKind::Unsupported }
+}

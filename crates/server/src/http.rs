@@ -1,0 +1,52 @@
+//! The HTTP listener: probes for supervisors and load balancers.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::Error;
+use crate::seat::{Location, Role, Seat};
+
+pub(crate) async fn serve(listener: TcpListener, seat: Arc<Seat>, stop: CancellationToken) -> Result<(), Error> {
+    let routes = Router::new().route("/health", get(health)).route("/ready", get(ready)).with_state(seat);
+    let served = axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).await;
+    served.map_err(|error| Error::Serve { protocol: "HTTP", source: error.into() })
+}
+
+/// Succeeds for as long as the process runs, and asks nothing of the store: a restart would not mend that.
+async fn health(State(seat): State<Arc<Seat>>) -> Response {
+    let role = match seat.role() {
+        Role::Leader(office) if office.term.is_current() => "leader",
+        Role::Leader(_) | Role::Candidate => "follower",
+        Role::TakingOver => "taking_over",
+        Role::Stopped => "stopping",
+    };
+    reply(StatusCode::OK, &json!({ "status": "ok", "role": role }))
+}
+
+/// Succeeds if a request sent here would be served, or pointed to the leader.
+async fn ready(State(seat): State<Arc<Seat>>) -> Response {
+    let body = match seat.locate().await {
+        // A leader whose commits are stalled still serves reads, and the operator who comes to look.
+        Location::Here(office) => {
+            json!({ "ready": true, "leader": seat.address(), "term": office.term.number(), "trouble": office.term.trouble() })
+        }
+        Location::Elsewhere(leader) => json!({ "ready": true, "leader": leader.address, "term": leader.term }),
+        Location::Unknown => {
+            let body = json!({ "ready": false, "trouble": "no leader is serving, or the store cannot be reached" });
+            return reply(StatusCode::SERVICE_UNAVAILABLE, &body);
+        }
+    };
+    reply(StatusCode::OK, &body)
+}
+
+fn reply(status: StatusCode, body: &Value) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], format!("{body}\n")).into_response()
+}

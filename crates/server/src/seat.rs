@@ -1,0 +1,119 @@
+//! This server's part in the cluster, as the election loop sets it and as requests see it.
+
+use std::sync::Arc;
+
+use metasrv_kv::{Store, Term};
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::limits::{LEADER_LOOKUP_INTERVAL, TAKEOVER_WAIT};
+
+/// All that belongs to one term. Whoever holds it must let go when the term ends.
+pub(crate) struct Office {
+    pub term: Term,
+    pub leader: metasrv_ddl::Leader,
+    /// Tells the election loop that the term was given up, not lost.
+    pub resigned: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(crate) enum Role {
+    Candidate,
+    /// Elected, and loading the catalog.
+    TakingOver,
+    Leader(Arc<Office>),
+    Stopped,
+}
+
+/// Where requests should go.
+pub(crate) enum Location {
+    Here(Arc<Office>),
+    Elsewhere(metasrv_kv::Leader),
+    Unknown,
+}
+
+pub(crate) struct Seat {
+    store: Store,
+    address: String,
+    role: watch::Sender<Role>,
+    last_lookup: Mutex<Option<(Instant, Option<metasrv_kv::Leader>)>>,
+}
+
+impl Seat {
+    pub fn new(store: Store, address: String) -> Self {
+        Self { store, address, role: watch::Sender::new(Role::Candidate), last_lookup: Mutex::default() }
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn role(&self) -> Role {
+        self.role.borrow().clone()
+    }
+
+    pub fn set_role(&self, role: Role) {
+        self.role.send_replace(role);
+    }
+
+    pub fn watch_role(&self) -> watch::Receiver<Role> {
+        self.role.subscribe()
+    }
+
+    /// The current term, if this server leads. The lease is checked, since a process that was frozen has not yet
+    /// heard that its term ended.
+    pub fn office(&self) -> Option<Arc<Office>> {
+        match self.role() {
+            Role::Leader(office) if office.term.is_current() => Some(office),
+            _ => None,
+        }
+    }
+
+    /// Finds the leader, waiting briefly if there is none or if this server is taking over.
+    pub async fn locate(&self) -> Location {
+        if let Some(office) = self.office() {
+            return Location::Here(office);
+        }
+        timeout(TAKEOVER_WAIT, self.await_leader()).await.unwrap_or(Location::Unknown)
+    }
+
+    async fn await_leader(&self) -> Location {
+        let mut roles = self.watch_role();
+        loop {
+            let role = roles.borrow_and_update().clone();
+            let may_be_elsewhere = match role {
+                Role::Leader(office) if office.term.is_current() => return Location::Here(office),
+                Role::Stopped => return Location::Unknown,
+                Role::TakingOver => false,
+                Role::Leader(_) | Role::Candidate => true,
+            };
+            tokio::select! {
+                _ = roles.changed() => {}
+                leader = self.await_other_leader(), if may_be_elsewhere => return Location::Elsewhere(leader),
+            }
+        }
+    }
+
+    async fn await_other_leader(&self) -> metasrv_kv::Leader {
+        loop {
+            // This server's own address is a term that has ended, or an earlier process whose lease is running out.
+            match self.look_up_leader().await {
+                Some(leader) if leader.address != self.address => return leader,
+                _ => tokio::time::sleep(LEADER_LOOKUP_INTERVAL).await,
+            }
+        }
+    }
+
+    async fn look_up_leader(&self) -> Option<metasrv_kv::Leader> {
+        let mut last = self.last_lookup.lock().await;
+        match &*last {
+            Some((at, leader)) if at.elapsed() < LEADER_LOOKUP_INTERVAL => leader.clone(),
+            _ => {
+                let leader = self.store.leader().await.ok().flatten();
+                *last = Some((Instant::now(), leader.clone()));
+                leader
+            }
+        }
+    }
+}
