@@ -87,6 +87,7 @@ pub enum Status {
     /// There is another step.
     Executing {
         /// Whether to store a checkpoint first. Staged writes, and the next step's [`Context::fence`], force one.
+        /// Without one, the next step must take a fence before it acts, or a rollback after a crash may miss it.
         persist: bool,
     },
     /// The next step runs once all these are done. If one is not, no more start and the procedure ends `partial`.

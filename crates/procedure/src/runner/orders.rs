@@ -129,7 +129,7 @@ impl Runner {
     }
 
     async fn resume(&mut self, by: &str) -> Result<Result<Cancellation>> {
-        if self.unloadable == Some(Unloadable::Record) {
+        if self.unloadable.is_some() {
             self.read_again().await?;
         }
         if self.procedure.is_none() && self.unloadable != Some(Unloadable::Record) {
@@ -163,7 +163,7 @@ impl Runner {
                 record.header.holds_locks &= locks_were_known;
                 record.body.paused = true;
                 self.live.change(|known| *known = record);
-                self.unloadable = None;
+                (self.unloadable, self.brood) = (None, None);
                 if !locks_were_known {
                     self.request_locks();
                 }

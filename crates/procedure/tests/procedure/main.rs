@@ -1,0 +1,12 @@
+//! The framework's behaviour, through its public API, on virtual time.
+
+mod children;
+mod control;
+mod crashes;
+mod example;
+mod history;
+mod lifecycle;
+mod locks;
+mod poison;
+mod recovery;
+mod support;
