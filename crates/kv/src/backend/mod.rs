@@ -19,8 +19,8 @@ use crate::{Error, Result};
 /// Leases, one leader's seat, and keys that only the leader may touch.
 ///
 /// Each method makes one attempt; time-outs, retries, merging and large values are the caller's work. Any call may be
-/// dropped, repeated or overtaken by later ones. [`Error::Unavailable`](crate::Error::Unavailable) means that the
-/// outcome is unknown, and [`Error::TermEnded`](crate::Error::TermEnded) that the claim no longer holds the seat.
+/// dropped, repeated or overtaken by later ones. [`Error::Unavailable`] means that the
+/// outcome is unknown, and [`Error::TermEnded`] that the claim no longer holds the seat.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
     /// Who holds the seat.
