@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::value::error::excerpt;
+use crate::value::error::{check_size, excerpt};
 use crate::{DataType, EvalContext, Expr, Value, ValueError};
 
 /// What fitting needs to know of a column.
@@ -52,8 +52,10 @@ impl fmt::Display for RowError {
 impl std::error::Error for RowError {}
 
 impl RowColumn<'_> {
-    fn admit(&self, value: Result<Value, ValueError>) -> Result<Value, RowError> {
-        match value {
+    /// `row_bytes` is the size of the row so far.
+    fn admit(&self, value: Result<Value, ValueError>, row_bytes: &mut usize) -> Result<Value, RowError> {
+        *row_bytes += value.as_ref().map_or(0, Value::heap_bytes);
+        match check_size(*row_bytes).and(value) {
             Ok(Value::Null) if !self.nullable => Err(RowError::of_column(self.name, "null value violates NOT NULL")),
             Ok(value) => Ok(value),
             Err(error) => Err(RowError {
@@ -63,9 +65,9 @@ impl RowColumn<'_> {
         }
     }
 
-    fn fill(&self, context: &mut dyn EvalContext) -> Result<Value, RowError> {
-        let Some(default) = self.default else { return self.admit(Ok(Value::Null)) };
-        self.admit(default.evaluate_as(self.data_type, context)).map_err(|error| RowError {
+    fn fill(&self, context: &mut dyn EvalContext, row_bytes: &mut usize) -> Result<Value, RowError> {
+        let Some(default) = self.default else { return self.admit(Ok(Value::Null), row_bytes) };
+        self.admit(default.evaluate_as(self.data_type, context), row_bytes).map_err(|error| RowError {
             reason: format!("{} (in its default; give the column a value)", error.reason),
             ..error
         })
@@ -93,7 +95,7 @@ pub fn fit_expr_row(
 ) -> Result<Vec<Value>, RowError> {
     let targets = if names.is_empty() { columns.len() } else { names.len() };
     if exprs.len() > targets || exprs.len() < names.len() {
-        return Err(RowError::of_row(format!("the row has {} values for {targets} columns", exprs.len())));
+        return Err(RowError::of_row(miscount(exprs.len(), targets)));
     }
     let exprs = exprs.iter().map(Option::as_ref);
     let given = match names {
@@ -106,10 +108,11 @@ pub fn fit_expr_row(
 /// Checks a complete row in text form, as a datanode receives it. Defaults play no part.
 pub fn fit_text_row(columns: &[RowColumn<'_>], texts: &[Option<String>]) -> Result<Vec<Value>, RowError> {
     if texts.len() != columns.len() {
-        return Err(RowError::of_row(format!("the row has {} values for {} columns", texts.len(), columns.len())));
+        return Err(RowError::of_row(miscount(texts.len(), columns.len())));
     }
+    let mut row_bytes = 0;
     let admit = |(column, text): (&RowColumn<'_>, &Option<String>)| {
-        column.admit(text.as_ref().map_or(Ok(Value::Null), |text| Value::parse(column.data_type, text)))
+        column.admit(text.as_ref().map_or(Ok(Value::Null), |text| Value::parse(column.data_type, text)), &mut row_bytes)
     };
     columns.iter().zip(texts).map(admit).collect()
 }
@@ -127,14 +130,18 @@ fn fit<T>(
     read: impl Fn(&RowColumn<'_>, T, &mut dyn EvalContext) -> Result<Value, ValueError>,
 ) -> Result<Vec<Value>, RowError> {
     // Given values come first, so that a row with a bad one draws nothing from a sequence.
-    let mut values = Vec::with_capacity(columns.len());
+    let (mut values, mut row_bytes) = (Vec::with_capacity(columns.len()), 0);
     for (column, input) in columns.iter().zip(given) {
         if column.generated_always && input.is_some() {
             return Err(RowError::of_column(column.name, "it is GENERATED ALWAYS; leave it out"));
         }
-        values.push(input.map(|input| column.admit(read(column, input, context))).transpose()?);
+        values.push(input.map(|input| column.admit(read(column, input, context), &mut row_bytes)).transpose()?);
     }
-    columns.iter().zip(values).map(|(column, value)| value.map_or_else(|| column.fill(context), Ok)).collect()
+    columns
+        .iter()
+        .zip(values)
+        .map(|(column, value)| value.map_or_else(|| column.fill(context, &mut row_bytes), Ok))
+        .collect()
 }
 
 /// Puts named inputs in column order.
@@ -154,6 +161,13 @@ fn by_position<'a, T>(
         next = position + 1;
     }
     Ok(slots.into_iter().map(Option::flatten).collect())
+}
+
+fn miscount(values: usize, columns: usize) -> String {
+    format!(
+        "the row has {} values than columns: {values} for {columns}",
+        if values > columns { "more" } else { "fewer" }
+    )
 }
 
 fn unknown_column(columns: &[RowColumn<'_>], name: &str) -> RowError {

@@ -49,8 +49,8 @@ impl Arithmetic {
     fn guess(self, known: &DataType, known_is_left: bool) -> Option<DataType> {
         use DataType::*;
         match (self, known) {
-            (Add, Date | Time(_)) => None,
-            (Add, Timestamp(_) | TimestampTz(_) | TimeTz(_)) => Some(Interval(None, None)),
+            (Add, Date | TimeTz(_)) => None,
+            (Add, Timestamp(_) | TimestampTz(_) | Time(_)) => Some(Interval(None, None)),
             (Subtract, TimeTz(_)) if known_is_left => Some(Interval(None, None)),
             (Multiply, Interval(..) | Time(_)) => Some(Double),
             (Divide, Interval(..) | Time(_)) if known_is_left => Some(Double),

@@ -5,8 +5,8 @@
 use super::evaluate::{BoundExpr, EvalContext, Node};
 use super::functions::{ClockReading, clock_reading};
 use super::{CastType, Expr, IsTest};
-use crate::value::error::Result;
-use crate::{CastContext, DataType, Value, ValueError, quote_identifier};
+use crate::value::error::{Result, check_size};
+use crate::{CastContext, DataType, OpaqueType, Value, ValueError, quote_identifier};
 
 /// The columns in scope, in row order.
 pub type Columns<'a> = &'a [(&'a str, &'a DataType)];
@@ -85,18 +85,22 @@ pub(super) const UNEVALUATED: Node = Node::Constant(Value::Null);
 
 /// metasrv does not know all the casts of the opaque types, so it gives them the benefit of the doubt.
 fn may_cast(from: &DataType, to: &DataType, context: CastContext) -> bool {
-    let opaque = |data_type: &DataType| matches!(data_type, DataType::Opaque(_));
-    let doubtful = (opaque(from) && (opaque(to) || to.is_integer())) || (from.is_integer() && is_object_id(to));
-    from.can_cast(to, context) || (doubtful && (opaque(to) || is_object_id(from)))
-}
-
-fn is_object_id(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Opaque(opaque) if opaque.name().starts_with("reg"))
+    let is_numbered = |opaque: &OpaqueType| *opaque == OpaqueType::Char || opaque.name().starts_with("reg");
+    match (from, to) {
+        _ if from.can_cast(to, context) => true,
+        (DataType::Opaque(_), DataType::Opaque(_)) => true,
+        (DataType::Opaque(opaque), other) | (other, DataType::Opaque(opaque)) => {
+            other.is_integer() && is_numbered(opaque)
+        }
+        _ => false,
+    }
 }
 
 pub(super) struct Binder<'a> {
     columns: Columns<'a>,
     slots: usize,
+    /// The size of the constants so far, which can be far above that of their text.
+    constant_bytes: usize,
     /// The first thing met that cannot be evaluated.
     unsupported: Option<ValueError>,
 }
@@ -104,7 +108,7 @@ pub(super) struct Binder<'a> {
 impl<'a> Binder<'a> {
     fn new(expr: &Expr, columns: Columns<'a>) -> Result<Self> {
         expr.validate()?;
-        Ok(Self { columns, slots: 0, unsupported: None })
+        Ok(Self { columns, slots: 0, constant_bytes: 0, unsupported: None })
     }
 
     fn finish(self, root: Node) -> Result<BoundExpr> {
@@ -125,7 +129,7 @@ impl<'a> Binder<'a> {
             Expr::Null => Ok(Operand::Literal(None)),
             Expr::String(text) => Ok(Operand::Literal(Some(text))),
             Expr::Boolean(value) => Ok(Operand::boolean(Node::Constant(Value::Boolean(*value)))),
-            Expr::Number(text) => number(text),
+            Expr::Number(text) => self.number(text),
             Expr::Bits(bits) => Ok(Operand::Typed(Node::Constant(Value::Bits(bits.clone())), DataType::Bit(None))),
             Expr::Column(name) => self.column(name),
             Expr::NextVal(sequence) | Expr::NextValText { sequence, .. } => {
@@ -167,6 +171,27 @@ impl<'a> Binder<'a> {
         self.bind_all(operands).map(|_| result)
     }
 
+    fn number(&mut self, text: &str) -> Result<Operand<'a>> {
+        let (value, data_type) = match text.parse() {
+            Ok(number) if DataType::Integer.holds_integer(number) => (Value::Integer(number), DataType::Integer),
+            Ok(number) => (Value::Integer(number), DataType::BigInt),
+            Err(_) => (Value::Numeric(text.parse()?), DataType::Numeric(None)),
+        };
+        Ok(Operand::Typed(self.constant(value)?, data_type))
+    }
+
+    fn literal(&mut self, text: &str, to: &DataType) -> Result<Node> {
+        match ClockReading::from_word(text, &to.unconstrained()) {
+            Some(reading) => Ok(Node::Clock(reading)),
+            None => self.constant(Value::parse_unconstrained(to, text)?),
+        }
+    }
+
+    fn constant(&mut self, value: Value) -> Result<Node> {
+        self.constant_bytes += value.heap_bytes();
+        check_size(self.constant_bytes).map(|()| Node::Constant(value))
+    }
+
     fn column(&self, name: &str) -> Result<Operand<'a>> {
         match self.columns.iter().position(|(column, _)| *column == name) {
             Some(index) => Ok(Operand::Typed(Node::Column(index), self.columns[index].1.clone())),
@@ -183,7 +208,7 @@ impl<'a> Binder<'a> {
         let (node, from) = match operand {
             Operand::Unchecked => return Ok(UNEVALUATED),
             Operand::Literal(None) => return Ok(Node::Constant(Value::Null)),
-            Operand::Literal(Some(text)) => (literal(text, to)?, to.unconstrained()),
+            Operand::Literal(Some(text)) => (self.literal(text, to)?, to.unconstrained()),
             Operand::Typed(node, from) => (node, from),
         };
         if from == *to || (from.unconstrained() == *to && from.enum_ref().is_none()) {
@@ -320,22 +345,6 @@ impl<'a> Binder<'a> {
 
 fn negate_if<'a>(negated: bool, node: Node) -> Operand<'a> {
     Operand::boolean(if negated { Node::Not(Box::new(node)) } else { node })
-}
-
-fn number<'a>(text: &str) -> Result<Operand<'a>> {
-    let (value, data_type) = match text.parse() {
-        Ok(number) if DataType::Integer.holds_integer(number) => (Value::Integer(number), DataType::Integer),
-        Ok(number) => (Value::Integer(number), DataType::BigInt),
-        Err(_) => (Value::Numeric(text.parse()?), DataType::Numeric(None)),
-    };
-    Ok(Operand::Typed(Node::Constant(value), data_type))
-}
-
-fn literal(text: &str, to: &DataType) -> Result<Node> {
-    match ClockReading::from_word(text, &to.unconstrained()) {
-        Some(reading) => Ok(Node::Clock(reading)),
-        None => Value::parse_unconstrained(to, text).map(Node::Constant),
-    }
 }
 
 /// PostgreSQL's `select_common_type`, or two types that do not match.

@@ -175,10 +175,9 @@ impl<'a> Binder<'a> {
         let operands = self.bind_all(args)?;
         let (nodes, Some(common)) = self.unify(name, operands)? else { return Ok(Operand::Unchecked) };
         let node = node(nodes);
-        if matches!(node, Node::Extreme(..)) {
-            // Refuses, or leaves unevaluated, a type without an order.
-            let any = Operand::Typed(Node::Constant(Value::Null), common.clone());
-            self.compare("<", any.clone(), any)?;
+        let has_no_order = matches!(common.element(), DataType::Json | DataType::Jsonb | DataType::Opaque(_));
+        if has_no_order && matches!(node, Node::Extreme(..)) {
+            self.unsupported(format!("{name} on {common}"), None);
         }
         Ok(Operand::Typed(node, common))
     }

@@ -19,10 +19,6 @@ use serde::{Deserialize, Serialize};
 use crate::types::named;
 use crate::{DataType, QualifiedName, TypeName};
 
-/// The deepest expression, with a `CASE` counting twice. A level costs at most three levels of JSON and two of
-/// protobuf, whose readers stop at 128 and 100; the rest is left for the records around the expression.
-pub const MAX_EXPR_DEPTH: usize = 32;
-
 /// An expression as written. Parentheses are not nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -19,6 +19,22 @@ fn is_foreign(operand: &Operand<'_>) -> bool {
     operand.is_unchecked() || matches!(operand.data_type().map(DataType::element), Some(DataType::Opaque(_)))
 }
 
+/// Whether PostgreSQL may have this operator on money, addresses or `jsonb`, which metasrv does not evaluate.
+fn has_own_arithmetic(left: Option<&DataType>, op: &str, right: Option<&DataType>) -> bool {
+    use DataType::*;
+    let is_number = |other: Option<&DataType>| other.is_none_or(|other| other.number_rank().is_some());
+    let is_integer = |other: Option<&DataType>| other.is_none_or(DataType::is_integer);
+    match (left, op, right) {
+        (Some(Money), "+" | "-" | "/", Some(Money) | None) | (None, "+" | "-" | "/", Some(Money)) => true,
+        (Some(Money), "*" | "/", other) | (other, "*", Some(Money)) => is_number(other),
+        (Some(Inet | Cidr) | None, "-", Some(Inet | Cidr)) => true,
+        (Some(Inet | Cidr), "+" | "-", other) | (other, "+", Some(Inet | Cidr)) => is_integer(other),
+        (Some(Jsonb), "-", None | Some(SmallInt | Integer)) => true,
+        (Some(Jsonb) | None, "-", Some(key)) => key.element().is_string(),
+        _ => false,
+    }
+}
+
 /// The type in which two operands are compared. `None` stands for a quoted literal or NULL.
 fn comparison_type(left: Option<&DataType>, right: Option<&DataType>) -> Option<DataType> {
     use DataType::*;
@@ -29,6 +45,7 @@ fn comparison_type(left: Option<&DataType>, right: Option<&DataType>) -> Option<
         (Char(_), Char(_) | Varchar(_)) | (Varchar(_), Char(_)) => Some(Char(None)),
         _ if left.is_string() && right.is_string() => Some(Text),
         (Cidr, Cidr) => Some(Inet),
+        (VarBit(_), Bit(_)) => Some(VarBit(None)),
         (Array(_), _) => left.same_base(right).then(|| left.unconstrained()),
         _ => common_number(left, right)
             .or_else(|| widens(left, right).then(|| right.unconstrained()))
@@ -182,11 +199,7 @@ impl<'a> Binder<'a> {
         left: Operand<'a>,
         right: Operand<'a>,
     ) -> Result<Operand<'a>> {
-        let has_own_operators = |operand: &Operand<'_>| {
-            use DataType::*;
-            is_foreign(operand) || matches!(operand.data_type(), Some(Money | Inet | Cidr | Jsonb))
-        };
-        if has_own_operators(&left) || has_own_operators(&right) {
+        if is_foreign(&left) || is_foreign(&right) || has_own_arithmetic(left.data_type(), op, right.data_type()) {
             return Ok(self.unsupported(format!("the operator {op} on these types"), None));
         }
         let [left_type, right_type, result] =

@@ -112,7 +112,7 @@ named!(
     OpaqueType {
         TsVector = "tsvector", TsQuery = "tsquery", Xml = "xml", JsonPath = "jsonpath", Point = "point",
         Line = "line", Lseg = "lseg", Box = "box", Path = "path", Polygon = "polygon", Circle = "circle",
-        Oid = "oid", Name = "name", Xid = "xid", Xid8 = "xid8", Tid = "tid", PgLsn = "pg_lsn",
+        Oid = "oid", Name = "name", Char = "\"char\"", Xid = "xid", Xid8 = "xid8", Tid = "tid", PgLsn = "pg_lsn",
         PgSnapshot = "pg_snapshot", TxidSnapshot = "txid_snapshot", MacAddr8 = "macaddr8", RegClass = "regclass",
         RegConfig = "regconfig", RegType = "regtype", RegProc = "regproc", RegRole = "regrole",
         RegNamespace = "regnamespace", Int4Range = "int4range", Int8Range = "int8range", NumRange = "numrange",

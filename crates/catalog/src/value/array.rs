@@ -145,10 +145,7 @@ impl Reader<'_> {
         if !(declared.is_empty() || self.eat('=')) || !self.eat('{') {
             return None;
         }
-        let mut lengths = self.read_level(1)?;
-        if self.texts.is_empty() {
-            lengths.clear();
-        }
+        let lengths = self.read_level(1)?;
         if declared.is_empty() {
             declared = lengths.iter().map(|length| (1, *length)).collect();
         }
@@ -164,7 +161,7 @@ impl Reader<'_> {
     /// Reads from after a `{` to its `}`, and returns the lengths of that level and those inside it.
     fn read_level(&mut self, depth: usize) -> Option<Vec<usize>> {
         if self.eat('}') {
-            return Some(vec![0]);
+            return (depth == 1).then(Vec::new);
         }
         let (mut count, mut inner) = (0, None);
         loop {

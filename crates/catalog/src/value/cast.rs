@@ -68,7 +68,8 @@ impl DataType {
             | (MacAddr, Opaque(MacAddr8))
             | (Bit(_), VarBit(_))
             | (VarBit(_), Bit(_)) => Implicit,
-            (_, Text | Varchar(_) | Char(_))
+            (Text | Varchar(_) | Char(_), Opaque(OpaqueType::Char))
+            | (_, Text | Varchar(_) | Char(_) | Opaque(Name))
             | (Integer | BigInt | Numeric(_), Money)
             | (Money, Numeric(_))
             | (Opaque(Oid), Integer | BigInt)
@@ -79,7 +80,6 @@ impl DataType {
             | (Jsonb, Json)
             | (Inet, Cidr) => Assignment,
             (Text | Varchar(_) | Char(_) | Opaque(Name), _)
-            | (_, Opaque(Name))
             | (Integer | Jsonb, Boolean)
             | (Boolean, Integer)
             | (Integer | BigInt, Bit(_))

@@ -21,7 +21,9 @@ pub(crate) fn relative_days(data_type: &DataType, text: &str) -> Option<Option<i
     let has_date = matches!(data_type, DataType::Date | DataType::Timestamp(_) | DataType::TimestampTz(_));
     let has_time = matches!(data_type, DataType::Time(_) | DataType::TimeTz(_));
     let words = [("now", None), ("yesterday", Some(-1)), ("today", Some(0)), ("tomorrow", Some(1))];
-    let (_, days) = words.into_iter().find(|(word, _)| trim_space(text).eq_ignore_ascii_case(word))?;
+    // PostgreSQL skips punctuation, so schemas get away with 'now()'.
+    let text = trim_space(text).trim_end_matches("()");
+    let (_, days) = words.into_iter().find(|(word, _)| text.eq_ignore_ascii_case(word))?;
     (has_date || (has_time && days.is_none())).then_some(days)
 }
 
@@ -180,7 +182,7 @@ impl<'a> Fields<'a> {
         while let Some(first) = text.chars().next() {
             let rest = match first {
                 '0'..='9' => fields.read_digits(text, time_only)?,
-                'a'..='z' => fields.read_word(text)?,
+                'a'..='z' => fields.read_word(text, time_only)?,
                 '+' | '-' => {
                     let (digits, rest) = split_while(&text[1..], |c| c.is_ascii_digit() || c == ':');
                     set_once(&mut fields.zone, Zone::offset(&text[..=digits.len()])?)?;
@@ -203,10 +205,11 @@ impl<'a> Fields<'a> {
     fn read_digits(&mut self, text: &'a str, time_only: bool) -> Option<&'a str> {
         let (token, rest) = split_while(text, |c| c.is_ascii_digit() || c == ':' || c == '.');
         let (digits, after_digits) = split_while(text, |c| c.is_ascii_digit());
-        let wants_time = self.date_parts() == 3 || (time_only && digits.len() != 8);
+        let is_date = text.split(is_space).next()?.matches('-').count() > 1;
+        let wants_time = self.date_parts() == 3 || (time_only && digits.len() != 8 && !is_date);
         if token.contains(':') {
             set_once(&mut self.clock, Clock::read(token)?)?;
-        } else if wants_time && digits.len() == 6 {
+        } else if wants_time && digits.len() == 6 && !token.ends_with('.') {
             set_once(&mut self.clock, Clock::read(&format!("{}:{}:{}", &token[..2], &token[2..4], &token[4..]))?)?;
         } else if let Some(separator) = after_digits.chars().next().filter(|c| matches!(c, '-' | '/' | '.')) {
             return self.read_date(text, separator);
@@ -242,12 +245,17 @@ impl<'a> Fields<'a> {
         (!text.starts_with(separator)).then_some(text)
     }
 
-    fn read_word(&mut self, text: &'a str) -> Option<&'a str> {
+    fn read_word(&mut self, text: &'a str, time_only: bool) -> Option<&'a str> {
         let (word, rest) = split_while(text, |c| c.is_ascii_lowercase());
         match (word, month_number(word)) {
-            (_, Some(_)) if rest.starts_with(['-', '/']) => return self.read_date(text, rest.chars().next()?),
+            (_, Some(_)) if rest.starts_with(['-', '/']) => {
+                return self.read_date(text, rest.chars().next()?).filter(|rest| !rest.starts_with(['+', '-']));
+            }
             (_, Some(month)) => set_once(&mut self.month_name, month)?,
-            ("t", _) => (self.clock.is_none() && rest.starts_with(|c: char| c.is_ascii_digit())).then_some(())?,
+            ("t", _) => {
+                let time_is_next = self.clock.is_none() && (time_only || self.date_parts() == 3);
+                (time_is_next && rest.starts_with(|c: char| c.is_ascii_digit())).then_some(())?;
+            }
             ("am" | "pm", _) => set_once(&mut self.afternoon, word == "pm")?,
             ("ad" | "bc", _) => set_once(&mut self.before_christ, word == "bc")?,
             ("allballs", _) => set_once(&mut self.clock, Clock::default())?,
@@ -267,8 +275,8 @@ impl<'a> Fields<'a> {
         let (year_text, month, day) = match (self.month_name, &self.numbers[..]) {
             (Some(month), &[year, day]) if year.len() > 2 => (year, month, day),
             (Some(month), &[day, year]) => (year, month, day),
-            (None, &[year, month, day]) if year.len() > 2 => (year, number(month)?, day),
-            (None, &[month, day, year]) => (year, number(month)?, day),
+            (None, &[year, month, day]) if year.len() > 2 && month.len() <= 2 => (year, number(month)?, day),
+            (None, &[month, day, year]) if month.len() <= 2 => (year, number(month)?, day),
             _ => return None,
         };
         let year = match (number(year_text)?, self.before_christ == Some(true)) {

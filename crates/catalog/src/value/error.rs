@@ -60,7 +60,10 @@ pub(crate) fn division_by_zero() -> ValueError {
 
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_VALUE_BYTES {
-        return Err(ValueError::invalid(format!("a value may hold at most {} MiB", MAX_VALUE_BYTES >> 20)));
+        return Err(ValueError::invalid(format!(
+            "a value, expression or row may hold at most {} MiB",
+            MAX_VALUE_BYTES >> 20
+        )));
     }
     Ok(())
 }

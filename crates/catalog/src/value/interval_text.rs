@@ -83,10 +83,13 @@ impl Sum {
     /// Reads from the right, where each unit comes before its number.
     fn read_words(text: &str, fields: Option<IntervalFields>) -> Option<Self> {
         let (mut sum, mut unit, mut ago) = (Self::default(), default_unit(fields), false);
-        for token in tokens(text)?.iter().rev() {
+        let tokens = tokens(text)?;
+        for (index, token) in tokens.iter().enumerate().rev() {
             let (negative, unsigned) = split_sign(token);
             let sign = if negative { -1 } else { 1 };
             if token == "ago" {
+                // A number before it would have no unit.
+                tokens.get(index.wrapping_sub(1)).filter(|before| before.parse::<f64>().is_err())?;
                 ago = true;
             } else if token.starts_with(|c: char| c.is_ascii_lowercase()) {
                 unit = unit_named(token)?;
@@ -206,8 +209,22 @@ fn tokens(mut text: &str) -> Option<Vec<String>> {
         if body.is_empty() || body.starts_with(['-', ':']) || (body.contains(':') && body.contains('-')) {
             return None;
         }
+        if is_glued(body, rest) || (body.starts_with('.') && !text.starts_with('.')) {
+            return None;
+        }
         tokens.push(format!("{sign}{body}"));
         text = rest;
+    }
+}
+
+/// Whether PostgreSQL would read on past the token: it splits `1h30m`, but not `1hour30min` or `1.day`.
+fn is_glued(token: &str, rest: &str) -> bool {
+    let is_word = token.starts_with(|c: char| c.is_ascii_lowercase());
+    match rest.chars().next() {
+        Some('0'..='9' | '+') => is_word && !matches!(token, "y" | "mon" | "d" | "h" | "m" | "s" | "dec"),
+        Some('-' | '.') => is_word,
+        Some('a'..='z') => token.ends_with('.'),
+        _ => false,
     }
 }
 

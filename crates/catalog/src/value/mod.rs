@@ -10,7 +10,6 @@ mod interval;
 mod interval_text;
 mod json;
 mod key;
-mod limits;
 mod network;
 pub(crate) mod numeric;
 mod scalar;
@@ -25,7 +24,6 @@ pub use error::ValueError;
 use error::{Result, bad_syntax, check_size, excerpt};
 pub use interval::Interval;
 pub use key::{encode_key, row_hash};
-pub use limits::*;
 pub use network::Network;
 pub use numeric::Numeric;
 use serde::{Deserialize, Serialize};
@@ -120,7 +118,7 @@ impl Value {
             DataType::MacAddr => Self::MacAddr(network::parse_mac(text).ok_or_else(syntax)?),
             DataType::Bit(_) | DataType::VarBit(_) => Self::Bits(scalar::parse_bits(text).ok_or_else(syntax)?),
             DataType::Opaque(opaque) => Self::Opaque(scalar::parse_opaque(*opaque, text).ok_or_else(syntax)?),
-            DataType::Array(element) => Self::Array(Box::new(ArrayValue::parse(element, text)?)),
+            DataType::Array(element) => Self::Array(Box::new(ArrayValue::parse(&element.unconstrained(), text)?)),
             DataType::Enum(reference) => match reference.labels.iter().position(|label| label == text) {
                 Some(position) => Self::Enum(position as u32, text.to_owned()),
                 None => {

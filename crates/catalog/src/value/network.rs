@@ -35,6 +35,9 @@ impl Network {
 
     fn parse(text: &str, ipv4_prefix: impl Fn(&[u8], Option<u8>) -> Option<u8>) -> Option<Self> {
         let (address, prefix) = match text.split_once('/') {
+            Some((address, prefix)) if address.contains(':') && prefix.len() > 1 && prefix.starts_with('0') => {
+                return None;
+            }
             Some((address, prefix)) => (address, Some(decimal_byte(prefix)?)),
             None => (text, None),
         };

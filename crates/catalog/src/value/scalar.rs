@@ -32,9 +32,9 @@ pub(super) fn parse_integer(data_type: &DataType, text: &str) -> Result<i64> {
 pub(super) fn parse_money(text: &str) -> Result<i64> {
     let decoration = |c| is_space(c) || matches!(c, '$' | '+' | '-');
     let amount = text.trim_start_matches(|c| decoration(c) || c == '(').trim_end_matches(|c| decoration(c) || c == ')');
-    let amount = amount.replace(',', "");
-    let (whole, fraction) = amount.split_once('.').unwrap_or((&amount, ""));
-    if !all_digits(whole) || !all_digits(fraction) {
+    let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
+    let whole = whole.replace(',', "");
+    if !all_digits(&whole) || !all_digits(fraction) {
         return Err(bad_syntax("money", text));
     }
     let sign = if text.contains(['-', '(']) { "-" } else { "" };
@@ -112,7 +112,7 @@ pub(super) fn parse_bits(text: &str) -> Option<String> {
     bits.bytes().all(|bit| matches!(bit, b'0' | b'1')).then(|| bits.to_owned())
 }
 
-/// Keeps the text, except for the two types whose rules take a line each.
+/// Keeps the text, except for the types whose rules are short.
 pub(super) fn parse_opaque(opaque: OpaqueType, text: &str) -> Option<String> {
     match opaque {
         OpaqueType::Oid => {
@@ -120,6 +120,15 @@ pub(super) fn parse_opaque(opaque: OpaqueType, text: &str) -> Option<String> {
             (i64::from(i32::MIN)..=i64::from(u32::MAX)).contains(&number).then(|| (number as u32).to_string())
         }
         OpaqueType::Name => (0..=NAME_BYTES).rev().find_map(|end| text.get(..end)).map(str::to_owned),
+        // One byte, in octal if it is not ASCII.
+        OpaqueType::Char => {
+            let escaped = parse_bytea(text).filter(|_| text.len() == 4 && text.get(1..).is_some_and(all_digits));
+            Some(match escaped.as_deref().unwrap_or(text.as_bytes()) {
+                [] | [0, ..] => String::new(),
+                [byte, ..] if byte.is_ascii() => char::from(*byte).to_string(),
+                [byte, ..] => format!("\\{byte:o}"),
+            })
+        }
         _ => Some(text.to_owned()),
     }
 }

@@ -1,7 +1,13 @@
 //! The planner, driven by SQL. Every statement that a test runs also has its change and its locks checked.
 
 mod describe;
+mod expressions;
+mod generate;
 mod locks;
+mod partitions;
+mod rows;
 mod scenarios;
 mod session;
 mod typed_tasks;
+mod values;
+mod values_postgres;
