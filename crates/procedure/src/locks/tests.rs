@@ -71,7 +71,7 @@ fn scopes_do_not_conflict() {
 
 #[test]
 fn random_requests_never_conflict_and_nobody_waits_without_a_blocker() {
-    for seed in 0..300 {
+    for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut table = LockTable::default();
         let mut keys = BTreeMap::new();

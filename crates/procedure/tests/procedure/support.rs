@@ -138,7 +138,9 @@ impl Procedure for Scripted {
             Step::Put(key) if key == "refuse" => return Err(StepError::refused("not allowed")),
             Step::Put(keys) => {
                 let mut writes = WriteBatch::new();
-                keys.split(' ').for_each(|key| drop(writes.put(key, "set")));
+                for key in keys.split(' ') {
+                    writes.put(key, "set");
+                }
                 context.stage(writes);
             }
             Step::Commit => {
