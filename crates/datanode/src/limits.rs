@@ -1,0 +1,53 @@
+//! Every bound and period of a datanode.
+
+use std::time::Duration;
+
+pub(crate) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
+/// How long a request waits for the node to join its cluster: the leader's first call may outrun its first answer.
+pub(crate) const JOIN_WAIT: Duration = Duration::from_secs(1);
+/// How often the floor is stored, and the tombstones below it forgotten.
+pub(crate) const SWEEP_PERIOD: Duration = Duration::from_secs(5);
+pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long open requests may run on after a shutdown begins.
+pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long to wait for a process that was just killed to let go of the node's storage.
+pub(crate) const OWNERSHIP_WAIT: Duration = Duration::from_secs(2);
+
+/// How long a request waits for an earlier one on the same region before it is told to retry.
+pub(crate) const REGION_WAIT: Duration = Duration::from_secs(10);
+pub(crate) const MAX_RUNNING_CALLS: usize = 16_384;
+/// How many of one request's regions an engine works on at once. The rest of its capacity is left to other requests.
+pub(crate) const REGIONS_AT_ONCE: usize = 4;
+
+pub(crate) const MAX_COLUMNS: usize = 1600;
+pub(crate) const PAGE_REPORTS: usize = 128;
+pub(crate) const PAGE_ROWS: usize = 1000;
+/// A page of rows ends with the row that takes it past this.
+pub(crate) const PAGE_BYTES: usize = 1 << 20;
+/// How long a scan waits for its reader to take a page.
+pub(crate) const SCAN_STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Each open SQLite file takes three descriptors, and several nodes may share a process limited to 1,024.
+pub(crate) const SQLITE_IDLE_FILES: usize = 32;
+pub(crate) const SQLITE_BUSY_FILES: usize = 16;
+pub(crate) const SQLITE_LOCK_TIMEOUT: Duration = Duration::from_millis(250);
+/// SQLite's own limit, which a table's key columns count against too.
+pub(crate) const SQLITE_MAX_COLUMNS: usize = 2000;
+
+/// Besides the one that holds the node's lock.
+pub(crate) const POSTGRES_CONNECTIONS: usize = 10;
+pub(crate) const POSTGRES_SCANS: usize = 4;
+pub(crate) const POSTGRES_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const POSTGRES_POOL_WAIT: Duration = Duration::from_secs(20);
+/// Readers queue behind DDL that waits for a lock, so this is the longest that it can stall them.
+pub(crate) const POSTGRES_DDL_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
+pub(crate) const POSTGRES_ROWS_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+/// After this the server ends a transaction whose datanode has frozen or vanished, and frees its locks.
+pub(crate) const POSTGRES_IDLE_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(90);
+pub(crate) const POSTGRES_ROWS_PER_STATEMENT: usize = 500;
+pub(crate) const POSTGRES_NAME_BYTES: usize = 63;
+
+const _: () = assert!(POSTGRES_SCANS + REGIONS_AT_ONCE < POSTGRES_CONNECTIONS);
+const _: () = assert!(REGIONS_AT_ONCE < SQLITE_BUSY_FILES);
+const _: () = assert!(MAX_COLUMNS < SQLITE_MAX_COLUMNS);
+const _: () = assert!(SCAN_STALL_TIMEOUT.as_secs() < POSTGRES_IDLE_TRANSACTION_TIMEOUT.as_secs());

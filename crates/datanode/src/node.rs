@@ -1,0 +1,181 @@
+//! A datanode apart from the network: its engine, its identity, and the admission of calls.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use metasrv_catalog::{
+    Admission, NodeId, RegionCall, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport,
+};
+use snafu::ensure;
+use tokio::sync::{Mutex, SetOnce};
+use tokio::time::timeout;
+
+use crate::engine::{Engine, Gate, Opened};
+use crate::error::{Error, RefusedSnafu, StorageSnafu, UsageSnafu};
+use crate::fault::{Fault, Result};
+use crate::limits::{JOIN_WAIT, PROBE_TIMEOUT, REGIONS_AT_ONCE};
+use crate::{postgres, sqlite, validate};
+
+/// A cheap handle on a datanode that holds its storage.
+#[derive(Clone)]
+pub struct Datanode(Arc<Shared>);
+
+struct Shared {
+    engine: Box<dyn Engine>,
+    gate: Gate,
+    instance: String,
+    joined: SetOnce<()>,
+    /// The admission state that is durable.
+    saved: Mutex<Admission>,
+    /// Its term, to be read without waiting for a save.
+    saved_term: AtomicU64,
+}
+
+impl Datanode {
+    /// Takes hold of `sqlite:DIR` or `postgres://...`, setting it up if it is new.
+    pub async fn open(node: NodeId, engine: &str) -> Result<Self, Error> {
+        let Opened { engine, gate, instance } = match engine.split_once(':') {
+            Some(("sqlite", folder)) if !folder.is_empty() => sqlite::open(node, folder.into()).await?,
+            Some(("postgres" | "postgresql", _)) => postgres::open(node, engine).await?,
+            _ => {
+                let message = "the engine must be sqlite:DIR or postgres://USER@HOST:PORT/DATABASE";
+                return UsageSnafu { message }.fail();
+            }
+        };
+        let saved = gate.read().clone();
+        let joined = SetOnce::new_with((!saved.cluster_id.is_empty()).then_some(()));
+        let saved_term = AtomicU64::new(saved.floor.term);
+        Ok(Self(Arc::new(Shared { engine, gate, instance, joined, saved: Mutex::new(saved), saved_term })))
+    }
+
+    /// Binds the node to a cluster for good, as the first answer to a heartbeat does. Until then it takes no calls.
+    pub async fn join(&self, cluster_id: &str) -> Result<(), Error> {
+        let mut saved = self.0.saved.lock().await;
+        if saved.cluster_id.is_empty() && !cluster_id.is_empty() {
+            let joined = Admission::new(cluster_id, saved.node);
+            if let Err(fault) = self.0.engine.save(&joined).await {
+                return StorageSnafu { storage: "the engine", reason: fault.to_string() }.fail();
+            }
+            *self.0.gate.write() = joined.clone();
+            *saved = joined;
+            self.0.joined.set(()).ok();
+        }
+        let reason = format!("its storage belongs to cluster {}, not cluster {cluster_id}", saved.cluster_id);
+        ensure!(saved.cluster_id == cluster_id, RefusedSnafu { node: saved.node, reason });
+        Ok(())
+    }
+
+    /// Runs a call as the Region service does. It runs to its end even if this future is dropped.
+    pub async fn execute(&self, call: RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
+        let node = self.clone();
+        let ended = tokio::spawn(async move { node.execute_here(call).await }).await;
+        ended.map_err(|error| whole_node(error.into()))?
+    }
+
+    /// Reports on some regions, or with `None` on all. `Some(&[])` only probes the engine.
+    pub async fn inspect(
+        &self,
+        cluster_id: &str,
+        node: NodeId,
+        regions: Option<&[RegionId]>,
+    ) -> Result<Vec<RegionReport>, RegionError> {
+        self.check_identity(cluster_id, node).await?;
+        self.reports(&self.regions_to_inspect(regions).await?).await
+    }
+
+    /// Whether the engine answers.
+    pub async fn is_healthy(&self) -> bool {
+        self.probe().await.is_ok()
+    }
+
+    /// Lets go of the storage. [`Self::run`] does so when it ends.
+    pub async fn close(&self) {
+        self.sweep().await;
+        self.0.engine.close().await;
+    }
+
+    async fn execute_here(&self, call: RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
+        self.check_identity(&call.cluster_id, call.node).await?;
+        validate::call(&call)
+            .map_err(|problem| RegionError::new(RegionErrorKind::Failed, format!("malformed call: {problem}")))?;
+        self.0.gate.write().admit(&call)?;
+        // Within a term the regions' own fences suffice until tombstones are forgotten, so the floor can wait.
+        if call.fence.term > self.0.saved_term.load(Ordering::Acquire) {
+            self.save().await.map_err(whole_node)?;
+        }
+        Ok(self.0.engine.execute(&Arc::new(call)).await)
+    }
+
+    pub(crate) async fn check_identity(&self, cluster_id: &str, node: NodeId) -> Result<(), RegionError> {
+        if !self.0.joined.initialized() && timeout(JOIN_WAIT, self.0.joined.wait()).await.is_err() {
+            let message = format!("node {} has not joined a cluster yet", self.id());
+            return Err(RegionError::new(RegionErrorKind::Unavailable, message));
+        }
+        self.0.gate.read().check_identity(cluster_id, node)
+    }
+
+    pub(crate) async fn regions_to_inspect(&self, regions: Option<&[RegionId]>) -> Result<Vec<RegionId>, RegionError> {
+        self.probe().await.map_err(whole_node)?;
+        let mut regions = match regions {
+            Some(regions) => regions.to_vec(),
+            None => self.0.engine.regions().await.map_err(whole_node)?,
+        };
+        regions.sort_unstable();
+        regions.dedup();
+        Ok(regions)
+    }
+
+    pub(crate) async fn reports(&self, regions: &[RegionId]) -> Result<Vec<RegionReport>, RegionError> {
+        let report =
+            |region| async move { self.0.engine.inspect(region).await.map_err(|fault| fault.in_region(region)) };
+        let reports: Vec<_> =
+            stream::iter(regions.iter().copied()).map(report).buffered(REGIONS_AT_ONCE).try_collect().await?;
+        Ok(reports.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn probe(&self) -> Result<()> {
+        let answer = timeout(PROBE_TIMEOUT, self.0.engine.probe()).await;
+        answer.unwrap_or_else(|_| Err(Fault::unavailable("the engine does not answer")))
+    }
+
+    /// Stores the floor and forgets the tombstones below it.
+    pub(crate) async fn sweep(&self) {
+        match timeout(PROBE_TIMEOUT, self.save()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(fault)) => tracing::warn!(node = %self.id(), "cannot store the floor: {fault}"),
+            Err(_) => tracing::warn!(node = %self.id(), "cannot store the floor: the engine does not answer"),
+        }
+    }
+
+    async fn save(&self) -> Result<()> {
+        let mut saved = self.0.saved.lock().await;
+        let current = self.admission();
+        if current != *saved {
+            self.0.engine.save(&current).await?;
+            self.0.saved_term.store(current.floor.term, Ordering::Release);
+            *saved = current;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn id(&self) -> NodeId {
+        self.0.gate.read().node
+    }
+
+    pub(crate) fn admission(&self) -> Admission {
+        self.0.gate.read().clone()
+    }
+
+    pub(crate) fn instance(&self) -> &str {
+        &self.0.instance
+    }
+
+    pub(crate) fn engine(&self) -> &dyn Engine {
+        &*self.0.engine
+    }
+}
+
+fn whole_node(fault: Fault) -> RegionError {
+    RegionError::new(fault.kind(), fault.to_string())
+}

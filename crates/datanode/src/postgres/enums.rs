@@ -1,0 +1,106 @@
+//! Keeps a region's own enum types as its schema wants them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use metasrv_catalog::{CastType, EnumId, EnumRef, Expr, RegionChange, RegionSchema, RegionState, quote_literal};
+
+use super::objects::{Object, objects};
+use super::site::Site;
+use crate::fault::{Fault, Result};
+
+pub(super) type Enums = BTreeMap<EnumId, Arc<EnumRef>>;
+
+pub(super) fn of_schema(schema: &RegionSchema) -> Enums {
+    let columns = schema.columns.iter().filter_map(|column| column.data_type.enum_ref());
+    let casts = objects(schema).flat_map(Object::expressions).flat_map(in_casts);
+    casts.chain(columns).map(|reference| (reference.id, reference.clone())).collect()
+}
+
+pub(super) fn of_change(change: &RegionChange) -> Enums {
+    let casts = change.sources.iter().flat_map(|source| in_casts(&source.expr));
+    casts.map(|reference| (reference.id, reference.clone())).chain(of_schema(&change.target)).collect()
+}
+
+/// Those of the schema, and those that a prepared change will bring.
+pub(super) fn of_state(state: Option<&RegionState>) -> Enums {
+    let Some(state) = state else { return Enums::new() };
+    state.prepared.iter().flat_map(|prepared| of_change(&prepared.change)).chain(of_schema(&state.schema)).collect()
+}
+
+fn in_casts(expr: &Expr) -> impl Iterator<Item = &Arc<EnumRef>> {
+    expr.types().into_iter().filter_map(|cast| match cast {
+        CastType::Resolved(data_type) => data_type.enum_ref(),
+        CastType::Named(_) => None,
+    })
+}
+
+/// `None` if there is no such type.
+pub(super) async fn real_labels(site: &Site<'_>, id: EnumId) -> Result<Option<Vec<String>>> {
+    let sql = format!(
+        "SELECT enumlabel FROM pg_type t LEFT JOIN pg_enum ON enumtypid = t.oid
+          WHERE t.oid = to_regtype('{}') ORDER BY enumsortorder",
+        site.enum_type(id)
+    );
+    let rows = site.session.rows(&sql).await?;
+    Ok((!rows.is_empty()).then(|| rows.into_iter().flatten().flatten().collect()))
+}
+
+/// Creates each type, or renames or adds labels until it is as wanted.
+pub(super) async fn conform(site: &Site<'_>, wanted: &Enums) -> Result<()> {
+    for reference in wanted.values() {
+        let name = site.enum_type(reference.id);
+        let statements = match real_labels(site, reference.id).await? {
+            None => {
+                let labels: Vec<_> = reference.labels.iter().map(|label| quote_literal(label)).collect();
+                vec![format!("CREATE TYPE {name} AS ENUM ({})", labels.join(", "))]
+            }
+            Some(found) if found.len() == reference.labels.len() => rename_labels(&name, &found, &reference.labels),
+            Some(found) => add_labels(&name, &found, &reference.labels)?,
+        };
+        site.run(&statements.join(";")).await?;
+    }
+    Ok(())
+}
+
+fn rename_labels(name: &str, found: &[String], wanted: &[String]) -> Vec<String> {
+    let rename = |from: &str, to: &str| {
+        format!("ALTER TYPE {name} RENAME VALUE {} TO {}", quote_literal(from), quote_literal(to))
+    };
+    // By way of a third name, since two labels may be swapping.
+    let steps =
+        found.iter().zip(wanted).enumerate().filter(|(_, (old, new))| old != new).map(|(number, (old, new))| {
+            let passing = format!("_metasrv_moving_{number}");
+            (rename(old, &passing), rename(&passing, new))
+        });
+    let (first, then): (Vec<_>, Vec<_>) = steps.unzip();
+    [first, then].concat()
+}
+
+fn add_labels(name: &str, found: &[String], wanted: &[String]) -> Result<Vec<String>> {
+    let mut present = found.iter().peekable();
+    let mut statements = Vec::new();
+    for label in wanted {
+        if present.next_if_eq(&label).is_none() {
+            let place = present.peek().map(|next| format!(" BEFORE {}", quote_literal(next))).unwrap_or_default();
+            statements.push(format!("ALTER TYPE {name} ADD VALUE {}{place}", quote_literal(label)));
+        }
+    }
+    match present.next() {
+        None => Ok(statements),
+        Some(extra) => {
+            Err(Fault::failed(format!("type {name} has the label '{extra}', which PostgreSQL cannot remove")))
+        }
+    }
+}
+
+pub(super) async fn drop_unused(site: &Site<'_>, used: &Enums) -> Result<()> {
+    let Site { namespace, region, .. } = site;
+    let sql = format!(
+        "SELECT '{namespace}.' || typname FROM pg_type
+          WHERE typnamespace = '{namespace}'::regnamespace AND typname ~ '^e{region}_[0-9]+$'"
+    );
+    let names = site.session.table(&sql).await?.into_iter().map(|[name]| name);
+    let unused = names.filter(|name| used.keys().all(|id| site.enum_type(*id) != *name));
+    site.run(&unused.map(|name| format!("DROP TYPE {name};")).collect::<String>()).await
+}

@@ -1,0 +1,174 @@
+//! The manifest's two tables, and the lock by which one process at a time serves them.
+
+use metasrv_catalog::{Admission, Fence, NodeId, RegionEntry, RegionId, quote_literal};
+use tokio::sync::Mutex;
+
+use super::pool::{Pool, Session};
+use super::site::Site;
+use crate::engine::{check_format, check_owner};
+use crate::fault::{Fault, Result};
+use crate::limits::{OWNERSHIP_WAIT, POSTGRES_ROWS_LOCK_TIMEOUT};
+
+const FORMAT: i64 = 1;
+
+/// Sets metasrv's advisory locks apart from an application's: "metasrv" in ASCII.
+const LOCK_SPACE: u64 = 0x6d65_7461_7372_7600;
+
+pub(super) struct Manifest {
+    namespace: String,
+    node: NodeId,
+    instance: String,
+    /// The connection that holds the node's advisory lock.
+    owner: Mutex<Option<Session>>,
+}
+
+impl Manifest {
+    /// Also returns the stored admission state and the instance id.
+    pub async fn open(pool: &Pool, namespace: &str, node: NodeId) -> Result<(Self, Admission, String)> {
+        let session = take_ownership(pool, node).await?;
+        let encoding = session.text("SHOW server_encoding").await?.unwrap_or_default();
+        if encoding != "UTF8" {
+            return Err(Fault::failed(format!("its encoding is {encoding}. Create the database with ENCODING 'UTF8'")));
+        }
+        if session.text(&format!("SELECT to_regclass('{namespace}.node')")).await?.is_none() {
+            initialize(&session, namespace, node).await?;
+        }
+        let format = session.number(&format!("SELECT format FROM {namespace}.node")).await?;
+        check_format(format, FORMAT)?;
+        let row = session.table(&format!("SELECT instance, admission FROM {namespace}.node")).await?.pop();
+        let [instance, admission] = row.unwrap_or_default();
+        let admission: Admission = serde_json::from_str(&admission)?;
+        check_owner(admission.node, node)?;
+        let owner = Mutex::new(Some(session));
+        Ok((Self { namespace: namespace.to_owned(), node, instance: instance.clone(), owner }, admission, instance))
+    }
+
+    /// Takes the lock again if its connection has broken.
+    pub async fn probe(&self, pool: &Pool) -> Result<()> {
+        let mut owner = self.owner.lock().await;
+        let session = match &mut *owner {
+            Some(session) if !session.0.is_closed() => session,
+            broken => broken.insert(take_ownership(pool, self.node).await.map_err(Fault::unavailable)?),
+        };
+        let instance = session.text(&format!("SELECT instance FROM {}.node", self.namespace)).await;
+        if instance.map_err(Fault::unavailable)?.as_ref() != Some(&self.instance) {
+            return Err(Fault::unavailable(format!("schema {} is no longer this node's", self.namespace)));
+        }
+        Ok(())
+    }
+
+    pub async fn save(&self, pool: &Pool, admission: &Admission) -> Result<()> {
+        let (namespace, floor) = (&self.namespace, admission.floor);
+        // The floor goes in a column of its own, so that a save that lands late cannot lower it.
+        let sql = format!(
+            "BEGIN;
+             UPDATE {namespace}.node SET admission = {}, floor = {floor} WHERE floor <= {floor};
+             DELETE FROM {namespace}.regions WHERE id IN (
+                 SELECT id FROM {namespace}.regions WHERE tombstone <= {floor} FOR UPDATE SKIP LOCKED)",
+            quote_literal(&serde_json::to_string(admission)?),
+            floor = fence_sql(floor),
+        );
+        let mut lease = pool.lease().await?;
+        let saved = lease.rows(&sql).await.map(drop);
+        lease.finish(saved).await
+    }
+
+    pub async fn regions(&self, session: &Session) -> Result<Vec<RegionId>> {
+        let sql = format!(
+            "BEGIN;
+             SELECT id FROM {0}.regions WHERE tombstone IS NULL;
+             SELECT substr(relname, 2) FROM pg_class
+              WHERE relnamespace = '{0}'::regnamespace AND relkind IN ('r', 'p') AND relname ~ '^r[0-9]+$'",
+            self.namespace
+        );
+        Ok(session.table(&sql).await?.into_iter().filter_map(|[id]| id.parse().ok().map(RegionId)).collect())
+    }
+
+    pub async fn close(&self) {
+        self.owner.lock().await.take();
+    }
+}
+
+async fn take_ownership(pool: &Pool, node: NodeId) -> Result<Session> {
+    let session = pool.connect().await?;
+    let key = (LOCK_SPACE ^ node.0).cast_signed();
+    let sql = format!("SET lock_timeout = {}; SELECT pg_advisory_lock({key})", OWNERSHIP_WAIT.as_millis());
+    match session.rows(&sql).await {
+        Ok(_) => Ok(session),
+        Err(fault) if fault.is_busy() => Err(Fault::failed(format!(
+            "another datanode is serving node {node} from it. Stop that one, or choose another --id"
+        ))),
+        Err(fault) => Err(fault),
+    }
+}
+
+async fn initialize(session: &Session, namespace: &str, node: NodeId) -> Result<()> {
+    // A role that may not create schemas can be handed one, and IF NOT EXISTS would still demand the right.
+    if session.text(&format!("SELECT to_regnamespace('{namespace}')")).await?.is_none() {
+        session.rows(&format!("CREATE SCHEMA {namespace}")).await?;
+    }
+    let admission = Admission::new("", node);
+    let sql = format!(
+        "CREATE TABLE {namespace}.node (
+             format integer PRIMARY KEY, instance text NOT NULL, admission text NOT NULL, floor numeric[] NOT NULL);
+         CREATE TABLE {namespace}.regions (id numeric PRIMARY KEY, entry text, tombstone numeric[]);
+         CREATE INDEX ON {namespace}.regions (tombstone) WHERE tombstone IS NOT NULL;
+         INSERT INTO {namespace}.node VALUES ({FORMAT}, '{}', {}, {})",
+        uuid::Uuid::new_v4(),
+        quote_literal(&serde_json::to_string(&admission)?),
+        fence_sql(admission.floor),
+    );
+    session.rows(&sql).await.map(drop)
+}
+
+/// Arrays order as fences do.
+fn fence_sql(fence: Fence) -> String {
+    format!("'{{{},{}}}'", fence.term, fence.sequence)
+}
+
+/// Begins a transaction that has the region to itself. Inserting locks the row even if there was none, which shuts
+/// out a transaction that an earlier, broken connection may yet commit.
+pub(super) async fn begin_change(site: &Site<'_>) -> Result<Option<RegionEntry>> {
+    let Site { namespace, region, .. } = site;
+    let sql = format!(
+        "BEGIN;
+         INSERT INTO {namespace}.regions (id) VALUES ({region}) ON CONFLICT (id) DO UPDATE SET id = {region} RETURNING entry"
+    );
+    entry(site, &sql).await
+}
+
+/// Begins a transaction during which the entry cannot change.
+pub(super) async fn begin_write(site: &Site<'_>) -> Result<Option<RegionEntry>> {
+    entry(site, &format!("{}; {} FOR SHARE", begin_patiently(), select(site))).await
+}
+
+pub(super) async fn begin_read(site: &Site<'_>) -> Result<Option<RegionEntry>> {
+    entry(site, &format!("{}; {}", begin_patiently(), select(site))).await
+}
+
+pub(super) async fn read(site: &Site<'_>) -> Result<Option<RegionEntry>> {
+    entry(site, &select(site)).await
+}
+
+/// Follows [`begin_change`].
+pub(super) async fn store(site: &Site<'_>, entry: &RegionEntry) -> Result<()> {
+    let Site { namespace, region, .. } = site;
+    let tombstone = if entry.state.is_some() { "NULL".to_owned() } else { fence_sql(entry.fence) };
+    let json = serde_json::to_string(entry)?;
+    let json = quote_literal(&json);
+    site.run(&format!("UPDATE {namespace}.regions SET entry = {json}, tombstone = {tombstone} WHERE id = {region}"))
+        .await
+}
+
+/// Readers and writers stall nobody by waiting for a lock, so they wait longer than DDL does.
+fn begin_patiently() -> String {
+    format!("BEGIN; SET LOCAL lock_timeout = {}", POSTGRES_ROWS_LOCK_TIMEOUT.as_millis())
+}
+
+fn select(site: &Site) -> String {
+    format!("SELECT entry FROM {}.regions WHERE id = {}", site.namespace, site.region)
+}
+
+async fn entry(site: &Site<'_>, sql: &str) -> Result<Option<RegionEntry>> {
+    Ok(site.session.text(sql).await?.map(|json| serde_json::from_str(&json)).transpose()?)
+}

@@ -1,0 +1,217 @@
+//! The PostgreSQL engine. A node keeps to one schema, `metasrv_ID`, so several may share a database:
+//!
+//! | Object | Holds |
+//! |---|---|
+//! | `node`, `regions` | the manifest |
+//! | `rID` | a region's rows; its indexes are `rID_NAME` |
+//! | `eID_ENUM` | the region's own copy of an enum, which can then change in step with it |
+//! | `gID` | while a change is prepared, the columns at risk as the change will make them |
+//!
+//! Each action is one transaction, which locks the region's manifest row, checks the fence, does the DDL and stores
+//! the new entry. No entry is cached, so a commit whose reply was lost leaves nothing to reconcile.
+
+mod alter;
+mod enums;
+mod guard;
+mod manifest;
+mod mend;
+mod objects;
+mod pool;
+mod rows;
+mod site;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use metasrv_catalog::{
+    Admission, EngineKind, NodeId, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionId, RegionOutcome,
+    RegionReport, RegionState, RegionTarget, Transition,
+};
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use self::manifest::Manifest;
+use self::pool::{Lease, Pool};
+use self::site::Site;
+use crate::change::Migration;
+use crate::engine::{Batch, Engine, Gate, Opened, Pages, TextRow, state_at};
+use crate::error::Error;
+use crate::fault::{Fault, Result};
+use crate::limits::{POSTGRES_POOL_WAIT, POSTGRES_SCANS, REGIONS_AT_ONCE};
+use crate::locks::RegionLocks;
+
+struct Postgres {
+    namespace: String,
+    gate: Gate,
+    pool: Pool,
+    manifest: Manifest,
+    /// Requests for one region queue here, where waiting ties up no connection.
+    locks: RegionLocks,
+    scans: Semaphore,
+}
+
+pub(crate) async fn open(node: NodeId, url: &str) -> Result<Opened, Error> {
+    let pool = Pool::new(url)?;
+    let namespace = format!("metasrv_{node}");
+    let (manifest, admission, instance) = Manifest::open(&pool, &namespace, node)
+        .await
+        .map_err(|fault| Error::Storage { storage: pool.describe(), reason: fault.to_string() })?;
+    let gate = Arc::new(RwLock::new(admission));
+    let (locks, scans) = (RegionLocks::default(), Semaphore::new(POSTGRES_SCANS));
+    Ok(Opened {
+        engine: Box::new(Postgres { namespace, gate: gate.clone(), pool, manifest, locks, scans }),
+        gate,
+        instance,
+    })
+}
+
+impl Postgres {
+    fn site<'a>(&'a self, lease: &'a Lease, region: RegionId) -> Site<'a> {
+        Site { session: lease, namespace: &self.namespace, region }
+    }
+
+    /// Ends a transaction on a region as `result` says. If a lock was in the way, finds out whose.
+    async fn finish<T>(&self, mut lease: Lease<'_>, region: RegionId, result: Result<T>) -> Result<T> {
+        match lease.finish(result).await {
+            Err(fault) if fault.is_busy() => Err(self.site(&lease, region).blockers().await.map_or(fault, Fault::busy)),
+            other => other,
+        }
+    }
+
+    async fn execute_one(&self, call: &RegionCall, target: &RegionTarget) -> Result<RegionDone> {
+        let _guard = self.locks.lock(target.region).await?;
+        let lease = self.pool.lease().await?;
+        let site = self.site(&lease, target.region);
+        let work = async {
+            let old = manifest::begin_change(&site).await?;
+            let transition = self.gate.read().transition(call, target.region, old.as_ref())?;
+            let rows = perform(&site, old.and_then(|old| old.state), &transition, &target.first_values).await?;
+            manifest::store(&site, &transition.entry).await?;
+            Ok(RegionDone { rows })
+        };
+        let result = work.await;
+        self.finish(lease, target.region, result).await
+    }
+}
+
+/// Does a transition's DDL, and returns the rows that a serial fill must number.
+async fn perform(site: &Site<'_>, old: Option<RegionState>, step: &Transition, first_values: &[i64]) -> Result<u64> {
+    let Transition { entry: RegionEntry { state, .. }, effect } = step;
+    if *effect == RegionEffect::None {
+        return Ok(0);
+    }
+    // Without an entry, anything may be left of an earlier life.
+    let is_unknown = old.is_none() && !matches!(effect, RegionEffect::Create(_));
+    if is_unknown || old.as_ref().is_some_and(|old| old.prepared.is_some()) {
+        guard::remove(site).await?;
+    }
+    let mut rows = 0;
+    match (effect, state) {
+        (RegionEffect::Create(schema), _) => alter::create(site, schema).await?,
+        (RegionEffect::Drop, _) => site.run(&format!("DROP TABLE IF EXISTS {}", site.table())).await?,
+        (RegionEffect::Prepare { from, change }, _) => {
+            guard::prepare(site, &Migration::new(from, change)?).await?;
+            if !change.serial_fills.is_empty() {
+                rows = site.session.number(&format!("SELECT count(*) FROM {}", site.table())).await?;
+            }
+        }
+        (RegionEffect::Apply { from, change }, _) => {
+            alter::apply(site, &Migration::new(from, change)?, first_values).await?;
+        }
+        (RegionEffect::Mend(_), Some(state)) => mend::mend(site, state).await.map_err(Fault::while_mending)?,
+        _ => {}
+    }
+    if is_unknown || !enums::of_state(old.as_ref()).is_empty() {
+        enums::drop_unused(site, &enums::of_state(state.as_ref())).await?;
+    }
+    Ok(rows)
+}
+
+#[async_trait]
+impl Engine for Postgres {
+    fn kind(&self) -> EngineKind {
+        EngineKind::Postgres
+    }
+
+    fn location_template(&self) -> String {
+        format!("{}.r{{id}}", self.namespace)
+    }
+
+    async fn save(&self, admission: &Admission) -> Result<()> {
+        self.manifest.save(&self.pool, admission).await
+    }
+
+    async fn execute(&self, call: &Arc<RegionCall>) -> Vec<RegionOutcome> {
+        let one = |target: RegionTarget| async move {
+            let result = self.execute_one(call, &target).await;
+            RegionOutcome { region: target.region, result: result.map_err(|fault| fault.in_region(target.region)) }
+        };
+        stream::iter(call.regions.clone()).map(one).buffer_unordered(REGIONS_AT_ONCE).collect().await
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.manifest.probe(&self.pool).await
+    }
+
+    async fn regions(&self) -> Result<Vec<RegionId>> {
+        let mut lease = self.pool.lease().await?;
+        let regions = self.manifest.regions(&lease).await;
+        lease.finish(regions).await
+    }
+
+    async fn inspect(&self, region: RegionId) -> Result<Option<RegionReport>> {
+        let _guard = self.locks.lock(region).await?;
+        let lease = self.pool.lease().await?;
+        let site = self.site(&lease, region);
+        let work = async {
+            let entry = manifest::begin_read(&site).await?;
+            mend::report(&site, entry.and_then(|entry| entry.state).as_ref()).await
+        };
+        let result = work.await;
+        self.finish(lease, region, result).await
+    }
+
+    async fn put(&self, region: RegionId, version: u64, texts: Vec<TextRow>) -> Result<()> {
+        let _guard = self.locks.lock(region).await?;
+        let lease = self.pool.lease().await?;
+        let site = self.site(&lease, region);
+        let work = async {
+            let entry = manifest::begin_write(&site).await?;
+            let state = state_at(entry.as_ref(), version)?;
+            let Batch { rows, misfit } = Batch::read(state, texts)?;
+            rows::put(&site, state, &rows).await?;
+            misfit.map_or(Ok(()), Err)
+        };
+        let result = work.await;
+        self.finish(lease, region, result).await
+    }
+
+    /// Takes no region lock: the table's own lock keeps its schema still.
+    async fn scan(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()> {
+        let Ok(_turn) = timeout(POSTGRES_POOL_WAIT, self.scans.acquire()).await else {
+            return Err(Fault::busy(format!("the node is already running {POSTGRES_SCANS} scans")));
+        };
+        let lease = self.pool.lease().await?;
+        let site = self.site(&lease, region);
+        let locked = async {
+            state_at(manifest::begin_read(&site).await?.as_ref(), version)?;
+            site.run(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", site.table())).await?;
+            Ok(state_at(manifest::read(&site).await?.as_ref(), version)?.schema.clone())
+        };
+        match locked.await {
+            Ok(schema) => {
+                // After a failure the connection may be in mid-reply, so it is dropped and not rolled back.
+                rows::scan(&site, &schema, pages).await?;
+                self.finish(lease, region, Ok(())).await
+            }
+            Err(fault) => self.finish(lease, region, Err(fault)).await,
+        }
+    }
+
+    async fn close(&self) {
+        self.pool.close();
+        self.manifest.close().await;
+    }
+}

@@ -1,0 +1,236 @@
+//! A schema's constraints and indexes as PostgreSQL DDL, and the errors that they raise in the user's terms.
+
+use metasrv_catalog::{
+    ColumnId, Expr, RegionCheck, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema, Value,
+    quote_identifier, row_hash,
+};
+use tokio_postgres::error::SqlState;
+
+use super::site::{Naming, Relation, Site};
+use crate::drift::ColumnFacts;
+use crate::fault::{Fault, Result};
+use crate::limits::POSTGRES_NAME_BYTES;
+
+#[derive(Clone, Copy)]
+pub(super) enum Object<'a> {
+    Key { key: &'a RegionKey, is_primary: bool },
+    Check(&'a RegionCheck),
+    Index(&'a RegionIndex),
+}
+
+/// A schema as one of a region's tables holds it.
+#[derive(Clone, Copy)]
+pub(super) struct Table<'a> {
+    pub site: &'a Site<'a>,
+    pub schema: &'a RegionSchema,
+    pub relation: Relation,
+}
+
+pub(super) fn objects(schema: &RegionSchema) -> impl Iterator<Item = Object<'_>> {
+    let primary = schema.primary_key.iter().map(|key| Object::Key { key, is_primary: true });
+    let unique = schema.unique_keys.iter().map(|key| Object::Key { key, is_primary: false });
+    primary.chain(unique).chain(schema.checks.iter().map(Object::Check)).chain(schema.indexes.iter().map(Object::Index))
+}
+
+impl<'a> Object<'a> {
+    /// Its name in the schema.
+    pub fn label(self) -> &'a str {
+        match self {
+            Self::Key { key, .. } => &key.name,
+            Self::Check(check) => &check.name,
+            Self::Index(index) => &index.name,
+        }
+    }
+
+    pub fn kind(self) -> &'static str {
+        if matches!(self, Self::Index(_)) { "index" } else { "constraint" }
+    }
+
+    pub fn is_unique(self) -> bool {
+        matches!(self, Self::Key { .. } | Self::Index(RegionIndex { unique: true, .. }))
+    }
+
+    /// Whether it is a B-tree on columns alone, which any wider type suits.
+    pub fn is_plain(self) -> bool {
+        let is_default = |key: &RegionIndexKey| key.operator_class.is_none() && key.collation.is_none();
+        match self {
+            Self::Key { .. } => true,
+            Self::Check(_) => false,
+            Self::Index(index) => {
+                index.method.is_none() && index.plain_columns().is_some() && index.keys.iter().all(is_default)
+            }
+        }
+    }
+
+    pub fn expressions(self) -> Vec<&'a Expr> {
+        let expression = |key: &'a RegionIndexKey| match &key.target {
+            RegionIndexTarget::Expr(expr) => Some(&**expr),
+            RegionIndexTarget::Column(_) => None,
+        };
+        match self {
+            Self::Key { .. } => Vec::new(),
+            Self::Check(check) => vec![&check.expr],
+            Self::Index(index) => index.keys.iter().filter_map(expression).chain(&index.predicate).collect(),
+        }
+    }
+
+    /// Every column that it reads, key columns first.
+    pub fn columns(self, schema: &RegionSchema) -> Vec<ColumnId> {
+        let column =
+            |key: &RegionIndexKey| if let RegionIndexTarget::Column(id) = key.target { Some(id) } else { None };
+        let mut ids = match self {
+            Self::Key { key, .. } => [&key.columns[..], &key.include].concat(),
+            Self::Check(_) => Vec::new(),
+            Self::Index(index) => index.keys.iter().filter_map(column).chain(index.include.iter().copied()).collect(),
+        };
+        for name in self.expressions().into_iter().flat_map(Expr::columns) {
+            ids.extend(schema.columns.iter().find(|column| column.name == name).map(|column| column.id));
+        }
+        ids
+    }
+}
+
+impl<'a> Table<'a> {
+    pub fn rows(site: &'a Site<'a>, schema: &'a RegionSchema) -> Self {
+        Self { site, schema, relation: Relation::Rows }
+    }
+
+    pub fn naming(self) -> Naming<'a> {
+        if matches!(self.relation, Relation::Guard) { Naming::ById } else { Naming::As(self.schema) }
+    }
+
+    pub fn create(self, columns: impl IntoIterator<Item = ColumnFacts>) -> String {
+        let unlogged = if self.schema.wal.skip_wal { "UNLOGGED " } else { "" };
+        let columns: Vec<_> = columns.into_iter().map(|column| column_definition(&column)).collect();
+        format!("CREATE {unlogged}TABLE {} ({})", self.site.qualified(self.relation), columns.join(", "))
+    }
+
+    pub fn columns(self) -> Vec<ColumnFacts> {
+        self.schema.columns.iter().map(|column| self.site.column(column)).collect()
+    }
+
+    /// An index's name must be unique in the whole PostgreSQL schema, so it starts with its table's.
+    pub fn name(self, object: Object) -> String {
+        let name = match object {
+            Object::Check(check) => check.name.clone(),
+            _ => format!("{}_{}", self.site.bare(self.relation), object.label()),
+        };
+        if name.len() <= POSTGRES_NAME_BYTES {
+            return name;
+        }
+        let suffix = format!("_{:016x}", row_hash([&Value::Text(object.label().to_owned())]));
+        let end = (0..=POSTGRES_NAME_BYTES - suffix.len()).rfind(|end| name.is_char_boundary(*end)).unwrap_or(0);
+        format!("{}{suffix}", &name[..end])
+    }
+
+    pub fn add(self, object: Object) -> String {
+        let (table, name) = (self.site.qualified(self.relation), self.name(object));
+        let (name, definition) = (quote_identifier(&name), self.definition(object, self.naming()));
+        match (object, definition.strip_prefix("UNIQUE ")) {
+            (Object::Index(_), Some(rest)) => format!("CREATE UNIQUE INDEX {name} ON {table} {rest}"),
+            (Object::Index(_), None) => format!("CREATE INDEX {name} ON {table} {definition}"),
+            _ => format!("ALTER TABLE {table} ADD CONSTRAINT {name} {definition}"),
+        }
+    }
+
+    /// Drops a constraint, index, trigger or column default by its name in PostgreSQL.
+    pub fn drop(self, kind: &str, name: &str) -> String {
+        let (table, name) = (self.site.qualified(self.relation), quote_identifier(name));
+        match kind {
+            "index" => format!("DROP INDEX IF EXISTS {}.{name}", self.site.namespace),
+            "trigger" => format!("DROP TRIGGER IF EXISTS {name} ON {table}"),
+            "constraint" => format!("ALTER TABLE {table} DROP CONSTRAINT IF EXISTS {name}"),
+            _ => format!("ALTER TABLE {table} ALTER COLUMN {name} DROP DEFAULT"),
+        }
+    }
+
+    /// All but the name. For the common kinds this is just what PostgreSQL prints back.
+    pub fn definition(self, object: Object, naming: Naming) -> String {
+        let list = |ids: &[ColumnId]| column_list(ids, naming);
+        let include =
+            |ids: &[ColumnId]| if ids.is_empty() { String::new() } else { format!(" INCLUDE ({})", list(ids)) };
+        let nulls = |not_distinct: bool| if not_distinct { " NULLS NOT DISTINCT" } else { "" };
+        let expr = |expr: &Expr| self.site.renamed(expr, self.schema, naming);
+        match object {
+            Object::Key { key, is_primary: true } => {
+                format!("PRIMARY KEY ({}){}", list(&key.columns), include(&key.include))
+            }
+            Object::Key { key, is_primary: false } => {
+                format!("UNIQUE{} ({}){}", nulls(key.nulls_not_distinct), list(&key.columns), include(&key.include))
+            }
+            Object::Check(check) => {
+                format!("CHECK ({}){}", expr(&check.expr), if check.not_valid { " NOT VALID" } else { "" })
+            }
+            Object::Index(index) => {
+                let keys: Vec<_> = index.keys.iter().map(|key| self.index_key(key, naming)).collect();
+                format!(
+                    "{}USING {} ({}){}{}{}",
+                    if index.unique { "UNIQUE " } else { "" },
+                    quote_identifier(index.method.as_deref().unwrap_or("btree")),
+                    keys.join(", "),
+                    include(&index.include),
+                    nulls(index.nulls_not_distinct),
+                    index
+                        .predicate
+                        .as_ref()
+                        .map(|predicate| format!(" WHERE ({})", expr(predicate)))
+                        .unwrap_or_default(),
+                )
+            }
+        }
+    }
+
+    fn index_key(self, key: &RegionIndexKey, naming: Naming) -> String {
+        let mut words = vec![match &key.target {
+            RegionIndexTarget::Column(id) => column_list(&[*id], naming),
+            RegionIndexTarget::Expr(expr) => format!("({})", self.site.renamed(expr, self.schema, naming)),
+        }];
+        words.extend(key.collation.iter().map(|name| format!("COLLATE {}", quote_identifier(name))));
+        words.extend(key.operator_class.iter().map(|name| quote_identifier(name).into_owned()));
+        words.extend(key.descending.then(|| "DESC".to_owned()));
+        words.extend(key.nulls_first.map(|first| if first { "NULLS FIRST" } else { "NULLS LAST" }.to_owned()));
+        words.join(" ")
+    }
+
+    /// Runs SQL that this table's constraints may refuse.
+    pub async fn run(self, sql: &str) -> Result<()> {
+        self.site
+            .session
+            .0
+            .batch_execute(sql)
+            .await
+            .map_err(|error| self.explain(&error).unwrap_or_else(|| error.into()))
+    }
+
+    /// Words a violation by the schema's own names, as the SQLite engine does.
+    fn explain(self, error: &tokio_postgres::Error) -> Option<Fault> {
+        let error = error.as_db_error()?;
+        let named = |object: &Object| error.constraint() == Some(&self.name(*object));
+        match *error.code() {
+            SqlState::NOT_NULL_VIOLATION => {
+                let mut columns = self.schema.columns.iter();
+                Some(Fault::null(&columns.find(|column| error.column() == Some(&self.naming().name(column.id)))?.name))
+            }
+            SqlState::UNIQUE_VIOLATION => {
+                let key = objects(self.schema).filter(|object| object.is_unique()).find(named)?;
+                let first = key.columns(self.schema).first().and_then(|id| self.schema.column(*id));
+                Some(Fault::duplicate(key.label(), first.map(|column| column.name.as_str())))
+            }
+            SqlState::CHECK_VIOLATION => {
+                let check = self.schema.checks.iter().map(Object::Check).find(named)?;
+                let only = if let [name] = check.expressions()[0].columns()[..] { Some(name) } else { None };
+                Some(Fault::misfit(only, format!("a row violates check constraint \"{}\"", check.label())))
+            }
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn column_list(ids: &[ColumnId], naming: Naming) -> String {
+    ids.iter().map(|id| quote_identifier(&naming.name(*id)).into_owned()).collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn column_definition(column: &ColumnFacts) -> String {
+    let not_null = if column.not_null { " NOT NULL" } else { "" };
+    format!("{} {}{not_null}", quote_identifier(&column.name), column.data_type)
+}

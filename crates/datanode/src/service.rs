@@ -1,0 +1,128 @@
+//! The Region service: messages in and out of a [`Datanode`].
+
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::{StreamExt, TryStreamExt};
+use metasrv_catalog::{NodeId, RegionCall, RegionError, RegionErrorKind, RegionId, RegionOutcome};
+use metasrv_proto::status::bounded;
+use metasrv_proto::v1;
+use metasrv_proto::v1::region_service_server::RegionService;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Request, Response, Status};
+
+use crate::Datanode;
+use crate::engine::{Page, Pages};
+use crate::fault::{Fault, Misfit};
+use crate::limits::{MAX_RUNNING_CALLS, PAGE_REPORTS};
+
+type Answer<T> = Result<Response<T>, Status>;
+type Stream<T> = BoxStream<'static, Result<T, Status>>;
+
+#[derive(Clone)]
+pub(crate) struct Service {
+    node: Datanode,
+    running: Arc<Semaphore>,
+}
+
+impl Service {
+    pub fn new(node: Datanode) -> Self {
+        Self { node, running: Arc::new(Semaphore::new(MAX_RUNNING_CALLS)) }
+    }
+
+    async fn call(self, call: v1::RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
+        let Ok(_permit) = self.running.try_acquire() else {
+            let message = format!("node {} is already running {MAX_RUNNING_CALLS} calls", self.node.id());
+            return Err(RegionError::new(RegionErrorKind::Busy, message));
+        };
+        let call = RegionCall::try_from(call)
+            .map_err(|error| RegionError::new(RegionErrorKind::Failed, format!("malformed call: {error}")))?;
+        self.node.execute(call).await
+    }
+
+    async fn check_identity(&self, cluster_id: &str, node: u64) -> Result<(), Status> {
+        self.node.check_identity(cluster_id, NodeId(node)).await.map_err(status)
+    }
+}
+
+#[tonic::async_trait]
+impl RegionService for Service {
+    type ExecuteStream = Stream<v1::ExecuteCallsResponse>;
+    type InspectStream = Stream<v1::InspectResponse>;
+    type ScanRowsStream = Stream<v1::ScanRowsResponse>;
+
+    async fn execute(&self, request: Request<v1::ExecuteCallsRequest>) -> Answer<Self::ExecuteStream> {
+        let calls = request.into_inner().calls;
+        let count = calls.len().max(1);
+        let results = (0..).zip(calls).map(|(position, call)| {
+            let service = self.clone();
+            async move { v1::RegionCallResult::new(position, service.call(call).await) }
+        });
+        let ended = results.collect::<FuturesUnordered<_>>().ready_chunks(count);
+        Ok(Response::new(ended.map(|results| v1::ExecuteCallsResponse { results }).map(Ok).boxed()))
+    }
+
+    async fn inspect(&self, request: Request<v1::InspectRequest>) -> Answer<Self::InspectStream> {
+        let v1::InspectRequest { cluster_id, node_id, all, region_ids } = request.into_inner();
+        self.check_identity(&cluster_id, node_id).await?;
+        let named: Vec<_> = region_ids.into_iter().map(RegionId).collect();
+        let regions = self.node.regions_to_inspect((!all).then_some(&named)).await.map_err(status)?;
+        let node = self.node.clone();
+        let pages = stream::iter(regions).chunks(PAGE_REPORTS).then(move |regions| {
+            let node = node.clone();
+            async move { node.reports(&regions).await }
+        });
+        let pages = pages.map_ok(|reports| v1::InspectResponse { reports: reports.iter().map(Into::into).collect() });
+        Ok(Response::new(pages.map_err(status).boxed()))
+    }
+
+    async fn put_rows(&self, request: Request<v1::PutRowsRequest>) -> Answer<v1::PutRowsResponse> {
+        let v1::PutRowsRequest { cluster_id, node_id, region_id, schema_version, rows } = request.into_inner();
+        self.check_identity(&cluster_id, node_id).await?;
+        let (node, region) = (self.node.clone(), RegionId(region_id));
+        let rows = rows.into_iter().map(v1::RegionRow::into_texts).collect();
+        let written = tokio::spawn(async move { node.engine().put(region, schema_version, rows).await }).await;
+        let refusal = match written.unwrap_or_else(|error| Err(error.into())) {
+            Ok(()) => None,
+            Err(Fault::Misfit(Misfit { row, column, reason })) => {
+                Some(v1::RowRefusal { row: row.try_into().unwrap_or(u32::MAX), column, reason })
+            }
+            Err(fault) => return Err(rows_status(fault, region)),
+        };
+        Ok(Response::new(v1::PutRowsResponse { refusal }))
+    }
+
+    async fn scan_rows(&self, request: Request<v1::ScanRowsRequest>) -> Answer<Self::ScanRowsStream> {
+        let v1::ScanRowsRequest { cluster_id, node_id, region_id, schema_version } = request.into_inner();
+        self.check_identity(&cluster_id, node_id).await?;
+        let (node, region) = (self.node.clone(), RegionId(region_id));
+        let (sender, receiver) = mpsc::channel(1);
+        let scan = tokio::spawn(async move { node.engine().scan(region, schema_version, &Pages(sender)).await });
+        // The stream ends as the task did, so that a scan cut short never looks complete.
+        let end = async { scan.await.unwrap_or_else(|error| Err(error.into())).err().map(Err) };
+        let pages = ReceiverStream::new(receiver).map(Ok).chain(stream::once(end).filter_map(std::future::ready));
+        let message =
+            |page: Page| v1::ScanRowsResponse { rows: page.rows.into_iter().map(v1::RegionRow::from_iter).collect() };
+        Ok(Response::new(pages.map_ok(message).map_err(move |fault| rows_status(fault, region)).boxed()))
+    }
+}
+
+fn rows_status(fault: Fault, region: RegionId) -> Status {
+    match fault {
+        Fault::Stale(_) => bounded(Code::FailedPrecondition, fault.in_region(region).message),
+        other => status(other.in_region(region)),
+    }
+}
+
+fn status(error: RegionError) -> Status {
+    let code = match error.kind {
+        RegionErrorKind::Unavailable => Code::Unavailable,
+        RegionErrorKind::Busy => Code::Aborted,
+        RegionErrorKind::WrongNode | RegionErrorKind::StaleTerm | RegionErrorKind::StaleFence => {
+            Code::FailedPrecondition
+        }
+        RegionErrorKind::BadData | RegionErrorKind::Failed => Code::Internal,
+    };
+    bounded(code, error.message)
+}

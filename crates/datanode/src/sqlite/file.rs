@@ -1,0 +1,112 @@
+//! One region's SQLite file, and the copy of its manifest entry that commits with its contents.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use metasrv_catalog::{RegionEntry, RegionId};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
+
+use super::FORMAT;
+use crate::engine::check_format;
+use crate::fault::{Fault, Result};
+use crate::limits::SQLITE_LOCK_TIMEOUT;
+
+pub(super) const ENTRY_TABLE: &str = "_metasrv_entry";
+
+pub(super) struct RegionFile {
+    pub connection: Connection,
+    /// Device and inode, by which a file that was deleted or replaced while open is noticed.
+    identity: (u64, u64),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Durability {
+    Synced,
+    /// A power cut may lose the last commits, but cannot damage the file.
+    Unsynced,
+}
+
+impl RegionFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let identity = identity(path)?;
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(path, flags)?;
+        connection.busy_timeout(SQLITE_LOCK_TIMEOUT)?;
+        // Otherwise the quoted name of a missing column reads as a string.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, false)?;
+        check_format(connection.pragma_query_value(None, "user_version", |row| row.get(0))?, FORMAT)?;
+        connection.pragma_update(None, "journal_mode", "wal")?;
+        Ok(Self { connection, identity })
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        identity(path).is_ok_and(|found| found == self.identity)
+    }
+
+    /// Whether its first transaction never committed.
+    pub fn is_blank(&self) -> Result<bool> {
+        Ok(!self.connection.prepare_cached("SELECT 1 FROM sqlite_schema")?.exists([])?)
+    }
+
+    /// The entry as of the last change to the file.
+    pub fn entry(&self, region: RegionId) -> Result<Option<RegionEntry>> {
+        if !has_table(&self.connection, ENTRY_TABLE)? {
+            return Ok(None);
+        }
+        let mut select = self.connection.prepare_cached(&format!("SELECT region, entry FROM {ENTRY_TABLE}"))?;
+        match select.query_row([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?))).optional()? {
+            Some((owner, entry)) if owner == region.to_string() => Ok(Some(serde_json::from_str(&entry)?)),
+            Some((owner, _)) => Err(Fault::failed(format!("it is the file of region {owner}"))),
+            None => Ok(None),
+        }
+    }
+
+    /// Runs `work` in a transaction.
+    pub fn write<T>(&mut self, durability: Durability, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let level = if durability == Durability::Synced { "full" } else { "normal" };
+        self.connection.pragma_update(None, "synchronous", level)?;
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let value = work(&transaction)?;
+        transaction.commit()?;
+        Ok(value)
+    }
+
+    /// Commits `work` and the entry that describes its result, both or neither.
+    pub fn change<T>(
+        &mut self,
+        region: RegionId,
+        entry: &RegionEntry,
+        work: impl FnOnce(&Connection) -> Result<T>,
+    ) -> Result<T> {
+        self.write(Durability::Synced, |connection| {
+            let value = work(connection)?;
+            connection.execute_batch(&format!(
+                "PRAGMA user_version = {FORMAT};
+                 CREATE TABLE IF NOT EXISTS {ENTRY_TABLE} (region TEXT NOT NULL, entry TEXT NOT NULL);
+                 DELETE FROM {ENTRY_TABLE}"
+            ))?;
+            let row = (region.to_string(), serde_json::to_string(entry)?);
+            connection.execute(&format!("INSERT INTO {ENTRY_TABLE} VALUES (?, ?)"), row)?;
+            Ok(value)
+        })
+    }
+}
+
+pub(super) fn has_table(connection: &Connection, name: &str) -> Result<bool> {
+    Ok(connection.prepare_cached("SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ?")?.exists([name])?)
+}
+
+/// Runs `work` inside the open transaction, and takes back all that it did.
+pub(super) fn rehearse(connection: &Connection, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    connection.execute_batch("SAVEPOINT rehearsal")?;
+    let result = work();
+    let undone = connection.execute_batch("ROLLBACK TO rehearsal; RELEASE rehearsal");
+    result.and(undone.map_err(Fault::from))
+}
+
+fn identity(path: &Path) -> Result<(u64, u64)> {
+    let metadata = path.metadata()?;
+    Ok((metadata.dev(), metadata.ino()))
+}

@@ -1,0 +1,157 @@
+//! The node's folder: its lock, the names of its files, and the region files that are kept open.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use metasrv_catalog::RegionId;
+use parking_lot::Mutex;
+
+use super::file::RegionFile;
+use crate::fault::{Fault, Result};
+use crate::limits::{OWNERSHIP_WAIT, SQLITE_IDLE_FILES};
+
+const REGIONS: &str = "regions";
+
+pub(super) struct Folder {
+    root: PathBuf,
+    /// The least recently used comes first.
+    idle: Mutex<VecDeque<(RegionId, RegionFile)>>,
+    lock: File,
+}
+
+impl Folder {
+    pub fn lock(path: PathBuf) -> Result<Self> {
+        fs::create_dir_all(path.join(REGIONS))?;
+        let root = path.canonicalize()?;
+        let lock = File::options().create(true).write(true).truncate(false).open(root.join("lock"))?;
+        let deadline = Instant::now() + OWNERSHIP_WAIT;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Self { root, idle: Mutex::default(), lock }),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                Err(TryLockError::WouldBlock) => {
+                    return Err(Fault::failed("another datanode is using it. Stop that one, or choose another folder"));
+                }
+            }
+        }
+    }
+
+    pub fn manifest_path(&self) -> PathBuf {
+        self.root.join("manifest.db")
+    }
+
+    pub fn region_path(&self, region: impl Display) -> PathBuf {
+        self.root.join(format!("{REGIONS}/{region}.db"))
+    }
+
+    /// Whether the region may have a file: one that cannot be examined is not taken for absent.
+    pub fn holds(&self, region: RegionId) -> bool {
+        self.region_path(region).try_exists().unwrap_or(true)
+    }
+
+    pub fn regions(&self) -> Result<Vec<RegionId>> {
+        let mut regions = Vec::new();
+        let files = match fs::read_dir(self.root.join(REGIONS)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(regions),
+            files => files?,
+        };
+        for file in files {
+            let name = file?.file_name();
+            regions.extend(name.to_str().and_then(|name| name.strip_suffix(".db")?.parse().ok().map(RegionId)));
+        }
+        Ok(regions)
+    }
+
+    /// Takes the region's file, if it has one. The caller holds the region's lock.
+    pub fn open(&self, region: RegionId) -> Result<Option<RegionFile>> {
+        let path = self.region_path(region);
+        if let Some(file) = self.take_idle(region).filter(|file| file.is_at(&path)) {
+            return Ok(Some(file));
+        }
+        if path.try_exists()? { RegionFile::open(&path).map(Some) } else { Ok(None) }
+    }
+
+    /// Makes an empty database in place of any leftovers.
+    pub fn create(&self, region: RegionId) -> Result<RegionFile> {
+        if !self.root.join(REGIONS).try_exists()? {
+            fs::create_dir(self.root.join(REGIONS))?;
+            self.sync_root()?;
+        }
+        self.unlink(region)?;
+        let path = self.region_path(region);
+        File::create_new(&path)?;
+        self.sync_regions()?;
+        RegionFile::open(&path)
+    }
+
+    pub fn put_back(&self, region: RegionId, file: RegionFile) {
+        let evicted = {
+            let mut idle = self.idle.lock();
+            idle.push_back((region, file));
+            (idle.len() > SQLITE_IDLE_FILES).then(|| idle.pop_front())
+        };
+        // Closing writes a checkpoint, which other regions should not wait for.
+        drop(evicted);
+    }
+
+    pub fn delete(&self, region: RegionId) -> Result<()> {
+        if self.unlink(region)? { self.sync_regions() } else { Ok(()) }
+    }
+
+    /// Makes the folder itself, and its own files' names, durable.
+    pub fn sync_root(&self) -> Result<()> {
+        File::open(&self.root)?.sync_all()?;
+        // The parent may be one that this user can pass through but not read.
+        if let Some(parent) = self.root.parent().and_then(|parent| File::open(parent).ok()) {
+            parent.sync_all()?;
+        }
+        Ok(())
+    }
+
+    pub fn probe(&self) -> Result<()> {
+        let path = self.manifest_path();
+        path.metadata().map(drop).map_err(|error| Fault::unavailable(format!("{}: {error}", path.display())))
+    }
+
+    pub fn close(&self) {
+        self.idle.lock().clear();
+        if let Err(error) = self.lock.unlock() {
+            tracing::warn!("cannot unlock {}: {error}", self.root.display());
+        }
+    }
+
+    fn take_idle(&self, region: RegionId) -> Option<RegionFile> {
+        let mut idle = self.idle.lock();
+        let position = idle.iter().position(|(id, _)| *id == region)?;
+        idle.remove(position).map(|(_, file)| file)
+    }
+
+    /// Returns whether there was anything to remove.
+    fn unlink(&self, region: RegionId) -> Result<bool> {
+        let file = self.take_idle(region);
+        let mut removed = false;
+        for suffix in ["", "-wal", "-shm", "-journal"] {
+            let mut path = self.region_path(region).into_os_string();
+            path.push(suffix);
+            match fs::remove_file(path) {
+                Ok(()) => removed = true,
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        // Closed last: SQLite spares a file that is gone its checkpoint.
+        drop(file);
+        Ok(removed)
+    }
+
+    fn sync_regions(&self) -> Result<()> {
+        Ok(File::open(self.root.join(REGIONS))?.sync_all()?)
+    }
+}

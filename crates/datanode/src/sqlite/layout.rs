@@ -1,0 +1,190 @@
+//! How a region's schema is laid out as a SQLite table and its indexes.
+//!
+//! Keys are unique indexes, not table constraints, so that they come and go without a rebuild. An index is named for
+//! its definition, by column ids, so no rename touches it. Checks, and expression and partial indexes, are left out.
+
+use std::collections::HashSet;
+
+use metasrv_catalog::{ColumnId, RegionSchema, Value};
+use rusqlite::types::Value as Cell;
+
+use super::cell;
+use crate::drift::ColumnFacts;
+use crate::fault::{Fault, Result};
+use crate::limits::SQLITE_MAX_COLUMNS;
+
+pub(super) const TABLE: &str = "data";
+
+pub(super) struct Layout<'a> {
+    pub schema: &'a RegionSchema,
+    /// The schema's columns in order, then the extra ones.
+    pub columns: Vec<Column>,
+    /// The primary key comes first.
+    pub indexes: Vec<Index<'a>>,
+}
+
+pub(super) struct Column {
+    pub facts: ColumnFacts,
+    pub role: Role,
+}
+
+/// A `usize` is a position in the schema's row.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Value(usize),
+    /// What unique indexes compare in place of a value that has several spellings.
+    Key(usize),
+    /// SQLite has no table without columns.
+    Filler,
+}
+
+pub(super) struct Index<'a> {
+    /// Its name in the schema.
+    pub label: &'a str,
+    pub unique: bool,
+    pub nulls_not_distinct: bool,
+    pub columns: Vec<ColumnId>,
+    descending: Vec<bool>,
+}
+
+impl Index<'_> {
+    pub fn name(&self) -> String {
+        let kind = match (self.unique, self.nulls_not_distinct) {
+            (false, _) => "index",
+            (true, false) => "unique",
+            (true, true) => "unique_with_nulls",
+        };
+        let term = |(id, descending): (_, &bool)| format!("_{id}{}", if *descending { "desc" } else { "" });
+        format!("{kind}{}", self.columns.iter().zip(&self.descending).map(term).collect::<String>())
+    }
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(schema: &'a RegionSchema) -> Self {
+        let indexes = indexes(schema);
+        // SQLite ignores letter case in names, and a column named `_rowid_` would hide the row id.
+        let mut taken = HashSet::from(["_rowid_".to_owned()]);
+        let mut column = |mut name: String, id: ColumnId, data_type: &str, not_null, role| {
+            while !taken.insert(name.to_ascii_lowercase()) {
+                name = format!("{name}#{id}");
+            }
+            Column { facts: ColumnFacts { name, data_type: data_type.to_owned(), not_null }, role }
+        };
+        let mut columns = Vec::new();
+        for (position, own) in schema.columns.iter().enumerate() {
+            let class = cell::storage_class(&own.data_type);
+            columns.push(column(own.name.clone(), own.id, class, own.not_null, Role::Value(position)));
+        }
+        for (position, own) in schema.columns.iter().enumerate() {
+            let is_unique = || indexes.iter().any(|index| index.unique && index.columns.contains(&own.id));
+            if cell::has_several_spellings(&own.data_type) && is_unique() {
+                columns.push(column(format!("_metasrv_key_{}", own.id), own.id, "BLOB", false, Role::Key(position)));
+            }
+        }
+        if columns.is_empty() {
+            columns.push(column("_metasrv_filler".to_owned(), ColumnId(0), "BLOB", false, Role::Filler));
+        }
+        Self { schema, columns, indexes }
+    }
+
+    /// Refuses a schema for which no file could be made later.
+    pub fn check_size(schema: &RegionSchema) -> Result<()> {
+        if 2 * schema.columns.len() > SQLITE_MAX_COLUMNS && Layout::new(schema).columns.len() > SQLITE_MAX_COLUMNS {
+            return Err(Fault::misfit(
+                None,
+                format!("its columns and keys need over {SQLITE_MAX_COLUMNS} SQLite columns"),
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn facts(&self) -> Vec<ColumnFacts> {
+        self.columns.iter().map(|column| column.facts.clone()).collect()
+    }
+
+    /// The quoted name of every column.
+    pub fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| quote(&column.facts.name)).collect()
+    }
+
+    /// One cell for each of `columns`.
+    pub fn cells(&self, row: &[Value]) -> Vec<Cell> {
+        let cell = |column: &Column| match column.role {
+            Role::Value(position) => cell::store(&row[position]),
+            Role::Key(position) => cell::key(&row[position]),
+            Role::Filler => Cell::Null,
+        };
+        self.columns.iter().map(cell).collect()
+    }
+
+    pub fn primary_key(&self) -> Option<&Index<'a>> {
+        self.schema.primary_key.as_ref().and(self.indexes.first())
+    }
+
+    /// The positions in `columns` of what an index compares.
+    pub fn compared(&self, index: &Index) -> Vec<usize> {
+        let positions = index.columns.iter().filter_map(|id| self.schema.position(*id));
+        let key = |position| self.columns.iter().position(|column| column.role == Role::Key(position));
+        positions.map(|position| key(position).filter(|_| index.unique).unwrap_or(position)).collect()
+    }
+
+    /// What stands in an index's parentheses, and in an `ON CONFLICT` that names it.
+    pub fn terms(&self, index: &Index) -> String {
+        let term = |(position, descending): (usize, &bool)| {
+            let name = quote(&self.columns[position].facts.name);
+            let order = if *descending { " DESC" } else { "" };
+            if index.nulls_not_distinct { format!("{name} IS NULL, ifnull({name}, 0){order}") } else { name + order }
+        };
+        self.compared(index).into_iter().zip(&index.descending).map(term).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn duplicate(&self, index: &Index) -> Fault {
+        let first = index.columns.first().and_then(|id| self.schema.column(*id));
+        Fault::duplicate(index.label, first.map(|column| column.name.as_str()))
+    }
+
+    pub fn create_table(&self, name: &str) -> String {
+        let columns: Vec<_> = self.columns.iter().map(|column| definition(&column.facts)).collect();
+        format!("CREATE TABLE {name} ({})", columns.join(", "))
+    }
+
+    /// SQLite keeps this text as it is, column renames aside, so it also tells whether an index was changed.
+    pub fn create_index(&self, index: &Index) -> String {
+        let unique = if index.unique { "UNIQUE " } else { "" };
+        format!("CREATE {unique}INDEX {} ON {TABLE} ({})", index.name(), self.terms(index))
+    }
+
+    pub fn create_all(&self) -> String {
+        let indexes = self.indexes.iter().map(|index| self.create_index(index));
+        std::iter::once(self.create_table(TABLE)).chain(indexes).collect::<Vec<_>>().join(";")
+    }
+}
+
+fn indexes(schema: &RegionSchema) -> Vec<Index<'_>> {
+    let keys = schema.keys().map(|key| Index {
+        label: &key.name,
+        unique: true,
+        nulls_not_distinct: key.nulls_not_distinct,
+        columns: key.columns.clone(),
+        descending: vec![false; key.columns.len()],
+    });
+    let plain = schema.indexes.iter().filter_map(|index| {
+        Some(Index {
+            label: &index.name,
+            unique: index.unique,
+            nulls_not_distinct: index.unique && index.nulls_not_distinct,
+            columns: index.plain_columns()?,
+            descending: index.keys.iter().map(|key| key.descending).collect(),
+        })
+    });
+    let mut names = HashSet::new();
+    keys.chain(plain).filter(|index| names.insert(index.name())).collect()
+}
+
+pub(super) fn definition(column: &ColumnFacts) -> String {
+    format!("{} {}{}", quote(&column.name), column.data_type, if column.not_null { " NOT NULL" } else { "" })
+}
+
+pub(super) fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -1,0 +1,145 @@
+//! Compares a region's file with its schema, and brings it back where that loses nothing.
+
+use metasrv_catalog::Value;
+use rusqlite::{Connection, params_from_iter};
+
+use super::alter::{create_missing_indexes, replace_table};
+use super::cell;
+use super::file::ENTRY_TABLE;
+use super::guard::GUARD_TABLE;
+use super::layout::{Layout, TABLE, quote};
+use crate::drift::{ColumnDrift, ColumnFacts, compare_columns, holds_data};
+use crate::fault::{Fault, Result};
+
+pub(super) const MISSING_TABLE: &str = "table \"data\" is missing from its file";
+
+/// A row of `sqlite_schema`.
+struct Object {
+    kind: String,
+    name: String,
+    sql: String,
+}
+
+/// How a file differs from its layout. Views are harmless, and left alone.
+struct Drift {
+    table_is_missing: bool,
+    columns: Vec<ColumnDrift>,
+    /// A constraint in the table's own definition, where metasrv puts none.
+    constraint: Option<&'static str>,
+    /// The schema's names for the indexes that are missing or changed.
+    indexes: Vec<String>,
+    /// Indexes, triggers and tables that the layout lacks.
+    extra: Vec<Object>,
+}
+
+impl Drift {
+    fn read(connection: &Connection, layout: &Layout) -> Result<Self> {
+        let mut select = connection.prepare_cached(
+            "SELECT type, name, sql FROM sqlite_schema WHERE type <> 'view' AND name NOT GLOB 'sqlite_*'",
+        )?;
+        let objects =
+            select.query_map([], |row| Ok(Object { kind: row.get(0)?, name: row.get(1)?, sql: row.get(2)? }))?;
+        let mut extra = objects.collect::<Result<Vec<_>, _>>()?;
+        let mut take =
+            |wanted: &dyn Fn(&Object) -> bool| extra.iter().position(wanted).map(|found| extra.remove(found));
+
+        let table = take(&|object| object.kind == "table" && object.name == TABLE);
+        let lost =
+            layout.indexes.iter().filter(|index| take(&|object| object.sql == layout.create_index(index)).is_none());
+        let indexes = lost.map(|index| index.label.to_owned()).collect();
+        extra.retain(|object| ![ENTRY_TABLE, GUARD_TABLE].contains(&object.name.as_str()));
+        Ok(Self {
+            table_is_missing: table.is_none(),
+            columns: compare_columns(&layout.facts(), &real_columns(connection)?),
+            constraint: table.and_then(|table| constraint_in(&table.sql)),
+            indexes,
+            extra,
+        })
+    }
+}
+
+/// Empty if the table is missing.
+pub(super) fn real_columns(connection: &Connection) -> Result<Vec<ColumnFacts>> {
+    let mut select = connection.prepare_cached("SELECT name, type, \"notnull\" FROM pragma_table_xinfo(?)")?;
+    let columns = select.query_map([TABLE], |row| {
+        Ok(ColumnFacts { name: row.get(0)?, data_type: row.get(1)?, not_null: row.get(2)? })
+    })?;
+    Ok(columns.collect::<Result<_, _>>()?)
+}
+
+/// No pragma lists checks or collations, so this looks for their key words outside quotes.
+fn constraint_in(sql: &str) -> Option<&'static str> {
+    let mut quote = None;
+    let blank_quoted = |letter: char| {
+        match quote {
+            None if matches!(letter, '"' | '\'') => quote = Some(letter),
+            None => return letter,
+            Some(opening) if opening == letter => quote = None,
+            Some(_) => {}
+        }
+        ' '
+    };
+    let bare: String = sql.chars().map(blank_quoted).collect();
+    let mut words = bare.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let keywords = ["CHECK", "UNIQUE", "PRIMARY", "REFERENCES", "COLLATE"];
+    words.find_map(|word| keywords.into_iter().find(|keyword| word.eq_ignore_ascii_case(keyword)))
+}
+
+pub(super) fn describe_drift(connection: &Connection, layout: &Layout) -> Result<Vec<String>> {
+    let drift = Drift::read(connection, layout)?;
+    let mut lines = Vec::new();
+    if drift.table_is_missing {
+        lines.push(MISSING_TABLE.to_owned());
+    } else {
+        lines.extend(drift.columns.iter().map(ToString::to_string));
+        lines.extend(drift.constraint.map(|word| format!("the table has a {word} clause that is not in the schema")));
+        lines.extend(drift.indexes.iter().map(|label| format!("index \"{label}\" is missing or changed")));
+    }
+    lines.extend(drift.extra.iter().map(|object| format!("{} \"{}\" is not in the schema", object.kind, object.name)));
+    Ok(lines)
+}
+
+pub(super) fn mend(connection: &Connection, layout: &Layout) -> Result<()> {
+    let drift = Drift::read(connection, layout)?;
+    let any = |query: String| connection.prepare(&query).and_then(|mut select| select.exists([]));
+    for Object { kind, name, .. } in &drift.extra {
+        if kind == "table" && any(format!("SELECT 1 FROM {}", quote(name)))? {
+            return Err(holds_data("table", name));
+        }
+        connection.execute_batch(&format!("DROP {kind} IF EXISTS {}", quote(name)))?;
+    }
+    if drift.table_is_missing {
+        connection.execute_batch(&layout.create_table(TABLE))?;
+    } else if !drift.columns.is_empty() || drift.constraint.is_some() {
+        for difference in &drift.columns {
+            if let ColumnDrift::Extra(name) = difference
+                && any(format!("SELECT 1 FROM {TABLE} WHERE {} IS NOT NULL", quote(name)))?
+            {
+                return Err(holds_data("column", name));
+            }
+        }
+        rebuild(connection, layout, &drift.columns)?;
+    }
+    create_missing_indexes(connection, layout)
+}
+
+/// Builds the table anew from the columns of the same names, checking every value.
+fn rebuild(connection: &Connection, layout: &Layout, drift: &[ColumnDrift]) -> Result<()> {
+    let is_missing =
+        |column: &ColumnFacts| drift.iter().any(|it| matches!(it, ColumnDrift::Missing(lost) if lost == column));
+    let source = |column: &ColumnFacts| if is_missing(column) { "NULL".to_owned() } else { quote(&column.name) };
+    let sources: Vec<_> = layout.facts().iter().map(source).collect();
+    replace_table(connection, layout, |insert| {
+        let mut select = connection.prepare(&format!("SELECT {} FROM {TABLE}", sources.join(", ")))?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let value = |(position, column)| match cell::load(row.get_ref(position)?, column)? {
+                Value::Null if column.not_null => Err(Fault::null(&column.name)),
+                value => Ok(value),
+            };
+            let values = layout.schema.columns.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
+            insert.execute(params_from_iter(layout.cells(&values)))?;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,245 @@
+//! The SQLite engine: one manifest for the node, and one file for each region that has had a write.
+//!
+//! ```text
+//! DIR/lock             held by the one process that serves the folder
+//! DIR/manifest.db      the node's identity and floor, and every region's entry
+//! DIR/regions/ID.db    table `data`, and a copy of the region's entry
+//! ```
+//!
+//! No transaction spans two files, so every action has one commit that decides it:
+//!
+//! | Action | Decided by | After a crash that follows it |
+//! |---|---|---|
+//! | Any, on a region without a file | the manifest | nothing is left to do |
+//! | Prepare, Apply, Undo or Mend, with a file | the file, which takes the new entry with the effect | the next use of the region finds the higher fence in the file, and brings the manifest up to it |
+//! | Drop | the manifest, whose tombstone says that a file remains | the next start deletes the file |
+//! | First write | the new, empty file; the manifest then notes it, and only then come the rows | the next use notes it |
+
+mod alter;
+mod cell;
+mod file;
+mod folder;
+mod guard;
+mod layout;
+mod manifest;
+mod mend;
+mod region;
+mod rows;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use metasrv_catalog::{
+    Admission, EngineKind, NodeId, RegionCall, RegionDone, RegionEntry, RegionId, RegionOutcome, RegionReport,
+    RegionTarget,
+};
+use parking_lot::RwLock;
+use rusqlite::ErrorCode;
+use tokio::sync::Semaphore;
+
+use self::folder::Folder;
+use self::manifest::{Manifest, Record};
+use self::region::Region;
+use crate::engine::{Engine, Gate, Opened, Pages, TextRow};
+use crate::error::Error;
+use crate::fault::{Fault, Result};
+use crate::limits::{REGIONS_AT_ONCE, SQLITE_BUSY_FILES};
+use crate::locks::{RegionGuard, RegionLocks};
+
+/// The version of the manifest and of region files.
+const FORMAT: i64 = 1;
+
+struct Sqlite {
+    storage: Arc<Storage>,
+    locks: RegionLocks,
+    workers: Arc<Semaphore>,
+}
+
+struct Storage {
+    gate: Gate,
+    // Dropped before the folder, which holds the lock.
+    manifest: Manifest,
+    folder: Folder,
+}
+
+pub(crate) async fn open(node: NodeId, path: PathBuf) -> Result<Opened, Error> {
+    let storage = format!("folder {}", path.display());
+    let opened = tokio::task::spawn_blocking(move || open_blocking(node, path)).await;
+    let opened = opened.unwrap_or_else(|error| Err(error.into()));
+    opened.map_err(|fault| Error::Storage { storage, reason: fault.to_string() })
+}
+
+fn open_blocking(node: NodeId, path: PathBuf) -> Result<Opened> {
+    let folder = Folder::lock(path)?;
+    let (manifest, admission, instance) = Manifest::open(&folder.manifest_path(), node)?;
+    folder.sync_root()?;
+    let gate = Arc::new(RwLock::new(admission));
+    let storage = Arc::new(Storage { gate: gate.clone(), manifest, folder });
+    for region in storage.manifest.regions(Record::is_doomed) {
+        Region::load(&storage, region)?;
+    }
+    let workers = Arc::new(Semaphore::new(SQLITE_BUSY_FILES));
+    Ok(Opened { engine: Box::new(Sqlite { storage, locks: RegionLocks::default(), workers }), gate, instance })
+}
+
+/// The regions of a call that need only the manifest, and so share one commit.
+#[derive(Default)]
+struct Fileless {
+    records: Vec<(RegionId, Record)>,
+    guards: Vec<RegionGuard>,
+    /// The last entry seen and what the call makes of it. A table's regions share theirs, and go on sharing.
+    last: Option<(Option<Arc<RegionEntry>>, Arc<RegionEntry>)>,
+}
+
+impl Sqlite {
+    /// Runs `work` on a blocking thread, with the region to itself.
+    async fn with_region<T: Send + 'static>(
+        &self,
+        id: RegionId,
+        work: impl FnOnce(&mut Region) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let guard = self.locks.lock(id).await?;
+        let worker = self.workers.clone().acquire_owned().await.map_err(|_| stopped())?;
+        let storage = self.storage.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            let _held = (guard, worker);
+            work(&mut Region::load(&storage, id)?)
+        });
+        task.await?
+    }
+
+    /// Adds a region to `batch` if it is free, has no file, needs none, and accepts the call.
+    fn stage(&self, batch: &mut Fileless, call: &RegionCall, region: RegionId) -> Option<()> {
+        let guard = self.locks.try_lock(region)?;
+        let record = self.storage.manifest.get(region);
+        if record.as_ref().is_some_and(|record| record.has_file) || self.storage.folder.holds(region) {
+            return None;
+        }
+        let old = record.map(|record| record.entry);
+        let entry = match &batch.last {
+            Some((seen, next)) if seen.as_ref().map(Arc::as_ptr) == old.as_ref().map(Arc::as_ptr) => next.clone(),
+            _ => {
+                let transition = self.storage.gate.read().transition(call, region, old.as_deref()).ok()?;
+                if region::needs_file(&transition.effect).ok()? {
+                    return None;
+                }
+                batch.last.insert((old, Arc::new(transition.entry))).1.clone()
+            }
+        };
+        batch.records.push((region, Record { entry, has_file: false }));
+        batch.guards.push(guard);
+        Some(())
+    }
+
+    async fn commit(&self, Fileless { records, guards, .. }: Fileless) -> Vec<RegionOutcome> {
+        let regions: Vec<_> = records.iter().map(|(region, _)| *region).collect();
+        let committed = if records.is_empty() { Ok(()) } else { self.storage.manifest.put(records).wait().await };
+        drop(guards);
+        regions.into_iter().map(|region| outcome(region, committed.clone().map(|()| RegionDone::default()))).collect()
+    }
+
+    async fn execute_one(&self, call: Arc<RegionCall>, target: RegionTarget) -> RegionOutcome {
+        let id = target.region;
+        outcome(id, self.with_region(id, move |region| region.execute(&call, &target.first_values)).await)
+    }
+}
+
+#[async_trait]
+impl Engine for Sqlite {
+    fn kind(&self) -> EngineKind {
+        EngineKind::Sqlite
+    }
+
+    fn location_template(&self) -> String {
+        self.storage.folder.region_path("{id}").display().to_string()
+    }
+
+    async fn save(&self, admission: &Admission) -> Result<()> {
+        self.storage.manifest.save(admission.clone()).wait().await
+    }
+
+    async fn execute(&self, call: &Arc<RegionCall>) -> Vec<RegionOutcome> {
+        let mut batch = Fileless::default();
+        let rest = call.regions.iter().filter(|target| self.stage(&mut batch, call, target.region).is_none());
+        let rest = stream::iter(rest.cloned().collect::<Vec<_>>()).map(|target| self.execute_one(call.clone(), target));
+        let (mut outcomes, rest) =
+            tokio::join!(self.commit(batch), rest.buffer_unordered(REGIONS_AT_ONCE).collect::<Vec<_>>());
+        outcomes.extend(rest);
+        outcomes
+    }
+
+    async fn probe(&self) -> Result<()> {
+        if self.workers.is_closed() { Err(stopped()) } else { self.storage.folder.probe() }
+    }
+
+    async fn regions(&self) -> Result<Vec<RegionId>> {
+        let storage = self.storage.clone();
+        let list = move || Ok([storage.folder.regions()?, storage.manifest.regions(Record::is_live)].concat());
+        tokio::task::spawn_blocking(list).await?
+    }
+
+    async fn inspect(&self, region: RegionId) -> Result<Option<RegionReport>> {
+        self.with_region(region, |region| region.inspect()).await
+    }
+
+    async fn put(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()> {
+        self.with_region(region, move |region| region.put(version, rows)).await
+    }
+
+    /// The region is free between pages, so a slow reader holds up no writer and pins no log.
+    async fn scan(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()> {
+        let mut next = Some(i64::MIN);
+        while let Some(start) = next {
+            let (page, rest) = self.with_region(region, move |region| region.page(version, start)).await?;
+            pages.send(page).await?;
+            next = rest;
+        }
+        Ok(())
+    }
+
+    async fn close(&self) {
+        let idle = self.workers.acquire_many(SQLITE_BUSY_FILES as u32).await;
+        self.workers.close();
+        drop(idle);
+        let storage = self.storage.clone();
+        let close = move || {
+            storage.manifest.close();
+            storage.folder.close();
+        };
+        tokio::task::spawn_blocking(close).await.ok();
+    }
+}
+
+fn outcome(region: RegionId, result: Result<RegionDone>) -> RegionOutcome {
+    RegionOutcome { region, result: result.map_err(|fault| fault.in_region(region)) }
+}
+
+fn stopped() -> Fault {
+    Fault::unavailable("the node has stopped")
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+                Self::busy("another process holds a lock on its SQLite file")
+            }
+            // A commit that fails in these ways may yet be found in the log.
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::OutOfMemory | ErrorCode::CannotOpen) => {
+                Self::unavailable(format!("SQLite: {error}"))
+            }
+            _ => match error {
+                rusqlite::Error::SqlInputError { msg, .. } => Self::failed(format!("SQLite: {msg}")),
+                other => Self::failed(format!("SQLite: {other}")),
+            },
+        }
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        Self::unavailable(error)
+    }
+}

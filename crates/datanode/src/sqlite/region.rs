@@ -1,0 +1,250 @@
+//! One region while its lock is held: keeps its file and its manifest record in step.
+
+use std::sync::Arc;
+
+use metasrv_catalog::{
+    RegionCall, RegionDone, RegionEffect, RegionEntry, RegionErrorKind, RegionId, RegionReport, RegionState, Transition,
+};
+use rusqlite::Connection;
+
+use super::file::{Durability, RegionFile};
+use super::layout::Layout;
+use super::manifest::Record;
+use super::{Storage, alter, guard, mend, rows};
+use crate::change::{Converter, Migration};
+use crate::engine::{Batch, Page, TextRow, state_at};
+use crate::fault::{Fault, Result};
+
+pub(super) struct Region<'a> {
+    storage: &'a Storage,
+    id: RegionId,
+    entry: Option<Arc<RegionEntry>>,
+    contents: Contents,
+}
+
+enum Contents {
+    /// It has never had a write.
+    Empty,
+    File(RegionFile),
+    /// The manifest knows of a file that is not there.
+    Lost,
+    /// There is a file, which cannot be read or is another region's.
+    Damaged(String),
+}
+
+/// Whether an effect on a region without a file must make one. It fails as it would on an empty table.
+pub(super) fn needs_file(effect: &RegionEffect) -> Result<bool> {
+    match effect {
+        RegionEffect::Create(schema) | RegionEffect::Mend(schema) => Layout::check_size(schema).map(|()| false),
+        RegionEffect::Prepare { from, change } | RegionEffect::Apply { from, change } => {
+            Layout::check_size(&change.target)?;
+            Converter::new(&Migration::new(from, change)?, &[])?;
+            Ok(!change.insert.is_empty())
+        }
+        RegionEffect::None | RegionEffect::Drop | RegionEffect::Undo => Ok(false),
+    }
+}
+
+impl<'a> Region<'a> {
+    /// Finishes whatever a crash interrupted between the region's two files.
+    pub fn load(storage: &'a Storage, id: RegionId) -> Result<Self> {
+        let record = storage.manifest.get(id);
+        let entry = record.as_ref().map(|record| record.entry.clone());
+        let mut region = Self { storage, id, entry, contents: Contents::Empty };
+        if let Some(record) = record.as_ref().filter(|record| record.is_doomed()) {
+            region.delete_file(record.entry.clone())?;
+            return Ok(region);
+        }
+        let noted = record.is_some_and(|record| record.has_file);
+        match region.open_file(noted) {
+            Ok(Some((file, copy))) => {
+                region.contents = Contents::File(file);
+                region.catch_up(copy, noted)?;
+            }
+            Ok(None) if noted => region.contents = Contents::Lost,
+            Ok(None) => {}
+            Err(Fault::Engine(RegionErrorKind::Failed, reason)) => region.contents = Contents::Damaged(reason),
+            Err(fault) => return Err(fault),
+        }
+        Ok(region)
+    }
+
+    fn open_file(&self, noted: bool) -> Result<Option<(RegionFile, Option<RegionEntry>)>> {
+        let Some(file) = self.storage.folder.open(self.id)? else { return Ok(None) };
+        if !noted && file.is_blank()? {
+            self.storage.folder.delete(self.id)?;
+            return Ok(None);
+        }
+        let copy = file.entry(self.id)?;
+        Ok(Some((file, copy)))
+    }
+
+    fn catch_up(&mut self, copy: Option<RegionEntry>, noted: bool) -> Result<()> {
+        // A file without a live entry is an orphan, to be reported and not adopted.
+        let Some(entry) = self.entry.clone().filter(|entry| entry.state.is_some()) else { return Ok(()) };
+        match copy {
+            Some(copy) if copy.fence > entry.fence => self.record(Arc::new(copy), true),
+            _ if !noted => self.record(entry, true),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn execute(&mut self, call: &RegionCall, first_values: &[i64]) -> Result<RegionDone> {
+        let Transition { entry, effect } = self.storage.gate.read().transition(call, self.id, self.entry.as_deref())?;
+        let entry = Arc::new(entry);
+        if needs_file(&effect)? {
+            self.ensure_file()?;
+        }
+        let mut rows = 0;
+        match (&effect, &self.contents) {
+            (_, Contents::Empty) => self.record(entry, false)?,
+            (RegionEffect::Drop, _) => {
+                self.record(entry.clone(), true)?;
+                self.delete_file(entry)?;
+            }
+            (RegionEffect::Create(_), _) => {
+                let path = self.path();
+                return Err(Fault::failed(format!("{path} is there already, without a manifest entry. Move it away")));
+            }
+            (RegionEffect::Mend(_), Contents::Lost) => {
+                self.storage.folder.delete(self.id)?;
+                self.record(entry, false)?;
+            }
+            // A tombstone must not claim an orphan's file, which would then be deleted.
+            (RegionEffect::None, _) => self.record(entry.clone(), entry.state.is_some())?,
+            (RegionEffect::Undo, Contents::Lost | Contents::Damaged(_)) => self.record(entry, true)?,
+            _ => {
+                let id = self.id;
+                let file = self.file()?;
+                check_table(file.entry(id)?.as_ref(), &entry)?;
+                rows = file.change(id, &entry, |connection| perform(connection, &effect, &entry, first_values))?;
+                self.record(entry, true)?;
+            }
+        }
+        Ok(RegionDone { rows })
+    }
+
+    pub fn inspect(&mut self) -> Result<Option<RegionReport>> {
+        let path = self.path();
+        let Some(state) = self.entry.as_ref().and_then(|entry| entry.state.as_ref()) else {
+            let drift = vec![format!("{path} has no manifest entry")];
+            let orphan = RegionReport { region: self.id, schema: None, prepared: None, drift };
+            return Ok((!matches!(self.contents, Contents::Empty)).then_some(orphan));
+        };
+        let drift = match &self.contents {
+            Contents::Empty => Vec::new(),
+            Contents::Lost => vec![format!("{path} is missing")],
+            Contents::Damaged(reason) => vec![format!("{path} is unusable: {reason}")],
+            Contents::File(file) => mend::describe_drift(&file.connection, &Layout::new(&state.schema))?,
+        };
+        Ok(Some(state.report(self.id, drift)))
+    }
+
+    pub fn put(&mut self, version: u64, texts: Vec<TextRow>) -> Result<()> {
+        let entry = self.entry.clone();
+        let state = state_at(entry.as_deref(), version)?;
+        let Batch { rows, misfit } = Batch::read(state, texts)?;
+        if rows.is_empty() {
+            return misfit.map_or(Ok(()), Err);
+        }
+        self.ensure_file()?;
+        let durability = if state.schema.wal.skip_wal { Durability::Unsynced } else { Durability::Synced };
+        self.file()?.write(durability, |connection| {
+            guard::put(connection, state, &rows)?;
+            misfit.map_or(Ok(()), Err)
+        })
+    }
+
+    /// The rows from row id `start` on, and where the next page starts.
+    pub fn page(&mut self, version: u64, start: i64) -> Result<(Page, Option<i64>)> {
+        let schema = state_at(self.entry.as_deref(), version)?.schema.clone();
+        if matches!(self.contents, Contents::Empty) {
+            return Ok((Page::default(), None));
+        }
+        rows::page(&self.file()?.connection, &Layout::new(&schema), start)
+    }
+
+    fn ensure_file(&mut self) -> Result<()> {
+        let (Contents::Empty, Some(entry)) = (&self.contents, self.entry.clone()) else { return Ok(()) };
+        let Some(state) = &entry.state else { return Ok(()) };
+        let mut file = self.storage.folder.create(self.id)?;
+        file.change(self.id, &entry, |connection| {
+            connection.execute_batch(&Layout::new(&state.schema).create_all())?;
+            prepare_again(connection, state)
+        })?;
+        self.contents = Contents::File(file);
+        self.record(entry, true)
+    }
+
+    fn delete_file(&mut self, tombstone: Arc<RegionEntry>) -> Result<()> {
+        self.storage.folder.delete(self.id)?;
+        self.contents = Contents::Empty;
+        self.record(tombstone, false)
+    }
+
+    fn file(&mut self) -> Result<&mut RegionFile> {
+        let path = self.path();
+        match &mut self.contents {
+            Contents::File(file) => Ok(file),
+            Contents::Empty | Contents::Lost => Err(Fault::drifted(format!("{path} is missing"))),
+            Contents::Damaged(reason) => Err(Fault::failed(format!(
+                "{path} is unusable: {reason}. Restore it, or move it away and run `metasrv repair` on the table"
+            ))),
+        }
+    }
+
+    fn record(&mut self, entry: Arc<RegionEntry>, has_file: bool) -> Result<()> {
+        self.storage.manifest.put(vec![(self.id, Record { entry: entry.clone(), has_file })]).wait_blocking()?;
+        self.entry = Some(entry);
+        Ok(())
+    }
+
+    fn path(&self) -> String {
+        format!("file {}", self.storage.folder.region_path(self.id).display())
+    }
+}
+
+impl Drop for Region<'_> {
+    fn drop(&mut self) {
+        if let Contents::File(file) = std::mem::replace(&mut self.contents, Contents::Empty) {
+            self.storage.folder.put_back(self.id, file);
+        }
+    }
+}
+
+/// A repair may adopt an orphan's file, but not one that holds the rows of another table.
+fn check_table(copy: Option<&RegionEntry>, entry: &RegionEntry) -> Result<()> {
+    let table = |entry: &RegionEntry| entry.state.as_ref().map(|state| state.schema.table);
+    match copy.and_then(table) {
+        Some(owner) if Some(owner) != table(entry) => Err(Fault::failed(format!("its file belongs to table {owner}"))),
+        _ => Ok(()),
+    }
+}
+
+/// Does an effect in the region's file, and returns the rows that a serial fill must number.
+fn perform(connection: &Connection, effect: &RegionEffect, entry: &RegionEntry, first_values: &[i64]) -> Result<u64> {
+    guard::remove(connection)?;
+    match (effect, &entry.state) {
+        (RegionEffect::Prepare { from, change }, _) => {
+            guard::prepare(connection, &Migration::new(from, change)?)?;
+            if !change.serial_fills.is_empty() {
+                return rows::count(connection);
+            }
+        }
+        (RegionEffect::Apply { from, change }, _) => {
+            alter::apply(connection, &Migration::new(from, change)?, first_values)?;
+        }
+        (RegionEffect::Mend(schema), Some(state)) => {
+            mend::mend(connection, &Layout::new(schema))
+                .and_then(|()| prepare_again(connection, state))
+                .map_err(Fault::while_mending)?;
+        }
+        _ => {}
+    }
+    Ok(0)
+}
+
+fn prepare_again(connection: &Connection, state: &RegionState) -> Result<()> {
+    let Some(prepared) = &state.prepared else { return Ok(()) };
+    guard::prepare(connection, &Migration::new(&state.schema, &prepared.change)?)
+}
