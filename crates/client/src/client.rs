@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
-use metasrv_proto::status::is_retryable;
+use metasrv_proto::status::{is_not_leader, is_retryable};
 use metasrv_proto::v1::catalog_service_client::CatalogServiceClient;
 use metasrv_proto::v1::cluster_service_client::ClusterServiceClient;
 use metasrv_proto::v1::ddl_service_client::DdlServiceClient;
@@ -14,7 +14,7 @@ use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
 use crate::connect::Backoff;
-use crate::error::{Error, Result, describe};
+use crate::error::{Error, Result, describe, never_connected};
 use crate::leader::{Member, Members};
 use crate::limits::{DEFAULT_PATIENCE, FIRST_CONTACT_PATIENCE};
 
@@ -97,12 +97,13 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        // Set at the first failure: until then nothing was sent, and a slow answer is not a missing leader.
+        // Patience runs from the first failure, because a slow answer is not a missing leader.
         let mut failing: Option<(Instant, Backoff)> = None;
+        let mut in_doubt = Effect::None;
         loop {
             let since = failing.as_ref().map_or_else(Instant::now, |(since, _)| *since);
             let Some(leader) = self.find_leader(since).await else {
-                return Err(self.no_leader(if failing.is_some() { effect } else { Effect::None }));
+                return Err(self.no_leader(in_doubt));
             };
             match send(Services(leader.channel()), request.clone()).await {
                 Ok(response) => return Ok(response.into_inner()),
@@ -110,11 +111,14 @@ impl Client {
                 Err(status) => {
                     tracing::debug!(address = leader.address, %status, "looking for the leader again");
                     self.members.doubt(&leader, describe(&status));
+                    if !is_not_leader(&status) && !never_connected(&status) {
+                        in_doubt = effect;
+                    }
                 }
             }
             let (since, backoff) = failing.get_or_insert_with(|| (Instant::now(), Backoff::new()));
             if since.elapsed() >= self.patience() {
-                return Err(self.no_leader(effect));
+                return Err(self.no_leader(in_doubt));
             }
             backoff.pause().await;
         }

@@ -76,10 +76,18 @@ pub(crate) fn required<T>(field: Option<T>, name: &str) -> Result<T> {
     field.ok_or_else(|| Error::invalid_response(format!("it has no {name}")))
 }
 
+fn causes(status: &Status) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(std::error::Error::source(status), |cause| cause.source())
+}
+
+/// Whether the call failed before anything was sent.
+pub(crate) fn never_connected(status: &Status) -> bool {
+    causes(status).any(|cause| cause.is::<tonic::ConnectError>())
+}
+
 /// The root cause of a status: the outer layers of a transport error say only "transport error".
 pub(crate) fn describe(status: &Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-    match causes.last() {
+    match causes(status).last() {
         Some(cause) => cause.to_string(),
         None if status.message().is_empty() => status.code().description().to_owned(),
         None => status.message().to_owned(),

@@ -7,7 +7,7 @@
 //! ```no_run
 //! use metasrv_client::{Client, v1};
 //!
-//! # async fn example() -> metasrv_client::Result<()> {
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! let client = Client::new(["10.0.0.1:3002", "10.0.0.2:3002"])?;
 //! let response = client
 //!     .execute_sql(v1::ExecuteSqlRequest {
@@ -17,6 +17,13 @@
 //!     })
 //!     .await?;
 //! assert_eq!(response.procedure.unwrap_or_default().state(), v1::ProcedureState::Done);
+//!
+//! let mut users = client.rows(v1::Name { name: "users".into(), ..Default::default() }).await?;
+//! users.put(&[r#"{"name": "Ada"}"#]).await?;
+//! let mut scan = users.scan();
+//! while let Some(page) = scan.next().await? {
+//!     println!("{}", page.join("\n"));
+//! }
 //! # Ok(())
 //! # }
 //! ```
@@ -32,9 +39,11 @@ mod error;
 mod leader;
 mod limits;
 mod procedure;
+mod rows;
 mod watch;
 
 pub use client::Client;
 pub use error::{Error, Result};
 pub use metasrv_proto::v1;
+pub use rows::{BadRow, PutError, RowOutcome, Rows, Scan};
 pub use watch::{CatalogChange, CatalogWatch, ProcedureWatch};

@@ -29,3 +29,9 @@ pub(crate) const MAX_BACKOFF: Duration = Duration::from_millis(200);
 pub(crate) const WAIT_SLICE: Duration = Duration::from_secs(5);
 /// How many members that were learned from other members are remembered.
 pub(crate) const MAX_LEARNED_MEMBERS: usize = 16;
+
+/// Datanodes are given longer than servers: nobody takes over from one, and a broken append cannot be sent again.
+pub(crate) const NODE_PING_INTERVAL: Duration = Duration::from_secs(5);
+pub(crate) const NODE_PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many regions are written at once.
+pub(crate) const MAX_PARALLEL_REGIONS: usize = 16;

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 
 /// # Watches
 impl Client {
-    /// Follows procedures as they change: from now on, or after a [cursor](ProcedureWatch::cursor).
+    /// Reports the live procedures, those that ended after a [cursor](ProcedureWatch::cursor), and then each change.
     pub async fn watch_procedures(&self, after_cursor: Option<u64>) -> Result<ProcedureWatch> {
         let mut watch = ProcedureWatch { client: self.clone(), cursor: after_cursor, feed: Feed::new() };
         // The first message fixes where "now" is, so that a failover right after it loses nothing.
