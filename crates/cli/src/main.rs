@@ -1,3 +1,80 @@
-//! The `metasrv` command.
+//! The `metasrv` command: the server, the datanode, and a client for both.
 
-fn main() {}
+mod args;
+mod commands;
+mod config;
+mod demo;
+mod error;
+mod input;
+mod limits;
+mod output;
+mod redact;
+mod services;
+mod signals;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use tokio::runtime::Builder;
+use tracing_subscriber::EnvFilter;
+
+use crate::args::{Cli, Command};
+use crate::error::{Error, Result};
+use crate::output::{Output, note};
+use crate::redact::redact;
+
+fn main() -> ExitCode {
+    let result = match config::parse(&std::env::args_os().collect::<Vec<_>>()) {
+        Ok(Ok(cli)) => run(cli),
+        Ok(Err(refusal)) if refusal.use_stderr() => {
+            // clap quotes the words that it refuses.
+            note(redact(refusal.to_string().trim_end()));
+            return ExitCode::from(2);
+        }
+        Ok(Err(help)) => Output::new(false).line(help.to_string().trim_end()),
+        Err(error) => Err(error),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let label = if matches!(error, Error::Unfinished { .. }) { "" } else { "error: " };
+    note(format_args!("{label}{}", redact(&error.to_string())));
+    ExitCode::from(error.exit_code())
+}
+
+fn run(Cli { command, global }: Cli) -> Result {
+    let is_service = matches!(command, Command::Server(_) | Command::Datanode(_) | Command::Dev(_));
+    start_logging(if is_service { "info" } else { "warn" });
+    if global.exit_with_stdin {
+        signals::exit_with_stdin();
+    }
+    let mut builder = if is_service { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime = builder.enable_all().build().map_err(|error| Error::failed(format!("cannot start: {error}")))?;
+    let output = Output::new(global.json);
+    let result = runtime.block_on(async {
+        match command {
+            Command::Demo { file } => demo::run(file.as_deref(), &output).await,
+            Command::Dev(args) => services::dev(args, &output).await,
+            Command::Server(args) => services::server(args, &output).await,
+            Command::Datanode(args) => services::datanode(args, &global.server, &output).await,
+            Command::Client(command) => commands::run(command, global, output).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "metasrv", &mut script);
+                output.write(&script)
+            }
+        }
+    });
+    runtime.shutdown_timeout(limits::GRACE);
+    result
+}
+
+fn start_logging(default_level: &str) {
+    let filter = EnvFilter::try_from_env("METASRV_LOG").unwrap_or_else(|_| EnvFilter::new(default_level));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        // It would report a closed standard error by panicking.
+        .log_internal_errors(false)
+        .init();
+}

@@ -1,0 +1,108 @@
+//! `region list`, `repair`, `dump` and `verify`.
+
+use metasrv_client::v1::finding::Kind;
+use metasrv_client::v1::{DumpRequest, Finding, ListRegionsRequest, Name, RepairRequest};
+use serde::Serialize;
+use serde_json::json;
+
+use super::follow::start_and_follow;
+use super::{Context, qualified};
+use crate::args::SubmitArgs;
+use crate::error::{Error, Result};
+use crate::output::{Listed, count, shell_word};
+
+#[derive(Serialize)]
+struct RegionLine {
+    id: u64,
+    table: String,
+    node: u64,
+    location: String,
+}
+
+impl Listed for RegionLine {
+    const HEADER: &'static [&'static str] = &["ID", "TABLE", "NODE", "LOCATION"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.id.to_string(), self.table.clone(), self.node.to_string(), self.location.clone()]
+    }
+}
+
+pub(super) async fn regions(context: &Context, table: Option<&str>) -> Result {
+    let request = ListRegionsRequest {
+        table: table.map(|table| context.table_name(table)).transpose()?.as_ref().map(Name::from),
+        database: context.db.clone().unwrap_or_default(),
+    };
+    let regions = context.read(context.client.regions(request)).await?.into_iter().map(|region| RegionLine {
+        id: region.id,
+        table: qualified(region.table.as_ref()),
+        node: region.node_id,
+        location: region.location,
+    });
+    context.output.list(&regions.collect::<Vec<_>>(), "no regions")
+}
+
+pub(super) async fn repair(context: &Context, table: &str, args: SubmitArgs) -> Result {
+    let table = Some(Name::from(&context.table_name(table)?));
+    let send = async |options| context.client.repair(RepairRequest { table, options: Some(options) }).await;
+    start_and_follow(context, args, send).await
+}
+
+pub(super) async fn dump(context: &Context, postgres: bool) -> Result {
+    let sql = context.read(context.client.dump(DumpRequest { database: context.database().into(), postgres })).await?;
+    match context.output.is_json() {
+        true => context.output.json_lines([json!({ "sql": sql })]),
+        false => context.output.write(sql.as_bytes()),
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct FindingLine {
+    kind: &'static str,
+    node: u64,
+    region: Option<u64>,
+    table: Option<String>,
+    detail: String,
+}
+
+impl From<Finding> for FindingLine {
+    fn from(finding: Finding) -> Self {
+        let kind = match finding.kind() {
+            Kind::Orphan => "orphan",
+            Kind::Missing => "missing",
+            Kind::Drifted => "drifted",
+            Kind::Unreachable => "unreachable",
+            _ => "other",
+        };
+        let table = finding.table.as_ref().map(|name| qualified(Some(name)));
+        Self { kind, node: finding.node_id, region: finding.region_id, table, detail: finding.detail }
+    }
+}
+
+impl Listed for FindingLine {
+    const HEADER: &'static [&'static str] = &["KIND", "NODE", "REGION", "TABLE", "DETAIL"];
+
+    fn cells(&self) -> Vec<String> {
+        let region = self.region.map(|region| region.to_string()).unwrap_or_default();
+        vec![
+            self.kind.into(),
+            self.node.to_string(),
+            region,
+            self.table.clone().unwrap_or_default(),
+            self.detail.clone(),
+        ]
+    }
+}
+
+pub(super) async fn verify(context: &Context) -> Result {
+    let findings: Vec<_> = context.read(context.client.verify()).await?.into_iter().map(FindingLine::from).collect();
+    context.output.list(&findings, "ok: the datanodes hold exactly what the catalog says")?;
+    if findings.is_empty() {
+        return Ok(());
+    }
+    let error = Error::failed(format!("verify found {}", count(findings.len(), "problem")));
+    let mendable = findings.iter().filter(|finding| matches!(finding.kind, "missing" | "drifted"));
+    Err(match mendable.filter_map(|finding| finding.table.as_ref()).next() {
+        Some(table) => error.and(format!("Mend a table with: {} repair {}", context.program, shell_word(table))),
+        None => error.and(format!("Check the datanodes with: {} node list", context.program)),
+    })
+}

@@ -1,0 +1,71 @@
+//! `node` and `leader`.
+
+use metasrv_client::v1::{EngineKind, Leader, RemoveNodeRequest};
+use serde::Serialize;
+use serde_json::json;
+
+use super::Context;
+use super::follow::start_and_follow;
+use crate::args::SubmitArgs;
+use crate::error::{Error, Result};
+use crate::output::{Listed, note, one_line};
+
+#[derive(Serialize)]
+struct NodeLine {
+    id: u64,
+    address: String,
+    alive: bool,
+    regions: u64,
+    engine: &'static str,
+}
+
+impl Listed for NodeLine {
+    const HEADER: &'static [&'static str] = &["ID", "ADDRESS", "ENGINE", "ALIVE", "REGIONS"];
+
+    fn cells(&self) -> Vec<String> {
+        let alive = if self.alive { "yes" } else { "NO" };
+        vec![self.id.to_string(), self.address.clone(), self.engine.into(), alive.into(), self.regions.to_string()]
+    }
+}
+
+pub(super) fn engine_name(engine: EngineKind) -> &'static str {
+    match engine {
+        EngineKind::Sqlite => "sqlite",
+        EngineKind::Postgres => "postgres",
+        _ => "other",
+    }
+}
+
+pub(super) async fn nodes(context: &Context) -> Result {
+    let nodes = context.read(context.client.nodes()).await?.into_iter().map(|node| NodeLine {
+        engine: engine_name(node.engine()),
+        id: node.id,
+        address: node.address,
+        alive: node.alive,
+        regions: node.regions,
+    });
+    let when_empty = format!("no datanodes. Start one with: {} datanode --id 1 --engine sqlite:DIR", context.program);
+    context.output.list(&nodes.collect::<Vec<_>>(), &when_empty)
+}
+
+pub(super) async fn remove_node(context: &Context, node_id: u64, args: SubmitArgs) -> Result {
+    let send = async |options| context.client.remove_node(RemoveNodeRequest { node_id, options: Some(options) }).await;
+    start_and_follow(context, args, send).await
+}
+
+pub(super) async fn leader(context: &Context) -> Result {
+    print_leader(context, &context.read(context.client.leader()).await?)
+}
+
+pub(super) async fn resign(context: &Context) -> Result {
+    let former = context.change(context.client.resign()).await?;
+    note(format_args!("{} resigned from term {}", one_line(&former.address), former.term));
+    let no_successor = |error| Error::unfinished(format!("no successor yet: {error}"));
+    print_leader(context, &context.read(context.client.leader()).await.map_err(no_successor)?)
+}
+
+fn print_leader(context: &Context, Leader { address, term }: &Leader) -> Result {
+    context
+        .output
+        .item(&json!({ "address": address, "term": term }), format_args!("{} leads, in term {term}", one_line(address)))
+}

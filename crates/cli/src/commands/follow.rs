@@ -1,0 +1,262 @@
+//! Submits a procedure and follows it to its end: progress, trouble, Ctrl-C, `--timeout` and the exit code.
+
+use indicatif::{ProgressBar, ProgressStyle};
+use metasrv_client::v1::{Procedure, ProcedureState, SubmitOptions};
+use serde::Serialize;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::procedure_view::{self as view, Brief};
+use super::{Context, reach};
+use crate::args::SubmitArgs;
+use crate::error::{Error, Result};
+use crate::limits::{GRACE, MAX_SHOWN_ITEMS, PROGRESS_INTERVAL, QUIET_WAIT};
+use crate::output::{count, indent, note, one_line, shell_word};
+use crate::signals::stop_requests;
+
+/// The last JSON line of every command that starts a procedure.
+#[derive(Default, Serialize)]
+pub(super) struct Summary<'a> {
+    pub(super) procedure_id: Option<&'a str>,
+    pub(super) state: &'a str,
+    pub(super) warnings: &'a [String],
+    pub(super) error: Option<&'a str>,
+    pub(super) request_id: Option<&'a str>,
+    /// For a parent: how many of its statements are done, of how many.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) done: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) total: Option<u64>,
+}
+
+/// One command's wait, which Ctrl-C or `--timeout` may cut short.
+pub(super) struct Wait<'a> {
+    context: &'a Context,
+    stop: CancellationToken,
+    deadline: Option<Instant>,
+}
+
+/// A procedure as last seen, and why the wait ended early if it did.
+struct Seen {
+    procedure: Procedure,
+    cut_short: Option<String>,
+}
+
+impl<'a> Wait<'a> {
+    pub(super) fn start(context: &'a Context) -> Result<Self> {
+        Ok(Self { context, stop: stop_requests()?, deadline: context.deadline() })
+    }
+
+    /// Resolves, with the reason, when the wait should end.
+    pub(super) async fn over(&self) -> &'static str {
+        tokio::select! {
+            () = self.stop.cancelled() => "interrupted",
+            () = reach(self.deadline) => "--timeout has passed",
+        }
+    }
+
+    pub(super) async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.stop.run_until_cancelled(work).await
+    }
+
+    /// Sends a request that starts a procedure. If no answer comes, the error gives the request id to ask again with.
+    pub(super) async fn submit<T>(
+        &self,
+        args: &SubmitArgs,
+        send: impl AsyncFnOnce(SubmitOptions) -> metasrv_client::Result<T>,
+    ) -> Result<T> {
+        // Until a leader has answered, giving up leaves nothing in doubt.
+        let found = self.unless_interrupted(self.context.read(self.context.client.nodes())).await;
+        found.ok_or_else(|| Error::failed("interrupted; nothing was submitted"))??;
+
+        let request_id = args.request_id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let giving_up = async {
+            let reason = self.over().await;
+            tokio::time::sleep(GRACE).await;
+            Error::unfinished(format!("{reason} before the leader answered; the outcome is unknown"))
+        };
+        let error = tokio::select! {
+            result = send(SubmitOptions { request_id: request_id.clone(), ..Default::default() }) => match result {
+                Ok(response) => return Ok(response),
+                Err(error) => Error::from(error),
+            },
+            error = giving_up => error,
+        };
+        let Error::Unfinished { .. } = error else { return Err(error) };
+        if self.context.output.is_json() {
+            self.context.output.json_lines([Summary {
+                state: "unknown",
+                request_id: Some(&request_id),
+                ..Summary::default()
+            }])?;
+        }
+        let key = shell_word(&request_id);
+        Err(error.and(format!("To find out, repeat the command with --request-id {key}: nothing will run twice.")))
+    }
+
+    /// Follows a procedure that this command started, and prints how it ended. `warnings` are the request's own.
+    pub(super) async fn conclude(&self, procedure: Procedure, args: &SubmitArgs, mut warnings: Vec<String>) -> Result {
+        warn(&warnings);
+        let seen = if args.no_wait { Seen { procedure, cut_short: None } } else { self.follow(procedure).await };
+        let procedure = &seen.procedure;
+        let known: std::collections::HashSet<_> = warnings.iter().collect();
+        let later: Vec<_> = procedure.warnings.iter().filter(|warning| !known.contains(warning)).cloned().collect();
+        warn(&later);
+        warnings.extend(later);
+        let summary = Summary {
+            procedure_id: Some(&procedure.id),
+            state: procedure.state().name(),
+            warnings: &warnings,
+            error: procedure.error.as_deref(),
+            request_id: Some(&procedure.request_id),
+            done: procedure.progress.map(|progress| progress.done),
+            total: procedure.progress.map(|progress| progress.total),
+        };
+        self.context.output.item(&summary, view::headline(procedure))?;
+        self.verdict(seen).await
+    }
+
+    /// `procedure wait`.
+    pub(super) async fn attach(&self, id: &str) -> Result {
+        let first = self.context.read(self.context.client.wait_for(id, std::time::Duration::ZERO));
+        let interrupted = || Error::unfinished(format!("interrupted before the state of procedure {id} was known"));
+        let seen = self.follow(self.unless_interrupted(first).await.ok_or_else(interrupted)??).await;
+        self.context.output.item(&Brief::new(&seen.procedure), view::headline(&seen.procedure))?;
+        self.verdict(seen).await
+    }
+
+    async fn follow(&self, mut procedure: Procedure) -> Seen {
+        let mut reporter = Reporter::new(self.context);
+        let cut_short = tokio::select! {
+            biased;
+            ended = reporter.follow(&mut procedure) => ended.err().map(|error| error.to_string()),
+            reason = self.over() => Some(reason.to_owned()),
+        };
+        Seen { procedure, cut_short }
+    }
+
+    async fn verdict(&self, Seen { procedure, cut_short }: Seen) -> Result {
+        let (program, id, state) = (&self.context.program, &procedure.id, procedure.state());
+        if let Some(reason) = cut_short {
+            return Err(Error::unfinished(format!(
+                "{reason}; procedure {id} is still running (last seen {}).\n\
+                 Follow it: {program} procedure wait {id}\nCancel it: {program} procedure cancel {id}",
+                state.name()
+            )));
+        }
+        if state == ProcedureState::Done || !state.is_final() {
+            return Ok(());
+        }
+        let mut error = Error::failed(procedure.error.as_deref().unwrap_or(view::meaning(state)));
+        if procedure.progress.is_some() {
+            error = error.and(self.account(&procedure).await);
+        } else if procedure.error.is_some() {
+            error = error.and(format!("Procedure {id} is {}: {}.", state.name(), view::meaning(state)));
+        }
+        Err(view::next_moves(&procedure, program).into_iter().fold(error, Error::and))
+    }
+
+    /// What a parent that stopped has done, and what it has not.
+    async fn account(&self, parent: &Procedure) -> String {
+        let progress = parent.progress.unwrap_or_default();
+        let children = self.context.read(self.context.client.procedure(&parent.id)).await.map(|full| full.children);
+        let (children, unstarted): (Vec<_>, Vec<_>) =
+            children.unwrap_or_default().into_iter().partition(view::has_started);
+        let (done, stopped): (Vec<_>, Vec<_>) =
+            children.iter().partition(|child| child.state() == ProcedureState::Done);
+        let mut lines = vec![format!("Done, and kept: {} of {}", progress.done, count(progress.total, "statement"))];
+        let hidden = done.len().saturating_sub(MAX_SHOWN_ITEMS);
+        if hidden > 0 {
+            lines.push(format!("  the first {hidden}, and then:"));
+        }
+        lines.extend(done[hidden..].iter().map(|child| indent(&one_line(&child.summary))));
+        for child in &stopped {
+            lines.push(format!("Stopped, {}: {}", view::meaning(child.state()), one_line(&child.summary)));
+        }
+        let rest = progress.total.saturating_sub(progress.done + stopped.len() as u64);
+        if rest > 0 {
+            lines.push(format!("Not run: the remaining {}", count(rest, "statement")));
+        }
+        lines.extend(unstarted.iter().take(MAX_SHOWN_ITEMS).map(|child| indent(&one_line(&child.summary))));
+        if unstarted.len() > MAX_SHOWN_ITEMS {
+            lines.push(format!("  and the {} after those", unstarted.len() - MAX_SHOWN_ITEMS));
+        }
+        lines.join("\n")
+    }
+}
+
+/// Runs a command that only starts a procedure.
+pub(super) async fn start_and_follow(
+    context: &Context,
+    args: SubmitArgs,
+    send: impl AsyncFnOnce(SubmitOptions) -> metasrv_client::Result<Procedure>,
+) -> Result {
+    let wait = Wait::start(context)?;
+    let procedure = wait.submit(&args, send).await?;
+    wait.conclude(procedure, &args, Vec::new()).await
+}
+
+pub(super) fn warn(warnings: &[String]) {
+    for warning in warnings {
+        note(format_args!("warning: {}", one_line(warning)));
+    }
+}
+
+/// Tells standard error how a procedure is getting on.
+struct Reporter<'a> {
+    context: &'a Context,
+    /// Draws only on a terminal, and only for a parent.
+    bar: Option<ProgressBar>,
+    last_trouble: Option<String>,
+}
+
+impl<'a> Reporter<'a> {
+    fn new(context: &'a Context) -> Self {
+        Self { context, bar: None, last_trouble: None }
+    }
+
+    async fn follow(&mut self, procedure: &mut Procedure) -> metasrv_client::Result<()> {
+        let mut quiet_since = Instant::now();
+        while !procedure.state().is_final() {
+            self.draw(procedure);
+            let before = procedure.progress;
+            *procedure = self.context.client.wait_for(&procedure.id, PROGRESS_INTERVAL).await?;
+            if procedure.progress != before {
+                quiet_since = Instant::now();
+            } else if quiet_since.elapsed() >= QUIET_WAIT && !procedure.state().is_final() {
+                quiet_since = Instant::now();
+                let stuck = view::live_descendant(&self.context.client, procedure).await?;
+                self.report(stuck.as_ref().unwrap_or(procedure));
+            }
+        }
+        Ok(())
+    }
+
+    fn draw(&mut self, procedure: &Procedure) {
+        let Some(progress) = procedure.progress else { return };
+        let bar = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{bar:40} {pos}/{len} statements, {elapsed}");
+            ProgressBar::new(progress.total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        });
+        bar.set_length(progress.total);
+        bar.set_position(progress.done);
+    }
+
+    fn report(&mut self, procedure: &Procedure) {
+        let trouble = view::trouble(procedure);
+        if let Some(text) = trouble.as_ref().filter(|_| trouble != self.last_trouble) {
+            let moves = view::next_moves(procedure, &self.context.program).join("\n");
+            let print = || note(format_args!("{text}\n{}", indent(&moves)));
+            self.bar.as_ref().map_or_else(print, |bar| bar.suspend(print));
+        }
+        self.last_trouble = trouble;
+    }
+}
+
+impl Drop for Reporter<'_> {
+    fn drop(&mut self) {
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
+    }
+}

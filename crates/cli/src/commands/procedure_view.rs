@@ -1,0 +1,334 @@
+//! How a procedure is shown: as JSON, as one screen, and as advice on what to type.
+
+use std::time::{Duration, SystemTime};
+
+use metasrv_client::Client;
+use metasrv_client::v1::{Procedure, ProcedureEvent, ProcedureState as State};
+use prost_types::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::limits::MAX_SHOWN_ITEMS;
+use crate::output::{Listed, count, fields, indent, join, one_line, shell_word, table};
+
+/// A procedure without its history.
+#[derive(Serialize)]
+pub(super) struct Brief<'a> {
+    id: &'a str,
+    r#type: &'a str,
+    state: &'a str,
+    step: &'a str,
+    attempts: u32,
+    error: Option<&'a str>,
+    blocked_by: &'a [String],
+    summary: &'a str,
+    tables: &'a [String],
+    parent_id: Option<&'a str>,
+    progress: Option<Value>,
+    requester: Option<&'a str>,
+    request_id: Option<&'a str>,
+    submitted_at: Option<String>,
+    step_since: Option<String>,
+    next_attempt_at: Option<String>,
+    finished_at: Option<String>,
+    waiting_for: Option<&'a str>,
+    cancellable: bool,
+    undoing: bool,
+    past_point_of_no_return: bool,
+    warnings: &'a [String],
+    #[serde(skip)]
+    procedure: &'a Procedure,
+}
+
+impl<'a> Brief<'a> {
+    pub(super) fn new(procedure: &'a Procedure) -> Self {
+        let filled = |text: &'a String| Some(text.as_str()).filter(|text| !text.is_empty());
+        Self {
+            id: &procedure.id,
+            r#type: &procedure.r#type,
+            state: procedure.state().name(),
+            step: &procedure.step,
+            attempts: procedure.attempts,
+            error: procedure.error.as_deref(),
+            blocked_by: &procedure.blocked_by,
+            summary: &procedure.summary,
+            tables: &procedure.tables,
+            parent_id: filled(&procedure.parent_id),
+            progress: procedure.progress.map(|progress| json!({ "done": progress.done, "total": progress.total })),
+            requester: filled(&procedure.requester),
+            request_id: filled(&procedure.request_id),
+            submitted_at: rfc3339(procedure.submitted_at),
+            step_since: rfc3339(procedure.step_since),
+            next_attempt_at: rfc3339(procedure.next_attempt_at),
+            finished_at: rfc3339(procedure.finished_at),
+            waiting_for: filled(&procedure.waiting_for),
+            cancellable: procedure.cancellable,
+            undoing: procedure.undoing,
+            past_point_of_no_return: procedure.past_point_of_no_return,
+            warnings: &procedure.warnings,
+            procedure,
+        }
+    }
+}
+
+impl Listed for Brief<'_> {
+    const HEADER: &'static [&'static str] = &["ID", "STATE", "STEP", "SUBMITTED", "WHAT", "NOTE"];
+
+    fn cells(&self) -> Vec<String> {
+        let procedure = self.procedure;
+        let step = if procedure.state() == State::Done { String::new() } else { step(procedure) };
+        let submitted = time(procedure.submitted_at).map(relative).unwrap_or_default();
+        vec![self.id.into(), self.state.into(), step, submitted, clip(self.summary), clip(&remark(procedure))]
+    }
+}
+
+/// A procedure with all that is known of it.
+#[derive(Serialize)]
+pub(super) struct Full<'a> {
+    #[serde(flatten)]
+    brief: Brief<'a>,
+    locks: Vec<Value>,
+    children: Vec<Value>,
+    events: Vec<Value>,
+    dump: Value,
+    output: Value,
+}
+
+impl<'a> Full<'a> {
+    pub(super) fn new(procedure: &'a Procedure) -> Self {
+        let event = |event: &ProcedureEvent| {
+            json!({
+                "time": rfc3339(event.time),
+                "kind": event.kind,
+                "step": event.step,
+                "detail": event.detail,
+                "user_metadata": embedded(&event.user_metadata_json),
+            })
+        };
+        let child = |child: &Procedure| json!({ "id": child.id, "type": child.r#type, "state": child_state(child), "summary": child.summary });
+        Self {
+            brief: Brief::new(procedure),
+            locks: procedure.locks.iter().map(|lock| json!({ "key": lock.key, "exclusive": lock.exclusive })).collect(),
+            children: procedure.children.iter().map(child).collect(),
+            events: procedure.events.iter().map(event).collect(),
+            dump: embedded(&procedure.dump_json),
+            output: embedded(&procedure.output_json),
+        }
+    }
+}
+
+/// A record that cannot be read is shown as the text that it is.
+fn embedded(json: &str) -> Value {
+    if json.is_empty() { Value::Null } else { serde_json::from_str(json).unwrap_or_else(|_| json.into()) }
+}
+
+pub(super) fn headline(procedure: &Procedure) -> String {
+    format!("{}: {} (procedure {})", procedure.state().name(), one_line(&procedure.summary), procedure.id)
+}
+
+/// One line of `procedure watch`.
+pub(super) fn change_line(procedure: &Procedure) -> String {
+    let (id, state) = (&procedure.id, procedure.state().name());
+    let line =
+        format!("{id}  {state:<12}  {:<21}  {}  {}", step(procedure), clip(&procedure.summary), remark(procedure));
+    one_line(line.trim_end())
+}
+
+pub(super) fn meaning(state: State) -> &'static str {
+    match state {
+        State::Queued => "waiting for its locks",
+        State::Running => "at work",
+        State::Retrying => "backing off after a failed attempt",
+        State::RollingBack => "undoing its work",
+        State::Paused => "stopped, and holding its locks",
+        State::Done => "finished",
+        State::Failed => "refused before any effect",
+        State::RolledBack => "wholly undone",
+        State::Partial => "stopped partway; what was done stays done",
+        State::Poisoned => "unable to finish, so its table needs a repair",
+        State::Abandoned => "ended by an operator",
+        _ => "in a state that this version does not know",
+    }
+}
+
+/// Why a live procedure is not advancing, if it is not.
+pub(super) fn trouble(procedure: &Procedure) -> Option<String> {
+    let name = format!("procedure {} ({})", procedure.id, clip(&procedure.summary));
+    let cause = procedure.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+    let text = match procedure.state() {
+        State::Paused if procedure.undoing => format!("{name} is paused while undoing its work{cause}"),
+        State::Paused => format!("{name} is paused at step {}{cause}", procedure.step),
+        _ if !procedure.blocked_by.is_empty() => format!("{name} is blocked by {}", join(&procedure.blocked_by)),
+        State::RollingBack if !cause.is_empty() => format!("{name} is rolling back{cause}"),
+        _ if !cause.is_empty() => format!("{name} is retrying step {}{cause}", procedure.step),
+        _ => return None,
+    };
+    Some(one_line(&text))
+}
+
+pub(crate) fn has_started(child: &Procedure) -> bool {
+    child.state() != State::Unspecified
+}
+
+fn child_state(child: &Procedure) -> &'static str {
+    if has_started(child) { child.state().name() } else { "not_started" }
+}
+
+/// The child, or grandchild, that a parent is waiting for.
+pub(crate) async fn live_descendant(client: &Client, parent: &Procedure) -> metasrv_client::Result<Option<Procedure>> {
+    let mut found: Option<Procedure> = None;
+    loop {
+        let current = found.as_ref().unwrap_or(parent);
+        if current.progress.is_none() || current.state() == State::Paused {
+            return Ok(found);
+        }
+        let children = client.procedure(&current.id).await?.children;
+        let live = children.iter().filter(|child| has_started(child) && !child.state().is_final());
+        match live.min_by_key(|child| child.state() != State::Paused) {
+            Some(child) => found = Some(client.procedure(&child.id).await?),
+            None => return Ok(found),
+        }
+    }
+}
+
+/// The commands that make sense now, each with what it does.
+pub(super) fn next_moves(procedure: &Procedure, program: &str) -> Vec<String> {
+    let (id, state) = (&procedure.id, procedure.state());
+    let mut moves = Vec::new();
+    if state == State::Paused && !procedure.waiting_for.is_empty() {
+        moves.push(format!("It resumes by itself; it is waiting for {}.", one_line(&procedure.waiting_for)));
+    }
+    let mut offer = |purpose: &str, command: String| moves.push(format!("{purpose}: {program} {command}"));
+    if let Some(blocker) = procedure.blocked_by.first() {
+        offer("See what blocks it", format!("procedure show {blocker}"));
+    }
+    match state {
+        State::Paused => offer("Continue it", format!("procedure resume {id}")),
+        State::Retrying => offer("Try again now", format!("procedure retry {id}")),
+        State::Running | State::RollingBack => offer("Follow it", format!("procedure wait {id}")),
+        State::Partial => offer("See every statement", format!("procedure show {id} --json")),
+        State::Abandoned => offer("See what it left in doubt", "poison list".to_owned()),
+        State::Poisoned => {
+            for table in procedure.tables.iter().take(MAX_SHOWN_ITEMS) {
+                offer("Once the cause is mended", format!("repair {}", shell_word(table)));
+            }
+        }
+        _ => {}
+    }
+    if procedure.cancellable {
+        offer(if procedure.progress.is_some() { "Stop it" } else { "Undo it" }, format!("procedure cancel {id}"));
+    }
+    if state == State::Paused {
+        offer("As a last resort", format!("procedure abandon {id} --reason TEXT"));
+    }
+    moves
+}
+
+/// `procedure show`, for people. `active` is the descendant that a parent waits for.
+pub(super) fn screen(procedure: &Procedure, active: Option<&Procedure>, program: &str) -> String {
+    let mut sections = vec![facts(procedure, active)];
+    let children = procedure.children.iter().filter(|child| has_started(child));
+    let children = children.map(|child| vec![child.id.clone(), child_state(child).to_owned(), clip(&child.summary)]);
+    sections.extend(tail("Children", children.collect()));
+    sections.extend(tail("Warnings", procedure.warnings.iter().map(|warning| vec![warning.clone()]).collect()));
+    let events = procedure.events.iter().map(|event| {
+        vec![rfc3339(event.time).unwrap_or_default(), event.kind.clone(), event.step.clone(), clip(&event.detail)]
+    });
+    sections.extend(tail("Events", events.collect()));
+    let moves = next_moves(active.filter(|child| trouble(child).is_some()).unwrap_or(procedure), program);
+    if !moves.is_empty() {
+        sections.push(format!("Next\n{}", indent(&moves.join("\n"))));
+    }
+    sections.join("\n\n")
+}
+
+fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
+    let state = procedure.state();
+    let live = |text: String| if state.is_final() { String::new() } else { text };
+    let locks = procedure.locks.iter().take(MAX_SHOWN_ITEMS);
+    let locks = join(locks.map(|lock| format!("{}{}", lock.key, if lock.exclusive { "" } else { " (shared)" })));
+    let cancel = match (procedure.cancellable, procedure.progress.is_some()) {
+        (true, false) => "yes: it would be wholly undone",
+        (true, true) => "yes: what is done would stay done",
+        (false, _) if procedure.undoing => "no need: it is being undone",
+        (false, _) if procedure.past_point_of_no_return => "no: it is past its point of no return",
+        (false, _) => "no",
+    };
+    fields([
+        ("Procedure", procedure.id.clone()),
+        ("What", procedure.summary.clone()),
+        ("Type", procedure.r#type.clone()),
+        ("Part of", procedure.parent_id.clone()),
+        ("Asked by", procedure.requester.clone()),
+        ("Request id", procedure.request_id.clone()),
+        ("Submitted", moment(procedure.submitted_at)),
+        ("State", format!("{} ({})", state.name(), meaning(state))),
+        ("Step", step(procedure)),
+        ("Since", live(moment(procedure.step_since))),
+        ("Attempts", live(procedure.attempts.to_string())),
+        ("Last error", procedure.error.clone().unwrap_or_default()),
+        ("Next attempt", moment(procedure.next_attempt_at)),
+        ("Waiting for", procedure.waiting_for.clone()),
+        ("Held up by", active.and_then(trouble).unwrap_or_default()),
+        ("Blocked by", join(&procedure.blocked_by)),
+        ("Locks", live(locks)),
+        ("Cancellable", live(cancel.to_owned())),
+        ("Finished", moment(procedure.finished_at)),
+    ])
+}
+
+/// The last few rows under a title, or nothing if there are none.
+fn tail(title: &str, mut rows: Vec<Vec<String>>) -> Option<String> {
+    let total = rows.len();
+    let shown = rows.split_off(total.saturating_sub(MAX_SHOWN_ITEMS));
+    let cut =
+        if rows.is_empty() { String::new() } else { format!(" (the last {} of {total}; --json has all)", shown.len()) };
+    (total > 0).then(|| format!("{title}{cut}\n{}", indent(&table(&[], shown))))
+}
+
+fn step(procedure: &Procedure) -> String {
+    match procedure.progress {
+        Some(progress) => format!("{} of {}", progress.done, count(progress.total, "statement")),
+        None => procedure.step.clone(),
+    }
+}
+
+fn remark(procedure: &Procedure) -> String {
+    match procedure.blocked_by.first() {
+        Some(blocker) => format!("blocked by {blocker}"),
+        None => procedure.error.clone().unwrap_or_default(),
+    }
+}
+
+fn clip(text: &str) -> String {
+    const WIDTH: usize = 80;
+    text.char_indices().nth(WIDTH).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+fn time(timestamp: Option<Timestamp>) -> Option<SystemTime> {
+    // humantime panics outside the years 1970 to 9999.
+    timestamp.filter(|timestamp| (0..253_402_300_000).contains(&timestamp.seconds))?.try_into().ok()
+}
+
+fn rfc3339(timestamp: Option<Timestamp>) -> Option<String> {
+    Some(humantime::format_rfc3339_millis(time(timestamp)?).to_string())
+}
+
+fn moment(timestamp: Option<Timestamp>) -> String {
+    time(timestamp)
+        .map(|time| format!("{} ({})", humantime::format_rfc3339_seconds(time), relative(time)))
+        .unwrap_or_default()
+}
+
+fn relative(time: SystemTime) -> String {
+    let rough = |span: Duration| match span.as_secs() {
+        seconds @ 0..120 => format!("{seconds}s"),
+        seconds @ 120..7_200 => format!("{}m", seconds / 60),
+        seconds @ 7_200..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    };
+    match time.elapsed() {
+        Ok(past) => format!("{} ago", rough(past)),
+        Err(future) => format!("in {}", rough(future.duration())),
+    }
+}

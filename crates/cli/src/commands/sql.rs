@@ -1,0 +1,152 @@
+//! `sql`.
+
+use std::path::Path;
+
+use metasrv_client::v1::planned_work::Action;
+use metasrv_client::v1::{ExecuteResponse, ExecuteSqlRequest, PlannedStatement, PlannedWork, Problem};
+use serde_json::{Value, json};
+
+use super::follow::{Summary, Wait, warn};
+use super::{Context, qualified};
+use crate::args::SqlArgs;
+use crate::error::{Error, Result};
+use crate::input::Source;
+use crate::limits::{MAX_SHOWN_ITEMS, MAX_SQL_BYTES};
+use crate::output::{count, join, note, one_line};
+
+pub(super) async fn run(context: &Context, args: SqlArgs) -> Result {
+    let (sql, file_name) = read(&args)?;
+    let request = ExecuteSqlRequest {
+        sql,
+        database: context.database().to_owned(),
+        file_name: file_name.clone(),
+        dry_run: args.dry_run,
+        skip_unsupported: args.skip_unsupported,
+        list_problems: true,
+        options: None,
+    };
+    let origin = if file_name.is_empty() { "<sql>" } else { &file_name };
+    if args.dry_run {
+        let response = context.read(context.client.execute_sql(request)).await?;
+        return if response.problems.is_empty() {
+            dry_run(context, &response)
+        } else {
+            refuse(context, origin, &response)
+        };
+    }
+    let wait = Wait::start(context)?;
+    let send =
+        async |options| context.client.execute_sql(ExecuteSqlRequest { options: Some(options), ..request }).await;
+    let response = wait.submit(&args.submit, send).await?;
+    if !response.problems.is_empty() {
+        return refuse(context, origin, &response);
+    }
+    match response.procedure {
+        Some(procedure) => wait.conclude(procedure, &args.submit, response.warnings).await,
+        None => {
+            warn(&response.warnings);
+            let summary = Summary { state: "done", warnings: &response.warnings, ..Summary::default() };
+            context.output.item(&summary, "done: there was no statement to run")
+        }
+    }
+}
+
+/// The text, and the name of its file if it has one.
+fn read(args: &SqlArgs) -> Result<(String, String)> {
+    let path = match (&args.file, args.sql.as_deref().unwrap_or("-")) {
+        (Some(path), _) => path,
+        (None, "-") => Path::new("-"),
+        (None, text) if Path::new(text).is_file() => {
+            return Err(Error::usage(format!("{text} is a file: pass it with -f")));
+        }
+        (None, text) => return Ok((text.to_owned(), String::new())),
+    };
+    let source = Source::new(path);
+    Ok((source.read_text(MAX_SQL_BYTES)?, source.name()))
+}
+
+/// `file:line:column: message`, which editors can follow.
+pub(crate) fn locate(origin: &str, problem: &Problem) -> String {
+    one_line(&format!("{origin}:{}:{}: {}", problem.line, problem.column, problem.message))
+}
+
+fn refuse(context: &Context, origin: &str, response: &ExecuteResponse) -> Result {
+    let problems = &response.problems;
+    let first = locate(origin, &problems[0]);
+    if context.output.is_json() {
+        let line = |problem: &Problem| json!({ "file": origin, "line": problem.line, "column": problem.column, "problem": problem.message, "skippable": problem.skippable });
+        context.output.json_lines(problems.iter().map(line))?;
+        context.output.json_lines([Summary {
+            procedure_id: response.procedure.as_ref().map(|procedure| procedure.id.as_str()),
+            state: "failed",
+            warnings: &response.warnings,
+            error: Some(&first),
+            ..Summary::default()
+        }])?;
+    }
+    let error = if problems.len() == 1 {
+        Error::failed(first).and("Nothing was changed.")
+    } else {
+        problems.iter().for_each(|problem| note(locate(origin, problem)));
+        Error::failed(format!("{origin} has {}. Nothing was changed.", count(problems.len(), "problem")))
+    };
+    Err(match problems.iter().filter(|problem| problem.skippable).count() {
+        0 => error,
+        skippable => error.and(format!(
+            "To run the rest without {}, add --skip-unsupported.",
+            count(skippable, "unsupported statement")
+        )),
+    })
+}
+
+fn dry_run(context: &Context, response: &ExecuteResponse) -> Result {
+    warn(&response.warnings);
+    for statement in &response.plan {
+        context.output.item(&statement_json(statement), statement_text(statement))?;
+    }
+    let losing = response.plan.iter().filter(|statement| !statement.data_loss.is_empty()).count();
+    let losing = if losing == 0 { "none".to_owned() } else { losing.to_string() };
+    let text = format!(
+        "Dry run: {} would run, and {losing} would lose data. Nothing was changed.",
+        count(response.plan.len(), "statement")
+    );
+    context.output.item(&Summary { state: "dry_run", warnings: &response.warnings, ..Summary::default() }, text)
+}
+
+fn action(work: &PlannedWork) -> &'static str {
+    match work.action() {
+        Action::Create => "create",
+        Action::Drop => "drop",
+        _ => "alter",
+    }
+}
+
+fn statement_json(statement: &PlannedStatement) -> Value {
+    let regions = statement.work.iter().flat_map(|work| {
+        let table = qualified(work.table.as_ref());
+        work.routes.iter().map(move |route| json!({ "id": route.region_id, "node": route.node_id, "table": table, "action": action(work) }))
+    });
+    json!({
+        "line": statement.line,
+        "kind": statement.kind,
+        "summary": statement.summary,
+        "regions": regions.collect::<Vec<_>>(),
+        "data_loss": statement.data_loss,
+        "warnings": statement.warnings,
+    })
+}
+
+fn statement_text(statement: &PlannedStatement) -> String {
+    let mut lines = vec![format!("line {}: {}", statement.line, statement.summary)];
+    for work in &statement.work {
+        let places = work.routes.iter().take(MAX_SHOWN_ITEMS).map(|route| match work.action() {
+            Action::Create => format!("node {}", route.node_id),
+            _ => format!("region {} on node {}", route.region_id, route.node_id),
+        });
+        let more = if work.routes.len() > MAX_SHOWN_ITEMS { ", ..." } else { "" };
+        let (regions, table) = (count(work.routes.len(), "region"), qualified(work.table.as_ref()));
+        lines.push(format!("  {} {regions} of {table}: {}{more}", action(work), join(places)));
+    }
+    lines.extend(statement.data_loss.iter().map(|loss| format!("  LOSES DATA: {loss}")));
+    lines.iter().map(|line| one_line(line)).collect::<Vec<_>>().join("\n")
+}

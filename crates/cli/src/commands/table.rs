@@ -1,0 +1,219 @@
+//! `table list` and `table show`.
+
+use metasrv_catalog::{
+    Column, Constraint, ConstraintKind, EngineKind, Identity, Index, IndexTarget, NodeId, Table, Unenforced,
+    quote_identifier,
+};
+use metasrv_client::v1::{self, ListTablesRequest, Name, Node};
+use serde::Serialize;
+
+use super::Context;
+use super::cluster::engine_name;
+use crate::error::{Error, Result};
+use crate::output::{Listed, fields, indent, join, listing, one_line};
+
+#[derive(Serialize)]
+struct TableLine {
+    database: String,
+    schema: String,
+    name: String,
+    id: u64,
+    version: u64,
+    region_count: u32,
+}
+
+impl Listed for TableLine {
+    const HEADER: &'static [&'static str] = &["DATABASE", "SCHEMA", "NAME", "ID", "VERSION", "REGIONS"];
+
+    fn cells(&self) -> Vec<String> {
+        let names = [&self.database, &self.schema, &self.name].map(String::clone);
+        names.into_iter().chain([self.id, self.version, self.region_count.into()].map(|n| n.to_string())).collect()
+    }
+}
+
+pub(super) async fn list(context: &Context) -> Result {
+    let request = ListTablesRequest { database: context.db.clone().unwrap_or_default(), ..Default::default() };
+    let tables = context.read(context.client.tables(request)).await?.into_iter().map(|table| {
+        let Name { database, schema, name } = table.name.unwrap_or_default();
+        TableLine { database, schema, name, id: table.id, version: table.version, region_count: table.regions }
+    });
+    context.output.list(&tables.collect::<Vec<_>>(), "no tables")
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    database: &'a str,
+    schema: &'a str,
+    name: &'a str,
+    id: u64,
+    version: u64,
+    columns: Vec<ColumnLine<'a>>,
+    primary_key: &'a [String],
+    constraints: Vec<Definition<'a>>,
+    indexes: Vec<Definition<'a>>,
+    not_enforced: Vec<String>,
+    partition: Option<String>,
+    time_index: Option<&'a str>,
+    skip_wal: bool,
+    regions: Vec<RouteLine<'a>>,
+    comment: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct ColumnLine<'a> {
+    name: &'a str,
+    r#type: String,
+    nullable: bool,
+    default: Option<String>,
+    identity: Option<&'static str>,
+    comment: Option<&'a str>,
+}
+
+impl<'a> ColumnLine<'a> {
+    fn new(column: &'a Column) -> Self {
+        Self {
+            name: &column.name,
+            r#type: column.data_type.to_string(),
+            nullable: !column.not_null,
+            default: column.default.as_ref().map(ToString::to_string),
+            identity: column
+                .identity
+                .map(|identity| if identity == Identity::Always { "always" } else { "by default" }),
+            comment: column.comment.as_deref(),
+        }
+    }
+}
+
+impl Listed for ColumnLine<'_> {
+    const HEADER: &'static [&'static str] = &["COLUMN", "TYPE", "NULLABLE", "DEFAULT", "COMMENT"];
+
+    fn cells(&self) -> Vec<String> {
+        let default =
+            self.identity.map(|when| format!("generated {when} as identity")).or_else(|| self.default.clone());
+        let nullable = if self.nullable { "yes" } else { "no" };
+        let comment = self.comment.unwrap_or_default();
+        vec![self.name.into(), self.r#type.clone(), nullable.into(), default.unwrap_or_default(), comment.into()]
+    }
+}
+
+/// A constraint or an index.
+#[derive(Serialize)]
+struct Definition<'a> {
+    name: &'a str,
+    definition: String,
+    enforced: bool,
+}
+
+#[derive(Serialize)]
+struct RouteLine<'a> {
+    id: u64,
+    node: u64,
+    address: Option<&'a str>,
+    engine: Option<&'static str>,
+}
+
+impl Listed for RouteLine<'_> {
+    const HEADER: &'static [&'static str] = &["REGION", "NODE", "ADDRESS", "ENGINE"];
+
+    fn cells(&self) -> Vec<String> {
+        let (address, engine) = (self.address.unwrap_or("(removed)"), self.engine.unwrap_or_default());
+        vec![self.id.to_string(), self.node.to_string(), address.into(), engine.into()]
+    }
+}
+
+pub(super) async fn show(context: &Context, name: &str) -> Result {
+    let response = context.read(context.client.table(Name::from(&context.table_name(name)?))).await?;
+    let table = Table::try_from(response.table.unwrap_or_default()).map_err(Error::failed)?;
+    let shown = describe(&table, &response.nodes);
+    context.output.item(&shown, screen(&table, &shown))
+}
+
+fn describe<'a>(table: &'a Table, nodes: &'a [Node]) -> Shown<'a> {
+    let node = |id: NodeId| nodes.iter().find(|node| node.id == id.0);
+    let unenforced = table.unenforced(|id| match node(id).map(Node::engine) {
+        Some(v1::EngineKind::Sqlite) => EngineKind::Sqlite,
+        Some(v1::EngineKind::Postgres) => EngineKind::Postgres,
+        _ => EngineKind::Other,
+    });
+    let define = |id, name: &'a String, definition| Definition {
+        name,
+        definition,
+        enforced: unenforced.iter().all(|u| u.id != id),
+    };
+    let regions = table.routes.iter().map(|route| RouteLine {
+        id: route.region.0,
+        node: route.node.0,
+        address: node(route.node).map(|node| node.address.as_str()),
+        engine: node(route.node).map(|node| engine_name(node.engine())),
+    });
+    Shown {
+        database: &table.name.database,
+        schema: &table.name.schema,
+        name: &table.name.name,
+        id: table.id.0,
+        version: table.version,
+        columns: table.columns.iter().map(ColumnLine::new).collect(),
+        primary_key: table.primary_key().map_or(&[], |key| &key.columns),
+        constraints: table.constraints.iter().map(|c| define(c.id, &c.name, constraint_text(c))).collect(),
+        indexes: table.indexes.iter().map(|index| define(index.id, &index.name, index_text(index))).collect(),
+        not_enforced: unenforced.iter().map(Unenforced::to_string).collect(),
+        partition: Some(table.partition.to_string()).filter(|clause| !clause.is_empty()),
+        time_index: table.time_index.as_deref(),
+        skip_wal: table.wal.skip_wal,
+        regions: regions.collect(),
+        comment: table.comment.as_deref(),
+    }
+}
+
+fn screen(table: &Table, shown: &Shown) -> String {
+    let facts = fields([
+        ("Table", format!("{} (id {}, version {})", table.name, table.id, table.version)),
+        ("Comment", shown.comment.unwrap_or_default().to_owned()),
+        ("Partitions", shown.partition.clone().unwrap_or_default()),
+        ("Time index", shown.time_index.unwrap_or_default().to_owned()),
+        ("WAL", if shown.skip_wal { "skipped: a crash may lose rows".to_owned() } else { String::new() }),
+    ]);
+    let definitions = |items: &[Definition]| fields(items.iter().map(|item| (item.name, item.definition.clone())));
+    let titled = [
+        ("Constraints", definitions(&shown.constraints)),
+        ("Indexes", definitions(&shown.indexes)),
+        ("Not enforced", shown.not_enforced.iter().map(|line| one_line(line)).collect::<Vec<_>>().join("\n")),
+    ];
+    let mut sections = vec![facts, listing(&shown.columns)];
+    sections.extend(
+        titled.iter().filter(|(_, text)| !text.is_empty()).map(|(title, text)| format!("{title}\n{}", indent(text))),
+    );
+    sections.push(listing(&shown.regions));
+    sections.join("\n\n")
+}
+
+fn column_list(columns: &[String]) -> String {
+    join(columns.iter().map(|column| quote_identifier(column)))
+}
+
+/// The gist; `dump` gives every clause.
+fn constraint_text(constraint: &Constraint) -> String {
+    let text = match &constraint.kind {
+        ConstraintKind::PrimaryKey(key) => format!("PRIMARY KEY ({})", column_list(&key.columns)),
+        ConstraintKind::Unique(key) => format!("UNIQUE ({})", column_list(&key.columns)),
+        ConstraintKind::Check(condition) => format!("CHECK ({condition})"),
+        ConstraintKind::ForeignKey(key) => {
+            let (from, to) = (column_list(&key.columns), column_list(&key.referenced_columns));
+            format!("FOREIGN KEY ({from}) REFERENCES {} ({to})", key.referenced_table)
+        }
+    };
+    if constraint.not_valid { text + " NOT VALID" } else { text }
+}
+
+fn index_text(index: &Index) -> String {
+    let keys = index.keys.iter().map(|key| {
+        let order = if key.descending { " DESC" } else { "" };
+        match &key.target {
+            IndexTarget::Column(name) => format!("{}{order}", quote_identifier(name)),
+            IndexTarget::Expression(expr) => format!("({expr}){order}"),
+        }
+    });
+    let unique = if index.unique { "UNIQUE " } else { "" };
+    let predicate = index.predicate.as_ref().map(|predicate| format!(" WHERE {predicate}")).unwrap_or_default();
+    format!("{unique}{} ({}){predicate}", index.method.name(), join(keys))
+}

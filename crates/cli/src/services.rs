@@ -1,0 +1,218 @@
+//! The commands that run until they are stopped: `server`, `datanode` and `dev`.
+//! Each prints one line with its addresses once it listens.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use metasrv_catalog::NodeId;
+use metasrv_client::Client;
+use metasrv_datanode::Datanode;
+use metasrv_kv::Store;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::args::{DEFAULT_ADDRESS, DatanodeArgs, DevArgs, ServerArgs, ServiceArgs};
+use crate::error::{Error, Result};
+use crate::limits::STARTUP_PATIENCE;
+use crate::output::{Output, count, note};
+use crate::signals::stop_requests;
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+const DEFAULT_HTTP_ADDRESS: SocketAddr = SocketAddr::new(LOOPBACK, 4000);
+
+pub(crate) async fn server(args: ServerArgs, output: &Output) -> Result {
+    let stop = stop_requests()?;
+    let Some(store) = stop.run_until_cancelled(open_store(&args.store)).await.transpose()? else { return Ok(()) };
+    let listeners = Listeners::for_server(&args.service).await?;
+    let mut options = server_options(&args.service, listeners.advertise(args.advertise)?);
+    options.lease_ttl = args.lease_ttl;
+    output.item(&listeners.to_json(), format_args!("metasrv server is listening on {listeners}"))?;
+    metasrv_server::run(store, options, listeners.grpc, listeners.http, stop).await.map_err(Error::failed)
+}
+
+pub(crate) async fn datanode(args: DatanodeArgs, servers: &str, output: &Output) -> Result {
+    let stop = stop_requests()?;
+    Client::new([servers])?;
+    let Some(node) = stop.run_until_cancelled(open_node(args.id, &args.engine)).await.transpose()? else {
+        return Ok(());
+    };
+    let listeners = Listeners::bind(args.listen, args.http).await?;
+    let advertise = listeners.advertise(args.advertise)?;
+    output.item(&listeners.to_json(), format_args!("metasrv datanode {} is listening on {listeners}", args.id))?;
+    if let Some(http) = listeners.http {
+        tokio::spawn(serve_health(node.clone(), http));
+    }
+    node.run(vec![servers.to_owned()], advertise, listeners.grpc, stop).await.map_err(Error::failed)
+}
+
+pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
+    let stop = stop_requests()?;
+    let folder = prepare_folder(&args.data_dir, args.datanodes)?;
+    let store = open_store(&format!("sqlite:{folder}/meta.db")).await?;
+    let listeners = Listeners::for_server(&args.service).await?;
+    let (address, addresses) = (reachable(listeners.address).to_string(), listeners.to_json());
+    let flag = if address == DEFAULT_ADDRESS { String::new() } else { format!(" --server {address}") };
+    let banner = format!(
+        "metasrv is listening on {listeners}, with {} and its data in {folder}\n\
+         Try: metasrv{flag} sql \"CREATE TABLE t (id bigint PRIMARY KEY, name text)\"",
+        count(args.datanodes, "datanode")
+    );
+
+    let mut parts = JoinSet::new();
+    let (options, ip) = (server_options(&args.service, address.clone()), listeners.address.ip());
+    let serving = metasrv_server::run(store, options, listeners.grpc, listeners.http, stop.clone());
+    parts.spawn(async { serving.await.map_err(Error::failed) });
+    for id in 1..=args.datanodes {
+        parts.spawn(dev_node(id, format!("sqlite:{folder}/node{id}"), ip, address.clone(), stop.clone()));
+    }
+    let client = Client::new([&address])?;
+    let announcing = async {
+        await_nodes(&client, args.datanodes).await?;
+        output.item(&addresses, banner)?;
+        std::future::pending().await
+    };
+    let first = tokio::select! {
+        failed = announcing => failed,
+        Some(ended) = parts.join_next() => ended.map_err(Error::failed).flatten(),
+    };
+    stop.cancel();
+    parts.join_all().await.into_iter().fold(first, Result::and)
+}
+
+async fn dev_node(id: u64, engine: String, ip: IpAddr, server: String, stop: CancellationToken) -> Result {
+    let node = open_node(id, &engine).await?;
+    let listeners = Listeners::bind(SocketAddr::new(ip, 0), None).await?;
+    node.run(vec![server], reachable(listeners.address).to_string(), listeners.grpc, stop).await.map_err(Error::failed)
+}
+
+fn prepare_folder(folder: &Path, datanodes: u64) -> Result<&str> {
+    let name = folder.to_str().ok_or_else(|| Error::usage("--data-dir must be valid UTF-8"))?;
+    std::fs::create_dir_all(folder).map_err(|error| Error::failed(format!("cannot create {name}: {error}")))?;
+    let existing = (1..).take_while(|id| folder.join(format!("node{id}")).exists()).count() as u64;
+    if existing > datanodes {
+        return Err(Error::usage(format!(
+            "{name} holds the regions of {existing} datanodes. Pass --datanodes {existing}"
+        )));
+    }
+    Ok(name)
+}
+
+/// Waits until `expected` datanodes are alive.
+pub(crate) async fn await_nodes(client: &Client, expected: u64) -> Result {
+    let client = client.clone().with_timeout(STARTUP_PATIENCE);
+    let waiting = async {
+        while (client.nodes().await?.iter().filter(|node| node.alive).count() as u64) < expected {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    };
+    let late = |_| Error::failed(format!("the datanodes did not register within {STARTUP_PATIENCE:?}"));
+    tokio::time::timeout(STARTUP_PATIENCE, waiting).await.map_err(late)?
+}
+
+async fn open_store(url: &str) -> Result<Store> {
+    Store::open(url).await.map_err(Error::failed)
+}
+
+async fn open_node(id: u64, engine: &str) -> Result<Datanode> {
+    let opened = Datanode::open(NodeId(id), engine).await;
+    opened.map_err(|error| if error.is_usage() { Error::usage(error) } else { Error::failed(error) })
+}
+
+fn server_options(args: &ServiceArgs, advertise: String) -> metasrv_server::Options {
+    let mut options = metasrv_server::Options::new(advertise);
+    let ddl = &mut options.ddl;
+    ddl.node_timeout = args.node_timeout.unwrap_or(ddl.node_timeout);
+    ddl.rewrite_timeout = args.rewrite_timeout.unwrap_or(ddl.rewrite_timeout);
+    let procedures = &mut ddl.procedures;
+    procedures.max_attempts = args.max_attempts.unwrap_or(procedures.max_attempts);
+    procedures.step_timeout = args.step_timeout.unwrap_or(procedures.step_timeout);
+    procedures.history_age = args.history_age.unwrap_or(procedures.history_age);
+    procedures.history_count = args.history_count.map_or(procedures.history_count, |count| count as usize);
+    options
+}
+
+async fn serve_health(node: Datanode, listener: TcpListener) {
+    let health = move || async move {
+        match node.is_healthy().await {
+            true => (StatusCode::OK, "ok\n"),
+            false => (StatusCode::SERVICE_UNAVAILABLE, "the engine cannot be reached\n"),
+        }
+    };
+    if let Err(error) = axum::serve(listener, axum::Router::new().route("/health", axum::routing::get(health))).await {
+        tracing::error!(%error, "the HTTP listener stopped");
+    }
+}
+
+struct Listeners {
+    grpc: TcpListener,
+    address: SocketAddr,
+    http: Option<TcpListener>,
+}
+
+impl Listeners {
+    async fn bind(grpc: SocketAddr, http: Option<SocketAddr>) -> Result<Self> {
+        let grpc = bind(grpc, "--listen").await?;
+        let http = match http {
+            Some(address) => Some(bind(address, "--http").await?),
+            None => None,
+        };
+        Ok(Self { address: grpc.local_addr().map_err(Error::failed)?, grpc, http })
+    }
+
+    async fn for_server(args: &ServiceArgs) -> Result<Self> {
+        let mut listeners = Self::bind(args.listen, args.http).await?;
+        if listeners.http.is_none() {
+            let bound = bind(DEFAULT_HTTP_ADDRESS, "--http").await;
+            listeners.http = bound.inspect_err(|error| note(format_args!("warning: no HTTP listener: {error}"))).ok();
+        }
+        Ok(listeners)
+    }
+
+    fn advertise(&self, given: Option<String>) -> Result<String> {
+        let Some(address) = given else {
+            let address = reachable(self.address);
+            if address != self.address {
+                note(format_args!(
+                    "warning: advertising {address}, which other machines cannot reach. Set --advertise"
+                ));
+            }
+            return Ok(address.to_string());
+        };
+        if address.contains(',') {
+            return Err(Error::usage("--advertise takes one HOST:PORT"));
+        }
+        Client::new([&address]).map_err(|error| Error::usage(format!("--advertise: {error}")))?;
+        Ok(address.trim().trim_start_matches("http://").trim_end_matches('/').to_owned())
+    }
+
+    fn http_address(&self) -> Option<SocketAddr> {
+        self.http.as_ref()?.local_addr().ok()
+    }
+
+    fn to_json(&self) -> serde_json::Value {
+        json!({ "address": self.address, "http": self.http_address() })
+    }
+}
+
+impl std::fmt::Display for Listeners {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.address)?;
+        self.http_address().map_or(Ok(()), |http| write!(f, " (HTTP on {http})"))
+    }
+}
+
+async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let refused =
+        |error| Error::failed(format!("cannot listen on {address}: {error}. Choose another address with {flag}"));
+    TcpListener::bind(address).await.map_err(refused)
+}
+
+/// Nobody can connect to the wildcard address that a listener may have.
+fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() { SocketAddr::new(LOOPBACK, address.port()) } else { address }
+}

@@ -1,0 +1,254 @@
+//! Starts clusters of real processes, and drives them through the command line.
+//!
+//! Every call blocks, and panics on failure. A [`Cluster`] stops its processes and removes its files when it is dropped.
+
+mod cli;
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::ops::{Deref, DerefMut};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use metasrv_testing::{PATIENCE, Process, Proxy, free_address, until};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use self::cli::{Cli, Outcome, Running};
+
+/// The binary under test, without the settings of whoever runs the tests.
+pub fn metasrv() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_metasrv"));
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"METASRV_") && name != "METASRV_LOG" {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Where a datanode keeps its regions.
+#[derive(Clone, Debug)]
+pub enum Engine {
+    /// In a new folder.
+    Sqlite,
+    /// In the database at this URL.
+    Postgres(String),
+}
+
+/// What a cluster is made of. By default: one server on SQLite, and three SQLite datanodes.
+#[derive(Clone, Debug)]
+pub struct Builder {
+    stores: Vec<String>,
+    engines: Vec<Engine>,
+    server_flags: Vec<String>,
+    proxied: bool,
+}
+
+impl Builder {
+    /// This many servers on one `etcd://` URL.
+    pub fn etcd(self, url: &str, servers: usize) -> Self {
+        self.stores(vec![url.to_owned(); servers])
+    }
+
+    /// A server for each store URL, so that each may reach etcd through proxies of its own.
+    pub fn stores(mut self, urls: impl IntoIterator<Item = String>) -> Self {
+        self.stores = urls.into_iter().collect();
+        self
+    }
+
+    /// This many SQLite datanodes.
+    pub fn nodes(self, count: usize) -> Self {
+        self.engines(vec![Engine::Sqlite; count])
+    }
+
+    /// A datanode for each engine, numbered from 1.
+    pub fn engines(mut self, engines: impl IntoIterator<Item = Engine>) -> Self {
+        self.engines = engines.into_iter().collect();
+        self
+    }
+
+    /// More flags for every server. `--lease-ttl` is 2s unless it is among them.
+    pub fn server_flags(mut self, flags: &[&str]) -> Self {
+        self.server_flags.extend(flags.iter().map(ToString::to_string));
+        self
+    }
+
+    /// Puts a [`Proxy`] in front of every server and datanode, so that its connections can be cut.
+    pub fn proxied(mut self) -> Self {
+        self.proxied = true;
+        self
+    }
+
+    /// Returns once there is a leader and every datanode is alive.
+    pub fn start(mut self) -> Cluster {
+        let folder = tempfile::Builder::new().prefix("metasrv-test-").tempdir().unwrap();
+        if self.stores.is_empty() {
+            self.stores.push(format!("sqlite:{}", folder.path().join("meta.db").display()));
+        }
+        let mut cluster = Cluster { servers: Vec::new(), nodes: Vec::new(), proxied: self.proxied, folder };
+        for (number, store) in (1..).zip(&self.stores) {
+            let mut command = metasrv();
+            command.args(["server", "--store", store]).args(&self.server_flags).env("METASRV_LEASE_TTL", "2s");
+            let server = cluster.spawn(command, &format!("server{number}"));
+            cluster.servers.push(server);
+        }
+        for engine in &self.engines {
+            cluster.add_node(engine);
+        }
+        cluster.await_nodes();
+        cluster
+    }
+}
+
+/// A server or a datanode. It is also its [`Process`], to kill, freeze or signal.
+pub struct Member {
+    process: Process,
+    listen: String,
+    proxy: Option<Proxy>,
+    /// The address that it advertises.
+    pub address: String,
+    pub http: String,
+}
+
+impl Member {
+    /// Kills it if it runs, starts it again on the same data and addresses, and waits until it listens.
+    pub fn restart(&mut self) {
+        self.process.restart();
+        self.process.wait_for_port(&self.listen);
+    }
+
+    /// Needs [`Builder::proxied`].
+    pub fn proxy(&self) -> &Proxy {
+        self.proxy.as_ref().expect("the cluster was built with proxied()")
+    }
+
+    /// The status code of a GET on its HTTP port.
+    pub fn http_status(&self, path: &str) -> u16 {
+        let (mut stream, mut response) = (TcpStream::connect(&self.http).unwrap(), String::new());
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        response.split(' ').nth(1).and_then(|code| code.parse().ok()).unwrap_or_else(|| panic!("not HTTP: {response}"))
+    }
+}
+
+impl Deref for Member {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Member {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+pub struct Cluster {
+    pub servers: Vec<Member>,
+    /// Node `n` is at index `n - 1`.
+    pub nodes: Vec<Member>,
+    proxied: bool,
+    /// Last, so that it outlives the processes.
+    folder: TempDir,
+}
+
+impl Cluster {
+    pub fn builder() -> Builder {
+        Builder { stores: Vec::new(), engines: vec![Engine::Sqlite; 3], server_flags: Vec::new(), proxied: false }
+    }
+
+    pub fn start() -> Self {
+        Self::builder().start()
+    }
+
+    /// The command line, pointed at every server. It borrows nothing, so threads may use it while processes are killed.
+    pub fn cli(&self) -> Cli {
+        Cli::new(&self.addresses())
+    }
+
+    /// The servers, as `--server` takes them.
+    pub fn addresses(&self) -> String {
+        self.servers.iter().map(|server| server.address.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    /// Holds `meta.db`, `node1/`, `node2/`... and the logs.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Writes a file into the cluster's folder, and returns its path.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path: PathBuf = self.folder().join(name);
+        std::fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
+    pub fn node(&mut self, id: u64) -> &mut Member {
+        &mut self.nodes[id as usize - 1]
+    }
+
+    /// The server that leads, once one does.
+    pub fn leader(&mut self) -> &mut Member {
+        let leader = self.cli().one(&["leader", "show"]);
+        self.servers.iter_mut().find(|server| leader["address"] == server.address).expect("the leader is a member")
+    }
+
+    /// Starts one more datanode, and returns its id once it listens.
+    pub fn add_node(&mut self, engine: &Engine) -> u64 {
+        let id = self.nodes.len() as u64 + 1;
+        let engine = match engine {
+            Engine::Sqlite => format!("sqlite:{}", self.folder().join(format!("node{id}")).display()),
+            Engine::Postgres(url) => url.clone(),
+        };
+        let mut command = metasrv();
+        command.args(["datanode", "--id", &id.to_string(), "--server", &self.addresses(), "--engine", &engine]);
+        let node = self.spawn(command, &format!("node{id}"));
+        self.nodes.push(node);
+        id
+    }
+
+    /// Waits until the leader counts as many datanodes alive as are running.
+    pub fn await_nodes(&mut self) {
+        let (cli, running) =
+            (self.cli(), self.nodes.iter_mut().filter_map(|node| node.is_running().then_some(())).count());
+        until(PATIENCE, || {
+            cli.run(&["node", "list"]).lines().iter().filter(|node| node["alive"] == true).count() == running
+        });
+    }
+
+    /// Thaws, reconnects and restarts whatever needs it, and waits until every datanode is alive.
+    pub fn heal(&mut self) {
+        for member in self.servers.iter_mut().chain(&mut self.nodes) {
+            member.proxy.iter().for_each(Proxy::heal);
+            member.thaw();
+            if !member.is_running() {
+                member.restart();
+            }
+        }
+        self.await_nodes();
+    }
+
+    fn spawn(&self, mut command: Command, name: &str) -> Member {
+        let (listen, http) = (free_address(), free_address());
+        let proxy = self.proxied.then(|| Proxy::start(&listen));
+        let address = proxy.as_ref().map_or(listen.as_str(), Proxy::address).to_owned();
+        command.args(["--listen", &listen, "--http", &http, "--advertise", &address]);
+        let mut process = Process::spawn(command, self.folder().join(format!("{name}.log")));
+        process.wait_for_port(&listen);
+        Member { process, listen, proxy, address, http }
+    }
+}
+
+/// One text field of each JSON line.
+pub fn texts(lines: &[Value], field: &str) -> Vec<String> {
+    lines.iter().map(|line| text(line, field)).collect()
+}
+
+#[track_caller]
+pub fn text(line: &Value, field: &str) -> String {
+    line[field].as_str().unwrap_or_else(|| panic!("no text field {field} in {line}")).to_owned()
+}
