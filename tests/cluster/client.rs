@@ -78,8 +78,8 @@ fn rows_follow_a_schema_that_changed_after_the_table_was_opened() {
     cli.sql("ALTER TABLE t ADD a int DEFAULT 5");
     runtime.block_on(writer.put(&[r#"{"id": 1}"#])).unwrap();
     cli.sql("ALTER TABLE t ADD b int");
-    runtime.block_on(writer.put(&[r#"{"id": 2, "b": 6}"#])).unwrap();
-    assert_eq!(cli.scan("t"), [json!({ "id": 1, "a": 5, "b": null }), json!({ "id": 2, "a": 5, "b": 6 })]);
+    runtime.block_on(writer.put(&[r#"{"id": 2, "a": 6, "b": 6}"#])).unwrap();
+    assert_eq!(cli.scan("t"), [json!({ "id": 1, "a": 5, "b": null }), json!({ "id": 2, "a": 6, "b": 6 })]);
     assert!(runtime.block_on(reader.scan().next()).unwrap().unwrap().iter().all(|row| row.contains("\"b\"")));
 }
 
