@@ -59,3 +59,19 @@ id!(
     /// A column within its table. Survives renames and is never reused.
     ColumnId(u32)
 );
+object_id!(
+    /// A PostgreSQL server that tables are fed from.
+    SourceId
+);
+object_id!(
+    /// A stream job.
+    JobId
+);
+id!(
+    /// One stage of a job. A replacement's fragments get new ids.
+    FragmentId(u64)
+);
+id!(
+    /// A fragment's durable position on each region of a table. It outlives a replacement that keeps it.
+    StateTableId(u64)
+);
