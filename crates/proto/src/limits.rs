@@ -1,7 +1,10 @@
 //! The sizes that both ends of a connection agree on.
 
-/// The largest request that a server accepts. A larger one gets `OUT_OF_RANGE`.
-pub const MAX_REQUEST_BYTES: usize = 32 << 20;
+/// The largest `ExecuteSql` request that a server accepts. A larger one gets `OUT_OF_RANGE`.
+pub const MAX_SQL_REQUEST_BYTES: usize = 32 << 20;
+
+/// The same for every other request. It is lower because typed messages grow many times over when they are decoded.
+pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 
 /// The largest message that a client should be ready to decode, and a datanode to accept. Listings come in far smaller
 /// pieces; a dry run of a large file, or one very wide table, may need the room.
@@ -16,5 +19,5 @@ pub const MAX_RESERVED_VALUES: u32 = 100_000;
 /// The longest address: a host name, a colon and a port.
 pub(crate) const MAX_ADDRESS_BYTES: usize = 253 + 6;
 
-const _: () = assert!(MAX_REQUEST_BYTES <= MAX_MESSAGE_BYTES);
+const _: () = assert!(MAX_SQL_REQUEST_BYTES <= MAX_MESSAGE_BYTES);
 const _: () = assert!(3 * MAX_STATUS_MESSAGE_BYTES < 7 << 10);

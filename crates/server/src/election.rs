@@ -26,14 +26,14 @@ pub(crate) async fn run(store: &Store, options: &Options, seat: &Seat, stop: &Ca
         info!(term = term.number(), "no longer the leader");
         led.transpose()?;
         if resigned.is_cancelled() {
-            stop.run_until_cancelled(tokio::time::sleep(STAND_BACK)).await;
+            stop.run_until_cancelled(tokio::time::timeout(STAND_BACK, seat.await_other_leader())).await;
         }
     }
     Ok(())
 }
 
 async fn lead(term: &Term, options: &Options, seat: &Seat, resigned: &CancellationToken) -> Result<(), Error> {
-    seat.set_role(Role::TakingOver);
+    seat.take_over(term);
     let leader = match Leader::start(term.clone(), Arc::new(GrpcDatanodes::default()), options.ddl.clone()).await {
         Ok(leader) => leader,
         Err(_) if !term.is_current() => return Ok(()),

@@ -1,6 +1,7 @@
 //! This server's part in the cluster, as the election loop sets it and as requests see it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use metasrv_kv::{Store, Term};
 use tokio::sync::{Mutex, watch};
@@ -37,12 +38,20 @@ pub(crate) struct Seat {
     store: Store,
     address: String,
     role: watch::Sender<Role>,
+    /// The last term that this server won.
+    own_term: AtomicU64,
     last_lookup: Mutex<Option<(Instant, Option<metasrv_kv::Leader>)>>,
 }
 
 impl Seat {
     pub fn new(store: Store, address: String) -> Self {
-        Self { store, address, role: watch::Sender::new(Role::Candidate), last_lookup: Mutex::default() }
+        Self {
+            store,
+            address,
+            role: watch::Sender::new(Role::Candidate),
+            own_term: AtomicU64::new(0),
+            last_lookup: Mutex::default(),
+        }
     }
 
     pub fn address(&self) -> &str {
@@ -55,6 +64,11 @@ impl Seat {
 
     pub fn set_role(&self, role: Role) {
         self.role.send_replace(role);
+    }
+
+    pub fn take_over(&self, term: &Term) {
+        self.own_term.store(term.number(), Relaxed);
+        self.set_role(Role::TakingOver);
     }
 
     pub fn watch_role(&self) -> watch::Receiver<Role> {
@@ -95,11 +109,14 @@ impl Seat {
         }
     }
 
-    async fn await_other_leader(&self) -> metasrv_kv::Leader {
+    /// Waits until another server leads, in a term later than any of this one's.
+    pub async fn await_other_leader(&self) -> metasrv_kv::Leader {
         loop {
             // This server's own address is a term that has ended, or an earlier process whose lease is running out.
             match self.look_up_leader().await {
-                Some(leader) if leader.address != self.address => return leader,
+                Some(leader) if leader.address != self.address && leader.term > self.own_term.load(Relaxed) => {
+                    return leader;
+                }
                 _ => tokio::time::sleep(LEADER_LOOKUP_INTERVAL).await,
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{DataType, EnumRef, TypeName};
+use metasrv_catalog::{DataType, EnumRef, TypeName, quote_identifier};
 
 use super::InvalidMessage;
 use super::model::{Model, Result, expose, field, message};
@@ -38,8 +38,19 @@ impl Model<v1::DataType> for DataType {
 expose!(DataType = v1::DataType);
 
 impl Model<String> for TypeName {
+    // `Display` would replace an alias by the type's usual name.
     fn encode(&self) -> String {
-        self.to_string()
+        let schema = self.schema.iter().map(|schema| format!("{}.", quote_identifier(schema))).collect::<String>();
+        let name = if matches!(self.builtin(), Ok(Some(_))) {
+            self.name.as_str().into()
+        } else {
+            quote_identifier(&self.name)
+        };
+        let zone = if name.starts_with("time") { name.find(" with") } else { None };
+        let (head, zone) = name.split_at(zone.unwrap_or(name.len()));
+        let modifiers = self.modifiers.iter().map(i64::to_string).collect::<Vec<_>>().join(",");
+        let modifiers = if modifiers.is_empty() { modifiers } else { format!("({modifiers})") };
+        format!("{schema}{head}{modifiers}{zone}{}", "[]".repeat(self.array_dimensions as usize))
     }
 
     fn decode(text: String) -> Result<Self> {
@@ -133,7 +144,9 @@ mod tests {
             ("Shop.\"Mo\"\"od.(\"[]", "shop.\"Mo\"\"od.(\"[]"),
             ("настроение", "\"настроение\""),
         ] {
-            assert_eq!(TypeName::decode(text.to_owned()).unwrap().to_string(), canonical);
+            let parsed = TypeName::decode(text.to_owned()).unwrap();
+            assert_eq!(parsed.to_string(), canonical);
+            assert_eq!(TypeName::decode(parsed.encode()), Ok(parsed));
         }
     }
 

@@ -8,14 +8,19 @@ mod procedure;
 mod refusal;
 mod script;
 mod submit;
+mod undecodable;
 mod view;
 
 use std::sync::Arc;
 
-use metasrv_proto::limits::MAX_REQUEST_BYTES;
-use metasrv_proto::v1::{catalog_service_server, cluster_service_server, ddl_service_server, procedure_service_server};
+use metasrv_proto::limits::{MAX_REQUEST_BYTES, MAX_SQL_REQUEST_BYTES};
+use metasrv_proto::v1::catalog_service_server::{self, CatalogServiceServer};
+use metasrv_proto::v1::cluster_service_server::{self, ClusterServiceServer};
+use metasrv_proto::v1::ddl_service_server::{self, DdlServiceServer};
+use metasrv_proto::v1::procedure_service_server::{self, ProcedureServiceServer};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
@@ -38,29 +43,34 @@ const WHOLE_SERVER: &str = "";
 
 pub(crate) async fn serve(listener: TcpListener, seat: Arc<Seat>, stop: CancellationToken) -> Result<(), Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let gate = Gate::new(seat.clone());
-    macro_rules! service {
-        ($server:path) => {
-            <$server>::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES)
-        };
-    }
+    let routes = services(Gate::new(seat.clone()))
+        .add_service(health)
+        .add_service(reflection().build_v1().map_err(failure)?)
+        .add_service(reflection().build_v1alpha().map_err(failure)?);
     let server = Server::builder()
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .http2_keepalive_interval(Some(CLIENT_PING_INTERVAL))
         .http2_keepalive_timeout(Some(CLIENT_PING_INTERVAL))
-        .add_service(health)
-        .add_service(reflection().build_v1().map_err(failure)?)
-        .add_service(reflection().build_v1alpha().map_err(failure)?)
-        .add_service(service!(catalog_service_server::CatalogServiceServer<Gate>))
-        .add_service(service!(cluster_service_server::ClusterServiceServer<Gate>))
-        .add_service(service!(ddl_service_server::DdlServiceServer<Gate>))
-        .add_service(service!(procedure_service_server::ProcedureServiceServer<Gate>))
+        .add_routes(routes)
         .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stop.cancelled());
     let served = async {
         let _stop_the_rest = stop.drop_guard_ref();
         server.await.map_err(failure)
     };
     tokio::join!(report_health(reporter, &seat), served).1
+}
+
+fn services(gate: Gate) -> Routes {
+    let ddl = DdlServiceServer::new(gate.clone());
+    let execute_sql = format!("/{}/ExecuteSql", ddl_service_server::SERVICE_NAME);
+    Routes::new(ddl.clone().max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(CatalogServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ClusterServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ProcedureServiceServer::new(gate).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .into_axum_router()
+        .route_service(&execute_sql, ddl.max_decoding_message_size(MAX_SQL_REQUEST_BYTES))
+        .layer(axum::middleware::map_response(undecodable::blame_the_request))
+        .into()
 }
 
 /// Lists only what is served here: the descriptors also hold the datanode's service.
