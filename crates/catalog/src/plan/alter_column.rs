@@ -7,7 +7,7 @@ use super::draft::{column_of, constraint_of};
 use super::error::{Result, refusal, refuse};
 use super::expression::recordable;
 use super::index::check_index;
-use super::literals::{pin_comparisons, pin_default};
+use super::implicit_casts::{pin_casts, pin_default};
 use super::{PlanError, Planner};
 use crate::{
     CastContext, Column, ColumnAction, ColumnSource, DataType, Expr, PureContext, SequenceId, SequenceOptions,
@@ -147,7 +147,8 @@ impl<'a> Planner<'a> {
         }
         using.into_iter().try_for_each(|using| self.add_source(table, &new, using))?;
         if old.data_type.unconstrained() != new.data_type.unconstrained() {
-            self.draft.table_mut(table).row_exprs_mut().for_each(|expr| pin_comparisons(expr, &old));
+            let columns = stored.column_types();
+            self.draft.table_mut(table).row_exprs_mut().for_each(|expr| pin_casts(expr, &old.name, &columns));
         }
         Ok(new)
     }

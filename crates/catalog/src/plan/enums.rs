@@ -6,7 +6,7 @@ use super::Planner;
 use super::constraint::first_repeat;
 use super::draft::column_of;
 use super::error::{Result, refusal, refuse};
-use super::literals::Relabel;
+use super::relabel::Relabel;
 use super::naming::check_name;
 use crate::{
     AlterEnum, CreateEnum, Enum, EnumAction, EnumId, LabelPosition, MAX_ENUM_LABELS, MAX_NAME_BYTES, Object,

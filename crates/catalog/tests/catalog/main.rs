@@ -5,6 +5,7 @@ mod expressions;
 mod generate;
 mod locks;
 mod partitions;
+mod random;
 mod rows;
 mod scenarios;
 mod session;

@@ -1,57 +1,8 @@
-//! Quoted literals take their type from where they stand. PostgreSQL fixes that type when it stores an expression,
-//! while the catalog keeps the expression as written; so a change of a column's type or an enum's label makes up for it.
+//! A quoted literal takes its type from where it stands. Those that stand for an enum's label follow its rename.
 
-use crate::{CastType, Column, DataType, EnumId, Expr, Table, Value};
+use crate::{CastType, Columns, DataType, EnumId, Expr, Table, Value};
 
-const COMPARISONS: [&str; 6] = ["=", "<>", "<", "<=", ">", ">="];
 const SAME_TYPE_FUNCTIONS: [&str; 4] = ["coalesce", "nullif", "greatest", "least"];
-
-/// The default of a column that changes type: a literal stays of the old type.
-pub(super) fn pin_default(default: &Expr, old: &DataType, new: &DataType) -> Option<Expr> {
-    match default {
-        Expr::Null if *new == new.unconstrained() && old.unconstrained() == *new => None,
-        Expr::Null | Expr::String(_) if old.unconstrained() != new.unconstrained() => {
-            Some(default.clone().cast(old.unconstrained()))
-        }
-        _ => Some(default.clone()),
-    }
-}
-
-/// Spells out the casts that PostgreSQL has put into comparisons with a column, before that column changes type.
-pub(super) fn pin_comparisons(expr: &mut Expr, old: &Column) {
-    let is_column = |expr: &Expr| matches!(expr, Expr::Column(name) if *name == old.name);
-    let compared_as = match old.data_type.unconstrained() {
-        DataType::Varchar(_) => DataType::Text,
-        other => other,
-    };
-    let is_varchar = matches!(old.data_type, DataType::Varchar(_));
-    expr.walk_mut(&mut |node| {
-        let mut operands = compared(node);
-        if !operands.iter().any(|operand| is_column(operand)) {
-            return;
-        }
-        for operand in &mut operands {
-            let target = match (&**operand, &compared_as) {
-                (Expr::String(_), _) | (Expr::Number(_), DataType::Numeric(_)) => compared_as.clone(),
-                (Expr::Number(_), DataType::Real | DataType::Double) => DataType::Double,
-                (operand, _) if is_varchar && is_column(operand) => DataType::Text,
-                _ => continue,
-            };
-            **operand = std::mem::replace(*operand, Expr::Null).cast(target);
-        }
-    });
-}
-
-/// The operands of a comparison, which share a type.
-fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
-    match expr {
-        Expr::Binary { op, left, right } if COMPARISONS.contains(&op.as_str()) => vec![left, right],
-        Expr::Distinct { left, right, .. } => vec![left, right],
-        Expr::Between { expr, low, high, .. } => vec![expr, low, high],
-        Expr::In { expr, list, .. } => [&mut **expr].into_iter().chain(list).collect(),
-        _ => Vec::new(),
-    }
-}
 
 /// Renames a label wherever a literal stands for it.
 pub(super) struct Relabel<'a> {
@@ -59,8 +10,6 @@ pub(super) struct Relabel<'a> {
     pub from: &'a str,
     pub to: &'a str,
 }
-
-type Columns<'a> = &'a [(&'a str, &'a DataType)];
 
 impl Relabel<'_> {
     /// `before` is the table with its old labels, which the types of its expressions are worked out from.
@@ -136,7 +85,9 @@ impl Relabel<'_> {
 /// The sets of a node's operands that share a type.
 fn operand_groups(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
     match expr {
-        Expr::Binary { left, right, .. } => vec![vec![left, right]],
+        Expr::Binary { left, right, .. } | Expr::Distinct { left, right, .. } => vec![vec![left, right]],
+        Expr::Between { expr, low, high, .. } => vec![vec![expr, low, high]],
+        Expr::In { expr, list, .. } => vec![[&mut **expr].into_iter().chain(list).collect()],
         Expr::Quantified { left, array, .. } => vec![vec![left], vec![array]],
         Expr::Array(items) => vec![items.iter_mut().collect()],
         Expr::Function { name, args, .. } => {
@@ -152,7 +103,7 @@ fn operand_groups(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
             results.extend(otherwise.as_deref_mut());
             vec![tests, results]
         }
-        other => vec![compared(other)],
+        _ => Vec::new(),
     }
 }
 
