@@ -15,7 +15,7 @@ pub const MAX_ALTER_ACTIONS: usize = 2000;
 pub const MAX_INSERT_ROWS: usize = 100_000;
 /// The names in one `DROP` or `TRUNCATE`.
 pub const MAX_STATEMENT_NAMES: usize = 1000;
-/// The objects that one change edits. They are stored in one transaction, and etcd allows it 128 operations.
+/// The objects that one change edits or restarts. They are stored in one transaction, and etcd allows it 128 operations.
 pub const MAX_CHANGE_EDITS: usize = 100;
 /// The child tasks that one round of dropping a schema or a database plans.
 pub const MAX_CHANGE_CHILDREN: usize = 1000;

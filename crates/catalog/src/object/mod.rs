@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use constraint::{Constraint, ConstraintKind, Deferral, ForeignKey, Key, ReferentialAction};
 pub use index::{Index, IndexKey, IndexMethod, IndexTarget, StorageOption};
-pub(crate) use references::enums_in;
+pub(crate) use references::{bound_sequences, enums_in};
 pub use regions::{Unenforced, UnenforcedReason};
 pub use sequence::{Sequence, SequenceOwner};
 pub use table::{Column, Identity, Route, Table};

@@ -10,7 +10,7 @@ impl Table {
     /// The tables that its foreign keys refer to, and the sequences that its defaults draw on.
     pub(crate) fn referenced_names(&self) -> BTreeSet<QualifiedName> {
         let tables = self.foreign_keys().map(|(_, foreign_key)| &foreign_key.referenced_table);
-        tables.chain(self.defaults().flat_map(Expr::sequences)).cloned().collect()
+        tables.chain(self.defaults().flat_map(bound_sequences)).cloned().collect()
     }
 
     pub(crate) fn enums(&self) -> BTreeSet<EnumId> {
@@ -129,6 +129,17 @@ impl Index {
         });
         keys.chain(&mut self.include)
     }
+}
+
+/// The sequences that the expression depends on. As in PostgreSQL, one that it names as text is looked up at each use.
+pub(crate) fn bound_sequences(expr: &Expr) -> Vec<&QualifiedName> {
+    let mut sequences = Vec::new();
+    expr.walk(&mut |node| {
+        if let Expr::NextVal(sequence) = node {
+            sequences.push(&**sequence);
+        }
+    });
+    sequences
 }
 
 /// The enums that the expression casts to.

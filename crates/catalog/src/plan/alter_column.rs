@@ -6,8 +6,8 @@ use super::create_table::{check_partition, check_time_index};
 use super::draft::{column_of, constraint_of};
 use super::error::{Result, refusal, refuse};
 use super::expression::recordable;
-use super::index::check_index;
 use super::implicit_casts::{pin_casts, pin_default};
+use super::index::check_index;
 use super::{PlanError, Planner};
 use crate::{
     CastContext, Column, ColumnAction, ColumnSource, DataType, Expr, PureContext, SequenceId, SequenceOptions,
@@ -83,7 +83,7 @@ impl<'a> Planner<'a> {
         let about = |error: PlanError, planner: &Self| error.about(column_of(&planner.draft.table(table).name, name));
         match column.default.as_deref() {
             None | Some(Expr::Null) => Ok(()),
-            Some(Expr::NextVal(sequence)) => {
+            Some(Expr::NextVal(sequence) | Expr::NextValText { sequence, .. }) => {
                 let sequence = self.draft.find_sequence(sequence)?;
                 let fill = SerialFill { column: column.id, sequence: sequence.id, increment: sequence.increment };
                 self.fills.entry(table).or_default().serials.push(fill);
@@ -184,8 +184,8 @@ impl<'a> Planner<'a> {
     }
 
     /// The table as it was before the statement.
-    fn stored_table(&self, id: TableId) -> &'a Table {
-        self.draft.catalog.table_by_id(id).expect("only a stored table is altered")
+    pub(super) fn stored_table(&self, id: TableId) -> &'a Table {
+        self.draft.catalog.table_by_id(id).expect("the table is older than the statement")
     }
 }
 

@@ -1,9 +1,11 @@
 //! Adding, dropping and changing constraints.
 
+use super::comment::comment_text;
 use super::draft::constraint_of;
 use super::error::{Result, refusal, refuse};
 use super::expression::recordable;
 use super::index::{check_index, check_partitioned_key};
+use super::like::Model;
 use super::naming::{Generated, check_name, index_column_names};
 use super::{PlanError, Planner};
 use crate::{
@@ -13,14 +15,19 @@ use crate::{
 
 impl Planner<'_> {
     /// The constraints of a new table, in the order that gives them PostgreSQL's names.
-    pub(super) fn add_initial_constraints(&mut self, table: TableId, all: &[ConstraintDefinition]) -> Result {
+    pub(super) fn add_initial_constraints(
+        &mut self,
+        table: TableId,
+        all: &[ConstraintDefinition],
+        models: &[Model<'_>],
+    ) -> Result {
         check_count(self.draft.table(table), all.len())?;
         let (keys, others) = split_keys(all);
         let (checks, foreign_keys): (Vec<_>, _) =
             others.into_iter().partition(|definition| matches!(definition.kind, ConstraintKind::Check(_)));
-        for definition in checks.iter().chain(&keys).chain(&foreign_keys) {
-            self.add_constraint(table, definition)?;
-        }
+        checks.iter().chain(&keys).try_for_each(|definition| self.add_constraint(table, definition))?;
+        models.iter().try_for_each(|model| self.copy_constraints(table, model))?;
+        foreign_keys.iter().try_for_each(|definition| self.add_constraint(table, definition))?;
         // A new table has no rows, so NOT VALID leaves nothing unchecked.
         self.draft.table_mut(table).constraints.iter_mut().for_each(|constraint| constraint.not_valid = false);
         Ok(())
@@ -147,9 +154,7 @@ impl Planner<'_> {
                 if definition.not_valid {
                     refuse!(Invalid, "a key cannot be NOT VALID");
                 }
-                if key.index_comment.is_some() {
-                    refuse!(Invalid, "a new key cannot have a comment. Add it with COMMENT ON INDEX");
-                }
+                comment_text(key.index_comment.as_deref())?;
                 check_key(current, key, matches!(definition.kind, ConstraintKind::PrimaryKey(_)))?;
                 Ok(definition.kind.clone())
             }

@@ -17,14 +17,18 @@ impl Planner<'_> {
             return self.skip_if(task.if_not_exists && taken.kind() == PlanErrorKind::AlreadyExists, taken);
         }
         self.require_no_enum(&task.name)?;
+        let models = self.find_models(task)?;
         let id = TableId(self.environment.next_id());
         self.draft.put(Object::Table(Arc::new(Table { wal: task.wal, ..Table::new(id, task.name.clone()) })));
-        for column in &task.columns {
-            self.add_column(id, column)?;
+        for position in 0..=task.columns.len() {
+            for model in models.iter().filter(|model| model.clause.position as usize == position) {
+                self.copy_columns(id, model)?;
+            }
+            task.columns.get(position).into_iter().try_for_each(|column| self.add_column(id, column))?;
         }
         self.set_time_index(id, task)?;
         self.set_partition(id, &task.partition)?;
-        self.add_initial_constraints(id, &task.constraints)?;
+        self.add_initial_constraints(id, &task.constraints, &models)?;
         if !self.draft.only_locks() {
             check_partition(self.draft.table(id))?;
             self.place_regions(id)?;

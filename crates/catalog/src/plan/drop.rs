@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::draft::{Draft, column_of, constraint_of};
 use super::error::{Result, refuse};
 use super::{PlanErrorKind, Planner};
-use crate::object::enums_in;
+use crate::object::{bound_sequences, enums_in};
 use crate::task::list;
 use crate::{DropObjects, EnumId, Expr, QualifiedName, Sequence, TableId, quote_identifier};
 
@@ -104,7 +104,7 @@ impl Planner<'_> {
     /// Removes a sequence, and removes and describes the defaults that draw on it.
     pub(super) fn remove_sequence(&mut self, sequence: &Sequence) -> Vec<String> {
         self.draft.remove(sequence.id);
-        let uses = |default: &Expr| default.sequences().contains(&&sequence.name);
+        let uses = |default: &Expr| bound_sequences(default).contains(&&sequence.name);
         let referrers = self.draft.referrers(&sequence.name);
         referrers.into_iter().flat_map(|table| self.remove_defaults(table, uses)).collect()
     }

@@ -6,8 +6,8 @@ use super::Planner;
 use super::constraint::first_repeat;
 use super::draft::column_of;
 use super::error::{Result, refusal, refuse};
-use super::relabel::Relabel;
 use super::naming::check_name;
+use super::relabel::Relabel;
 use crate::{
     AlterEnum, CreateEnum, Enum, EnumAction, EnumId, LabelPosition, MAX_ENUM_LABELS, MAX_NAME_BYTES, Object,
     QualifiedName, Relation, quote_literal,

@@ -3,6 +3,7 @@
 use super::Planner;
 use super::error::{Result, refuse};
 use super::naming::check_name;
+use crate::object::bound_sequences;
 use crate::{
     CastType, DEFAULT_SCHEMA, DataType, Expr, OpaqueType, QualifiedName, Relation, Table, TypeName, ValueError,
 };
@@ -72,6 +73,9 @@ impl Planner<'_> {
             if sequence.database != database {
                 refuse!(Invalid, "sequence {sequence} is in another database");
             }
+            self.draft.note_read(sequence);
+        }
+        for sequence in bound_sequences(&expr) {
             self.draft.find_sequence(sequence)?;
         }
         Ok(expr)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Planner;
 use super::draft::column_of;
-use super::error::Result;
-use crate::{Change, Edit, Object, RegionChange, RegionWork, Table, WorkAction};
+use super::error::{Result, refuse};
+use crate::{Change, Edit, MAX_CHANGE_EDITS, Object, RegionChange, RegionWork, Table, WorkAction};
 
 impl Planner<'_> {
     pub(super) fn finish(mut self) -> Result<Change> {
@@ -29,6 +29,9 @@ impl Planner<'_> {
             if !matches!(&edit, Edit::Put(new) if old == Some(new)) {
                 self.change.edits.push(edit);
             }
+        }
+        if self.change.edits.len() + self.change.sequence_restarts.len() > MAX_CHANGE_EDITS {
+            refuse!(TooLarge, "the statement would change or restart more than {MAX_CHANGE_EDITS} objects. Split it");
         }
         Ok(self.change)
     }

@@ -33,7 +33,9 @@ pub(super) fn pin_casts(expr: &mut Expr, column: &str, columns: Columns<'_>) {
         }
     });
     expr.walk_mut(&mut |node| match node {
-        Expr::Binary { op, left, right } if is_column(left) || is_column(right) => pin_operator(op, left, right, columns),
+        Expr::Binary { op, left, right } if is_column(left) || is_column(right) => {
+            pin_operator(op, left, right, columns)
+        }
         Expr::Distinct { left, right, .. } if is_column(left) || is_column(right) => {
             pin_operator("=", left, right, columns);
         }

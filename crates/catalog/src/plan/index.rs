@@ -7,6 +7,7 @@ use super::error::{Result, refuse};
 use super::expression::{recordable, resolve_collation};
 use super::naming::{Generated, check_name, index_column_names};
 use super::operator_class::{check_operator_class, is_built_in, is_default_class};
+use super::stability::is_immutable;
 use super::{PlanErrorKind, Planner};
 use crate::{
     CreateIndex, DataType, Expr, Index, IndexKey, IndexMethod, IndexTarget, MAX_KEY_COLUMNS, StorageOption, Table,
@@ -85,8 +86,8 @@ pub(super) fn check_index(table: &Table, index: &Index) -> Result {
         refuse!(Invalid, "it must have from 1 to {MAX_KEY_COLUMNS} columns");
     }
     check_method(index)?;
-    if index.exprs().any(|expr| !expr.is_immutable()) {
-        refuse!(Invalid, "its expressions must be immutable, and not depend on the time or on chance");
+    if index.exprs().any(|expr| !is_immutable(expr, &table.column_types())) {
+        refuse!(Invalid, "its expressions must be immutable, and not depend on the time, the time zone or chance");
     }
     for key in &index.keys {
         let data_type = key_type(table, key)?;

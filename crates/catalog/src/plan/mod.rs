@@ -19,6 +19,7 @@ mod finish;
 mod foreign_key;
 mod implicit_casts;
 mod index;
+mod like;
 mod locks;
 mod namespace;
 mod naming;
@@ -27,6 +28,7 @@ mod relabel;
 mod rename;
 mod rows;
 mod sequence;
+mod stability;
 
 use std::collections::BTreeMap;
 

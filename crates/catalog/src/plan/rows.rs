@@ -8,9 +8,9 @@ use super::draft::{Draft, no_column};
 use super::error::{Result, refusal, refuse};
 use super::{Environment, PlanError, PlanErrorKind, Planner};
 use crate::{
-    Column, Deferral, EvalContext, Expr, Identity, Insert, InsertConflict, MAX_CHANGE_EDITS, MAX_INSERT_ROWS,
-    OnConflict, Overriding, QualifiedName, RegionChange, RegionWork, RowColumn, Table, Truncate, Value, ValueError,
-    WorkAction, fit_expr_row, quote_identifier,
+    Column, Deferral, EvalContext, Expr, Identity, Insert, InsertConflict, MAX_INSERT_ROWS, OnConflict, Overriding,
+    QualifiedName, RegionChange, RegionWork, RowColumn, Table, Truncate, Value, ValueError, WorkAction, fit_expr_row,
+    quote_identifier,
 };
 
 impl Planner<'_> {
@@ -44,9 +44,6 @@ impl Planner<'_> {
                     self.restart_sequence(sequence.id, sequence.start);
                 }
             }
-        }
-        if self.change.sequence_restarts.len() > MAX_CHANGE_EDITS {
-            refuse!(TooLarge, "the statement would restart more than {MAX_CHANGE_EDITS} sequences at once. Split it");
         }
         Ok(())
     }

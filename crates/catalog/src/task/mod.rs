@@ -13,7 +13,7 @@ pub use sequence::{
 pub(crate) use summary::list;
 pub use table::{
     AlterAction, AlterTable, ColumnAction, ColumnDefinition, ConstraintDefinition, CreateIndex, CreateTable,
-    IdentityDefinition, Insert, InsertConflict, Overriding, RenameIndex, Truncate,
+    IdentityDefinition, Insert, InsertConflict, LikeTable, Overriding, RenameIndex, Truncate,
 };
 
 use crate::object::is_default;

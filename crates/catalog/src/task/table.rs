@@ -12,6 +12,8 @@ pub struct CreateTable {
     #[serde(default, skip_serializing_if = "is_default")]
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub like: Vec<LikeTable>,
     /// Those of the columns and those of the table, in the order written, which decides their generated names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub constraints: Vec<ConstraintDefinition>,
@@ -30,12 +32,28 @@ impl CreateTable {
             name,
             if_not_exists: false,
             columns,
+            like: Vec::new(),
             constraints: Vec::new(),
             time_index: None,
             partition: PartitionRule::Single,
             wal: WalOptions::default(),
         }
     }
+}
+
+/// `LIKE table`: copies its columns with their types, collations and `NOT NULL`, and whatever else is asked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LikeTable {
+    pub table: QualifiedName,
+    /// How many of the new table's own columns stand before these.
+    pub position: u32,
+    pub defaults: bool,
+    /// Checks only. Foreign keys are never copied.
+    pub constraints: bool,
+    /// Primary and unique keys too.
+    pub indexes: bool,
+    pub identity: bool,
+    pub comments: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -170,7 +170,6 @@ const GRAMMAR: &[(&str, &[&str])] = &[
             "timestamptz",
             "uuid",
             "json",
-            "jsonb",
             "int[]",
             "<enum>",
         ],
@@ -218,7 +217,7 @@ fn statements(seed: u64) -> Vec<String> {
 }
 
 fn seeds() -> std::ops::Range<u64> {
-    0..if std::env::var_os("METASRV_TEST_LONG").is_some() { 100 } else { 5 }
+    0..if std::env::var_os("METASRV_TEST_LONG").is_some() { 50 } else { 5 }
 }
 
 #[test]

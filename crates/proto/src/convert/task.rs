@@ -4,7 +4,7 @@ use metasrv_catalog::{
     AlterAction, AlterEnum, AlterSequence, AlterTable, ColumnAction, ColumnDefinition, Comment, CommentTarget,
     ConstraintDefinition, ConstraintKind, CreateDatabase, CreateEnum, CreateIndex, CreateSchema, CreateSequence,
     CreateTable, DropDatabase, DropObjects, DropSchema, EnumAction, Expr, IdentityDefinition, Insert, InsertConflict,
-    LabelPosition, Overriding, OwnedBy, RenameIndex, SequenceAction, SequenceOptions, Task, Truncate,
+    LabelPosition, LikeTable, Overriding, OwnedBy, RenameIndex, SequenceAction, SequenceOptions, Task, Truncate,
 };
 
 use super::model::{Model, Result, enumeration, field, message, oneof, wrapper};
@@ -25,7 +25,8 @@ message!(CreateSchema = v1::CreateSchema { name, if_not_exists });
 message!(DropSchema = v1::DropSchema { names, if_exists, cascade });
 message!(DropObjects = v1::DropObjects { names, if_exists, cascade });
 
-message!(CreateTable = v1::CreateTable { name, if_not_exists, columns, constraints, time_index, partition, wal });
+message!(CreateTable = v1::CreateTable { name, if_not_exists, columns, like, constraints, time_index, partition, wal });
+message!(LikeTable = v1::LikeTable { table, position, defaults, constraints, indexes, identity, comments });
 message!(ColumnDefinition = v1::ColumnDefinition { name, data_type as r#type, nullable, default, identity, collation });
 message!(IdentityDefinition = v1::IdentityDefinition { kind, sequence_name, options });
 message!(ConstraintDefinition = v1::ConstraintDefinition { name, kind, not_valid });

@@ -55,7 +55,7 @@ CREATE INDEX ON t USING hash (a, s);
 CREATE INDEX ON t USING brin (a DESC);
 --> Invalid: an index of table t: access method brin does not support DESC, NULLS FIRST and NULLS LAST
 CREATE INDEX ON t (a) WHERE at < now();
---> Invalid: an index of table t: its expressions must be immutable, and not depend on the time or on chance
+--> Invalid: an index of table t: its expressions must be immutable, and not depend on the time, the time zone or chance
 CREATE INDEX ON t (a) WHERE a;
 --> Invalid: an index of table t: a condition must be of type boolean, not integer
 CREATE INDEX ON t (a) WITH (fillfactor = 5);
@@ -119,3 +119,32 @@ ALTER TABLE u ADD CONSTRAINT u_key PRIMARY KEY USING INDEX u_a;
 --> 1 region(s) of u: version 4
 ALTER TABLE u DROP CONSTRAINT u_key;
 --> InUse: cannot drop constraint u_key of table u: it is needed by constraint v_a_fkey of table v. Add CASCADE to drop that too
+
+-- An index cannot depend on the session's time zone or styles.
+CREATE TABLE z (at timestamptz, day date, s text);
+--> + table z
+-->   + at timestamp with time zone
+-->   + day date
+-->   + s text
+CREATE INDEX ON z ((at::date));
+--> Invalid: an index of table z: its expressions must be immutable, and not depend on the time, the time zone or chance
+CREATE INDEX ON z (date_trunc('day', at));
+--> Invalid: an index of table z: its expressions must be immutable, and not depend on the time, the time zone or chance
+CREATE INDEX ON z (extract(year FROM at));
+--> Invalid: an index of table z: its expressions must be immutable, and not depend on the time, the time zone or chance
+CREATE INDEX ON z ((day::text));
+--> Invalid: an index of table z: its expressions must be immutable, and not depend on the time, the time zone or chance
+CREATE INDEX ON z ((s::timestamp));
+--> Invalid: an index of table z: its expressions must be immutable, and not depend on the time, the time zone or chance
+CREATE INDEX ON z USING gin (to_tsvector(s));
+--> Invalid: an index of table z: its expressions must be immutable, and not depend on the time, the time zone or chance
+CREATE INDEX ON z (s) WHERE at < day;
+--> Invalid: an index of table z: its expressions must be immutable, and not depend on the time, the time zone or chance
+CREATE INDEX ON z (((at AT TIME ZONE 'UTC')::date), extract(year FROM day), (s::int)) WHERE at > '2020-01-01'::timestamptz;
+--> table z
+-->   + index z_timezone_extract_s_idx btree ((at AT TIME ZONE 'UTC')::date, EXTRACT(year FROM day), s::integer) where at > '2020-01-01'::timestamp with time zone
+--> 1 region(s) of z: version 2
+CREATE INDEX ON z USING gin (to_tsvector('english', s));
+--> table z
+-->   + index z_to_tsvector_idx gin (to_tsvector('english', s))
+--> 1 region(s) of z: version 3

@@ -136,3 +136,17 @@ ALTER TABLE i ALTER a DROP IDENTITY, ADD c int GENERATED ALWAYS AS IDENTITY (INC
 --> + sequence i_c_seq
 -->   + integer from 1 by 10 in 1..=2147483647 owned
 --> 1 region(s) of i: version 4; number c by 10
+
+-- A sequence that is named as text is looked up at each use, so nothing depends on it.
+CREATE TABLE late (a int DEFAULT nextval('not_yet'::text));
+--> + table late
+-->   + a integer default nextval(('not_yet'::text)::regclass)
+INSERT INTO late DEFAULT VALUES;
+--> NotFound: sequence not_yet does not exist
+CREATE SEQUENCE not_yet;
+--> + sequence not_yet
+-->   + bigint from 1 by 1 in 1..=9223372036854775807
+INSERT INTO late DEFAULT VALUES;
+--> 1 region(s) of late: insert (1)
+DROP SEQUENCE not_yet;
+--> - sequence not_yet
