@@ -100,6 +100,10 @@ impl<'a> Planner<'a> {
                 "existing rows can be numbered by a bare nextval only. Add the column without this default, then set it"
             );
         }
+        // Only under a cast can 'now' be told from other text.
+        if matches!(expr, Expr::String(_)) {
+            expr = expr.cast(column.data_type.unconstrained());
+        }
         expr.fold_now(self.environment.now_micros());
         match expr.check(&self.stored_table(table).column_types(), Some(&column.data_type)) {
             Err(error) if error.is_unsupported() => {

@@ -170,6 +170,7 @@ const GRAMMAR: &[(&str, &[&str])] = &[
             "timestamptz",
             "uuid",
             "json",
+            "jsonb",
             "int[]",
             "<enum>",
         ],

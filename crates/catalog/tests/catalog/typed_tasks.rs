@@ -132,3 +132,21 @@ fn a_sequence_stops_or_cycles_at_its_bound() {
     assert_eq!([after("up", 1), after("up", i64::MAX)], [Some(2), None]);
     assert_eq!([after("down", -1), after("down", -3)], [Some(-3), Some(-1)]);
 }
+
+#[test]
+fn like_puts_its_columns_at_its_position() {
+    let mut session = Session::after("CREATE TABLE t (a int PRIMARY KEY, b int)");
+    let like = |position| {
+        let (defaults, constraints, identity, comments) = Default::default();
+        let clause = LikeTable { table: name("t"), position, indexes: true, defaults, constraints, identity, comments };
+        Task::CreateTable(CreateTable {
+            like: vec![clause],
+            ..CreateTable::new(name("u"), vec![integer("x"), integer("y")])
+        })
+    };
+    assert_refused(&mut session, &like(3), PlanErrorKind::Invalid, "position");
+    session.run(&like(1)).unwrap();
+    let table = session.catalog.table(&name("u")).unwrap();
+    assert_eq!(table.columns.iter().map(|column| &column.name).collect::<Vec<_>>(), ["x", "a", "b", "y"]);
+    assert_eq!(table.index_names().collect::<Vec<_>>(), ["u_pkey"]);
+}

@@ -22,10 +22,14 @@ ALTER TABLE t ADD at timestamptz NOT NULL DEFAULT now(), ADD n serial, ADD token
 --> + sequence t_n_seq
 -->   + integer from 1 by 1 in 1..=2147483647 owned
 --> 1 region(s) of t: version 3; at = '2024-01-01 00:00:00+00'::timestamp with time zone; token = gen_random_uuid(); number n by 1
+ALTER TABLE t ADD day date DEFAULT 'today', ALTER day SET DEFAULT NULL;
+--> table t
+-->   + day date
+--> 1 region(s) of t: version 4; day = '2024-01-01'::date
 ALTER TABLE t ADD c int DEFAULT 1, ALTER c SET DEFAULT 2;
 --> table t
 -->   + c integer default 2
---> 1 region(s) of t: version 4; c = 1
+--> 1 region(s) of t: version 5; c = 1
 ALTER TABLE t ADD IF NOT EXISTS c int UNIQUE;
 --> warning: column c of table t already exists, skipping
 ALTER TABLE t ADD c int;
@@ -40,7 +44,7 @@ ALTER TABLE t ADD UNIQUE (d), ALTER d SET NOT NULL, ADD d int, ADD c text, DROP 
 -->   + d integer not null
 -->   + c text
 -->   + constraint t_d_key unique (d)
---> 1 region(s) of t: version 5
+--> 1 region(s) of t: version 6
 --> loses all values of column c of table t
 ALTER TABLE t ADD e int, DROP e;
 --> NotFound: column e of table t does not exist
@@ -54,7 +58,7 @@ ALTER TABLE t ALTER d TYPE bigint USING d + n, DROP n;
 -->   - d integer not null
 -->   + d bigint not null
 --> - sequence t_n_seq
---> 1 region(s) of t: version 6; d = d + n
+--> 1 region(s) of t: version 7; d = d + n
 --> loses the exact values of column d of table t, converted from integer to bigint
 --> loses all values of column n of table t
 ALTER TABLE t ALTER id DROP NOT NULL;
@@ -65,7 +69,7 @@ ALTER TABLE t ADD PRIMARY KEY (d), DROP CONSTRAINT t_pkey, ALTER id DROP NOT NUL
 -->   - constraint t_pkey primary key (id)
 -->   + id integer
 -->   + constraint t_pkey primary key (d)
---> 1 region(s) of t: version 7
+--> 1 region(s) of t: version 8
 
 -- A column takes its constraints and indexes along.
 ALTER TABLE t RENAME b TO body;
@@ -74,7 +78,7 @@ ALTER TABLE t RENAME b TO body;
 -->   - index partial btree (id) where b IS NOT NULL
 -->   + body text
 -->   + index partial btree (id) where body IS NOT NULL
---> 1 region(s) of t: version 8
+--> 1 region(s) of t: version 9
 ALTER TABLE t RENAME a TO id;
 --> AlreadyExists: column id of table t already exists
 ALTER TABLE t DROP a, DROP IF EXISTS a;
@@ -82,7 +86,7 @@ ALTER TABLE t DROP a, DROP IF EXISTS a;
 -->   - a integer
 -->   - constraint t_a_check check a > 0
 -->   - constraint t_check check a < id
---> 1 region(s) of t: version 9
+--> 1 region(s) of t: version 10
 --> loses all values of column a of table t
 --> warning: column a of table t does not exist, skipping
 ALTER TABLE t DROP CONSTRAINT missing;
@@ -97,12 +101,12 @@ ALTER TABLE t ALTER body SET DEFAULT 'x';
 ALTER TABLE t ADD CONSTRAINT filled CHECK (body <> '') NOT VALID;
 --> table t
 -->   + constraint filled check body <> '' not valid
---> 1 region(s) of t: version 10
+--> 1 region(s) of t: version 11
 ALTER TABLE t VALIDATE CONSTRAINT filled;
 --> table t
 -->   - constraint filled check body <> '' not valid
 -->   + constraint filled check body <> ''
---> 1 region(s) of t: version 11
+--> 1 region(s) of t: version 12
 ALTER TABLE t RENAME CONSTRAINT filled TO t_d_key;
 --> AlreadyExists: constraint t_d_key of table t already exists
 ALTER TABLE t RENAME TO partial;
