@@ -40,10 +40,15 @@ impl Context {
         &self.shared.term
     }
 
-    /// Waits until the state from before this step is stored, then gives a fence for calls to the outside world.
+    /// Waits until the state from before this step is stored. That is enough for a call that changes nothing.
+    pub async fn checkpoint(&self) -> Result<(), StepError> {
+        Ok(self.shared.store_if_changed(&self.live).await?)
+    }
+
+    /// Waits for the [`checkpoint`](Self::checkpoint), then gives a fence for calls that change the outside world.
     pub async fn fence(&mut self) -> Result<Fence, StepError> {
         self.live.advance(Progress::Acted);
-        self.shared.store_if_changed(&self.live).await?;
+        self.checkpoint().await?;
         let fence = self.shared.fences.lock().issue(self.shared.term.number());
         self.fences.push(fence.sequence);
         Ok(fence)

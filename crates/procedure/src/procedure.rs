@@ -97,6 +97,9 @@ pub enum Status {
         /// How many may be live at once.
         concurrency: usize,
     },
+    /// It goes on as a procedure of another type, with the same id and locks, after a checkpoint. This serves a
+    /// procedure that learns only under its locks what kind of work it has.
+    Become(Box<dyn Procedure>),
     /// It cannot go on. It frees its locks and keeps its poison keys.
     Poisoned {
         /// What went wrong, and where.

@@ -129,6 +129,7 @@ pub(crate) struct End {
 
 /// All that the framework asks of a procedure between steps, so that the record never calls into it.
 pub(crate) struct Snapshot {
+    type_name: String,
     dump: Dump,
     step: String,
     rollback_supported: bool,
@@ -141,6 +142,7 @@ impl Snapshot {
         let dump = procedure.dump()?;
         check_dump_size(dump.json().len())?;
         Ok(Self {
+            type_name: procedure.type_name().to_owned(),
             dump,
             step: procedure.step().to_owned(),
             rollback_supported: procedure.rollback_supported(),
@@ -226,6 +228,7 @@ impl Record {
     }
 
     fn adopt(&mut self, snapshot: Snapshot) {
+        self.header.type_name = snapshot.type_name;
         self.header.poison_keys = snapshot.poison_keys;
         self.body.dump = snapshot.dump;
         self.body.step = snapshot.step;

@@ -52,6 +52,12 @@ impl Runner {
     async fn succeed(&mut self, procedure: Box<dyn Procedure>, status: Status, mut staged: Staged) -> Outcome {
         let ending = match status {
             Status::Executing { persist } => return self.go_on(procedure, staged, persist, None).await,
+            Status::Become(successor) if self.shared.registry.knows(successor.type_name()) => {
+                return self.go_on(successor, staged, true, None).await;
+            }
+            Status::Become(successor) => {
+                return Ok(Err(StepError::fatal(format!("no loader is registered for {:?}", successor.type_name()))));
+            }
             Status::Suspended { children, concurrency } => {
                 return match self.describe_children(children) {
                     Ok(children) => self.go_on(procedure, staged, true, Some((children, concurrency))).await,

@@ -150,3 +150,14 @@ async fn a_type_without_a_loader_is_refused() {
     cluster.resume_with(Registry::new()).await;
     assert!(matches!(cluster.try_submit(job("t", []), Submission::new()).await, Err(Error::Invalid { .. })));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_procedure_goes_on_as_another_type_if_that_has_a_loader() {
+    let mut cluster = Cluster::start().await;
+    let id = cluster.hang_at("a", job("t", [Step::Become("Successor".into()), make("a")])).await;
+    cluster.crash().await;
+    cluster.world.heal();
+    let info = cluster.end(id).await;
+    assert_eq!((info.state, info.type_name.as_str()), (State::Done, "Successor"));
+    assert_eq!(cluster.run(job("t", [Step::Become("Stranger".into())])).await.state, State::RolledBack);
+}

@@ -19,6 +19,7 @@ pub enum Step {
     Commit,
     Spawn(Vec<Job>, usize),
     GiveUp,
+    Become(String),
     Lift(String),
 }
 
@@ -34,6 +35,7 @@ pub struct Job {
     pub poisons: Vec<String>,
     pub irreversible: bool,
     pub in_memory: bool,
+    pub type_name: Option<String>,
 }
 
 pub fn job(lock: &str, steps: impl IntoIterator<Item = Step>) -> Job {
@@ -80,8 +82,10 @@ impl World {
     }
 
     pub fn registry(&self) -> Registry {
-        let world = self.clone();
-        Registry::new().register("Job", move |dump| Ok(world.scripted(dump.read(1)?)))
+        ["Job", "Successor"].into_iter().fold(Registry::new(), |registry, name| {
+            let world = self.clone();
+            registry.register(name, move |dump| Ok(world.scripted(dump.read(1)?)))
+        })
     }
 
     pub fn scripted(&self, job: Job) -> Scripted {
@@ -118,7 +122,7 @@ pub struct Scripted {
 #[async_trait]
 impl Procedure for Scripted {
     fn type_name(&self) -> &str {
-        "Job"
+        self.job.type_name.as_deref().unwrap_or("Job")
     }
 
     fn step(&self) -> &str {
@@ -150,6 +154,10 @@ impl Procedure for Scripted {
             Step::Spawn(jobs, concurrency) => {
                 let children = jobs.into_iter().map(|job| Box::new(self.world.scripted(job)) as _).collect();
                 return Ok(Status::Suspended { children, concurrency });
+            }
+            Step::Become(name) => {
+                let successor = self.world.scripted(Job { type_name: Some(name), ..self.job.clone() });
+                return Ok(Status::Become(Box::new(successor)));
             }
             Step::GiveUp => return Ok(Status::Poisoned { cause: "it broke".into() }),
             Step::Lift(key) => context.lift_poison(key),
