@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 pub(crate) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
+/// How long one heartbeat looks for a leader before the engine is probed again.
+pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for the node to join its cluster: the leader's first call may outrun its first answer.
 pub(crate) const JOIN_WAIT: Duration = Duration::from_secs(1);
 /// How often the floor is stored, and the tombstones below it forgotten.
@@ -31,6 +33,8 @@ pub(crate) const SCAN_STALL_TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) const SQLITE_IDLE_FILES: usize = 32;
 pub(crate) const SQLITE_BUSY_FILES: usize = 16;
 pub(crate) const SQLITE_LOCK_TIMEOUT: Duration = Duration::from_millis(250);
+/// A rebuild grows a region's log to the size of its table. After a checkpoint it is cut back to this.
+pub(crate) const SQLITE_KEPT_LOG_BYTES: i64 = 8 << 20;
 /// SQLite's own limit, which a table's key columns count against too.
 pub(crate) const SQLITE_MAX_COLUMNS: usize = 2000;
 

@@ -16,7 +16,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic_health::server::HealthReporter;
 
 use crate::error::{Error, ServeSnafu};
-use crate::limits::{DRAIN_TIMEOUT, SWEEP_PERIOD};
+use crate::limits::{DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, SWEEP_PERIOD};
 use crate::service::Service;
 use crate::{Datanode, heartbeat};
 
@@ -58,7 +58,9 @@ impl Datanode {
         listener: TcpListener,
         shutdown: CancellationToken,
     ) -> Result<(), Error> {
-        let client = (!servers.is_empty()).then(|| Client::new(servers)).transpose();
+        let client = (!servers.is_empty())
+            .then(|| Client::new(servers).map(|client| client.with_timeout(HEARTBEAT_TIMEOUT)))
+            .transpose();
         let client = client.map_err(|error| Error::Usage { message: error.to_string() })?;
         let (routes, health) = self.routes()?;
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));

@@ -47,6 +47,7 @@ fn schema(schema: &RegionSchema) -> Result {
     let (mut ids, mut names) = (HashSet::new(), HashSet::new());
     for column in &schema.columns {
         name(&column.name)?;
+        column.collation.iter().try_for_each(|collation| name(collation))?;
         if !ids.insert(column.id) || !names.insert(&column.name) {
             return Err(format!("column \"{}\" repeats the id or name of another", column.name));
         }

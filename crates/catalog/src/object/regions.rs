@@ -45,6 +45,7 @@ impl Table {
             name: column.name.clone(),
             data_type: column.data_type.clone(),
             not_null: column.not_null,
+            collation: column.collation.clone(),
         });
         let mut schema = RegionSchema::new(self.id, self.region_version, columns.collect());
         schema.wal = self.wal;

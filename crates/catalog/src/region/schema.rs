@@ -70,6 +70,9 @@ pub struct RegionColumn {
     pub data_type: DataType,
     #[serde(default, skip_serializing_if = "is_default")]
     pub not_null: bool,
+    /// PostgreSQL's name for it. It orders text in checks and indexes, and never makes different texts equal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
 }
 
 /// A primary key or a unique constraint.

@@ -28,7 +28,7 @@ impl<'a> ObjectChanges<'a> {
     pub fn new(site: &Site, migration: &Migration<'a>) -> Self {
         let (old, new) = (Table::rows(site, migration.from), Table::rows(site, migration.to));
         let identity = |table: Table, object: Object| (object.kind(), table.definition(object, Naming::ById));
-        let data_type = |schema: &RegionSchema, id| schema.column(id).map(|column| site.data_type(&column.data_type));
+        let data_type = |schema: &RegionSchema, id| schema.column(id).map(|column| site.column_type(column));
         // An expression that PostgreSQL carries over a change of type keeps casts that a new one would not have.
         let survives = |object: Object, id: ColumnId| {
             migration.keeps(id) && (object.is_plain() || data_type(migration.from, id) == data_type(migration.to, id))
@@ -115,7 +115,7 @@ impl Script<'_> {
             };
             defaults.extend(default.is_some().then(|| format!("ALTER COLUMN {name} DROP DEFAULT")));
             let default = default.map(|default| format!(" DEFAULT ({default})")).unwrap_or_default();
-            additions.push(format!("ADD COLUMN {name} {}{default}", self.site.data_type(&column.data_type)));
+            additions.push(format!("ADD COLUMN {name} {}{default}", self.site.column_type(column)));
         }
         self.alter(additions);
         self.alter(defaults);
@@ -126,12 +126,12 @@ impl Script<'_> {
     fn compute_columns(&mut self, migration: &Migration) {
         let site = self.site;
         self.alter(migration.columns().filter_map(|(column, origin)| {
-            let data_type = site.data_type(&column.data_type);
+            let data_type = site.column_type(column);
             let old = origin.old_position().map(|position| &migration.from.columns[position]);
             let using = match origin {
                 Origin::Retyped(_, Some(expr)) => format!(" USING {}", site.expr(expr)),
                 Origin::Added(Some(expr)) if !expr.columns().is_empty() => format!(" USING {}", site.expr(expr)),
-                _ if old.is_some_and(|old| site.data_type(&old.data_type) != data_type) => String::new(),
+                _ if old.is_some_and(|old| site.column_type(old) != data_type) => String::new(),
                 _ => return None,
             };
             let name = old.map_or_else(|| passing_name(column.id), |old| quote_identifier(&old.name).into_owned());

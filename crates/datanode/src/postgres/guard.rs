@@ -32,9 +32,13 @@ impl<'a> Guard<'a> {
         }
         let objects = ObjectChanges::new(site, migration).added;
         let read: Vec<ColumnId> = objects.iter().flat_map(|object| object.columns(to)).collect();
-        let at_risk = migration
-            .columns()
-            .filter(|(column, origin)| read.contains(&column.id) || migration.may_refuse(column, *origin));
+        // The server may lack the collation.
+        let is_recollated = |column: &RegionColumn| {
+            column.collation.is_some() && from.column(column.id).is_none_or(|old| old.collation != column.collation)
+        };
+        let at_risk = migration.columns().filter(|(column, origin)| {
+            read.contains(&column.id) || migration.may_refuse(column, *origin) || is_recollated(column)
+        });
         let columns: Vec<_> = at_risk.collect();
         let key = from.primary_key.iter().filter(|_| objects.iter().any(|object| object.is_unique()));
         let link = key.flat_map(|key| &key.columns).filter_map(|id| from.column(*id)).collect();
@@ -109,7 +113,8 @@ impl<'a> Guard<'a> {
                 conditions.push(format!("{} IS NULL", self.value(origin)));
             }
         }
-        let is_unchanged = |id| from.column(id).map(|old| &old.data_type) == to.column(id).map(|new| &new.data_type);
+        let column_type = |column| self.table.site.column_type(column);
+        let is_unchanged = |id| from.column(id).map(column_type) == to.column(id).map(column_type);
         for object in &self.objects {
             match object {
                 Object::Check(check) if check.not_valid => {}

@@ -47,7 +47,7 @@ impl Manifest {
     pub async fn probe(&self, pool: &Pool) -> Result<()> {
         let mut owner = self.owner.lock().await;
         let session = match &mut *owner {
-            Some(session) if !session.0.is_closed() => session,
+            Some(session) if !session.client.is_closed() => session,
             broken => broken.insert(take_ownership(pool, self.node).await.map_err(Fault::unavailable)?),
         };
         let instance = session.text(&format!("SELECT instance FROM {}.node", self.namespace)).await;

@@ -206,7 +206,7 @@ async fn mend_column(site: &Site<'_>, difference: &ColumnDrift) -> Result<String
         }
         ColumnDrift::Type { expected, found } => {
             let (name, data_type) = (quote_identifier(&expected.name), &expected.data_type);
-            let converted = format!("{name}::text::{data_type}");
+            let converted = format!("({name}::text::{data_type})");
             if any(format!("({converted}::text::{found})::text COLLATE \"C\" <> {name}::text COLLATE \"C\"")).await? {
                 return Err(Fault::misfit(
                     Some(&expected.name),

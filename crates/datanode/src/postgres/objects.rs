@@ -196,7 +196,7 @@ impl<'a> Table<'a> {
     pub async fn run(self, sql: &str) -> Result<()> {
         self.site
             .session
-            .0
+            .client
             .batch_execute(sql)
             .await
             .map_err(|error| self.explain(&error).unwrap_or_else(|| error.into()))

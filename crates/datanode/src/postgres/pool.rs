@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::error::{DbError, SqlState};
@@ -69,7 +70,7 @@ impl Pool {
         let permit = permit.map_err(|_| Fault::unavailable("the node has stopped"))?;
         let idle = {
             let mut idle = self.idle.lock();
-            idle.retain(|session| !session.0.is_closed());
+            idle.retain(|session| !session.client.is_closed());
             idle.pop()
         };
         let session = match idle {
@@ -87,7 +88,7 @@ impl Pool {
         let connected = timeout(POSTGRES_CONNECT_TIMEOUT, self.config.connect(NoTls)).await;
         let connected = connected.map_err(|_| Fault::unavailable("PostgreSQL does not answer"))?;
         let (client, connection) = connected.map_err(|error| Fault::unavailable(Fault::from(error)))?;
-        tokio::spawn(connection);
+        let driver = tokio::spawn(connection).abort_handle();
         // Text forms, quoting and durability must not depend on how the server or the role is configured.
         let settings = format!(
             "SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET TimeZone = 'UTC'; SET lc_monetary = 'C';
@@ -100,7 +101,7 @@ impl Pool {
             POSTGRES_IDLE_TRANSACTION_TIMEOUT.as_millis(),
         );
         client.batch_execute(&settings).await?;
-        Ok(Session(client))
+        Ok(Session { client, driver })
     }
 
     pub fn close(&self) {
@@ -110,13 +111,16 @@ impl Pool {
 }
 
 /// One connection. Statements go as text, several to a round trip.
-pub(super) struct Session(pub Client);
+pub(super) struct Session {
+    pub client: Client,
+    driver: AbortHandle,
+}
 
 impl Session {
     /// The rows of every statement in `sql`.
     pub async fn rows(&self, sql: &str) -> Result<Vec<TextRow>> {
         let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(text_row(&row)) } else { None };
-        self.0.simple_query(sql).await?.into_iter().filter_map(row).collect()
+        self.client.simple_query(sql).await?.into_iter().filter_map(row).collect()
     }
 
     /// Rows of `N` columns, with nulls as empty strings.
@@ -154,7 +158,7 @@ pub(super) struct Lease<'a> {
 impl Lease<'_> {
     /// Commits after a success, and rolls back after a failure.
     pub async fn finish<T>(&mut self, result: Result<T>) -> Result<T> {
-        let ended = self.0.batch_execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await;
+        let ended = self.client.batch_execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await;
         self.is_clean = ended.is_ok();
         let value = result?;
         ended?;
@@ -172,8 +176,11 @@ impl Deref for Lease<'_> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        if self.is_clean && !self.pool.permits.is_closed() {
-            self.pool.idle.lock().extend(self.session.take());
+        match self.session.take() {
+            // Left alone, the driver would read the rest of an abandoned scan, with its lock held.
+            Some(session) if !self.is_clean => session.driver.abort(),
+            Some(session) if !self.pool.permits.is_closed() => self.pool.idle.lock().push(session),
+            _ => {}
         }
     }
 }

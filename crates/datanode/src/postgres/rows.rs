@@ -45,7 +45,7 @@ impl Writer<'_> {
     async fn try_all(&self, rows: &[Vec<Value>]) -> Result<bool> {
         let sql = format!("SAVEPOINT chunk; {}; RELEASE chunk", self.guarded(upsert(self.table, rows)));
         let site = self.table.site;
-        match site.session.0.batch_execute(&sql).await.map_err(Fault::from) {
+        match site.session.client.batch_execute(&sql).await.map_err(Fault::from) {
             Ok(()) => Ok(true),
             Err(fault) if fault.is_transient() => Err(fault),
             Err(_) => site.run("ROLLBACK TO chunk; RELEASE chunk").await.map(|()| false),
@@ -113,7 +113,7 @@ pub(super) fn change_rows(table: Table, change: &RegionChange) -> String {
 /// The driver reads from the server only as fast as pages are taken.
 pub(super) async fn scan(site: &Site<'_>, schema: &RegionSchema, pages: &Pages) -> Result<()> {
     let sql = format!("SELECT {} FROM {}", names(schema), site.table());
-    let mut messages = pin!(site.session.0.simple_query_raw(&sql).await?);
+    let mut messages = pin!(site.session.client.simple_query_raw(&sql).await?);
     let mut page = Page::default();
     while let Some(message) = messages.try_next().await? {
         if let SimpleQueryMessage::Row(row) = message {

@@ -1,6 +1,6 @@
 //! One region within an open transaction: the names of its objects, and its types and expressions as SQL.
 
-use metasrv_catalog::{ColumnId, DataType, EnumId, Expr, RegionColumn, RegionId, RegionSchema};
+use metasrv_catalog::{ColumnId, DataType, EnumId, Expr, RegionColumn, RegionId, RegionSchema, quote_identifier};
 
 use super::pool::Session;
 use crate::drift::ColumnFacts;
@@ -42,7 +42,7 @@ impl Naming<'_> {
 impl Site<'_> {
     pub async fn run(&self, sql: &str) -> Result<()> {
         if !sql.is_empty() {
-            self.session.0.batch_execute(sql).await?;
+            self.session.client.batch_execute(sql).await?;
         }
         Ok(())
     }
@@ -78,12 +78,15 @@ impl Site<'_> {
         }
     }
 
+    /// With its collation.
+    pub fn column_type(&self, column: &RegionColumn) -> String {
+        let collation = column.collation.as_deref().filter(|name| *name != "default");
+        let collate = collation.map(|name| format!(" COLLATE {}", quote_identifier(name))).unwrap_or_default();
+        self.data_type(&column.data_type) + &collate
+    }
+
     pub fn column(&self, column: &RegionColumn) -> ColumnFacts {
-        ColumnFacts {
-            name: column.name.clone(),
-            data_type: self.data_type(&column.data_type),
-            not_null: column.not_null,
-        }
+        ColumnFacts { name: column.name.clone(), data_type: self.column_type(column), not_null: column.not_null }
     }
 
     pub fn expr(&self, expr: &Expr) -> String {

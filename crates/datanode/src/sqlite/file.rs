@@ -10,7 +10,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
 use super::FORMAT;
 use crate::engine::check_format;
 use crate::fault::{Fault, Result};
-use crate::limits::SQLITE_LOCK_TIMEOUT;
+use crate::limits::{SQLITE_KEPT_LOG_BYTES, SQLITE_LOCK_TIMEOUT};
 
 pub(super) const ENTRY_TABLE: &str = "_metasrv_entry";
 
@@ -29,6 +29,9 @@ pub(super) enum Durability {
 
 impl RegionFile {
     pub fn open(path: &Path) -> Result<Self> {
+        if !path.is_file() {
+            return Err(Fault::failed("it is not a regular file"));
+        }
         let identity = identity(path)?;
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags)?;
@@ -38,6 +41,7 @@ impl RegionFile {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, false)?;
         check_format(connection.pragma_query_value(None, "user_version", |row| row.get(0))?, FORMAT)?;
         connection.pragma_update(None, "journal_mode", "wal")?;
+        connection.pragma_update(None, "journal_size_limit", SQLITE_KEPT_LOG_BYTES)?;
         Ok(Self { connection, identity })
     }
 

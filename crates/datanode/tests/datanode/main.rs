@@ -22,6 +22,7 @@ macro_rules! on_both_engines {
     )*};
 }
 
+mod agreement;
 mod alter;
 mod crash;
 mod drift;
@@ -30,4 +31,5 @@ mod postgres;
 mod prepared;
 mod rig;
 mod rows;
+mod serving;
 mod sqlite;

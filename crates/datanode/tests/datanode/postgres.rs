@@ -86,6 +86,31 @@ async fn finer_drift_is_seen_and_mended() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_column_keeps_its_collation() {
+    let mut rig = Rig::postgres().await;
+    rig.sql(r#"CREATE TABLE t (a text COLLATE "C" UNIQUE CHECK (a < 'a')); INSERT INTO t VALUES ('Z')"#).await;
+    sees_and_mends(&mut rig, "ALTER TABLE {t} ALTER a TYPE text COLLATE ucs_basic", "not text COLLATE \"C\"").await;
+    rig.sql(r#"ALTER TABLE t ALTER a TYPE text COLLATE "POSIX", ADD b text COLLATE "C""#).await;
+    assert_eq!(rig.behind_its_back("SELECT collation for (a), collation for (b) FROM {t}"), r#""POSIX"|"C""#);
+    assert_has(rig.refusal("ALTER TABLE t ADD c text COLLATE klingon").await, "klingon");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn an_abandoned_scan_frees_its_table() {
+    let mut rig = Rig::postgres().await;
+    rig.sql("CREATE TABLE t (a text)").await;
+    rig.behind_its_back("INSERT INTO {t} SELECT repeat('x', 100000) FROM generate_series(1, 400)");
+    let mut pages = rig.client.clone().scan_rows(rig.scan_request()).await.unwrap().into_inner();
+    pages.message().await.unwrap().unwrap();
+    let planned = rig.plan("ALTER TABLE t ADD b int");
+    assert_has(rig.prepare(&planned).await.unwrap_err(), "metasrv datanode");
+    drop(pages);
+    until_async(PATIENCE / 2, async || rig.prepare(&planned).await.is_ok()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
 async fn two_nodes_share_a_database() {
     let mut rig = Rig::postgres().await;
     let other = Datanode::open(NodeId(2), &rig.storage.engine()).await.unwrap();

@@ -134,12 +134,16 @@ impl Rig {
     }
 
     pub fn plan(&mut self, sql: &str) -> Planned {
+        self.try_plan(sql).unwrap_or_else(|error| panic!("{sql}: {error}"))
+    }
+
+    pub fn try_plan(&mut self, sql: &str) -> Result<Planned, PlanError> {
         let mut script = metasrv_sql::parse(sql, "default");
         assert!(script.problems.is_empty() && script.statements.len() == 1, "{sql}: {:?}", script.problems);
         let Leader { catalog, environment, fence, .. } = &mut self.leader;
         let change = plan(catalog, &script.statements.remove(0).task, environment);
         fence.sequence += 1;
-        Planned { id: format!("change {fence}"), change: change.unwrap_or_else(|error| panic!("{sql}: {error}")) }
+        Ok(Planned { id: format!("change {fence}"), change: change? })
     }
 
     pub fn commit(&mut self, planned: &Planned) {
@@ -287,10 +291,13 @@ impl Rig {
         refusal
     }
 
-    pub async fn pages(&self) -> Result<Vec<v1::ScanRowsResponse>, Status> {
+    pub fn scan_request(&self) -> v1::ScanRowsRequest {
         let v1::PutRowsRequest { cluster_id, node_id, region_id, schema_version, .. } = self.put_request(&[""; 0]);
-        let request = v1::ScanRowsRequest { cluster_id, node_id, region_id, schema_version };
-        self.client.clone().scan_rows(request).await?.into_inner().try_collect().await
+        v1::ScanRowsRequest { cluster_id, node_id, region_id, schema_version }
+    }
+
+    pub async fn pages(&self) -> Result<Vec<v1::ScanRowsResponse>, Status> {
+        self.client.clone().scan_rows(self.scan_request()).await?.into_inner().try_collect().await
     }
 
     /// Sorted as text.

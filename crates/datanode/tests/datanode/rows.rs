@@ -103,6 +103,15 @@ on_both_engines! {
         assert_eq!(rig.rows().await, ["1|2|~|~|'); DROP TABLE data; --"]);
     }
 
+    async fn a_table_may_have_1600_columns(mut rig) {
+        let columns: Vec<_> = (1..1599).map(|number| format!("c{number} smallint")).collect();
+        rig.sql(&format!("CREATE TABLE t (id int PRIMARY KEY, {})", columns.join(", "))).await;
+        let row = ["1"; 1599].join("|");
+        rig.put(&[&row, &row]).await;
+        rig.sql("ALTER TABLE t ADD last real DEFAULT 1 UNIQUE").await;
+        assert_eq!(rig.rows().await, [row + "|1"]);
+    }
+
     async fn a_table_may_have_no_columns(mut rig) {
         rig.sql("CREATE TABLE t ()").await;
         rig.put(&["", ""]).await;

@@ -23,7 +23,7 @@ pub fn count_in_manifest(rig: &Rig, table: &str) -> i64 {
 async fn a_thousand_empty_regions_cost_one_commit_and_no_file() {
     let mut rig = Rig::sqlite().await;
     rig.sql("CREATE TABLE first (a int)").await;
-    // A stored floor would be one more commit, at a time of the node's choosing, so it is left where it is.
+    // The rig leaves the floor where it is: storing it would be one more commit, at a time of the node's choosing.
     let log = rig.folder().join("manifest.db-wal");
     for (sql, regions) in [
         ("CREATE TABLE t (a int) PARTITION BY HASH (a) PARTITIONS 1024", 1024),

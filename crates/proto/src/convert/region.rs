@@ -12,7 +12,7 @@ use crate::v1;
 use crate::v1::region_call::Action;
 use crate::v1::region_index_key::Target;
 
-message!(RegionColumn = v1::RegionColumn { id, name, data_type as r#type, not_null });
+message!(RegionColumn = v1::RegionColumn { id, name, data_type as r#type, not_null, collation });
 message!(RegionKey = v1::RegionKey { name, columns as column_ids, include as include_column_ids, nulls_not_distinct });
 message!(RegionCheck = v1::RegionCheck { name, expr, not_valid });
 message!(RegionIndex = v1::RegionIndex {
@@ -218,7 +218,8 @@ mod tests {
 
     fn change() -> RegionChange {
         let (id, name, expr) = (ColumnId(1), "a".to_owned(), Expr::column("a"));
-        let column = RegionColumn { id, name: name.clone(), data_type: DataType::Varchar(Some(3)), not_null: true };
+        let (data_type, collation) = (DataType::Varchar(Some(3)), Some("C".to_owned()));
+        let column = RegionColumn { id, name: name.clone(), data_type, not_null: true, collation };
         let key = RegionKey { name: name.clone(), columns: vec![id], include: vec![id], nulls_not_distinct: true };
         let keys = [RegionIndexTarget::Column(id), RegionIndexTarget::Expr(Box::new(expr.clone()))];
         let keys = keys.map(RegionIndexKey::new).to_vec();
