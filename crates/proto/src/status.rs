@@ -36,8 +36,8 @@ pub fn leader_address(status: &Status) -> Option<&str> {
     status.metadata().get(LEADER_METADATA_KEY)?.to_str().ok().filter(|address| !address.is_empty())
 }
 
-/// Whether the request should be sent again, unchanged and under the same request id. Any other status is a refusal that
-/// had no effect.
+/// Whether the request should be sent again, unchanged and under the same request id. Any other status is a refusal
+/// that had no effect.
 pub fn is_retryable(status: &Status) -> bool {
     // Only a status made by the local transport has a source. Its code depends on where the connection broke.
     status.source().is_some()

@@ -36,7 +36,8 @@ async fn ready(State(seat): State<Arc<Seat>>) -> Response {
     let body = match seat.locate().await {
         // A leader whose commits are stalled still serves reads, and the operator who comes to look.
         Location::Here(office) => {
-            json!({ "ready": true, "leader": seat.address(), "term": office.term.number(), "trouble": office.term.trouble() })
+            let (term, trouble) = (office.term.number(), office.term.trouble());
+            json!({ "ready": true, "leader": seat.address(), "term": term, "trouble": trouble })
         }
         Location::Elsewhere(leader) => json!({ "ready": true, "leader": leader.address, "term": leader.term }),
         Location::Unknown => {

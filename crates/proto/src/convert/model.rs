@@ -252,7 +252,9 @@ macro_rules! oneof {
 macro_rules! variant {
     (pattern $inner:ident $variant:ident) => { Self::$variant };
     (pattern $inner:ident $variant:ident (_)) => { Self::$variant($inner) };
-    (pattern $inner:ident $variant:ident { $($field:ident $(as $name:ident)?),* }) => { Self::$variant { $($field),* } };
+    (pattern $inner:ident $variant:ident { $($field:ident $(as $name:ident)?),* }) => {
+        Self::$variant { $($field),* }
+    };
 
     (encode $inner:ident $module:ident $variant:ident) => { () };
     (encode $inner:ident $module:ident $variant:ident (_)) => { $inner.encode() };

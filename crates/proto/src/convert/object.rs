@@ -52,7 +52,9 @@ message!(
         deferral,
     }
 );
-enumeration!(ReferentialAction = v1::ReferentialAction { NoAction, Restrict, Cascade, SetNull, SetDefault } else NoAction);
+enumeration!(ReferentialAction = v1::ReferentialAction {
+    NoAction, Restrict, Cascade, SetNull, SetDefault,
+} else NoAction);
 enumeration!(Deferral = v1::Deferral { NotDeferrable, InitiallyImmediate, InitiallyDeferred } else NotDeferrable);
 
 message!(

@@ -55,9 +55,8 @@ async fn a_table_comes_with_what_a_row_client_needs() {
 async fn listings_are_by_name_and_refuse_what_does_not_exist() {
     let cluster = Cluster::start(1).await;
     let server = &cluster.servers[0];
-    server
-        .run("CREATE DATABASE app; CREATE SCHEMA s; CREATE TABLE s.c (); CREATE TABLE b (); CREATE TABLE app.public.z ()")
-        .await;
+    server.run("CREATE DATABASE app; CREATE TABLE app.public.z ()").await;
+    server.run("CREATE SCHEMA s; CREATE TABLE s.c (); CREATE TABLE b ()").await;
     let tables = async |database: &str, schema: &str| {
         let request = v1::ListTablesRequest { database: database.into(), schema: schema.into() };
         let pages = drain(server.catalog().list_tables(request).await).await.map_err(|status| status.code())?;
