@@ -4,6 +4,7 @@
 //! the actor is told. Jobs join into a graph where a merge or a sink names a table's materialize fragment.
 
 mod call;
+mod event;
 mod position;
 mod replace;
 
@@ -15,6 +16,7 @@ pub use call::{
     ActorState, ActorStatus, InputState, JobError, SnapshotStatus, SourceColumn, SourceDescription, SourceQuery,
     SourceTable, StreamAction, StreamCall,
 };
+pub use event::{ChangeEvent, EventColumn, EventRow, EventTable, EventType, ReplicaIdentity};
 pub use position::{Epoch, Lsn, Position, ReaderProgress, SnapshotAssignment, SnapshotSplit, SplitAssignment};
 pub use replace::{FragmentChange, JobFragments, JobWork, ReplaceStreamJobPlan, Repoint, StreamingJob};
 
