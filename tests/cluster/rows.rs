@@ -16,7 +16,7 @@ fn rows_are_routed_upserted_and_given_their_defaults() {
     );
     let input = "\u{feff}{\"at\": \"2024-01-02 03:04:05+02\"}\r\n\r\n{\"ok\": true}\r\n{}";
     assert_eq!(cli.stdin(input).one(&["rows", "put", "t"])["written"], 3);
-    cli.put("t", [json!({ "id": 3, "price": "2.5" }), json!({})]);
+    cli.put("t", [json!({ "id": 3.0, "price": "2.5" }), json!({})]);
     let expected = [
         json!({ "id": 1, "price": "1.00", "at": "2024-01-02 01:04:05+00", "ok": null }),
         json!({ "id": 2, "price": "1.00", "at": null, "ok": true }),
@@ -40,6 +40,7 @@ fn a_bad_row_anywhere_in_a_file_keeps_every_row_out() {
         .file("rows.jsonl", format!("{good}\n{{\"id\": 1, \"name\": \"long\"}}\n{{\"name\": \"a\"}}\nnot json\n"));
     let outcome = cli.run(&["rows", "put", "t", &file]).expect(1).says("No rows were written");
     outcome.says("line 2502: column name: value too long").says("line 2503: column id").says("line 2504");
+    cli.stdin("[{\"id\": 1}]").run(&["rows", "put", "t"]).expect(1).says("JSON array");
     assert!(cli.scan("t").is_empty());
 
     cli.stdin(good).ok(&["rows", "put", "t"]);

@@ -96,6 +96,7 @@ fn a_file_with_problems_changes_nothing_and_lists_each() {
 
     let mixed = cluster.file("mixed.sql", "CREATE TABLE a (id int);\nUPDATE a SET id = 1;\n");
     cli.run(&["sql", "-f", &mixed]).expect(1).says("mixed.sql:2:1:").says("--skip-unsupported");
+    cli.run(&["sql", "CREATE\u{a0}TABLE a (id int)"]).expect(1).says("U+00A0 at column 7");
     cli.run(&["sql", "-f", "missing.sql"]).expect(1).says("missing.sql");
     cli.run(&["sql", &mixed]).expect(2).says("-f");
     assert!(cli.ok(&["table", "list"]).is_empty());

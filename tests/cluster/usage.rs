@@ -6,6 +6,8 @@ use crate::harness::{Cli, Outcome, Running, metasrv, text};
 
 fn run(words: &[&str], variables: &[(&str, &str)]) -> Outcome {
     let mut command = metasrv();
+    // Should a refusal fail, the default addresses may be someone's real cluster.
+    command.env("METASRV_SERVER", free_address()).env("METASRV_LISTEN", "0").env("METASRV_HTTP", "0");
     command.args(words).envs(variables.iter().copied());
     Outcome::of(command)
 }
@@ -25,6 +27,7 @@ fn wrong_usage_exits_2() {
         &["sql"],
         &["sql", "SELECT 1", "-f", "x.sql"],
         &["server"],
+        &["server", "--store", "meta.db"],
         &["procedure", "list", "--state", "sleepy"],
         &["procedure", "abandon", "id"],
         &["table", "list", "--timeout", "soon"],
@@ -98,7 +101,7 @@ fn a_password_is_never_shown() {
         run(&["datanode", "--id", &url], &[]).expect(2),
         run(&["datanode", "--config", &broken], &[]).expect(2),
         run(&["node", "list", "--server", &url], &[]).expect(2),
-        run(&["server", "--store", &url], &[]),
+        run(&["server", "--store", &url], &[]).expect(2),
     ] {
         assert!(!outcome.stdout.contains("hunter2") && !outcome.stderr.contains("hunter2"), "{outcome}");
     }

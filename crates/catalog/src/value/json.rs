@@ -23,6 +23,10 @@ impl Value {
             }
             // Money's own text form has no exponent.
             (Some(b'-' | b'0'..=b'9'), DataType::Money) => Self::parse(data_type, text.parse::<Numeric>()?.as_str()),
+            // JSON has one kind of number, and data frames write a whole one as 1.0.
+            (Some(b'-' | b'0'..=b'9'), _) if data_type.is_integer() => {
+                Self::parse(data_type, text.strip_suffix(".0").unwrap_or(text))
+            }
             (Some(b'-' | b'0'..=b'9'), _) if is_number => Self::parse(data_type, text),
             _ => {
                 let expected = match data_type {

@@ -121,6 +121,7 @@ impl<'a> Wait<'a> {
         let first = self.context.read(self.context.client.wait_for(id, std::time::Duration::ZERO));
         let interrupted = || Error::unfinished(format!("interrupted before the state of procedure {id} was known"));
         let seen = self.follow(self.unless_interrupted(first).await.ok_or_else(interrupted)??).await;
+        warn(&seen.procedure.warnings);
         self.context.output.item(&Brief::new(&seen.procedure), view::headline(&seen.procedure))?;
         self.verdict(seen).await
     }
@@ -138,11 +139,14 @@ impl<'a> Wait<'a> {
     async fn verdict(&self, Seen { procedure, cut_short }: Seen) -> Result {
         let (program, id, state) = (&self.context.program, &procedure.id, procedure.state());
         if let Some(reason) = cut_short {
-            return Err(Error::unfinished(format!(
-                "{reason}; procedure {id} is still running (last seen {}).\n\
-                 Follow it: {program} procedure wait {id}\nCancel it: {program} procedure cancel {id}",
-                state.name()
-            )));
+            let detail = if state == ProcedureState::Running { String::new() } else { format!(" ({})", state.name()) };
+            let error = Error::unfinished(format!("{reason}; procedure {id} is still running{detail}."));
+            let error = error.and(format!("Follow it: {program} procedure wait {id}"));
+            return Err(if procedure.cancellable {
+                error.and(format!("Cancel it: {program} procedure cancel {id}"))
+            } else {
+                error
+            });
         }
         if state == ProcedureState::Done || !state.is_final() {
             return Ok(());
@@ -180,6 +184,9 @@ impl<'a> Wait<'a> {
         lines.extend(unstarted.iter().take(MAX_SHOWN_ITEMS).map(|child| indent(&one_line(&child.summary))));
         if unstarted.len() > MAX_SHOWN_ITEMS {
             lines.push(format!("  and the {} after those", unstarted.len() - MAX_SHOWN_ITEMS));
+        }
+        if stopped.iter().any(|child| matches!(child.state(), ProcedureState::Poisoned | ProcedureState::Abandoned)) {
+            lines.push(format!("See what needs a repair: {} poison list", self.context.program));
         }
         lines.join("\n")
     }
@@ -245,8 +252,9 @@ impl<'a> Reporter<'a> {
     fn report(&mut self, procedure: &Procedure) {
         let trouble = view::trouble(procedure);
         if let Some(text) = trouble.as_ref().filter(|_| trouble != self.last_trouble) {
-            let moves = view::next_moves(procedure, &self.context.program).join("\n");
-            let print = || note(format_args!("{text}\n{}", indent(&moves)));
+            let moves = view::next_moves(procedure, &self.context.program);
+            let message = moves.iter().fold(text.clone(), |message, line| format!("{message}\n  {line}"));
+            let print = || note(&message);
             self.bar.as_ref().map_or_else(print, |bar| bar.suspend(print));
         }
         self.last_trouble = trouble;

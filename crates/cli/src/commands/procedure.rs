@@ -36,18 +36,23 @@ async fn list(context: &Context, state: Option<State>, table: Option<String>, li
         request.table = context.table_name(&table)?.to_string();
     }
     let wanted = limit.unwrap_or(if context.output.is_json() { u32::MAX } else { DEFAULT_LISTED_PROCEDURES });
-    let mut procedures = Vec::new();
+    let (mut procedures, mut left) = (Vec::new(), wanted);
     loop {
-        request.page_size = wanted - procedures.len() as u32;
+        request.page_size = left;
         let page = context.read(context.client.procedures(request.clone())).await?;
-        procedures.extend(page.procedures);
+        left = left.saturating_sub(page.procedures.len() as u32);
+        // A table needs every row before it can be aligned; JSON need not hold a long history in memory.
+        match context.output.is_json() {
+            true => context.output.json_lines(page.procedures.iter().map(Brief::new))?,
+            false => procedures.extend(page.procedures),
+        }
         request.page_token = page.next_page_token;
-        if request.page_token.is_empty() || procedures.len() >= wanted as usize {
+        if request.page_token.is_empty() || left == 0 || context.output.is_closed() {
             break;
         }
     }
     context.output.list(&procedures.iter().map(Brief::new).collect::<Vec<_>>(), "no procedures")?;
-    if limit.is_none() && !request.page_token.is_empty() {
+    if limit.is_none() && left == 0 && !request.page_token.is_empty() {
         note(format_args!("These are the newest {wanted}. See more with --limit, or narrow with --state and --table."));
     }
     Ok(())

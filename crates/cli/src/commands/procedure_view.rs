@@ -8,7 +8,7 @@ use prost_types::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::limits::MAX_SHOWN_ITEMS;
+use crate::limits::{MAX_SHOWN_ITEMS, SLOW_STEP};
 use crate::output::{Listed, count, fields, indent, join, one_line, shell_word, table};
 
 /// A procedure without its history.
@@ -137,7 +137,7 @@ pub(super) fn change_line(procedure: &Procedure) -> String {
 pub(super) fn meaning(state: State) -> &'static str {
     match state {
         State::Queued => "waiting for its locks",
-        State::Running => "at work",
+        State::Running => "under way",
         State::Retrying => "backing off after a failed attempt",
         State::RollingBack => "undoing its work",
         State::Paused => "stopped, and holding its locks",
@@ -161,6 +161,12 @@ pub(super) fn trouble(procedure: &Procedure) -> Option<String> {
         _ if !procedure.blocked_by.is_empty() => format!("{name} is blocked by {}", join(&procedure.blocked_by)),
         State::RollingBack if !cause.is_empty() => format!("{name} is rolling back{cause}"),
         _ if !cause.is_empty() => format!("{name} is retrying step {}{cause}", procedure.step),
+        State::Running
+            if time(procedure.step_since)?.elapsed().is_ok_and(|spent| spent >= SLOW_STEP)
+                && procedure.progress.is_none() =>
+        {
+            format!("{name} is still at step {}", procedure.step)
+        }
         _ => return None,
     };
     Some(one_line(&text))
@@ -205,7 +211,9 @@ pub(super) fn next_moves(procedure: &Procedure, program: &str) -> Vec<String> {
     match state {
         State::Paused => offer("Continue it", format!("procedure resume {id}")),
         State::Retrying => offer("Try again now", format!("procedure retry {id}")),
-        State::Running | State::RollingBack => offer("Follow it", format!("procedure wait {id}")),
+        State::Running | State::RollingBack if procedure.step.starts_with("Datanode") => {
+            offer("Check the datanodes", "node list".to_owned())
+        }
         State::Partial => offer("See every statement", format!("procedure show {id} --json")),
         State::Abandoned => offer("See what it left in doubt", "poison list".to_owned()),
         State::Poisoned => {
@@ -265,7 +273,7 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
         ("State", format!("{} ({})", state.name(), meaning(state))),
         ("Step", step(procedure)),
         ("Since", live(moment(procedure.step_since))),
-        ("Attempts", live(procedure.attempts.to_string())),
+        ("Attempts", if procedure.attempts == 0 { String::new() } else { procedure.attempts.to_string() }),
         ("Last error", procedure.error.clone().unwrap_or_default()),
         ("Next attempt", moment(procedure.next_attempt_at)),
         ("Waiting for", procedure.waiting_for.clone()),

@@ -55,6 +55,10 @@ pub(super) async fn put(context: &Context, table: &str, path: &Path) -> Result {
 fn check(rows: &Rows, mut batches: Batches) -> Result<usize> {
     let (mut total, mut bad_rows, mut listed) = (0, 0, Vec::new());
     while let Some(batch) = batches.next()? {
+        if total == 0 && batch.rows[0].trim_start().starts_with('[') {
+            let cause = "this is a JSON array; write one object on each line, as `jq -c '.[]'` does";
+            return Err(Error::failed(batches.locate(batch.lines[0], cause)));
+        }
         let bad = rows.check(&batch.rows);
         total += batch.rows.len();
         bad_rows += bad.len();

@@ -1,5 +1,6 @@
 //! `sql`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use metasrv_client::v1::planned_work::Action;
@@ -17,7 +18,7 @@ use crate::output::{count, join, note, one_line};
 pub(super) async fn run(context: &Context, args: SqlArgs) -> Result {
     let (sql, file_name) = read(&args)?;
     let request = ExecuteSqlRequest {
-        sql,
+        sql: sql.clone(),
         database: context.database().to_owned(),
         file_name: file_name.clone(),
         dry_run: args.dry_run,
@@ -31,7 +32,7 @@ pub(super) async fn run(context: &Context, args: SqlArgs) -> Result {
         return if response.problems.is_empty() {
             dry_run(context, &response)
         } else {
-            refuse(context, origin, &response)
+            refuse(context, origin, &sql, &response)
         };
     }
     let wait = Wait::start(context)?;
@@ -39,7 +40,7 @@ pub(super) async fn run(context: &Context, args: SqlArgs) -> Result {
         async |options| context.client.execute_sql(ExecuteSqlRequest { options: Some(options), ..request }).await;
     let response = wait.submit(&args.submit, send).await?;
     if !response.problems.is_empty() {
-        return refuse(context, origin, &response);
+        return refuse(context, origin, &sql, &response);
     }
     match response.procedure {
         Some(procedure) => wait.conclude(procedure, &args.submit, response.warnings).await,
@@ -70,7 +71,7 @@ pub(crate) fn locate(origin: &str, problem: &Problem) -> String {
     one_line(&format!("{origin}:{}:{}: {}", problem.line, problem.column, problem.message))
 }
 
-fn refuse(context: &Context, origin: &str, response: &ExecuteResponse) -> Result {
+fn refuse(context: &Context, origin: &str, sql: &str, response: &ExecuteResponse) -> Result {
     let problems = &response.problems;
     let first = locate(origin, &problems[0]);
     if context.output.is_json() {
@@ -90,12 +91,29 @@ fn refuse(context: &Context, origin: &str, response: &ExecuteResponse) -> Result
         problems.iter().for_each(|problem| note(locate(origin, problem)));
         Error::failed(format!("{origin} has {}. Nothing was changed.", count(problems.len(), "problem")))
     };
+    let error = invisible_character(sql, problems).into_iter().fold(error, Error::and);
     Err(match problems.iter().filter(|problem| problem.skippable).count() {
         0 => error,
         skippable => error.and(format!(
             "To run the rest without {}, add --skip-unsupported.",
             count(skippable, "unsupported statement")
         )),
+    })
+}
+
+/// Text pasted from a web page or a chat may hold characters that look like spaces or quotes, and are not.
+fn invisible_character(sql: &str, problems: &[Problem]) -> Option<String> {
+    let deceives = |c: char| {
+        (c.is_whitespace() || c.is_control()) && !c.is_ascii_whitespace()
+            || "\u{200b}\u{feff}\u{2018}\u{2019}\u{201c}\u{201d}".contains(c)
+    };
+    let faulty: BTreeSet<u32> = problems.iter().map(|problem| problem.line).collect();
+    (1..).zip(sql.lines()).filter(|(number, _)| faulty.contains(number)).find_map(|(number, line)| {
+        let (column, character) = (1..).zip(line.chars()).find(|&(_, character)| deceives(character))?;
+        let code = u32::from(character);
+        Some(format!(
+            "Line {number} has U+{code:04X} at column {column}, which is not a plain space or quote. Retype it."
+        ))
     })
 }
 
