@@ -1,6 +1,8 @@
 //! `CREATE TABLE`, and the column definitions that `ALTER TABLE` shares.
 
-use metasrv_catalog::{ColumnDefinition, ConstraintDefinition, CreateTable, Expr, PartitionRule, StorageOption, Task};
+use metasrv_catalog::{
+    ColumnDefinition, ConstraintDefinition, CreateTable, Expr, LikeTable, PartitionRule, StorageOption, Task,
+};
 use sqlparser::tokenizer::{Location, Token};
 
 use super::settings::boolean;
@@ -77,10 +79,9 @@ impl Reader<'_, '_> {
 
     fn table_element(&mut self, table: &mut CreateTable) -> Result<()> {
         let at = self.here();
-        if self.sees("LIKE") {
-            return Err(Refusal::unsupported(at, "CREATE TABLE ... (LIKE ...)").hint("write the columns out"));
-        }
-        if self.eat("TIME INDEX") {
+        if self.eat("LIKE") {
+            table.like.push(self.like(table.columns.len() as u32)?);
+        } else if self.eat("TIME INDEX") {
             self.expect_token(&Token::LParen)?;
             set_once(&mut table.time_index, self.name()?, at, "TIME INDEX")?;
             self.expect_token(&Token::RParen)?;
@@ -95,6 +96,24 @@ impl Reader<'_, '_> {
             table.constraints.extend(constraints);
         }
         Ok(())
+    }
+
+    fn like(&mut self, position: u32) -> Result<LikeTable> {
+        let mut included = [false; 5];
+        let table = self.qualified_name()?;
+        while let Some(including) = self.choose(&[("INCLUDING", true), ("EXCLUDING", false)]) {
+            let parts = ["DEFAULTS", "CONSTRAINTS", "INDEXES", "IDENTITY", "COMMENTS"];
+            if let Some(part) = parts.iter().position(|part| self.eat(part)) {
+                included[part] = including;
+            } else if self.eat("ALL") {
+                included.fill(including);
+            } else if !self.eat_any(&["COMPRESSION", "GENERATED", "STATISTICS", "STORAGE"]) {
+                // No table has any of those four, so there is nothing to copy.
+                return self.unexpected("ALL, DEFAULTS, CONSTRAINTS, INDEXES, IDENTITY or COMMENTS");
+            }
+        }
+        let [defaults, constraints, indexes, identity, comments] = included;
+        Ok(LikeTable { table, position, defaults, constraints, indexes, identity, comments })
     }
 
     pub(super) fn column(&mut self) -> Result<Column> {

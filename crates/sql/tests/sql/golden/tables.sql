@@ -47,3 +47,6 @@ COMMENT ON INDEX "Shop Floor".one_email IS 'its index';
 COMMENT ON INDEX by_key IS 'partial';
 COMMENT ON SEQUENCE tickets IS 'shared';
 COMMENT ON TYPE mood IS 'how it goes';
+
+CREATE TABLE bare_copy (first int, LIKE "Shop Floor".customers, last int);
+CREATE TABLE full_copy (LIKE "Shop Floor".customers INCLUDING ALL EXCLUDING COMMENTS INCLUDING STORAGE);
