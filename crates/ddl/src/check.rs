@@ -42,12 +42,10 @@ impl TermState {
         if problems.is_empty() { Ok(changes) } else { Err(Error::Problems { problems }) }
     }
 
-    /// The live nodes, lightest first. With none alive a real run would wait, so the check assumes that all return.
+    /// The live nodes, lightest first.
     fn likely_nodes(&self, region_counts: &BTreeMap<NodeId, usize>) -> Vec<(NodeId, EngineKind)> {
         let mut nodes = self.nodes.list(region_counts);
-        if nodes.iter().any(|node| node.alive) {
-            nodes.retain(|node| node.alive);
-        }
+        nodes.retain(|node| node.alive);
         nodes.sort_by_key(|node| node.regions);
         nodes.into_iter().map(|node| (node.id, node.engine)).collect()
     }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::StreamExt;
 use metasrv_catalog::{
-    Fence, NodeId, QualifiedName, RegionAction, RegionCall, RegionDone, RegionError, RegionErrorKind, RegionId,
-    RegionOutcome, RegionReport, RegionTarget, RegionWork, Route,
+    ActorStatus, Fence, InputState, NodeId, QualifiedName, RegionAction, RegionCall, RegionDone, RegionError,
+    RegionErrorKind, RegionId, RegionOutcome, RegionReport, RegionTarget, RegionWork, Route, SourceDescription,
+    SourceQuery, StreamCall,
 };
 use metasrv_procedure::{Context, ProcedureId, StepError};
 
@@ -28,6 +29,29 @@ pub trait Datanodes: Send + Sync {
         node: NodeId,
         regions: Option<&[RegionId]>,
     ) -> Result<Vec<RegionReport>, RegionError>;
+
+    /// Only a seal answers with states. Stream jobs are optional, so this and the next two refuse by default.
+    async fn stream(&self, _address: &str, _call: StreamCall) -> Result<Vec<InputState>, RegionError> {
+        Err(runs_no_jobs())
+    }
+
+    async fn actors(&self, _address: &str, _cluster_id: &str, _node: NodeId) -> Result<Vec<ActorStatus>, RegionError> {
+        Err(runs_no_jobs())
+    }
+
+    async fn describe(
+        &self,
+        _address: &str,
+        _cluster_id: &str,
+        _node: NodeId,
+        _query: &SourceQuery,
+    ) -> Result<SourceDescription, RegionError> {
+        Err(runs_no_jobs())
+    }
+}
+
+fn runs_no_jobs() -> RegionError {
+    RegionError::new(RegionErrorKind::Failed, "the datanode does not run stream jobs")
 }
 
 /// The first value of each serial fill, for each region that has rows to number.

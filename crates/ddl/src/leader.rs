@@ -11,7 +11,7 @@ use metasrv_procedure::{Manager, ProcedureId};
 
 use crate::limits::MAX_STATEMENTS;
 use crate::procedures::{self, ClearPoison, RemoveNode, Repair, Script, doubt};
-use crate::state::{ANY_NODE, TermState, node_of_resource, node_resource};
+use crate::state::{TermState, node_of_resource, node_resource};
 use crate::{
     CatalogWatch, Datanodes, Error, Finding, Heartbeat, NodeInfo, Options, Origin, Request, Result, Statement,
 };
@@ -117,7 +117,6 @@ impl Leader {
         let node = heartbeat.node;
         if self.state.heartbeat(heartbeat).await? {
             self.procedures.wake(&node_resource(node));
-            self.procedures.wake(ANY_NODE);
         }
         Ok(())
     }
@@ -167,11 +166,8 @@ impl Leader {
 
     /// A heartbeat shows only that the node reaches the leader, so the way back is probed.
     async fn wake_if_back(&self, resource: String) {
-        let is_back = match node_of_resource(&resource) {
-            Some(node) => self.state.nodes.address(node).is_none() || self.state.answers_probe(node).await,
-            None => !self.state.nodes.alive().is_empty() || self.nodes().is_ok_and(|nodes| nodes.is_empty()),
-        };
-        if is_back {
+        let Some(node) = node_of_resource(&resource) else { return };
+        if self.state.nodes.address(node).is_none() || self.state.answers_probe(node).await {
             self.procedures.wake(&resource);
         }
     }

@@ -19,7 +19,7 @@ pub use error::{Error, Problem, Result};
 pub use leader::Leader;
 pub use metasrv_procedure as procedure;
 pub use options::Options;
-pub use procedures::TYPE_PREFIX;
+pub use procedures::{TYPE_PREFIX, refusal_kind};
 pub use request::{Origin, Request, Statement};
 pub use state::{CatalogUpdate, CatalogWatch, Heartbeat, NodeInfo};
 pub use verify::{Finding, FindingKind};

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+use serde_json::Value;
 use snafu::Snafu;
 
 use crate::ProcedureId;
@@ -78,6 +79,7 @@ impl From<metasrv_kv::Error> for Error {
 pub struct StepError {
     pub(crate) kind: StepErrorKind,
     pub(crate) message: String,
+    pub(crate) output: Option<Box<Value>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,8 +118,13 @@ impl StepError {
         Self::new(StepErrorKind::TermEnded, message)
     }
 
+    /// Stored as the procedure's output if this error ends it as `failed`, for a program to tell causes apart.
+    pub fn output(self, output: Value) -> Self {
+        Self { output: Some(Box::new(output)), ..self }
+    }
+
     fn new(kind: StepErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), output: None }
     }
 }
 

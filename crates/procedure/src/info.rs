@@ -136,7 +136,7 @@ pub struct ProcedureInfo {
     pub children_done: usize,
     /// How many children it has, started or not.
     pub children_total: usize,
-    /// Its output, once done.
+    /// Its output, once done; or that of the error that it failed with.
     pub output: Value,
     /// Its warnings and its children's.
     pub warnings: Vec<String>,

@@ -22,6 +22,7 @@ use drop_table::DropTable;
 use metasrv_catalog::Task;
 use metasrv_procedure::{Procedure, Registry};
 pub(crate) use planning::check_size;
+pub use planning::refusal_kind;
 pub(crate) use remove_node::RemoveNode;
 pub(crate) use repair::Repair;
 pub(crate) use script::Script;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use metasrv_catalog::{Catalog, Change, Edit, Lock, Object, PlanError, PlanErrorKind, QualifiedName, Task};
-use metasrv_procedure::{Context, LockKey, StepError};
+use metasrv_procedure::{Context, LockKey, ProcedureInfo, StepError};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::doubt;
 use crate::Statement;
 use crate::limits::MAX_CHANGE_KEYS;
-use crate::state::{ANY_NODE, LiveEnvironment, Placement, TermState};
+use crate::state::{LiveEnvironment, Placement, TermState};
 
 /// The [`Procedure`](metasrv_procedure::Procedure) methods of a type that has `state`, `works()`, and a `step` that
 /// starts as `Step::Prepare(statement)`. The framework asks for locks and labels only before the first step.
@@ -59,6 +60,16 @@ pub(super) fn lock_key(locks: Vec<Lock>) -> LockKey {
         true if doubt::table_of_key(&key).is_some() => all.exclusive(key),
         true => all.exclusive_yielding(key),
     })
+}
+
+/// Refuses a procedure, and keeps the kind of refusal for [`refusal_kind`].
+pub(super) fn refusal(error: PlanError) -> StepError {
+    StepError::refused(&error).output(json!({ "refusal": error.kind() }))
+}
+
+/// Why a procedure that ended `failed` was refused.
+pub fn refusal_kind(procedure: &ProcedureInfo) -> Option<PlanErrorKind> {
+    PlanErrorKind::deserialize(procedure.output.get("refusal")?).ok()
 }
 
 pub(crate) fn check_size(change: &Change) -> Result<(), PlanError> {
@@ -125,17 +136,25 @@ impl TermState {
         }
         match planned {
             Ok(mut change) => {
+                self.pin_moved_starts(catalog, &change)?;
                 change.warnings.drain(..).for_each(|warning| context.warn(warning));
                 change.data_loss.clear();
                 Ok((change, environment.placements))
             }
-            Err(error)
-                if error.kind() == PlanErrorKind::NoDatanode
-                    && !self.nodes.list(catalog.region_counts()).is_empty() =>
-            {
-                Err(StepError::unreachable(ANY_NODE, error))
-            }
-            Err(error) => Err(StepError::refused(error)),
+            Err(error) => Err(refusal(error)),
         }
+    }
+
+    /// A sequence that has served nothing stands at its start, and a new START alone must not move it.
+    fn pin_moved_starts(&self, catalog: &Catalog, change: &Change) -> Result<(), StepError> {
+        for edit in &change.edits {
+            if let Edit::Put(Object::Sequence(new)) = edit
+                && let Some(old) = catalog.sequence_by_id(new.id).filter(|old| old.start != new.start)
+            {
+                self.sequences.pin(old);
+                drop(self.sequences.store(&self.term, old.id)?);
+            }
+        }
+        Ok(())
     }
 }

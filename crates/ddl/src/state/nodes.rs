@@ -18,9 +18,6 @@ use super::{TermState, stored};
 use crate::limits::{MAX_NODE_TEXT_BYTES, MAX_NODES};
 use crate::{Error, Result};
 
-/// What a procedure waits for when no node at all is alive.
-pub(crate) const ANY_NODE: &str = "a datanode";
-
 /// What a procedure waits for when this node does not answer.
 pub(crate) fn node_resource(node: NodeId) -> String {
     format!("node {node}")

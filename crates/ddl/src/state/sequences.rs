@@ -59,6 +59,11 @@ impl Sequences {
         Ok(Self(Mutex::new(positions)))
     }
 
+    /// Gives a sequence that has no position one, at its start.
+    pub(crate) fn pin(&self, sequence: &Sequence) {
+        self.0.lock().entry(sequence.id).or_insert(Position::restarted(sequence.start, 0));
+    }
+
     /// Takes the next value in memory. It may be used only after a later [`Self::store`] has applied.
     pub(crate) fn take(&self, sequence: &Sequence) -> Result<i64, PlanError> {
         self.take_run(sequence, 1)

@@ -124,7 +124,7 @@ impl Runner {
     }
 
     async fn fail(&mut self, error: StepError) -> Result<Flow> {
-        let StepError { kind, message } = error;
+        let StepError { kind, message, output } = error;
         let (progress, attempts, undoing, can_turn_back) = self.read(|record| {
             (record.body.progress, record.body.attempts, record.body.undoing.is_some(), record.can_turn_back())
         });
@@ -144,7 +144,10 @@ impl Runner {
                 self.pause(format!("{message} (tried {attempts} times)"), waiting_for).await
             }
             _ if undoing => self.pause(format!("the rollback failed: {message}"), None).await,
-            _ if had_no_effect => self.finish(Staged::default(), Ending::stopped(State::Failed, message)).await,
+            _ if had_no_effect => {
+                let ending = Ending { output: *output.unwrap_or_default(), ..Ending::stopped(State::Failed, message) };
+                self.finish(Staged::default(), ending).await
+            }
             _ if can_turn_back => self.turn_back("rolling_back", &message).await,
             _ => self.pause(message, None).await,
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Change, QualifiedName, ScratchEnvironment, Task, WorkAction};
+use metasrv_catalog::{Change, QualifiedName, WorkAction};
 use metasrv_ddl::{Leader, Origin, Statement};
 use metasrv_procedure::{ProcedureId, State};
 use metasrv_proto::v1;
@@ -59,8 +59,7 @@ enum Outcome {
     /// The script has problems.
     Refused,
     Planned(Vec<v1::PlannedStatement>),
-    /// With the task, if there is only one.
-    Submitted(ProcedureId, Option<Box<Task>>),
+    Submitted(ProcedureId),
 }
 
 impl Gate {
@@ -83,10 +82,12 @@ impl Gate {
         match outcome {
             Outcome::Refused => {}
             Outcome::Planned(plan) => response.plan = plan,
-            Outcome::Submitted(id, lone_task) => {
+            Outcome::Submitted(id) => {
                 let procedure = wait.on(office.leader.procedures(), id).await?;
-                if let (Some(task), State::Failed, Some(error)) = (lone_task, procedure.state, &procedure.error) {
-                    script.problems.add(0, refusal_code(&office.leader, &task, error)?, error.clone());
+                // Only a lone statement is checked by its own procedure, so only it can end `failed`.
+                if let (State::Failed, Some(error)) = (procedure.state, &procedure.error) {
+                    let code = metasrv_ddl::refusal_kind(&procedure).map_or(Code::FailedPrecondition, plan_code);
+                    script.problems.add(0, code, error.clone());
                 }
                 script.warnings = merge(script.warnings, &procedure.warnings);
                 response.procedure = Some(view::procedure(&procedure));
@@ -107,24 +108,10 @@ async fn start(leader: Leader, mut script: Script, origin: Origin, dry_run: bool
         let plan = changes.map(|changes| statements.iter().zip(changes).map(planned).collect());
         return Ok((script, plan.map_or(Outcome::Refused, Outcome::Planned)));
     }
-    let lone_task = if let [only] = &statements[..] { Some(Box::new(only.task.clone())) } else { None };
     let (source, warnings) = (script.problems.file_name.clone(), script.warnings.clone());
     let id =
         script.problems.absorb(leader.submit(metasrv_ddl::Request { statements, origin, source, warnings }).await)?;
-    Ok((script, id.map_or(Outcome::Refused, |id| Outcome::Submitted(id, lone_task))))
-}
-
-/// A lone statement is checked by its own procedure, which records only the message. Planning it again gives the kind,
-/// unless the cause was a poison or has passed.
-fn refusal_code(leader: &Leader, task: &Task, message: &str) -> Result<Code> {
-    const UNUSED_IDS: u64 = 1 << 62;
-    let nodes = leader.nodes()?.into_iter().map(|node| (node.id, node.engine)).collect();
-    let mut environment = ScratchEnvironment::new(UNUSED_IDS, nodes);
-    let again = leader.read(|catalog, _| metasrv_catalog::plan(catalog, task, &mut environment))?;
-    Ok(again
-        .err()
-        .filter(|error| error.message() == message)
-        .map_or(Code::FailedPrecondition, |it| plan_code(it.kind())))
+    Ok((script, id.map_or(Outcome::Refused, Outcome::Submitted)))
 }
 
 /// The request's warnings, and then those that the procedure added to them.
