@@ -1,0 +1,118 @@
+//! Why an actor cannot go on, and what to do about it.
+
+use std::error::Error as _;
+
+use metasrv_catalog::{JobError, RegionError, RegionErrorKind};
+use snafu::Snafu;
+
+use crate::regions::{RegionsError, RegionsErrorKind};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Snafu)]
+#[snafu(display("{cause}. {fix}"))]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub cause: String,
+    /// A sentence, which ends with the statement or command to run if there is one.
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// It may mend itself.
+    Passing,
+    /// A person must act.
+    Refused,
+    /// The actor is superseded, or what it works on is gone.
+    Ended,
+}
+
+impl Error {
+    pub fn passing(cause: impl Into<String>) -> Self {
+        let fix = "It is retried; if it lasts, check that the server it names is up and can be reached";
+        Self { kind: ErrorKind::Passing, cause: cause.into(), fix: fix.into() }
+    }
+
+    pub fn refused(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Refused, cause: cause.into(), fix: fix.into() }
+    }
+
+    pub fn ended(cause: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Ended, cause: cause.into(), fix: "Nothing need be done".into() }
+    }
+
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..self }
+    }
+
+    /// What PostgreSQL answered, by its SQLSTATE.
+    pub(crate) fn of_postgres(code: &str, message: &str) -> Self {
+        let cause = format!("PostgreSQL says: {message}");
+        match code {
+            "55P03" | "55006" => Self::passing(cause)
+                .with_fix("It is retried; if it lasts, end the session that is in the way (see pg_stat_activity)"),
+            "53400" => Self::refused(cause, "Drop an unused replication slot, or raise max_replication_slots"),
+            "3D000" => Self::refused(cause, "Correct the database in the url"),
+            "42501" => Self::refused(cause, "Grant the right to the user in the url"),
+            _ => match code.get(..2) {
+                Some("08" | "40" | "53" | "57") => Self::passing(cause),
+                Some("28") => Self::refused(cause, LOGIN_FIX),
+                _ => Self::refused(cause, "Mend it in PostgreSQL, whose log has the details"),
+            },
+        }
+    }
+}
+
+pub(crate) const LOGIN_FIX: &str =
+    "Check the user in the url, the file that password_secret names, and the server's pg_hba.conf";
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(answer) = error.as_db_error() {
+            return Self::of_postgres(answer.code().code(), answer.message());
+        }
+        match error.source().map(ToString::to_string) {
+            Some(reason) if reason == "password missing" => Self::refused(
+                "PostgreSQL asks for a password",
+                "Put it in a file in each datanode's --secrets-dir, and name that file with password_secret",
+            ),
+            Some(reason) => Self::passing(format!("PostgreSQL: {error}: {reason}")),
+            None => Self::passing(format!("PostgreSQL: {error}")),
+        }
+    }
+}
+
+impl From<RegionsError> for Error {
+    fn from(RegionsError { kind, message }: RegionsError) -> Self {
+        match kind {
+            RegionsErrorKind::Superseded | RegionsErrorKind::Gone => Self::ended(message),
+            RegionsErrorKind::Retry | RegionsErrorKind::Gap => Self::passing(message),
+            RegionsErrorKind::SchemaVersion => Self::passing(message)
+                .with_fix("Wait for the procedure that alters the table. Run: metasrv procedure list"),
+            RegionsErrorKind::OutboxFull => {
+                Self::passing(message).with_fix("Mend or drop the sink that lags. Run: metasrv job list")
+            }
+            RegionsErrorKind::BadData => {
+                Self::refused(message, "Alter the table so that it takes the row; the job then goes on by itself")
+            }
+        }
+    }
+}
+
+impl From<Error> for JobError {
+    fn from(Error { cause, fix, .. }: Error) -> Self {
+        Self { cause, fix }
+    }
+}
+
+impl From<Error> for RegionError {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::Passing => RegionErrorKind::Unavailable,
+            ErrorKind::Refused => RegionErrorKind::BadData,
+            ErrorKind::Ended => RegionErrorKind::Failed,
+        };
+        Self::new(kind, error.to_string())
+    }
+}

@@ -1,0 +1,111 @@
+//! Connects to an outside PostgreSQL server, with the password from the node's secrets folder.
+
+use std::io::Read;
+use std::path::{Component, Path};
+
+use metasrv_catalog::{Connection, ExternalName, quote_identifier};
+use tokio::time::timeout;
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::{Client, Config, NoTls};
+
+use crate::error::{Error, Result};
+use crate::limits::{MAX_SECRET_BYTES, POSTGRES_CONNECT_TIMEOUT, POSTGRES_SILENCE_TIMEOUT};
+
+/// Text forms and query results must not depend on how the server or the role is configured.
+pub(crate) const SETTINGS: [(&str, &str); 9] = [
+    ("DateStyle", "ISO,MDY"),
+    ("TimeZone", "UTC"),
+    ("IntervalStyle", "postgres"),
+    ("extra_float_digits", "3"),
+    ("bytea_output", "hex"),
+    ("lc_monetary", "C"),
+    ("standard_conforming_strings", "on"),
+    ("statement_timeout", "0"),
+    // Fails a query rather than let a policy hide rows from it.
+    ("row_security", "off"),
+];
+
+pub async fn connect(connection: &Connection, secrets: Option<&Path>) -> Result<Client> {
+    connect_with(&config(connection, secrets)?).await
+}
+
+/// `schema.table`, fit for SQL and for messages.
+pub fn quoted(table: &ExternalName) -> String {
+    format!("{}.{}", quote_identifier(&table.schema), quote_identifier(&table.name))
+}
+
+pub(crate) async fn connect_with(config: &Config) -> Result<Client> {
+    let connect = async {
+        let (client, connection) = config.connect(NoTls).await?;
+        tokio::spawn(connection);
+        client.batch_execute(&SETTINGS.map(|(name, value)| format!("SET {name} = '{value}';")).concat()).await?;
+        Ok(client)
+    };
+    let connected = timeout(POSTGRES_CONNECT_TIMEOUT, connect).await;
+    connected.unwrap_or_else(|_| Err(Error::passing("PostgreSQL does not answer"))).map_err(|error| {
+        let (host, port) = address(config);
+        Error { cause: format!("cannot connect to {host}:{port}: {}", error.cause), ..error }
+    })
+}
+
+pub(crate) fn config(connection: &Connection, secrets: Option<&Path>) -> Result<Config> {
+    // The parser's errors quote the URL, and a password with an unescaped `@` spills into the host.
+    let is_sound = |config: &Config| {
+        config.get_user().is_some() && config.get_hosts().len() == 1 && !address(config).0.contains('@')
+    };
+    let Some(mut config) = connection.url.parse().ok().filter(is_sound) else {
+        let fix = "Write postgres://USER@HOST:PORT/DATABASE";
+        return Err(Error::refused("the url must name a user and one host", fix));
+    };
+    if config.get_ssl_mode() == SslMode::Require {
+        let fix = "Leave out sslmode, and reach the server over a private network or a tunnel";
+        return Err(Error::refused("metasrv cannot reach PostgreSQL over TLS", fix));
+    }
+    if let Some(name) = &connection.password_secret {
+        config.password(read_secret(name, secrets)?);
+    }
+    if config.get_application_name().is_none() {
+        config.application_name("metasrv");
+    }
+    config.keepalives_idle(POSTGRES_SILENCE_TIMEOUT / 3).keepalives_interval(POSTGRES_SILENCE_TIMEOUT / 3);
+    config.tcp_user_timeout(POSTGRES_SILENCE_TIMEOUT);
+    Ok(config)
+}
+
+/// A host name or the folder of a Unix socket, and the port.
+pub(crate) fn address(config: &Config) -> (String, u16) {
+    let host = match config.get_hosts().first() {
+        Some(Host::Tcp(name)) => name.clone(),
+        Some(Host::Unix(folder)) => folder.display().to_string(),
+        None => String::new(),
+    };
+    (host, config.get_ports().first().copied().unwrap_or(5432))
+}
+
+/// Read on every connection, so that a password can be changed while jobs run.
+fn read_secret(name: &str, folder: Option<&Path>) -> Result<String> {
+    let refuse = |problem: &str| {
+        let fix = "Put the password in a file of that name in each datanode's --secrets-dir";
+        Error::refused(format!("secret {name:?} {problem}"), fix)
+    };
+    let unreadable = |error: std::io::Error| refuse(&format!("cannot be read: {error}"));
+    if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
+        return Err(refuse("is outside the secrets folder"));
+    }
+    let folder = folder.ok_or_else(|| refuse("cannot be read: the datanode has no --secrets-dir"))?;
+    let folder = folder.canonicalize().map_err(unreadable)?;
+    // Links are followed, as Kubernetes mounts secrets that way, but only within the folder.
+    let path = folder.join(name).canonicalize().map_err(unreadable)?;
+    if !path.starts_with(&folder) {
+        return Err(refuse("is outside the secrets folder"));
+    }
+    if !path.is_file() {
+        return Err(refuse("is not a file"));
+    }
+    let mut text = String::new();
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    if file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text).map_err(unreadable)? as u64 > MAX_SECRET_BYTES {
+        return Err(refuse(&format!("is longer than {MAX_SECRET_BYTES} bytes")));
+    }
+    Ok(text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']).to_owned())
+}
