@@ -1,0 +1,193 @@
+//! The reference model: what each statement means, with no procedures, regions, ids or planner.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use metasrv_catalog::{Catalog, DEFAULT_SCHEMA, Object, QualifiedName as Name, SchemaName};
+
+use crate::workload::{Kind, Op};
+use crate::world::Node;
+
+/// What a cluster holds, as its users see it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Model {
+    databases: BTreeSet<String>,
+    schemas: BTreeSet<SchemaName>,
+    tables: BTreeMap<Name, Table>,
+    enums: BTreeMap<Name, Vec<String>>,
+    /// The increment of each sequence that no column owns.
+    sequences: BTreeMap<Name, i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Table {
+    regions: usize,
+    columns: Vec<(String, Kind)>,
+    indexes: BTreeSet<String>,
+    comment: Option<String>,
+    /// The key of each row, sorted.
+    rows: Vec<i64>,
+}
+
+fn require(condition: bool) -> Option<()> {
+    condition.then_some(())
+}
+
+impl Table {
+    fn position(&self, column: &str) -> Option<usize> {
+        self.columns.iter().position(|(name, _)| name == column)
+    }
+
+    fn observe(table: &metasrv_catalog::Table, nodes: &[Node]) -> Self {
+        let kind = |column: &metasrv_catalog::Column| match column.data_type.enum_ref() {
+            Some(definition) => Kind::Enum(definition.name.clone()),
+            None if column.default.is_some() => Kind::Serial,
+            None => Kind::Plain,
+        };
+        let held = table.routes.iter().flat_map(|route| nodes.iter().filter_map(|node| node.rows.get(&route.region)));
+        let mut rows: Vec<_> = held.flatten().copied().collect();
+        rows.sort_unstable();
+        Self {
+            regions: table.routes.len(),
+            columns: table.columns.iter().map(|column| (column.name.clone(), kind(column))).collect(),
+            indexes: table.indexes.iter().map(|index| index.name.clone()).collect(),
+            comment: table.comment.clone(),
+            rows,
+        }
+    }
+}
+
+impl Model {
+    /// What the real catalog and the datanodes hold.
+    pub(crate) fn observe(catalog: &Catalog, nodes: &[Node]) -> Self {
+        let mut model = Self::default();
+        for object in catalog.objects() {
+            match object {
+                Object::Database(it) => _ = model.databases.insert(it.name.clone()),
+                Object::Schema(it) => _ = model.schemas.insert(it.name.clone()),
+                Object::Table(it) => _ = model.tables.insert(it.name.clone(), Table::observe(it, nodes)),
+                Object::Enum(it) => _ = model.enums.insert(it.name.clone(), it.labels.clone()),
+                Object::Sequence(it) if it.owner.is_some() => {}
+                Object::Sequence(it) => _ = model.sequences.insert(it.name.clone(), it.increment),
+            }
+        }
+        model
+    }
+
+    pub(crate) fn has_database(&self, name: &str) -> bool {
+        self.databases.contains(name)
+    }
+
+    pub(crate) fn forget_rows(&mut self, keys: &[i64]) {
+        self.tables.values_mut().for_each(|table| table.rows.retain(|key| !keys.contains(key)));
+    }
+
+    /// Applies the statement, or changes nothing and returns false if it must be refused.
+    pub(crate) fn apply(&mut self, op: &Op) -> bool {
+        self.try_apply(op).is_some()
+    }
+
+    fn try_apply(&mut self, op: &Op) -> Option<()> {
+        match op {
+            Op::CreateDatabase(name) => {
+                require(self.databases.insert(name.clone()))?;
+                self.schemas.insert(SchemaName::new(name, DEFAULT_SCHEMA));
+            }
+            Op::DropDatabase(name) => {
+                require(self.databases.remove(name))?;
+                self.drop_schemas(|schema| schema.database == *name);
+            }
+            Op::CreateSchema(name) => require(self.has_database(&name.database) && self.schemas.insert(name.clone()))?,
+            Op::DropSchema(name) => {
+                require(self.schemas.contains(name))?;
+                self.drop_schemas(|schema| schema == name);
+            }
+            Op::CreateTable { table, regions, column, kind } => {
+                require(self.is_free(table) && self.knows(kind))?;
+                let columns = vec![("id".into(), Kind::Plain), (column.clone(), kind.clone())];
+                self.tables.insert(table.clone(), Table { regions: *regions, columns, ..Table::default() });
+            }
+            Op::DropTable(table) => _ = self.tables.remove(table)?,
+            Op::RenameTable { table, to } => {
+                require(self.is_free(&table.sibling(to)))?;
+                let moved = self.tables.remove(table)?;
+                self.tables.insert(table.sibling(to), moved);
+            }
+            Op::AddColumn { table, column, kind } => {
+                require(self.knows(kind) && self.tables.get(table)?.position(column).is_none())?;
+                self.tables.get_mut(table)?.columns.push((column.clone(), kind.clone()));
+            }
+            Op::DropColumn { table, column } => {
+                let table = self.tables.get_mut(table)?;
+                table.columns.remove(table.position(column)?);
+            }
+            Op::RenameColumn { table, column, to } => {
+                let table = self.tables.get_mut(table)?;
+                let position = table.position(column).filter(|_| table.position(to).is_none())?;
+                table.columns[position].0 = to.clone();
+            }
+            Op::Comment { table, text } => self.tables.get_mut(table)?.comment = Some(text.clone()),
+            Op::CreateIndex { table, index } => {
+                require(self.indexes_with(&table.sibling(index)).is_none())?;
+                self.tables.get_mut(table)?.indexes.insert(index.clone());
+            }
+            Op::RenameIndex { index, to } => {
+                require(self.indexes_with(&index.sibling(to)).is_none())?;
+                let indexes = self.indexes_with(index)?;
+                indexes.remove(&index.name);
+                indexes.insert(to.clone());
+            }
+            Op::DropIndex(index) => _ = self.indexes_with(index)?.remove(&index.name),
+            Op::Insert { table, keys } => {
+                let rows = &mut self.tables.get_mut(table)?.rows;
+                rows.extend(keys);
+                rows.sort_unstable();
+            }
+            Op::Truncate(table) => self.tables.get_mut(table)?.rows.clear(),
+            Op::CreateEnum(name) => {
+                require(self.is_free(name))?;
+                self.enums.insert(name.clone(), vec!["first".into()]);
+            }
+            Op::AddLabel { name, label } => self.enums.get_mut(name)?.push(label.clone()),
+            Op::DropEnum(name) => {
+                self.enums.remove(name)?;
+                self.drop_columns_without_type();
+            }
+            Op::CreateSequence(name) => {
+                require(self.is_free(name))?;
+                self.sequences.insert(name.clone(), 1);
+            }
+            Op::SetIncrement { sequence, increment } => *self.sequences.get_mut(sequence)? = *increment,
+            Op::DropSequence(name) => _ = self.sequences.remove(name)?,
+        }
+        Some(())
+    }
+
+    fn is_free(&self, name: &Name) -> bool {
+        let taken = self.tables.contains_key(name) || self.enums.contains_key(name) || self.sequences.contains_key(name);
+        self.schemas.contains(&name.schema_name()) && !taken
+    }
+
+    fn knows(&self, kind: &Kind) -> bool {
+        !matches!(kind, Kind::Enum(name) if !self.enums.contains_key(name))
+    }
+
+    /// The indexes of the table that has this one.
+    fn indexes_with(&mut self, index: &Name) -> Option<&mut BTreeSet<String>> {
+        let neighbours = self.tables.iter_mut().filter(|(name, _)| name.sibling(&index.name) == *index);
+        neighbours.map(|(_, table)| &mut table.indexes).find(|indexes| indexes.contains(&index.name))
+    }
+
+    fn drop_schemas(&mut self, goes: impl Fn(&SchemaName) -> bool) {
+        self.schemas.retain(|schema| !goes(schema));
+        self.tables.retain(|name, _| !goes(&name.schema_name()));
+        self.enums.retain(|name, _| !goes(&name.schema_name()));
+        self.sequences.retain(|name, _| !goes(&name.schema_name()));
+        self.drop_columns_without_type();
+    }
+
+    fn drop_columns_without_type(&mut self) {
+        for table in self.tables.values_mut() {
+            table.columns.retain(|(_, kind)| !matches!(kind, Kind::Enum(name) if !self.enums.contains_key(name)));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! One seed: a storm of requests and faults, then healing, then the checks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::{join_all, join3};
+use tokio::time::{sleep, timeout};
+
+use crate::workload::Workload;
+use crate::world::Weather;
+use crate::{Cluster, Sabotage, Setup, check};
+
+const CLIENTS: usize = 4;
+const REQUESTS_PER_CLIENT: usize = 8;
+/// The storm ends when the clients are through, or after this long.
+const LONGEST_STORM: Duration = Duration::from_secs(60);
+/// Every call that was held has arrived by then, and every call that hangs has timed out.
+pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(11);
+
+pub struct Report {
+    /// Empty if the seed passes.
+    pub violations: Vec<String>,
+    /// Empty unless it was asked for.
+    pub trace: Vec<String>,
+    /// How often each noteworthy thing happened.
+    pub coverage: BTreeMap<String, u64>,
+}
+
+/// Runs one seed, which decides everything. Give each call a runtime of its own.
+pub async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Report {
+    let cluster = Cluster::start_with(Setup { seed, sabotage, traced, ..Setup::default() }).await;
+    let workload = Workload::new(&cluster);
+    let run = async {
+        storm(&cluster, &workload).await;
+        if cluster.violations().is_empty() {
+            calm(&cluster, &workload).await;
+            workload.heal().await?;
+            check::everything(&cluster, &workload.history).await;
+        }
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = run => outcome,
+        () = workload.watch_catalog() => Err("the watcher stopped".to_owned()),
+    };
+    let journal = &mut cluster.world.lock().journal;
+    outcome.unwrap_or_else(|failure| journal.violation(failure));
+    Report {
+        violations: std::mem::take(&mut journal.violations),
+        trace: journal.trace.take().unwrap_or_default(),
+        coverage: std::mem::take(&mut journal.coverage),
+    }
+}
+
+async fn storm(cluster: &Cluster, workload: &Workload<'_>) {
+    workload.furnish().await;
+    let weather = Weather::random(&mut cluster.world.lock().random);
+    cluster.world.lock().weather = weather;
+    cluster.world.lock().journal.note(format_args!("{weather:?}"));
+    let clients = join_all((0..CLIENTS).map(|_| workload.client(REQUESTS_PER_CLIENT)));
+    tokio::select! {
+        biased;
+        _ = timeout(LONGEST_STORM, clients) => {}
+        _ = join3(workload.nemesis(), workload.operator(), workload.take_sequence_values()) => {}
+    }
+}
+
+async fn calm(cluster: &Cluster, workload: &Workload<'_>) {
+    cluster.set_latency(0);
+    workload.restore_nodes();
+    sleep(LONGEST_DELAY).await;
+}

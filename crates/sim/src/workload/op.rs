@@ -1,0 +1,90 @@
+//! The statements of the workload, and their SQL.
+
+use std::fmt;
+
+use metasrv_catalog::{QualifiedName as Name, SchemaName};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Plain,
+    Serial,
+    Enum(Name),
+}
+
+/// Each table has the key `id`, which every index is on and no statement drops. Every drop cascades.
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    CreateDatabase(String),
+    DropDatabase(String),
+    CreateSchema(SchemaName),
+    DropSchema(SchemaName),
+    CreateTable { table: Name, regions: usize, column: String, kind: Kind },
+    DropTable(Name),
+    RenameTable { table: Name, to: String },
+    AddColumn { table: Name, column: String, kind: Kind },
+    DropColumn { table: Name, column: String },
+    RenameColumn { table: Name, column: String, to: String },
+    Comment { table: Name, text: String },
+    CreateIndex { table: Name, index: String },
+    RenameIndex { index: Name, to: String },
+    DropIndex(Name),
+    Insert { table: Name, keys: [i64; 2] },
+    Truncate(Name),
+    CreateEnum(Name),
+    AddLabel { name: Name, label: String },
+    DropEnum(Name),
+    CreateSequence(Name),
+    SetIncrement { sequence: Name, increment: i64 },
+    DropSequence(Name),
+}
+
+/// A name within the request's database.
+fn local(name: &Name) -> String {
+    format!("{}.{}", name.schema, name.name)
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plain => f.write_str("int"),
+            Self::Serial => f.write_str("serial"),
+            Self::Enum(name) => f.write_str(&local(name)),
+        }
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CreateDatabase(name) => write!(f, "CREATE DATABASE {name}"),
+            Self::DropDatabase(name) => write!(f, "DROP DATABASE {name} CASCADE"),
+            Self::CreateSchema(name) => write!(f, "CREATE SCHEMA {}", name.schema),
+            Self::DropSchema(name) => write!(f, "DROP SCHEMA {} CASCADE", name.schema),
+            Self::CreateTable { table, regions, column, kind } => {
+                write!(f, "CREATE TABLE {} (id int PRIMARY KEY, {column} {kind})", local(table))?;
+                if *regions > 1 { write!(f, " PARTITION BY HASH (id) PARTITIONS {regions}") } else { Ok(()) }
+            }
+            Self::DropTable(table) => write!(f, "DROP TABLE {} CASCADE", local(table)),
+            Self::RenameTable { table, to } => write!(f, "ALTER TABLE {} RENAME TO {to}", local(table)),
+            Self::AddColumn { table, column, kind } => write!(f, "ALTER TABLE {} ADD {column} {kind}", local(table)),
+            Self::DropColumn { table, column } => write!(f, "ALTER TABLE {} DROP COLUMN {column}", local(table)),
+            Self::RenameColumn { table, column, to } => {
+                write!(f, "ALTER TABLE {} RENAME COLUMN {column} TO {to}", local(table))
+            }
+            Self::Comment { table, text } => write!(f, "COMMENT ON TABLE {} IS '{text}'", local(table)),
+            Self::CreateIndex { table, index } => write!(f, "CREATE INDEX {index} ON {} (id)", local(table)),
+            Self::RenameIndex { index, to } => write!(f, "ALTER INDEX {} RENAME TO {to}", local(index)),
+            Self::DropIndex(index) => write!(f, "DROP INDEX {}", local(index)),
+            Self::Insert { table, keys: [a, b] } => write!(f, "INSERT INTO {} (id) VALUES ({a}), ({b})", local(table)),
+            Self::Truncate(table) => write!(f, "TRUNCATE {}", local(table)),
+            Self::CreateEnum(name) => write!(f, "CREATE TYPE {} AS ENUM ('first')", local(name)),
+            Self::AddLabel { name, label } => write!(f, "ALTER TYPE {} ADD VALUE '{label}'", local(name)),
+            Self::DropEnum(name) => write!(f, "DROP TYPE {} CASCADE", local(name)),
+            Self::CreateSequence(name) => write!(f, "CREATE SEQUENCE {}", local(name)),
+            Self::SetIncrement { sequence, increment } => {
+                write!(f, "ALTER SEQUENCE {} INCREMENT BY {increment}", local(sequence))
+            }
+            Self::DropSequence(name) => write!(f, "DROP SEQUENCE {} CASCADE", local(name)),
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! A simulated datanode: the real admission and transition rules, over an engine that keeps only each row's key.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use metasrv_catalog::{
+    Admission, EngineKind, Fence, NodeId, RegionAction, RegionCall, RegionChange, RegionDone, RegionEffect,
+    RegionEntry, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport, RegionTarget, Value,
+};
+use metasrv_ddl::{Datanodes, Heartbeat};
+use metasrv_kv::testing::Fault;
+use tokio::time::sleep;
+
+use super::{Counter, Effect, Journal, Sabotage, State, World};
+
+/// Work that a node's engine fails at.
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal {
+    pub effect: Effect,
+    /// `None` is every region.
+    pub region: Option<RegionId>,
+    pub kind: RegionErrorKind,
+}
+
+impl Refusal {
+    /// A refusal that retrying does not overcome, on every region.
+    pub fn of(effect: Effect) -> Self {
+        Self { effect, region: None, kind: RegionErrorKind::Failed }
+    }
+}
+
+pub(crate) struct Node {
+    pub(crate) id: NodeId,
+    pub(crate) address: String,
+    pub(crate) up: bool,
+    pub(crate) refusal: Option<Refusal>,
+    /// How often its storage was replaced.
+    instance: u32,
+    /// `None` until it has joined.
+    pub(crate) admission: Option<Admission>,
+    pub(crate) entries: BTreeMap<RegionId, RegionEntry>,
+    pub(crate) rows: BTreeMap<RegionId, Vec<i64>>,
+    /// The highest fence that each region has obeyed. Only the checks read it, and it is never trimmed.
+    obeyed: BTreeMap<RegionId, Fence>,
+}
+
+impl Node {
+    pub(super) fn new(id: NodeId) -> Self {
+        Self {
+            id,
+            address: format!("node-{id}"),
+            up: true,
+            refusal: None,
+            instance: 0,
+            admission: None,
+            entries: BTreeMap::new(),
+            rows: BTreeMap::new(),
+            obeyed: BTreeMap::new(),
+        }
+    }
+
+    /// Starts it on empty storage, and returns the rows that it had or was about to insert.
+    pub(crate) fn replace(&mut self) -> Vec<i64> {
+        let empty = Self { address: self.address.clone(), instance: self.instance + 1, ..Self::new(self.id) };
+        let old = std::mem::replace(self, empty);
+        let prepared = old.entries.values().filter_map(|entry| entry.state.as_ref()?.prepared.as_ref());
+        prepared.flat_map(|prepared| keys_of(&prepared.change)).chain(old.rows.into_values().flatten()).collect()
+    }
+
+    pub(super) fn heartbeat(&self) -> Heartbeat {
+        Heartbeat {
+            node: self.id,
+            address: self.address.clone(),
+            engine: EngineKind::Other,
+            location_template: "memory/{id}".into(),
+            cluster_id: self.admission.as_ref().map(|admission| admission.cluster_id.clone()).unwrap_or_default(),
+            instance: self.instance.to_string(),
+        }
+    }
+
+    fn admission(&mut self) -> Result<&mut Admission, RegionError> {
+        self.admission.as_mut().ok_or_else(|| unavailable("the node has not joined yet"))
+    }
+
+    fn execute(&mut self, call: &RegionCall, journal: &mut Journal) -> Result<Vec<RegionOutcome>, RegionError> {
+        self.admission()?.admit(call)?;
+        let admission = self.admission()?.clone();
+        self.entries.retain(|_, entry| admission.keeps(entry));
+        let outcome = |target: &RegionTarget| RegionOutcome {
+            region: target.region,
+            result: self.execute_on(&admission, call, target, journal),
+        };
+        Ok(call.regions.iter().map(outcome).collect())
+    }
+
+    fn execute_on(
+        &mut self,
+        admission: &Admission,
+        call: &RegionCall,
+        target: &RegionTarget,
+        journal: &mut Journal,
+    ) -> Result<RegionDone, RegionError> {
+        let region = target.region;
+        let transition = admission.transition(call, region, self.entries.get(&region))?;
+        let concerns = |it: &Refusal| it.effect == effect_of(call) && it.region.is_none_or(|only| only == region);
+        if let Some(refusal) = self.refusal.filter(|it| concerns(it) && transition.effect != RegionEffect::None) {
+            return Err(RegionError::new(refusal.kind, "the engine refuses"));
+        }
+        let obeyed = self.obeyed.entry(region).or_default();
+        if call.fence < *obeyed && !matches!(transition.effect, RegionEffect::None | RegionEffect::Drop) {
+            let (effect, fence) = (effect_of(call), call.fence);
+            journal.violation(format!("a late {effect:?} changed region {region}: fence {fence} after {obeyed}"));
+        }
+        *obeyed = call.fence.max(*obeyed);
+        match &transition.effect {
+            RegionEffect::Drop => drop(self.rows.remove(&region)),
+            RegionEffect::Apply { change, .. } => self.apply(change, target, &call.change_id, journal),
+            _ => {}
+        }
+        self.entries.insert(region, transition.entry);
+        Ok(RegionDone { rows: self.rows.get(&region).map_or(0, Vec::len) as u64 })
+    }
+
+    /// It enforces no key, so that a change applied twice shows. A `NOT NULL` column after the key is a serial one.
+    fn apply(&mut self, change: &RegionChange, target: &RegionTarget, change_id: &str, journal: &mut Journal) {
+        let (table, taker) = (change.target.table, format!("{change_id} on region {}", target.region));
+        let rows = self.rows.entry(target.region).or_default();
+        for (fill, first) in change.serial_fills.iter().zip(&target.first_values) {
+            for row in 0..rows.len() as i64 {
+                journal.serve(Counter::Column(table, fill.column), first + row * fill.increment, &taker);
+            }
+        }
+        for (column, value) in change.insert.iter().flat_map(|row| change.target.columns.iter().zip(row).skip(1)) {
+            if let (true, Value::Integer(value)) = (column.not_null, value) {
+                journal.serve(Counter::Column(table, column.id), *value, &taker);
+            }
+        }
+        if change.truncate {
+            rows.clear();
+        }
+        rows.extend(keys_of(change));
+    }
+}
+
+fn keys_of(change: &RegionChange) -> impl Iterator<Item = i64> {
+    change.insert.iter().filter_map(|row| if let Some(Value::Integer(key)) = row.first() { Some(*key) } else { None })
+}
+
+fn effect_of(call: &RegionCall) -> Effect {
+    match call.action {
+        RegionAction::Create(_) => Effect::Create,
+        RegionAction::Drop => Effect::Drop,
+        RegionAction::Prepare(_) => Effect::Prepare,
+        RegionAction::Apply(_) => Effect::Apply,
+        RegionAction::Undo => Effect::Undo,
+        RegionAction::Mend(_) => Effect::Mend,
+    }
+}
+
+fn unavailable(why: &str) -> RegionError {
+    RegionError::new(RegionErrorKind::Unavailable, why)
+}
+
+fn listening<'a>(nodes: &'a mut [Node], address: &str) -> Result<&'a mut Node, RegionError> {
+    nodes.iter_mut().find(|node| node.up && node.address == address).ok_or_else(|| unavailable("connection refused"))
+}
+
+impl State {
+    fn deliver(&mut self, address: &str, call: &RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
+        let Self { nodes, journal, sabotage, .. } = self;
+        let node = listening(nodes, address)?;
+        let answer = node.execute(call, journal);
+        if *sabotage == Some(Sabotage::NoTombstones) {
+            node.entries.retain(|_, entry| entry.state.is_some());
+        }
+        let errors = answer.iter().flatten().filter_map(|outcome| outcome.result.as_ref().err());
+        let errors: Vec<_> = errors.chain(answer.as_ref().err()).map(|error| error.kind).collect();
+        errors.iter().for_each(|kind| journal.count(format!("datanode {kind:?}")));
+        let regions: Vec<_> = call.regions.iter().map(|target| target.region.0).collect();
+        let (id, effect, RegionCall { fence, change_id, .. }) = (node.id, effect_of(call), call);
+        journal.note(format_args!("node {id}: {effect:?} {regions:?} at {fence} for {change_id}, errors {errors:?}"));
+        answer
+    }
+}
+
+/// One server's way to the datanodes.
+pub(super) struct Network {
+    pub(super) world: World,
+    pub(super) server: usize,
+}
+
+impl Network {
+    /// A call that was sent arrives even if its sender has given up or died.
+    async fn send<T: Send + 'static>(
+        &self,
+        effect: Option<Effect>,
+        deliver: impl Fn(&mut State) -> Result<T, RegionError> + Clone + Send + 'static,
+    ) -> Result<T, RegionError> {
+        let fault = self.world.lock().datanode_fault(self.server, effect);
+        let world = self.world.clone();
+        let now = move || deliver(&mut world.lock());
+        match fault {
+            Fault::None => return now(),
+            Fault::LoseReply => drop(now()),
+            Fault::Late(delay) => drop(later(delay, now)),
+            Fault::DelayRequest(delay) => return later(delay, now).await.expect("a datanode does not panic"),
+            Fault::DelayReply(delay) => {
+                let reply = now();
+                sleep(delay).await;
+                return reply;
+            }
+            Fault::Duplicate => {
+                let delay = self.world.lock().delay();
+                drop(later(delay, now.clone()));
+                return now();
+            }
+            Fault::HangBefore => std::future::pending().await,
+            Fault::HangAfter => {
+                drop(now());
+                std::future::pending().await
+            }
+            _ => {}
+        }
+        Err(unavailable("the connection broke"))
+    }
+}
+
+fn later<T: Send + 'static>(delay: Duration, act: impl FnOnce() -> T + Send + 'static) -> tokio::task::JoinHandle<T> {
+    tokio::spawn(async move {
+        sleep(delay).await;
+        act()
+    })
+}
+
+#[async_trait]
+impl Datanodes for Network {
+    async fn execute(&self, address: &str, call: RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
+        let address = address.to_owned();
+        self.send(Some(effect_of(&call)), move |state| state.deliver(&address, &call)).await
+    }
+
+    async fn inspect(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        id: NodeId,
+        regions: Option<&[RegionId]>,
+    ) -> Result<Vec<RegionReport>, RegionError> {
+        let (address, cluster_id, regions) = (address.to_owned(), cluster_id.to_owned(), regions.map(<[_]>::to_vec));
+        let inspect = move |state: &mut State| {
+            let node = listening(&mut state.nodes, &address)?;
+            node.admission()?.check_identity(&cluster_id, id)?;
+            let wanted = node.entries.iter().filter(|(id, _)| regions.as_ref().is_none_or(|only| only.contains(id)));
+            Ok(wanted.filter_map(|(id, entry)| Some(entry.state.as_ref()?.report(*id, Vec::new()))).collect())
+        };
+        self.send(None, inspect).await
+    }
+}

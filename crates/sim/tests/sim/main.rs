@@ -1,0 +1,29 @@
+//! Seeded simulations, and scripted scenarios on the same simulated cluster.
+
+mod every_step;
+mod leadership;
+mod rescue;
+mod runner;
+mod schemas;
+mod seeds;
+
+use metasrv_catalog::NodeId;
+use metasrv_procedure::ProcedureInfo;
+
+const NODE_1: NodeId = NodeId(1);
+const NODE_2: NodeId = NodeId(2);
+const NODE_3: NodeId = NodeId(3);
+/// A table with one region on each node.
+const CREATE_T: &str = "CREATE TABLE t (id int PRIMARY KEY, a int) PARTITION BY HASH (id) PARTITIONS 3";
+const ADD_COLUMN: &str = "ALTER TABLE t ADD b int";
+
+#[track_caller]
+fn assert_error_names(info: &ProcedureInfo, parts: &[&str]) {
+    let error = info.error.as_deref().unwrap_or_default();
+    assert!(parts.iter().all(|part| error.contains(part)), "{error:?} should name {parts:?}");
+}
+
+/// Whether to run the big versions.
+fn long() -> bool {
+    std::env::var("METASRV_TEST_LONG").is_ok_and(|value| value == "1")
+}

@@ -1,0 +1,104 @@
+//! The seeded simulation, and the proof that it replays and that its checks can fail.
+
+use metasrv_sim::Sabotage;
+
+use crate::runner::{chosen_seeds, number_in, run, run_all};
+
+/// What the default seeds must reach, or the workload has gone soft.
+const REACHED: &[&str] = &[
+    "AlterEnum done",
+    "AlterSequence done",
+    "AlterTable abandoned",
+    "AlterTable done",
+    "AlterTable poisoned",
+    "AlterTable rolled_back",
+    "ClearPoison failed",
+    "Comment done",
+    "CreateDatabase done",
+    "CreateEnum done",
+    "CreateIndex done",
+    "CreateSchema done",
+    "CreateSequence done",
+    "CreateTable abandoned",
+    "CreateTable done",
+    "CreateTable rolled_back",
+    "DropDatabase done",
+    "DropEnum done",
+    "DropIndex done",
+    "DropSchema done",
+    "DropSequence done",
+    "DropTable abandoned",
+    "DropTable done",
+    "Insert done",
+    "RemoveNode done",
+    "RenameIndex done",
+    "Repair done",
+    "Script done",
+    "Script partial",
+    "Truncate done",
+    "cancel TooLate",
+    "cancel WillUndo",
+    "commit fenced",
+    "datanode StaleFence",
+    "datanode StaleTerm",
+    "datanode WrongNode",
+    "values reserved",
+];
+
+#[test]
+fn every_seed_passes() {
+    if let Some(seed) = number_in("METASRV_SIM_SEED") {
+        let report = run(seed, None, true);
+        report.trace.iter().for_each(|line| println!("{line}"));
+        return assert!(report.violations.is_empty(), "seed {seed}: {}", report.violations.join("\n"));
+    }
+    let seeds = chosen_seeds().unwrap_or(if crate::long() { 0..10_000 } else { 0..200 });
+    let summary = run_all(seeds.clone());
+    println!("seeds {seeds:?} reached {:#?}", summary.coverage);
+    for (seed, violation) in summary.failures.iter().take(20) {
+        println!("seed {seed}: {violation}");
+        println!("  replay: METASRV_SIM_SEED={seed} cargo test -p metasrv-sim every_seed_passes -- --nocapture");
+    }
+    assert!(summary.failures.is_empty(), "these seeds fail: {:?}", summary.failures.keys());
+    if chosen_seeds().is_none() {
+        let missed: Vec<_> = REACHED.iter().filter(|what| !summary.coverage.contains_key(**what)).collect();
+        assert!(missed.is_empty(), "no seed reached {missed:?}");
+    }
+}
+
+#[test]
+fn a_seed_replays_to_an_identical_trace() {
+    let mut traces = Vec::new();
+    for seed in 0..6 {
+        let trace = run(seed, None, true).trace;
+        let again = std::thread::spawn(move || run(seed, None, true).trace).join().unwrap();
+        assert!(trace.len() > 100 && !traces.contains(&trace), "seed {seed} did too little of its own");
+        assert_eq!(trace.iter().zip(&again).find(|(first, second)| first != second), None, "seed {seed}");
+        assert_eq!(trace.len(), again.len(), "seed {seed}");
+        traces.push(trace);
+    }
+}
+
+/// Finds a seed that passes as it is, and shows `symptom` under the sabotage.
+fn assert_caught(sabotage: Sabotage, symptom: &str) {
+    let catch = |seed| Some((seed, run(seed, Some(sabotage), false).violations.into_iter().next()?));
+    let (seed, violation) = chosen_seeds().unwrap_or(0..2_000).find_map(catch).expect("some seed notices");
+    println!("{sabotage:?} is caught by seed {seed}: {violation}");
+    assert!(violation.contains(symptom), "seed {seed}: {violation}");
+    assert_eq!(run(seed, None, false).violations, Vec::<String>::new(), "seed {seed}");
+}
+
+#[test]
+fn a_store_without_its_fence_is_caught() {
+    assert_caught(Sabotage::NoStoreFence, "stale term");
+}
+
+#[test]
+fn datanodes_without_tombstones_are_caught() {
+    assert_caught(Sabotage::NoTombstones, "a late");
+}
+
+#[test]
+fn a_leader_that_does_not_restore_locks_is_caught() {
+    assert_caught(Sabotage::NoLockRestoration, "overlapped");
+}
