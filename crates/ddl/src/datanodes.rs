@@ -217,6 +217,17 @@ impl TermState {
         self.dispatch(context, &drops).await?.require_all().map(drop)
     }
 
+    /// Raises the regions' fences and changes nothing else. A look at them counts only after this, since a call of an
+    /// abandoned procedure may still be on its way. The caller must not have prepared a change of its own.
+    pub(crate) async fn shut_out_late_calls(
+        &self,
+        context: &mut Context,
+        table: &QualifiedName,
+        routes: &[Route],
+    ) -> Result<Outcomes, StepError> {
+        self.dispatch(context, &[Work { table, routes, action: RegionAction::Undo }]).await
+    }
+
     async fn call(&self, call: RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
         let Some(address) = self.nodes.address(call.node) else {
             // What lay on a node that will never return counts as dropped.

@@ -43,9 +43,22 @@ impl fmt::Display for Finding {
     }
 }
 
+impl Finding {
+    fn route(&self) -> Option<Route> {
+        Some(Route { region: self.region?, node: self.node })
+    }
+}
+
+fn drop_claimed(findings: &mut Vec<Finding>, procedures: &Manager) -> Result<()> {
+    let claimed: BTreeSet<Route> =
+        procedures.in_flux()?.iter().flat_map(|key| Doubt::of(&key.detail).regions).collect();
+    findings.retain(|finding| finding.route().is_none_or(|route| !claimed.contains(&route)));
+    Ok(())
+}
+
 impl TermState {
     /// A procedure at work makes differences that are no fault. So a finding counts only if no live procedure claims
-    /// its region after the first look, and a second look then finds the very same.
+    /// its region after either of two looks, and both find the very same.
     pub(crate) async fn verify(&self, procedures: &Manager) -> Result<Vec<Finding>> {
         let nodes: BTreeSet<NodeId> = {
             let cached = self.catalog.read();
@@ -54,14 +67,11 @@ impl TermState {
         };
         let mut findings = self.look(nodes.into_iter().map(|node| (node, None)).collect()).await;
 
-        let claimed: BTreeSet<Route> =
-            procedures.in_flux()?.iter().flat_map(|key| Doubt::of(&key.detail).regions).collect();
-        let route_of = |finding: &Finding| Some(Route { region: finding.region?, node: finding.node });
-        findings.retain(|finding| route_of(finding).is_none_or(|route| !claimed.contains(&route)));
-
-        let suspects: Vec<Route> = findings.iter().filter_map(route_of).collect();
+        drop_claimed(&mut findings, procedures)?;
+        let suspects: Vec<Route> = findings.iter().filter_map(Finding::route).collect();
         let again: BTreeSet<Finding> = self.verify_regions(&suspects).await.into_iter().collect();
         findings.retain(|finding| finding.region.is_none() || again.contains(finding));
+        drop_claimed(&mut findings, procedures)?;
         findings.extend(again.into_iter().filter(|finding| finding.kind == FindingKind::Unreachable));
         findings.sort();
         self.if_current(findings)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{QualifiedName, table_key};
+use metasrv_catalog::{QualifiedName, Route, table_key};
 use metasrv_procedure::{Context, Dump, LockKey, Poison, Procedure, Status, StepError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -35,13 +35,33 @@ impl ClearPoison {
     }
 
     /// What speaks against clearing. An unreachable node does, since an operator is waiting for the answer.
-    async fn objections(&self, poison: &Poison) -> Vec<String> {
+    async fn objections(&self, context: &mut Context, poison: &Poison) -> Result<Vec<String>, StepError> {
         let mut routes = Doubt::of(&poison.detail).regions;
         routes
             .extend(self.state.catalog.read().catalog.table(&self.clear.table).iter().flat_map(|table| &table.routes));
         routes.sort_unstable();
         routes.dedup();
-        self.state.verify_regions(&routes).await.iter().map(ToString::to_string).collect()
+        // The first look lets a refusal come before any effect.
+        let mut objections = self.look(&routes).await;
+        if objections.is_empty() || self.clear.force {
+            let unfenced = self.fence(context, &routes).await?;
+            objections.extend(unfenced.map(|cause| format!("a late call may still change its regions: {cause}")));
+        }
+        Ok(if objections.is_empty() { self.look(&routes).await } else { objections })
+    }
+
+    async fn look(&self, routes: &[Route]) -> Vec<String> {
+        self.state.verify_regions(routes).await.iter().map(ToString::to_string).collect()
+    }
+
+    /// Returns why it failed, if it did. A silent node must not use up the step's time, or force could not win.
+    async fn fence(&self, context: &mut Context, routes: &[Route]) -> Result<Option<String>, StepError> {
+        let limit = self.state.options.procedures.step_timeout / 4;
+        let fencing = self.state.shut_out_late_calls(context, &self.clear.table, routes);
+        Ok(match tokio::time::timeout(limit, fencing).await {
+            Ok(outcomes) => outcomes?.require_all().err().map(|error| error.to_string()),
+            Err(_) => Some(format!("a node gave no answer within {limit:?}")),
+        })
     }
 }
 
@@ -61,7 +81,7 @@ impl Procedure for ClearPoison {
         let Some(poison) = context.poisons().into_iter().find(|poison| poison.key == key) else {
             return Err(StepError::refused(format!("table {table} is not poisoned. See: metasrv poison list")));
         };
-        let objections = self.objections(&poison).await;
+        let objections = self.objections(context, &poison).await?;
         if !force && !objections.is_empty() {
             return Err(StepError::refused(format!(
                 "table {table} is still in doubt. {}, or clear it anyway with --force. Found: {}",

@@ -115,6 +115,8 @@ impl Repair {
     /// An unreachable node is retried. A refusal keeps the poison only while regions may still differ from each other.
     async fn on_datanode_repair_regions(&self, context: &mut Context, plan: &Plan) -> Result<Status, StepError> {
         let routes: Vec<Route> = plan.tables.iter().flat_map(|table| table.routes.iter().copied()).collect();
+        // A region that refuses this refuses what follows too, which then says what that means.
+        let _ = self.state.shut_out_late_calls(context, &self.stored.table, &routes).await?.verdict()?;
         let reports = self.state.inspect(&routes).await?;
         if let Err(Refusal(cause)) = self.settle_change(context, plan, &reports).await? {
             return Ok(if plan.poisons.is_empty() { Status::Partial { cause } } else { Status::Poisoned { cause } });
