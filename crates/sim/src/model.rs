@@ -163,7 +163,8 @@ impl Model {
     }
 
     fn is_free(&self, name: &Name) -> bool {
-        let taken = self.tables.contains_key(name) || self.enums.contains_key(name) || self.sequences.contains_key(name);
+        let taken =
+            self.tables.contains_key(name) || self.enums.contains_key(name) || self.sequences.contains_key(name);
         self.schemas.contains(&name.schema_name()) && !taken
     }
 

@@ -58,7 +58,9 @@ pub(super) fn ran_in_submission_order(ended: &[Arc<ProcedureInfo>]) -> Result<()
     };
     for (position, first) in ended.iter().enumerate().filter(|(_, info)| info.state == State::Done) {
         for passed in ended[position..].iter().filter(|it| it.sequence < first.sequence && scope(it) == scope(first)) {
-            if let Some(table) = passed.subjects.iter().find(|it| lock(passed, it) == Some(true) && lock(first, it).is_some()) {
+            if let Some(table) =
+                passed.subjects.iter().find(|it| lock(passed, it) == Some(true) && lock(first, it).is_some())
+            {
                 return Err(format!("{} passed {} on {table}", first.id, passed.id));
             }
         }

@@ -18,7 +18,8 @@ impl Workload<'_> {
     pub(crate) async fn furnish(&self) {
         let name = |name| QualifiedName::new(DEFAULT_DATABASE, DEFAULT_SCHEMA, name);
         let kind = Kind::Enum(name("mood"));
-        let table = |table, regions| Op::CreateTable { table: name(table), regions, column: "a".into(), kind: kind.clone() };
+        let table =
+            |table, regions| Op::CreateTable { table: name(table), regions, column: "a".into(), kind: kind.clone() };
         for op in [Op::CreateEnum(name("mood")), table("t0", 3), table("t1", 1)] {
             let (ask, request_id) = self.prepare(DEFAULT_DATABASE.into(), vec![op]);
             self.await_result(self.submit(&ask, &request_id).await).await;
@@ -80,7 +81,8 @@ impl Workload<'_> {
             let sequence = |object: &Object| if let Object::Sequence(it) = object { Some(it.clone()) } else { None };
             let sequences = leader.read(|catalog, _| catalog.objects().filter_map(sequence).collect());
             let Some(sequence) = self.choose(sequences.unwrap_or_default()) else { continue };
-            let counter = sequence.owner.map_or(Counter::Sequence(sequence.id), |it| Counter::Column(it.table, it.column));
+            let counter =
+                sequence.owner.map_or(Counter::Sequence(sequence.id), |it| Counter::Column(it.table, it.column));
             if let Ok(Ok(values)) = timeout(CALL_TIMEOUT, leader.reserve_values(&sequence.name, 2)).await {
                 let (taker, journal) = (self.cluster.new_request_id(), &mut self.cluster.world.lock().journal);
                 journal.count("values reserved");

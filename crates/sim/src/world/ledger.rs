@@ -100,8 +100,9 @@ impl Ledger {
 fn describe(transaction: &Transaction) -> String {
     let mut digest = DefaultHasher::new();
     transaction.ops.hash(&mut digest);
-    let keys = transaction.ops.iter().map(|(key, value)| {
-        format!("{}{}", if value.is_some() { "+" } else { "-" }, key.trim_start_matches("data/"))
-    });
+    let keys = transaction
+        .ops
+        .iter()
+        .map(|(key, value)| format!("{}{}", if value.is_some() { "+" } else { "-" }, key.trim_start_matches("data/")));
     format!("{} ({:016x})", keys.collect::<Vec<_>>().join(" "), digest.finish())
 }

@@ -29,7 +29,8 @@ impl Observed {
         };
         let mut page = Page::default();
         let state = self.world.lock();
-        page.entries.extend(state.ledger.copy.iter().filter(|(key, _)| wanted(key)).map(|(k, v)| (k.clone(), v.clone())));
+        page.entries
+            .extend(state.ledger.copy.iter().filter(|(key, _)| wanted(key)).map(|(k, v)| (k.clone(), v.clone())));
         page.snapshot = Some(Arc::new(()));
         page
     }
@@ -37,7 +38,8 @@ impl Observed {
 
 fn forget_held_locks(page: &mut Page) {
     for (_, record) in page.entries.iter_mut().filter(|(key, _)| key.starts_with(LIVE)) {
-        *record = Bytes::from(String::from_utf8_lossy(record).replace(r#""holds_locks":true"#, r#""holds_locks":false"#));
+        *record =
+            Bytes::from(String::from_utf8_lossy(record).replace(r#""holds_locks":true"#, r#""holds_locks":false"#));
     }
 }
 

@@ -47,6 +47,7 @@ async fn a_record_that_cannot_be_loaded_keeps_its_locks_and_resumes_once_it_can(
         let leader = cluster.fail_over().await;
         cluster.set_up(NODE_2, true);
 
+        assert!(leader.procedures().resume(id, "test").await.unwrap_err().to_string().contains(cause));
         let listed = leader.procedures().list(&Filter::default()).await.unwrap();
         assert_eq!((listed[0].id, listed[0].state), (id, State::Paused));
         assert_error_names(&listed[0], &[cause]);
@@ -69,7 +70,8 @@ async fn a_catalog_of_a_newer_format_is_refused_and_left_alone() {
     write(&leader, "ddl/cluster", r#"{"format":99}"#.into()).await;
     leader.term().end();
 
-    let refusals = cluster.until("three refusals", async || Some(cluster.violations()).filter(|it| it.len() >= 3)).await;
+    let refusals =
+        cluster.until("three refusals", async || Some(cluster.violations()).filter(|it| it.len() >= 3)).await;
     for refusal in refusals {
         assert!(refusal.contains("format 99") && refusal.contains("run a newer build"), "{refusal}");
     }

@@ -16,8 +16,11 @@ fn load(cluster: &Cluster) -> [usize; 3] {
 async fn regions_go_to_the_least_loaded_live_nodes() {
     let cluster = Cluster::start().await;
     let is_alive = async || cluster.leader().await.nodes().unwrap()[0].alive;
+    let commits = cluster.leader().await.term().stats().transactions;
     cluster.set_up(NODE_1, false);
     cluster.until("node 1 to count as dead", async || (!is_alive().await).then_some(())).await;
+    let is_stored = async || cluster.leader().await.term().stats().transactions > commits;
+    cluster.until("that to be stored", async || is_stored().await.then_some(())).await;
     cluster.fail_over().await;
     cluster.done("CREATE TABLE a (id int) PARTITION BY HASH (id) PARTITIONS 6").await;
     assert_eq!(load(&cluster), [0, 3, 3]);

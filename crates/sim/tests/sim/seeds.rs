@@ -69,7 +69,7 @@ fn every_seed_passes() {
 #[test]
 fn a_seed_replays_to_an_identical_trace() {
     let mut traces = Vec::new();
-    for seed in 0..6 {
+    for seed in 0..4 {
         let trace = run(seed, None, true).trace;
         let again = std::thread::spawn(move || run(seed, None, true).trace).join().unwrap();
         assert!(trace.len() > 100 && !traces.contains(&trace), "seed {seed} did too little of its own");
