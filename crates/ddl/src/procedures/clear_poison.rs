@@ -44,8 +44,10 @@ impl ClearPoison {
         // The first look lets a refusal come before any effect.
         let mut objections = self.look(&routes).await;
         if objections.is_empty() || self.clear.force {
-            let unfenced = self.fence(context, &routes).await?;
-            objections.extend(unfenced.map(|cause| format!("a late call may still change its regions: {cause}")));
+            match self.fence(context, &routes).await {
+                Err(cause) if self.clear.force => objections.push(format!("a late call may still arrive: {cause}")),
+                fenced => fenced?,
+            }
         }
         Ok(if objections.is_empty() { self.look(&routes).await } else { objections })
     }
@@ -54,14 +56,12 @@ impl ClearPoison {
         self.state.verify_regions(routes).await.iter().map(ToString::to_string).collect()
     }
 
-    /// Returns why it failed, if it did. A silent node must not use up the step's time, or force could not win.
-    async fn fence(&self, context: &mut Context, routes: &[Route]) -> Result<Option<String>, StepError> {
+    /// A silent node must not use up the step's time, or force could not win.
+    async fn fence(&self, context: &mut Context, routes: &[Route]) -> Result<(), StepError> {
         let limit = self.state.options.procedures.step_timeout / 4;
+        let silent = |_| StepError::retry(format!("a node gave no answer within {limit:?}"));
         let fencing = self.state.shut_out_late_calls(context, &self.clear.table, routes);
-        Ok(match tokio::time::timeout(limit, fencing).await {
-            Ok(outcomes) => outcomes?.require_all().err().map(|error| error.to_string()),
-            Err(_) => Some(format!("a node gave no answer within {limit:?}")),
-        })
+        tokio::time::timeout(limit, fencing).await.map_err(silent)??.require_all().map(drop)
     }
 }
 
