@@ -159,6 +159,8 @@ pub struct SinkSchema {
 pub enum StateTableKind {
     /// Where a writer stands in what it feeds to the region.
     Input,
+    /// The input of a source's reader. A region that has one refuses rows from clients.
+    Feed,
     /// Where a reader stands in the region's outbox. A region writes an outbox while it has one of these.
     Cursor,
 }
@@ -175,7 +177,7 @@ impl Fragment {
     pub fn state_table(&self) -> Option<StateTable<'_>> {
         let (id, kind, table) = match &self.kind {
             FragmentKind::Materialize(MaterializeFragment { table, input }) => {
-                ((*input)?, StateTableKind::Input, table)
+                ((*input)?, StateTableKind::Feed, table)
             }
             FragmentKind::Merge(MergeFragment { table, cursor, .. }) => (*cursor, StateTableKind::Cursor, table),
             FragmentKind::Sink(SinkFragment::Table { table, input, .. }) => (*input, StateTableKind::Input, table),

@@ -1,5 +1,6 @@
 //! Why a region refused an actor.
 
+use metasrv_catalog::RegionId;
 use snafu::Snafu;
 
 #[derive(Clone, Debug, PartialEq, Eq, Snafu)]
@@ -32,8 +33,18 @@ impl RegionsError {
         Self { kind, message: message.into() }
     }
 
+    pub fn in_region(self, region: RegionId) -> Self {
+        Self::new(self.kind, format!("region {region}: {self}"))
+    }
+
     /// Whether the actor has no more work to do, ever.
     pub fn ends_actor(&self) -> bool {
         matches!(self.kind, RegionsErrorKind::Superseded | RegionsErrorKind::Gone)
+    }
+}
+
+impl From<serde_json::Error> for RegionsError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(RegionsErrorKind::BadData, format!("its stream state is unreadable: {error}"))
     }
 }

@@ -121,6 +121,6 @@ pub struct CursorState {
     pub truncated: Vec<(StateTableId, Position)>,
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

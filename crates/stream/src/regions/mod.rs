@@ -4,15 +4,21 @@
 //! attached, then every later change. An offset always means the same record, so a reader that stores one offset for
 //! each region with its output takes each row and each change exactly once, wherever it crashes.
 
+mod access;
 mod error;
+pub mod limits;
+mod memory;
 mod message;
+pub mod state;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use metasrv_catalog::{Epoch, InputState, Route, StateTableId};
 
+pub use access::{Access, Reply, Request, Transport};
 pub use error::{RegionsError, RegionsErrorKind};
+pub use memory::MemoryRegions;
 pub use message::{
     Batch, CursorState, OutboxChange, OutboxPage, OutboxRecord, TextRow, TruncateId, Write, WriteOp, parse_row,
     text_row,

@@ -1,0 +1,125 @@
+//! A region's state tables: what each call does to them, written once for every engine.
+//!
+//! An engine begins a transaction that has the region to itself, loads [`StateTables`], makes one call on it, and
+//! commits if that succeeds.
+
+mod input;
+mod ledger;
+mod outbox;
+mod step;
+mod storage;
+
+use metasrv_catalog::{Fence, InputState, RegionId, RegionState, StateTableId, StateTableKind};
+
+use self::ledger::{Input, Ledger};
+pub use self::storage::{Chunk, Log, Mark, Storage};
+use super::{Access, CursorState, RegionsError, Reply, Request};
+
+/// What a leader does to a state table.
+#[derive(Clone, Copy, Debug)]
+pub enum StateChange {
+    Attach { kind: StateTableKind, max_outbox_bytes: u64 },
+    Seal(Fence),
+    Detach,
+}
+
+pub struct StateTables<'a, S> {
+    storage: S,
+    region: RegionId,
+    state: &'a RegionState,
+    ledger: Ledger,
+}
+
+impl<'a, S: Storage> StateTables<'a, S> {
+    /// `ledger` is what was last given to [`Storage::save`].
+    pub fn load(storage: S, region: RegionId, state: &'a RegionState, ledger: Option<&str>) -> Result<Self, S::Error> {
+        Ok(Self { storage, region, state, ledger: Ledger::decode(ledger)? })
+    }
+
+    pub fn has_outbox(&self) -> bool {
+        self.ledger.has_outbox()
+    }
+
+    pub fn outbox_bytes(&self) -> u64 {
+        self.ledger.outbox.held_bytes()
+    }
+
+    /// Refuses more rows while the outbox is full.
+    pub fn check_room(&self) -> Result<(), RegionsError> {
+        self.ledger.check_room()
+    }
+
+    /// Whether a source's reader owns the rows.
+    pub fn is_fed(&self) -> bool {
+        self.ledger.inputs.values().any(|input| input.is_feed)
+    }
+
+    /// Only a seal has an answer.
+    pub async fn change(mut self, id: StateTableId, change: StateChange) -> Result<Option<InputState>, S::Error> {
+        let mut sealed = None;
+        match change {
+            StateChange::Attach { kind: StateTableKind::Cursor, max_outbox_bytes } => {
+                self.attach_cursor(id, max_outbox_bytes).await?;
+            }
+            StateChange::Attach { kind, .. } => {
+                let input = Input { is_feed: kind == StateTableKind::Feed, ..Input::default() };
+                self.ledger.inputs.entry(id).or_insert(input);
+            }
+            StateChange::Seal(fence) => {
+                self.ledger.input(id)?.holder.seal(fence);
+                sealed = Some(self.input_state(id)?);
+            }
+            StateChange::Detach => {
+                if self.ledger.inputs.remove(&id).is_some_and(|input| input.has_marks) {
+                    self.storage.clear_marks(id).await?;
+                }
+                self.detach_cursor(id).await?;
+            }
+        }
+        self.save().await?;
+        Ok(sealed)
+    }
+
+    /// A read does not wait here.
+    pub async fn access(mut self, access: &Access) -> Result<Reply, S::Error> {
+        let Access { state: id, epoch, .. } = *access;
+        let reply = match &access.request {
+            Request::OpenInput => {
+                self.ledger.input(id)?.holder.open(epoch)?;
+                Reply::Input(self.input_state(id)?)
+            }
+            Request::Write(batch) => {
+                self.ledger.input(id)?.holder.check(epoch)?;
+                self.write(id, batch).await?;
+                Reply::Done
+            }
+            Request::OpenCursor => {
+                let cursor = self.ledger.cursor(id)?;
+                cursor.holder.open(epoch)?;
+                let (acknowledged, truncated) = (cursor.acknowledged, cursor.truncated.clone());
+                Reply::Cursor(CursorState { acknowledged, copied_rows: cursor.copy.records, truncated })
+            }
+            Request::Read { after, .. } => {
+                self.ledger.cursor(id)?.holder.check(epoch)?;
+                return Ok(Reply::Page(self.read(id, *after).await?));
+            }
+            Request::Acknowledge { through } => {
+                self.ledger.cursor(id)?.holder.check(epoch)?;
+                self.acknowledge(id, *through).await?;
+                Reply::Done
+            }
+        };
+        self.save().await?;
+        Ok(reply)
+    }
+
+    fn input_state(&mut self, id: StateTableId) -> Result<InputState, RegionsError> {
+        let input = self.ledger.input(id)?;
+        Ok(InputState { region: self.region, position: input.position, progress: input.progress.clone() })
+    }
+
+    async fn save(&mut self) -> Result<(), S::Error> {
+        let json = self.ledger.encode()?;
+        self.storage.save(json).await
+    }
+}
