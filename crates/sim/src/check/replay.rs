@@ -59,6 +59,7 @@ fn op_of(info: &ProcedureInfo, history: &History, ended: &[Arc<ProcedureInfo>]) 
 impl Replay {
     fn statement(&mut self, info: &ProcedureInfo, op: Op) -> Result<(), String> {
         let error = info.error.as_deref().unwrap_or_default();
+        let is_circumstantial = error.contains("poisoned") || error.contains("no datanode is alive");
         let is_drop = matches!(op, Op::DropTable(_));
         if info.state == State::Done || (info.past_point_of_no_return && is_drop) {
             let drops_leftovers = matches!(&op, Op::DropTable(name) if self.doubted.contains(&name.to_string()));
@@ -67,7 +68,7 @@ impl Replay {
             }
         } else if info.past_point_of_no_return {
             self.unfinished.insert(info.id, op);
-        } else if info.state == State::Failed && !error.contains("poisoned") && self.model.clone().apply(&op) {
+        } else if info.state == State::Failed && !is_circumstantial && self.model.clone().apply(&op) {
             return Err(format!("{} refused what the model accepts: {op}: {error}", info.id));
         }
         Ok(())
