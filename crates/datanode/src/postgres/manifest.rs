@@ -132,7 +132,8 @@ pub(super) async fn begin_change(site: &Site<'_>) -> Result<Option<RegionEntry>>
     let Site { namespace, region, .. } = site;
     let sql = format!(
         "BEGIN;
-         INSERT INTO {namespace}.regions (id) VALUES ({region}) ON CONFLICT (id) DO UPDATE SET id = {region} RETURNING entry"
+         INSERT INTO {namespace}.regions (id) VALUES ({region})
+             ON CONFLICT (id) DO UPDATE SET id = {region} RETURNING entry"
     );
     entry(site, &sql).await
 }

@@ -43,11 +43,13 @@ fn select_objects(site: &Site, relation: Relation) -> String {
           WHERE conrelid = {oid} AND contype NOT IN ('n', 't')
          UNION ALL
          SELECT 'index', relname, CASE WHEN indisvalid THEN '' ELSE 'INVALID ' END || prefix
-                || substr(pg_get_indexdef(indexrelid), length(format('CREATE %sINDEX %I ON {table} ', prefix, relname)) + 1)
+                || substr(pg_get_indexdef(indexrelid),
+                          length(format('CREATE %sINDEX %I ON {table} ', prefix, relname)) + 1)
            FROM pg_index JOIN pg_class c ON c.oid = indexrelid,
                 LATERAL (SELECT CASE WHEN indisunique THEN 'UNIQUE ' ELSE '' END) p (prefix)
           WHERE indrelid = {oid}
-            AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = indrelid AND conindid = indexrelid AND contype <> 'f')
+            AND NOT EXISTS (SELECT FROM pg_constraint
+                             WHERE conrelid = indrelid AND conindid = indexrelid AND contype <> 'f')
          UNION ALL
          SELECT 'trigger', tgname, '' FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal
          UNION ALL

@@ -46,7 +46,8 @@ impl<'a> Guard<'a> {
             let values = values.collect::<Result<Vec<_>>>()?;
             let bytes = (index.nulls_not_distinct || !values.iter().any(Value::is_null)).then(|| encode_key(&values));
             let sql = format!(
-                "INSERT INTO {GUARD_TABLE} VALUES (?, ?, ?) ON CONFLICT (row_id, key) DO UPDATE SET value = excluded.value"
+                "INSERT INTO {GUARD_TABLE} VALUES (?, ?, ?)
+                 ON CONFLICT (row_id, key) DO UPDATE SET value = excluded.value"
             );
             match self.connection.prepare_cached(&sql)?.execute((row_id, key as i64, bytes)) {
                 Err(error) if is_duplicate(&error) => return Err(self.target.duplicate(index)),

@@ -8,12 +8,12 @@
 //!
 //! No transaction spans two files, so every action has one commit that decides it:
 //!
-//! | Action | Decided by | After a crash that follows it |
-//! |---|---|---|
-//! | Any, on a region without a file | the manifest | nothing is left to do |
-//! | Prepare, Apply, Undo or Mend, with a file | the file, which takes the new entry with the effect | the next use of the region finds the higher fence in the file, and brings the manifest up to it |
-//! | Drop | the manifest, whose tombstone says that a file remains | the next start deletes the file |
-//! | First write | the new, empty file; the manifest then notes it, and only then come the rows | the next use notes it |
+//! - On a region without a file it is the manifest's, and there is no other.
+//! - Prepare, Apply, Undo and Mend commit the new entry to the file with the effect, then to the manifest. After a
+//!   crash in between, the region's next use finds the higher fence in the file and brings the manifest up to it.
+//! - Drop commits a tombstone which says that a file remains. If it still does, the next start deletes it.
+//! - A first write commits an empty file, then notes it in the manifest, and only then writes rows. So a file with rows
+//!   is always missed if it is lost.
 
 mod alter;
 mod cell;

@@ -1,22 +1,20 @@
 //! A real datanode, driven over gRPC with changes that the planner makes from SQL.
 
-/// Declares each `async fn(Rig)` as one test on each engine.
+/// Runs each named `async fn(Rig)` as one test on each engine.
 macro_rules! on_both_engines {
-    ($(async fn $name:ident($($rig:ident)+) $body:block)*) => {$(
+    ($($name:ident),* $(,)?) => {$(
         mod $name {
-            use super::*;
-
-            async fn run($($rig)+: Rig) $body
+            use crate::rig::Rig;
 
             #[tokio::test]
             async fn sqlite() {
-                run(Rig::sqlite().await).await;
+                super::$name(Rig::sqlite().await).await;
             }
 
             #[tokio::test]
             #[ignore = "needs PostgreSQL: run scripts/test"]
             async fn postgres() {
-                run(Rig::postgres().await).await;
+                super::$name(Rig::postgres().await).await;
             }
         }
     )*};
