@@ -19,6 +19,10 @@ pub const MAX_STATEMENT_NAMES: usize = 1000;
 pub const MAX_CHANGE_EDITS: usize = 100;
 /// The child tasks that one round of dropping a schema or a database plans.
 pub const MAX_CHANGE_CHILDREN: usize = 1000;
+/// The URL of a source or a sink.
+pub const MAX_URL_BYTES: usize = 2048;
+/// The name of a secret, or the path of a sink's file. It leaves room for a suffix within a file system's 255.
+pub const MAX_FILE_NAME_BYTES: usize = 200;
 
 /// The deepest expression, with a `CASE` counting twice. A level costs at most three levels of JSON and two of
 /// protobuf, whose readers stop at 128 and 100; the rest is left for the records around the expression.

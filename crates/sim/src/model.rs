@@ -68,6 +68,7 @@ impl Model {
                 Object::Enum(it) => _ = model.enums.insert(it.name.clone(), it.labels.clone()),
                 Object::Sequence(it) if it.owner.is_some() => {}
                 Object::Sequence(it) => _ = model.sequences.insert(it.name.clone(), it.increment),
+                Object::Source(_) | Object::Job(_) => {}
             }
         }
         model

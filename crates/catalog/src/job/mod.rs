@@ -5,6 +5,7 @@
 
 mod call;
 mod event;
+mod external;
 mod position;
 mod replace;
 
@@ -17,6 +18,7 @@ pub use call::{
     SourceTable, StreamAction, StreamCall,
 };
 pub use event::{ChangeEvent, EventColumn, EventRow, EventTable, EventType, ReplicaIdentity};
+pub use external::{check_secret_name, check_url};
 pub use position::{Epoch, Lsn, Position, ReaderProgress, SnapshotAssignment, SnapshotSplit, SplitAssignment};
 pub use replace::{FragmentChange, JobFragments, JobWork, ReplaceStreamJobPlan, Repoint, StreamingJob};
 
@@ -176,9 +178,7 @@ pub struct StateTable<'a> {
 impl Fragment {
     pub fn state_table(&self) -> Option<StateTable<'_>> {
         let (id, kind, table) = match &self.kind {
-            FragmentKind::Materialize(MaterializeFragment { table, input }) => {
-                ((*input)?, StateTableKind::Feed, table)
-            }
+            FragmentKind::Materialize(MaterializeFragment { table, input }) => ((*input)?, StateTableKind::Feed, table),
             FragmentKind::Merge(MergeFragment { table, cursor, .. }) => (*cursor, StateTableKind::Cursor, table),
             FragmentKind::Sink(SinkFragment::Table { table, input, .. }) => (*input, StateTableKind::Input, table),
             FragmentKind::Source(_) | FragmentKind::Project(_) | FragmentKind::Sink(_) => return None,
@@ -232,6 +232,11 @@ impl Job {
     /// Whether the actor may run on another node.
     pub fn is_movable(&self) -> bool {
         !matches!(self.sink(), Some(SinkFragment::Jsonl { .. }))
+    }
+
+    /// The table that a sink's job writes into.
+    pub fn target_table(&self) -> Option<&Arc<Table>> {
+        if let SinkFragment::Table { table, .. } = self.sink()? { Some(table) } else { None }
     }
 
     pub fn state_tables(&self) -> impl Iterator<Item = StateTable<'_>> {

@@ -22,7 +22,7 @@ pub use sequence::{Sequence, SequenceOwner};
 pub use table::{Column, Identity, Route, Table};
 
 use crate::names::DatabaseName;
-use crate::{DataType, EnumId, EnumRef, ObjectId, QualifiedName, SchemaName};
+use crate::{DataType, EnumId, EnumRef, Job, ObjectId, QualifiedName, SchemaName, Source};
 
 /// A set of schemas. No object refers to one in another database.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +73,8 @@ pub enum Object {
     Table(Arc<Table>),
     Sequence(Arc<Sequence>),
     Enum(Arc<Enum>),
+    Source(Arc<Source>),
+    Job(Arc<Job>),
 }
 
 impl Object {
@@ -83,6 +85,8 @@ impl Object {
             Self::Table(table) => table.id.into(),
             Self::Sequence(sequence) => sequence.id.into(),
             Self::Enum(definition) => definition.id.into(),
+            Self::Source(source) => source.id.into(),
+            Self::Job(job) => job.id.into(),
         }
     }
 
@@ -94,6 +98,8 @@ impl Object {
             Self::Table(table) => &table.name.database,
             Self::Sequence(sequence) => &sequence.name.database,
             Self::Enum(definition) => &definition.name.database,
+            Self::Source(source) => &source.name.database,
+            Self::Job(job) => &job.name.database,
         }
     }
 }
@@ -107,6 +113,9 @@ impl std::fmt::Display for Object {
             Self::Table(table) => write!(f, "table {}", table.name),
             Self::Sequence(sequence) => write!(f, "sequence {}", sequence.name),
             Self::Enum(definition) => write!(f, "type {}", definition.name),
+            Self::Source(source) => write!(f, "source {}", source.name),
+            Self::Job(job) if job.sink().is_some() => write!(f, "sink {}", job.name),
+            Self::Job(job) => write!(f, "job {}", job.name),
         }
     }
 }

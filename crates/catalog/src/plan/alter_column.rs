@@ -212,7 +212,7 @@ fn check_conversion(table: &Table, old: &Column, new: &Column, using: Option<&Ex
 }
 
 /// Whether every value either survives the assignment or fails it.
-fn is_lossless(from: &DataType, to: &DataType) -> bool {
+pub(super) fn is_lossless(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to || from.unconstrained() == *to => true,
         (DataType::Array(from), DataType::Array(to)) => is_lossless(from, to),

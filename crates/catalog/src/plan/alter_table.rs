@@ -89,6 +89,7 @@ impl Planner<'_> {
             }
             AlterAction::ValidateConstraint { name } => self.validate_constraint(table, name),
             AlterAction::AlterConstraint { name, deferral } => self.set_deferral(table, name, *deferral),
+            AlterAction::DropConnector => self.drop_connector(table),
             AlterAction::Rename(_)
             | AlterAction::SetSchema(_)
             | AlterAction::RenameColumn { .. }
@@ -133,6 +134,7 @@ fn pass_of(action: &AlterAction) -> Pass {
         },
         AlterAction::DropColumn { .. }
         | AlterAction::DropConstraint { .. }
+        | AlterAction::DropConnector
         | AlterAction::Rename(_)
         | AlterAction::SetSchema(_)
         | AlterAction::RenameColumn { .. }

@@ -17,6 +17,14 @@ impl Planner<'_> {
             return self.skip_if(task.if_not_exists && taken.kind() == PlanErrorKind::AlreadyExists, taken);
         }
         self.require_no_enum(&task.name)?;
+        match &task.from {
+            Some(feed) => self.create_fed_table(task, feed),
+            None => self.define_table(task).map(drop),
+        }
+    }
+
+    /// The name must be free.
+    pub(super) fn define_table(&mut self, task: &CreateTable) -> Result<TableId> {
         let models = self.find_models(task)?;
         let id = TableId(self.environment.next_id());
         self.draft.put(Object::Table(Arc::new(Table { wal: task.wal, ..Table::new(id, task.name.clone()) })));
@@ -37,7 +45,7 @@ impl Planner<'_> {
         let table = self.draft.table_mut(id);
         table.columns.shrink_to_fit();
         table.constraints.shrink_to_fit();
-        Ok(())
+        Ok(id)
     }
 
     fn set_time_index(&mut self, table: TableId, task: &CreateTable) -> Result {

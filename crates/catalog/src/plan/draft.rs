@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::error::{Result, refusal, refuse};
 use super::locks::{Access, LockSet};
 use crate::{
-    Catalog, Column, Edit, Enum, EnumId, MAX_CHANGE_EDITS, Object, ObjectId, PlanError, QualifiedName, Relation,
-    SchemaName, Sequence, SequenceId, Table, TableId, quote_identifier,
+    Catalog, Column, Edit, Enum, EnumId, Job, MAX_CHANGE_EDITS, Object, ObjectId, PlanError, QualifiedName, Relation,
+    SchemaName, Sequence, SequenceId, Source, Table, TableId, quote_identifier,
 };
 
 pub(super) struct Draft<'a> {
@@ -59,7 +59,7 @@ impl<'a> Draft<'a> {
         if self.edits.len() > MAX_CHANGE_EDITS {
             refuse!(
                 TooLarge,
-                "the statement would change more than {MAX_CHANGE_EDITS} tables, sequences and types at once. \
+                "the statement would change more than {MAX_CHANGE_EDITS} objects at once. \
                  Split it, or first remove some of what depends on its subject"
             );
         }
@@ -125,6 +125,31 @@ impl<'a> Draft<'a> {
             Some(Relation::Sequence(sequence)) => Ok(sequence),
             found => Err(self.wrong_relation("sequence", name, found)),
         }
+    }
+
+    pub fn find_source(&self, name: &QualifiedName) -> Result<Arc<Source>> {
+        match self.relation(name) {
+            Some(Relation::Source(source)) => Ok(source.clone()),
+            found => Err(self.wrong_relation("source", name, found)),
+        }
+    }
+
+    pub fn find_sink(&self, name: &QualifiedName) -> Result<Arc<Job>> {
+        match self.relation(name) {
+            Some(Relation::Sink(job)) => Ok(job.clone()),
+            found => Err(self.wrong_relation("sink", name, found)),
+        }
+    }
+
+    /// The table's stored job, unless the task drops it. The table's lock covers it.
+    pub fn table_job(&self, table: TableId) -> Option<&'a Arc<Job>> {
+        self.catalog.table_job(table).filter(|job| self.object(job.id.into()).is_some())
+    }
+
+    /// The stored sinks from and into the table that the task keeps. They change only under the table's lock.
+    pub fn sinks(&self, table: TableId) -> Vec<&'a Arc<Job>> {
+        let jobs = self.catalog.jobs_using(table.into());
+        jobs.filter(|job| job.sink().is_some() && self.object(job.id.into()).is_some()).collect()
     }
 
     pub fn find_enum(&self, name: &QualifiedName) -> Result<&Arc<Enum>> {
@@ -257,6 +282,8 @@ pub(super) fn describe(relation: Relation<'_>) -> String {
         Relation::Table(_) => "a table".to_owned(),
         Relation::Index(table) => format!("an index of table {}", table.name),
         Relation::Sequence(_) => "a sequence".to_owned(),
+        Relation::Source(_) => "a source".to_owned(),
+        Relation::Sink(_) => "a sink".to_owned(),
     }
 }
 
@@ -264,6 +291,8 @@ fn holder(relation: Relation<'_>) -> ObjectId {
     match relation {
         Relation::Table(table) | Relation::Index(table) => table.id.into(),
         Relation::Sequence(sequence) => sequence.id.into(),
+        Relation::Source(source) => source.id.into(),
+        Relation::Sink(job) => job.id.into(),
     }
 }
 

@@ -16,6 +16,7 @@ impl Planner<'_> {
         let mut dependents = Vec::new();
         for (name, id) in &tables {
             self.draft.check_size()?;
+            dependents.extend(self.remove_jobs_of(*id));
             dependents.extend(self.remove_broken_foreign_keys(*id, name));
             for sequence in self.draft.owned_sequences(*id) {
                 dependents.extend(self.remove_sequence(&sequence));
@@ -148,7 +149,7 @@ impl Planner<'_> {
     }
 
     /// Looks every name up before anything is dropped, so that a name may be given twice.
-    fn find_all<'t, T>(
+    pub(super) fn find_all<'t, T>(
         &mut self,
         task: &'t DropObjects,
         find: impl Fn(&Draft<'_>, &QualifiedName) -> Result<T>,
@@ -164,6 +165,6 @@ impl Planner<'_> {
     }
 }
 
-fn subject<T>(kind: &str, found: &BTreeMap<&QualifiedName, T>) -> String {
+pub(super) fn subject<T>(kind: &str, found: &BTreeMap<&QualifiedName, T>) -> String {
     format!("{kind} {}", list(&found.keys().collect::<Vec<_>>()))
 }

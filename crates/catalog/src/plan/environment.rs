@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::error::refuse;
-use crate::{Catalog, Change, EngineKind, NodeId, ObjectId, PlanError, Sequence, SequenceId};
+use crate::{
+    Catalog, Change, EngineKind, NodeId, ObjectId, PlanError, Route, Sequence, SequenceId, SourceDescription,
+    SourceQuery,
+};
 
 pub trait Environment {
     /// An id that no object or region has ever had.
@@ -16,6 +19,12 @@ pub trait Environment {
     fn random_uuid(&mut self) -> [u8; 16];
     /// Takes the sequence's next value, for good.
     fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError>;
+    /// A node to run an actor: the first of `near` that is alive, or else any live one.
+    fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError>;
+    /// The answer to one of the task's [`source_queries`](super::source_queries), if it has been asked.
+    fn described(&self, _query: &SourceQuery) -> Option<&SourceDescription> {
+        None
+    }
 }
 
 /// An environment with no effect outside itself, for dry runs and tests.
@@ -27,6 +36,7 @@ pub struct ScratchEnvironment {
     now_micros: i64,
     uuids: u64,
     next_values: BTreeMap<SequenceId, Option<i64>>,
+    descriptions: BTreeMap<SourceQuery, SourceDescription>,
 }
 
 impl Default for ScratchEnvironment {
@@ -39,23 +49,31 @@ impl Default for ScratchEnvironment {
 impl ScratchEnvironment {
     /// Gives out ids from `first_id`, and places regions on the nodes in turn.
     pub fn new(first_id: u64, nodes: Vec<(NodeId, EngineKind)>) -> Self {
-        Self { next_id: first_id, nodes, placed: 0, now_micros: 0, uuids: 0, next_values: BTreeMap::new() }
+        let (next_values, descriptions) = Default::default();
+        Self { next_id: first_id, nodes, placed: 0, now_micros: 0, uuids: 0, next_values, descriptions }
     }
 
     /// Gives out ids above all those in the catalog.
     pub fn after(catalog: &Catalog, nodes: Vec<(NodeId, EngineKind)>) -> Self {
         let objects = catalog.objects().map(|object| object.id()).map(|ObjectId(id)| id);
         let regions = catalog.tables().flat_map(|table| &table.routes).map(|route| route.region.0);
-        Self::new(objects.chain(regions).max().unwrap_or(0) + 1, nodes)
+        let fragments = catalog.jobs().flat_map(|job| &job.fragments).map(|fragment| fragment.id.0);
+        let states = catalog.jobs().flat_map(|job| job.state_tables()).map(|state| state.id.0);
+        Self::new(objects.chain(regions).chain(fragments).chain(states).max().unwrap_or(0) + 1, nodes)
     }
 
     pub fn at_micros(self, now_micros: i64) -> Self {
         Self { now_micros, ..self }
     }
 
+    /// Records what a source answered.
+    pub fn describe(&mut self, query: SourceQuery, description: SourceDescription) {
+        self.descriptions.insert(query, description);
+    }
+
     /// Plays a change: edits the catalog, and restarts the sequences.
     pub fn apply(&mut self, catalog: &mut Catalog, change: &Change) {
-        change.edits.iter().for_each(|edit| catalog.apply(edit));
+        change.all_edits(catalog).iter().for_each(|edit| catalog.apply(edit));
         self.next_values.extend(change.sequence_restarts.iter().map(|(id, value)| (*id, Some(*value))));
     }
 }
@@ -95,5 +113,17 @@ impl Environment for ScratchEnvironment {
         };
         *next = sequence.after(value);
         Ok(value)
+    }
+
+    fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError> {
+        let alive = || self.nodes.iter().map(|(node, _)| *node);
+        match near.iter().map(|route| route.node).chain(alive()).find(|node| alive().any(|live| live == *node)) {
+            Some(node) => Ok(node),
+            None => refuse!(NoDatanode, "no datanode is alive to run the job. Start one with: metasrv datanode"),
+        }
+    }
+
+    fn described(&self, query: &SourceQuery) -> Option<&SourceDescription> {
+        self.descriptions.get(query)
     }
 }

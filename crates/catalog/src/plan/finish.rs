@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Planner;
 use super::draft::column_of;
 use super::error::{Result, refuse};
-use crate::{Change, Edit, MAX_CHANGE_EDITS, Object, RegionChange, RegionWork, Table, WorkAction};
+use crate::{Change, Edit, JobWork, MAX_CHANGE_EDITS, Object, RegionChange, RegionWork, Table, WorkAction};
 
 impl Planner<'_> {
     pub(super) fn finish(mut self) -> Result<Change> {
@@ -24,13 +24,20 @@ impl Planner<'_> {
                     self.change.data_loss.push(format!("all rows of table {}", old.name));
                     self.add_work(old, WorkAction::Drop);
                 }
+                (None, Edit::Put(Object::Job(job))) if job.actor().is_some() => {
+                    self.change.jobs.push(JobWork::Create(job.clone()));
+                }
+                (_, Edit::Remove(Object::Job(job))) => self.change.jobs.push(JobWork::Drop(job.clone())),
                 _ => {}
             }
             if !matches!(&edit, Edit::Put(new) if old == Some(new)) {
                 self.change.edits.push(edit);
             }
         }
-        if self.change.edits.len() + self.change.sequence_restarts.len() > MAX_CHANGE_EDITS {
+        self.plan_replacements()?;
+        let edits =
+            if self.change.jobs.is_empty() { self.change.edits.len() } else { self.change.all_edits(catalog).len() };
+        if edits + self.change.sequence_restarts.len() > MAX_CHANGE_EDITS {
             refuse!(TooLarge, "the statement would change or restart more than {MAX_CHANGE_EDITS} objects. Split it");
         }
         Ok(self.change)

@@ -11,7 +11,8 @@ use super::naming::check_name;
 use super::{Planner, ScratchEnvironment};
 use crate::names::DatabaseName;
 use crate::{
-    Catalog, CommentTarget, Edit, MAX_NAME_BYTES, MAX_STATEMENT_NAMES, Object, QualifiedName, SchemaName, Task,
+    Catalog, CommentTarget, Edit, MAX_NAME_BYTES, MAX_STATEMENT_NAMES, Object, QualifiedName, SchemaName, SourceQuery,
+    Task,
 };
 
 /// Above every id that a cluster gives out.
@@ -44,7 +45,21 @@ pub fn table_key(name: &QualifiedName) -> String {
     format!("table/{name}")
 }
 
+/// What must be asked of sources before the task can be planned. See [`Environment::described`](super::Environment).
+pub fn source_queries(catalog: &Catalog, task: &Task) -> Vec<SourceQuery> {
+    let may_ask = match task {
+        Task::CreateTable(task) => task.from.is_some(),
+        Task::AlterTable(task) => catalog.job(&task.name).is_some(),
+        _ => matches!(task, Task::CreateSource(_) | Task::AlterSource(_)),
+    };
+    if may_ask { rehearse(catalog, task).1 } else { Vec::new() }
+}
+
 pub(super) fn record(catalog: &Catalog, task: &Task) -> LockSet {
+    rehearse(catalog, task).0
+}
+
+fn rehearse(catalog: &Catalog, task: &Task) -> (LockSet, Vec<SourceQuery>) {
     let mut environment = ScratchEnvironment::new(FIRST_SCRATCH_ID, Vec::new());
     let draft = Draft { locks: Some(RefCell::default()), ..Draft::new(catalog) };
     let mut planner = Planner::new(draft, &mut environment);
@@ -55,7 +70,7 @@ pub(super) fn record(catalog: &Catalog, task: &Task) -> LockSet {
     for (id, edit) in &edits {
         locks.edit(catalog.object(*id), edit);
     }
-    locks
+    (locks, planner.queries)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,6 +97,11 @@ impl LockSet {
 
     pub fn database(&mut self, name: &str, access: Access) {
         self.add(database_key(name), access);
+    }
+
+    /// A file in the sink folder, which belongs to no database.
+    pub fn file(&mut self, path: &str) {
+        self.add(format!("file/{}", Catalog::file_identity(path)), Access::Write);
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -113,6 +133,8 @@ impl LockSet {
                 Object::Table(table) => self.name(&table.name, Access::Write),
                 Object::Sequence(sequence) => self.name(&sequence.name, Access::Write),
                 Object::Enum(definition) => self.name(&definition.name, Access::Write),
+                Object::Source(source) => self.name(&source.name, Access::Write),
+                Object::Job(job) => self.name(&job.name, Access::Write),
             }
         }
         for name in index_names(old).symmetric_difference(&index_names(new)) {
@@ -146,6 +168,10 @@ fn subjects(task: &Task) -> Subjects<'_> {
         Task::DropTable(task) | Task::DropIndex(task) | Task::DropSequence(task) | Task::DropEnum(task) => {
             Subjects::Names(&task.names)
         }
+        Task::DropSource(task) | Task::DropSink(task) => Subjects::Names(&task.names),
+        Task::CreateSource(task) => one(&task.name),
+        Task::AlterSource(task) => one(&task.name),
+        Task::CreateSink(task) => one(&task.name),
         Task::Truncate(task) => Subjects::Names(&task.names),
         Task::CreateTable(task) => one(&task.name),
         Task::AlterTable(task) => one(&task.name),

@@ -15,7 +15,9 @@ mod enums;
 mod environment;
 mod error;
 mod expression;
+mod feed;
 mod finish;
+mod follow;
 mod foreign_key;
 mod implicit_casts;
 mod index;
@@ -26,19 +28,23 @@ mod naming;
 mod operator_class;
 mod relabel;
 mod rename;
+mod replace;
 mod rows;
 mod sequence;
+mod sink;
+mod sink_into;
+mod source;
 mod stability;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use draft::Draft;
 pub use environment::{Environment, ScratchEnvironment};
 use error::Result;
 pub use error::{PlanError, PlanErrorKind};
-pub use locks::{Lock, database_key, locks, schema_key, table_key};
+pub use locks::{Lock, database_key, locks, schema_key, source_queries, table_key};
 
-use crate::{Catalog, Change, ColumnSource, DEFAULT_DATABASE, Edit, SerialFill, TableId, Task};
+use crate::{Catalog, Change, ColumnSource, DEFAULT_DATABASE, Edit, SerialFill, SourceQuery, TableId, Task};
 
 /// Checks a task against the catalog and works out its whole effect.
 pub fn plan(catalog: &Catalog, task: &Task, environment: &mut dyn Environment) -> Result<Change> {
@@ -60,6 +66,12 @@ struct Planner<'a> {
     fills: BTreeMap<TableId, Fills>,
     /// Where the search for each generated name left off, so that many alike do not take quadratic time.
     name_numbers: BTreeMap<String, u32>,
+    /// The tables whose jobs must be replaced.
+    replaced: BTreeSet<TableId>,
+    /// The table that loses its feed.
+    disconnected: Option<TableId>,
+    /// What the task needs to know of sources.
+    queries: Vec<SourceQuery>,
 }
 
 /// How the rows that a table already has get their new values.
@@ -71,11 +83,25 @@ struct Fills {
 
 impl<'a> Planner<'a> {
     fn new(draft: Draft<'a>, environment: &'a mut dyn Environment) -> Self {
-        Self { draft, environment, change: Change::default(), fills: BTreeMap::new(), name_numbers: BTreeMap::new() }
+        Self {
+            draft,
+            environment,
+            change: Change::default(),
+            fills: BTreeMap::new(),
+            name_numbers: BTreeMap::new(),
+            replaced: BTreeSet::new(),
+            disconnected: None,
+            queries: Vec::new(),
+        }
     }
 
     fn run(&mut self, task: &Task) -> Result {
         self.claim_subjects(task)?;
+        self.edit(task)?;
+        self.follow_edits()
+    }
+
+    fn edit(&mut self, task: &Task) -> Result {
         match task {
             Task::CreateDatabase(task) => self.create_database(task),
             Task::DropDatabase(task) => self.drop_database(task),
@@ -96,6 +122,11 @@ impl<'a> Planner<'a> {
             Task::AlterEnum(task) => self.alter_enum(task),
             Task::DropEnum(task) => self.drop_enums(task),
             Task::Insert(task) => self.insert(task),
+            Task::CreateSource(task) => self.create_source(task),
+            Task::AlterSource(task) => self.alter_source(task),
+            Task::DropSource(task) => self.drop_sources(task),
+            Task::CreateSink(task) => self.create_sink(task),
+            Task::DropSink(task) => self.drop_sinks(task),
         }
     }
 

@@ -118,9 +118,14 @@ impl Planner<'_> {
         let catalog = self.draft.catalog;
         let outside = |table: &Arc<Table>| !is_inside(&table.name, schemas);
         let reaches_outside = |object: &&Object| match object {
-            Object::Table(table) => catalog.referrers(&table.name).any(outside),
+            Object::Table(table) => {
+                catalog.table_job(table.id).is_some() || catalog.referrers(&table.name).any(outside)
+            }
+            Object::Source(_) | Object::Job(_) => true,
             Object::Sequence(sequence) => catalog.referrers(&sequence.name).any(outside),
-            Object::Enum(definition) => catalog.enum_users(definition.id).any(outside),
+            Object::Enum(definition) => {
+                catalog.enum_users(definition.id).any(|table| outside(table) || catalog.table_job(table.id).is_some())
+            }
             Object::Database(_) | Object::Schema(_) => false,
         };
         for child in contents(catalog, schemas).filter(reaches_outside).filter_map(drop_task) {
@@ -181,10 +186,12 @@ fn drop_task(object: &Object) -> Option<Task> {
         Object::Table(table) => Some(Task::DropTable(cascading(&table.name))),
         Object::Sequence(sequence) => Some(Task::DropSequence(cascading(&sequence.name))),
         Object::Enum(definition) => Some(Task::DropEnum(cascading(&definition.name))),
+        Object::Source(source) => Some(Task::DropSource(cascading(&source.name))),
+        Object::Job(sink) => Some(Task::DropSink(cascading(&sink.name))),
         Object::Database(_) | Object::Schema(_) => None,
     }
 }
 
-fn cascading(name: &QualifiedName) -> DropObjects {
+pub(super) fn cascading(name: &QualifiedName) -> DropObjects {
     DropObjects { names: vec![name.clone()], if_exists: true, cascade: true }
 }

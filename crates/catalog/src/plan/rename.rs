@@ -27,7 +27,7 @@ impl Planner<'_> {
                 self.draft.table_mut(table.id).indexes[position].name = new_name.name;
                 Ok(())
             }
-            None => Err(self.draft.wrong_relation("table", name, None)),
+            found => Err(self.draft.wrong_relation("table", name, found)),
         }
     }
 

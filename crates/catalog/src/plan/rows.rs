@@ -35,6 +35,7 @@ impl Planner<'_> {
         let catalog = self.draft.catalog;
         for table in tables.into_iter().filter_map(|id| catalog.table_by_id(id)) {
             self.draft.claim(&table.name);
+            self.require_no_feed(table, "truncate")?;
             let change = RegionChange { truncate: true, ..unchanged(table) };
             self.add_work(table, WorkAction::Alter(Arc::new(change)));
             self.change.data_loss.push(format!("all rows of table {}", table.name));
@@ -50,6 +51,7 @@ impl Planner<'_> {
 
     pub(super) fn insert(&mut self, task: &Insert) -> Result {
         let table = self.draft.find_table(&task.table)?.clone();
+        self.require_no_feed(&table, "insert into")?;
         let about = |error: PlanError| error.about(format_args!("INSERT INTO {}", table.name));
         let targets = target_columns(&table, task).map_err(about)?;
         let on_conflict = resolve_conflict(&table, &task.on_conflict).map_err(about)?;
@@ -142,7 +144,7 @@ fn target_columns<'t>(table: &'t Table, task: &Insert) -> Result<Vec<&'t Column>
     Ok(targets)
 }
 
-fn find_columns<'t>(table: &'t Table, names: &[String]) -> Result<Vec<&'t Column>> {
+pub(super) fn find_columns<'t>(table: &'t Table, names: &[String]) -> Result<Vec<&'t Column>> {
     names.iter().map(|name| table.column(name).ok_or_else(|| no_column(&table.name, name))).collect()
 }
 

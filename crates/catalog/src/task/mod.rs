@@ -1,6 +1,7 @@
 //! What a user asks for: one task for each statement, with every name fully qualified and nothing validated yet.
 
 mod sequence;
+mod stream;
 mod summary;
 mod table;
 
@@ -10,6 +11,7 @@ pub use sequence::{
     AlterEnum, AlterSequence, CreateEnum, CreateSequence, EnumAction, LabelPosition, OwnedBy, SequenceAction,
     SequenceOptions,
 };
+pub use stream::{AlterSource, CreateSink, CreateSource, SinkTarget, TableFeed};
 pub(crate) use summary::list;
 pub use table::{
     AlterAction, AlterTable, ColumnAction, ColumnDefinition, ConstraintDefinition, CreateIndex, CreateTable,
@@ -41,6 +43,11 @@ pub enum Task {
     AlterEnum(AlterEnum),
     DropEnum(DropObjects),
     Insert(Insert),
+    CreateSource(CreateSource),
+    AlterSource(AlterSource),
+    DropSource(DropObjects),
+    CreateSink(CreateSink),
+    DropSink(DropObjects),
 }
 
 /// Creates a database with its `public` schema.
@@ -77,7 +84,7 @@ pub struct DropSchema {
     pub cascade: bool,
 }
 
-/// Drops tables, indexes, sequences or enums: all that are named, or none.
+/// Drops objects of one kind: all that are named, or none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DropObjects {
     pub names: Vec<QualifiedName>,

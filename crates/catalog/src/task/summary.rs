@@ -31,6 +31,11 @@ impl Task {
             Self::AlterEnum(_) => "AlterEnum",
             Self::DropEnum(_) => "DropEnum",
             Self::Insert(_) => "Insert",
+            Self::CreateSource(_) => "CreateSource",
+            Self::AlterSource(_) => "AlterSource",
+            Self::DropSource(_) => "DropSource",
+            Self::CreateSink(_) => "CreateSink",
+            Self::DropSink(_) => "DropSink",
         }
     }
 
@@ -57,6 +62,11 @@ impl Task {
             Self::AlterEnum(task) => format!("ALTER TYPE {}", task.name),
             Self::DropEnum(task) => format!("DROP TYPE {}", list(&task.names)),
             Self::Insert(task) => format!("INSERT INTO {}", task.table),
+            Self::CreateSource(task) => format!("CREATE SOURCE {}", task.name),
+            Self::AlterSource(task) => format!("ALTER SOURCE {}", task.name),
+            Self::DropSource(task) => format!("DROP SOURCE {}", list(&task.names)),
+            Self::CreateSink(task) => format!("CREATE SINK {}", task.name),
+            Self::DropSink(task) => format!("DROP SINK {}", list(&task.names)),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::SequenceOptions;
+use super::{SequenceOptions, TableFeed};
 use crate::object::is_default;
 use crate::{ConstraintKind, Deferral, Expr, Identity, Index, PartitionRule, QualifiedName, TypeName, WalOptions};
 
@@ -23,6 +23,8 @@ pub struct CreateTable {
     pub partition: PartitionRule,
     #[serde(default, skip_serializing_if = "is_default")]
     pub wal: WalOptions,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from: Option<Box<TableFeed>>,
 }
 
 impl CreateTable {
@@ -37,6 +39,7 @@ impl CreateTable {
             time_index: None,
             partition: PartitionRule::Single,
             wal: WalOptions::default(),
+            from: None,
         }
     }
 }
@@ -164,6 +167,8 @@ pub enum AlterAction {
     /// As in PostgreSQL, this and `SetSchema` take a sequence too, and this one an index.
     Rename(String),
     SetSchema(String),
+    /// Ends the feed from a source. The table keeps its rows.
+    DropConnector,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,15 +3,15 @@
 use std::fmt::Display;
 
 use metasrv_catalog::{
-    Catalog, Change, Column, Constraint, ConstraintKind, Index, IndexTarget, Object, RegionChange, RegionWork,
-    Sequence, Table, WorkAction,
+    Catalog, Change, Column, Connection, Constraint, ConstraintKind, FragmentKind, Index, IndexTarget, Job, Object,
+    RegionChange, RegionWork, Sequence, SinkFragment, SinkSchema, Table, WorkAction,
 };
 
 /// The facts that went (`-`) and came (`+`), the work on regions, and the warnings.
 pub fn effect(before: &Catalog, after: &Catalog, changes: &[Change]) -> Vec<String> {
     let mut lines = Vec::new();
     for change in changes {
-        for edit in &change.edits {
+        for edit in &change.all_edits(before) {
             lines.extend(difference(before.object(edit.object().id()), after.object(edit.object().id())));
         }
         lines.extend(change.regions.iter().filter_map(work));
@@ -44,8 +44,39 @@ fn facts(object: &Object) -> Vec<String> {
         Object::Table(table) => (table_facts(table), &table.comment),
         Object::Sequence(found) => (vec![sequence(found)], &found.comment),
         Object::Enum(definition) => (vec![format!("{:?}", definition.labels)], &definition.comment),
+        Object::Source(source) => (vec![connection(&source.connection)], &None),
+        Object::Job(found) => (job_facts(found), &None),
     };
     facts.into_iter().chain(clause("comment", comment.as_ref())).collect()
+}
+
+fn connection(connection: &Connection) -> String {
+    words([Some(connection.url.clone()), clause("secret", connection.password_secret.as_ref())])
+}
+
+fn job_facts(job: &Job) -> Vec<String> {
+    let stage = |kind: &FragmentKind| match kind {
+        FragmentKind::Source(reader) => words([
+            Some(format!("read {} at {}", reader.table, connection(&reader.connection))),
+            flag("as edges", reader.relation),
+            clause("snapshots", Some(reader.snapshot_requests)),
+        ]),
+        FragmentKind::Materialize(own) => format!("materialize {}", own.table.name),
+        FragmentKind::Merge(merge) => format!("merge {}", merge.table.name),
+        FragmentKind::Project(query) => words([
+            clause("select", Some(query.outputs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))),
+            clause("where", query.filter.as_ref()),
+        ]),
+        FragmentKind::Sink(SinkFragment::Jsonl { path, schema }) => outside_sink(path, schema),
+        FragmentKind::Sink(SinkFragment::Postgres { table, schema, .. }) => outside_sink(table, schema),
+        FragmentKind::Sink(SinkFragment::Table { table, .. }) => format!("write table {}", table.name),
+    };
+    job.fragments.iter().map(|fragment| stage(&fragment.kind)).collect()
+}
+
+fn outside_sink(target: impl Display, schema: &SinkSchema) -> String {
+    let written = format!("write {} columns to {target}", schema.columns.len());
+    words([Some(written), clause("refreshed through", schema.refresh_through)])
 }
 
 fn table_facts(table: &Table) -> Vec<String> {

@@ -143,6 +143,8 @@ fn name_of(object: &Object) -> Option<&QualifiedName> {
         Object::Table(table) => Some(&table.name),
         Object::Sequence(sequence) => Some(&sequence.name),
         Object::Enum(definition) => Some(&definition.name),
+        Object::Source(source) => Some(&source.name),
+        Object::Job(job) => Some(&job.name),
         Object::Database(_) | Object::Schema(_) => None,
     }
 }

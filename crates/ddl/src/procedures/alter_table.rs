@@ -101,7 +101,7 @@ pub(crate) struct AlterTable {
 
 impl AlterTable {
     /// Each runs under a type name of its own, so that lists tell them apart.
-    pub(super) const KINDS: [&str; 15] = [
+    pub(super) const KINDS: [&str; 19] = [
         "AlterTable",
         "CreateIndex",
         "RenameIndex",
@@ -117,6 +117,10 @@ impl AlterTable {
         "CreateEnum",
         "AlterEnum",
         "DropEnum",
+        "CreateSource",
+        "AlterSource",
+        "CreateSink",
+        "DropSink",
     ];
 
     pub(super) fn new(statement: Statement, state: &Arc<TermState>) -> Self {

@@ -18,7 +18,7 @@ pub(crate) struct DropContainer {
 }
 
 impl DropContainer {
-    pub(super) const KINDS: [&str; 2] = ["DropSchema", "DropDatabase"];
+    pub(super) const KINDS: [&str; 3] = ["DropSchema", "DropDatabase", "DropSource"];
 
     pub(super) fn new(statement: Statement, state: &Arc<TermState>) -> Self {
         Self { state: state.clone(), type_name: type_name(statement.task.kind()), statement }

@@ -70,7 +70,9 @@ pub(crate) fn for_statement(state: &Arc<TermState>, statement: Statement) -> Box
     match statement.task {
         Task::CreateTable(_) => Box::new(CreateTable::new(statement, state)),
         Task::DropTable(_) => Box::new(DropTable::new(statement, state)),
-        Task::DropSchema(_) | Task::DropDatabase(_) => Box::new(DropContainer::new(statement, state)),
+        Task::DropSchema(_) | Task::DropDatabase(_) | Task::DropSource(_) => {
+            Box::new(DropContainer::new(statement, state))
+        }
         _ => Box::new(AlterTable::new(statement, state)),
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
-use metasrv_catalog::{EngineKind, Environment, NodeId, PlanError, PlanErrorKind, Sequence, SequenceId};
+use metasrv_catalog::{EngineKind, Environment, NodeId, PlanError, PlanErrorKind, Route, Sequence, SequenceId};
 
 use super::TermState;
 
@@ -76,6 +76,13 @@ impl Environment for LiveEnvironment<'_> {
         drop(placing);
         self.placements.push(Placement { state: self.state.clone(), nodes: nodes.clone() });
         Ok(nodes)
+    }
+
+    fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError> {
+        let alive = self.state.nodes.alive();
+        let node = near.iter().map(|route| route.node).find(|node| alive.contains(node));
+        let message = "no datanode is alive to run the job. Start one with: metasrv datanode";
+        node.or(alive.into_iter().next()).ok_or_else(|| PlanError::new(PlanErrorKind::NoDatanode, message))
     }
 
     fn engine(&self, node: NodeId) -> EngineKind {

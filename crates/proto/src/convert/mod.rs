@@ -1,6 +1,7 @@
 //! Conversions between messages and the `metasrv-catalog` model.
 
 mod expr;
+mod job;
 mod model;
 mod names;
 mod object;

@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{ColumnId, EnumId, NodeId, ObjectId, RegionId, SequenceId, TableId};
+use metasrv_catalog::{
+    ColumnId, EnumId, FragmentId, JobId, Lsn, NodeId, ObjectId, RegionId, SequenceId, SourceId, StateTableId, TableId,
+};
 
 use super::InvalidMessage;
 
@@ -63,6 +65,7 @@ macro_rules! ids {
     )*};
 }
 ids!(ObjectId(u64), TableId(u64), SequenceId(u64), EnumId(u64), RegionId(u64), NodeId(u64), ColumnId(u32));
+ids!(SourceId(u64), JobId(u64), FragmentId(u64), StateTableId(u64), Lsn(u64));
 
 impl Model<u32> for u8 {
     fn encode(&self) -> u32 {

@@ -12,7 +12,7 @@ use crate::{InvalidMessage, v1};
 wrapper!(Edit = v1::CatalogEdit { edit });
 oneof!(Edit = catalog_edit::Edit { Put(_), Remove(_) });
 wrapper!(Object = v1::CatalogObject { object });
-oneof!(Object = catalog_object::Object { Database(_), Schema(_), Table(_), Sequence(_), Enum(_) });
+oneof!(Object = catalog_object::Object { Database(_), Schema(_), Table(_), Sequence(_), Enum(_), Source(_), Job(_) });
 
 message!(Database = v1::Database { id, name, comment });
 message!(Schema = v1::Schema { id, name, comment });

@@ -17,6 +17,7 @@ oneof!(Task = task::Task {
     CreateIndex(_), RenameIndex(_), DropIndex(_),
     CreateSequence(_), AlterSequence(_), DropSequence(_),
     CreateEnum(_), AlterEnum(_), DropEnum(_),
+    CreateSource(_), AlterSource(_), DropSource(_), CreateSink(_), DropSink(_),
 });
 
 message!(CreateDatabase = v1::CreateDatabase { name, if_not_exists });
@@ -25,7 +26,9 @@ message!(CreateSchema = v1::CreateSchema { name, if_not_exists });
 message!(DropSchema = v1::DropSchema { names, if_exists, cascade });
 message!(DropObjects = v1::DropObjects { names, if_exists, cascade });
 
-message!(CreateTable = v1::CreateTable { name, if_not_exists, columns, like, constraints, time_index, partition, wal });
+message!(
+    CreateTable = v1::CreateTable { name, if_not_exists, columns, like, constraints, time_index, partition, wal, from }
+);
 message!(LikeTable = v1::LikeTable { table, position, defaults, constraints, indexes, identity, comments });
 message!(ColumnDefinition = v1::ColumnDefinition { name, data_type as r#type, nullable, default, identity, collation });
 message!(IdentityDefinition = v1::IdentityDefinition { kind, sequence_name, options });
@@ -47,6 +50,7 @@ oneof!(AlterAction = alter_action::Action {
     RenameConstraint { from, to },
     Rename(_),
     SetSchema(_),
+    DropConnector,
 });
 wrapper!(ColumnAction = v1::ColumnAction { action });
 oneof!(ColumnAction = column_action::Action {

@@ -64,6 +64,8 @@ fn is_whole(object: &Object, catalog: &Catalog) -> bool {
         Object::Database(_) => true,
         Object::Schema(schema) => catalog.database(&schema.name.database).is_some(),
         Object::Enum(definition) => catalog.schema(&definition.name.schema_name()).is_some(),
+        Object::Source(source) => catalog.schema(&source.name.schema_name()).is_some(),
+        Object::Job(job) => catalog.job(&job.name) == Some(job),
         Object::Sequence(sequence) => sequence.owner.is_none_or(|owner| {
             catalog.table_by_id(owner.table).is_some_and(|table| table.column_by_id(owner.column).is_some())
         }),

@@ -1,6 +1,7 @@
 //! A database's catalog as SQL. Objects come in an order that loads, and by name within it, so that two equal
 //! databases give the same text. The database itself is never named, so that a dump loads into any.
 
+mod stream;
 mod table;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use metasrv_catalog::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Metasrv,
-    /// Plain PostgreSQL: no partitions, and a time index is an ordinary index.
+    /// Plain PostgreSQL: no partitions, sources or sinks, and a time index is an ordinary index.
     Postgres,
 }
 
@@ -45,7 +46,9 @@ pub fn dump(
                 Object::Enum(definition) => dump.enum_type(definition),
                 Object::Sequence(sequence) => dump.sequence(sequence, positions.get(&sequence.id)),
                 Object::Table(table) => dump.table(table),
-                Object::Database(_) | Object::Schema(_) => {}
+                Object::Source(source) if dialect == Dialect::Metasrv => dump.source(source),
+                Object::Job(sink) if dialect == Dialect::Metasrv => dump.sink(sink),
+                Object::Database(_) | Object::Schema(_) | Object::Source(_) | Object::Job(_) => {}
             }
         }
     }
@@ -60,6 +63,7 @@ enum Section {
     /// A sequence cannot be made once an enum has its name, but the other way round works.
     Sequences,
     Enums,
+    Sources,
     Tables,
     /// Sequence owners, and the defaults and constraints that cannot stand in `CREATE TABLE`.
     Alterations,
@@ -69,6 +73,7 @@ enum Section {
     ForeignKeys,
     Comments,
     Positions,
+    Sinks,
 }
 
 struct Dump<'a> {

@@ -25,8 +25,9 @@ impl Dump<'_> {
         let statement = match self.dialect {
             Dialect::Metasrv => {
                 let partition = when(!table.partition.is_single(), &format!(" {}", table.partition));
+                let feed = self.feed(table).unwrap_or_default();
                 format!(
-                    "CREATE TABLE {name} ({body}\n){partition}{}",
+                    "CREATE TABLE {name} ({body}\n){feed}{partition}{}",
                     when(table.wal.skip_wal, " WITH (skip_wal = true)")
                 )
             }
@@ -218,7 +219,7 @@ fn storage_options(options: &[StorageOption]) -> String {
     when(!options.is_empty(), &format!(" WITH ({})", list(options.iter().map(option))))
 }
 
-fn when(condition: bool, text: &str) -> String {
+pub(super) fn when(condition: bool, text: &str) -> String {
     if condition { text.to_owned() } else { String::new() }
 }
 
@@ -228,6 +229,6 @@ fn named(lead: &str, name: &Option<String>) -> String {
 }
 
 /// `lead` and names in parentheses, or nothing if there are none.
-fn names(lead: &str, names: &[String]) -> String {
+pub(super) fn names(lead: &str, names: &[String]) -> String {
     when(!names.is_empty(), &format!("{lead}({})", list(names.iter().map(|name| quote_identifier(name).into_owned()))))
 }

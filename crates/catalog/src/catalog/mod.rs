@@ -1,11 +1,14 @@
 //! Every object in memory, with the indexes that let a plan find names and dependents without a scan.
 
+mod jobs;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use self::jobs::JobIndex;
 use crate::{
-    Database, Edit, Enum, EnumId, NodeId, Object, ObjectId, QualifiedName, RegionId, Schema, SchemaName, Sequence,
-    SequenceId, Table, TableId,
+    Database, Edit, Enum, EnumId, Job, NodeId, Object, ObjectId, QualifiedName, RegionId, Schema, SchemaName, Sequence,
+    SequenceId, Source, Table, TableId,
 };
 
 /// The objects of a cluster. It checks nothing: edits come from [`plan`](crate::plan()), and may arrive in any order.
@@ -22,12 +25,13 @@ pub struct Catalog {
     regions: BTreeMap<RegionId, TableId>,
     region_counts: BTreeMap<NodeId, usize>,
     table_count: usize,
+    jobs: JobIndex,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Namespace {
     schema: Option<ObjectId>,
-    /// Tables and sequences, and each index under the id of its table.
+    /// Tables, sequences, sources and sinks, and each index under the id of its table.
     relations: BTreeMap<String, ObjectId>,
     enums: BTreeMap<String, ObjectId>,
     /// How many checks and foreign keys bear each name.
@@ -41,6 +45,8 @@ pub enum Relation<'a> {
     /// An index of this table, or the index of one of its keys.
     Index(&'a Arc<Table>),
     Sequence(&'a Arc<Sequence>),
+    Source(&'a Arc<Source>),
+    Sink(&'a Arc<Job>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,7 +100,7 @@ impl Catalog {
         self.schema_of(self.namespace(&name.database, &name.schema)?)
     }
 
-    /// The enums of a schema and then its tables and sequences, each in order of name.
+    /// The enums of a schema and then its tables, sequences, sources and sinks, each in order of name.
     pub fn objects_in<'a>(&'a self, schema: &SchemaName) -> impl Iterator<Item = &'a Object> + use<'a> {
         let names = self.namespace(&schema.database, &schema.schema).into_iter();
         names.flat_map(|namespace| namespace.enums.iter().chain(&namespace.relations)).filter_map(|(name, id)| {
@@ -121,6 +127,8 @@ impl Catalog {
             Object::Table(table) if table.name.name == name.name => Some(Relation::Table(table)),
             Object::Table(table) => Some(Relation::Index(table)),
             Object::Sequence(sequence) => Some(Relation::Sequence(sequence)),
+            Object::Source(source) => Some(Relation::Source(source)),
+            Object::Job(job) => Some(Relation::Sink(job)),
             _ => None,
         }
     }
@@ -215,8 +223,7 @@ impl Catalog {
                 self.index_table_links(table, direction);
             }
             Object::Sequence(sequence) => {
-                let QualifiedName { database, schema, name } = &sequence.name;
-                self.edit_namespace(database, schema, |namespace| direction.name(&mut namespace.relations, name, id));
+                self.index_relation(&sequence.name, id, direction);
                 if let Some(owner) = sequence.owner {
                     direction.member(&mut self.owned_sequences, (owner.table, sequence.id));
                 }
@@ -225,7 +232,14 @@ impl Catalog {
                 let QualifiedName { database, schema, name } = &definition.name;
                 self.edit_namespace(database, schema, |namespace| direction.name(&mut namespace.enums, name, id));
             }
+            Object::Source(source) => self.index_relation(&source.name, id, direction),
+            Object::Job(job) => self.index_job(job, direction),
         }
+    }
+
+    fn index_relation(&mut self, name: &QualifiedName, id: ObjectId, direction: Direction) {
+        let QualifiedName { database, schema, name } = name;
+        self.edit_namespace(database, schema, |namespace| direction.name(&mut namespace.relations, name, id));
     }
 
     fn index_table_names(&mut self, table: &Table, direction: Direction) {
