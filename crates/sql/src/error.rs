@@ -88,7 +88,16 @@ fn split_location(text: &str) -> Option<(&str, Location)> {
     Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
 }
 
-/// The start of `text`, on one line.
+/// Whether a password could come next, in a URL or as an option's value.
+fn precedes_password(shown: &str, next: char) -> bool {
+    let ends_with = |word: &str| {
+        let start = shown.trim_end().len().checked_sub(word.len());
+        start.and_then(|start| shown.trim_end().get(start..)).is_some_and(|end| end.eq_ignore_ascii_case(word))
+    };
+    ends_with("://") || matches!(next, '=' | '\'') && (ends_with("password") || ends_with("password_secret"))
+}
+
+/// The start of `text`, on one line. It stops short of anything that could be a password.
 pub(crate) fn excerpt(text: &str) -> String {
     let mut short = String::with_capacity(text.len().min(MAX_EXCERPT_CHARS + 3));
     let mut length = 0;
@@ -97,7 +106,7 @@ pub(crate) fn excerpt(text: &str) -> String {
         if blank && (short.is_empty() || short.ends_with(' ')) {
             continue;
         }
-        if length == MAX_EXCERPT_CHARS {
+        if length == MAX_EXCERPT_CHARS || precedes_password(&short, character) {
             short.push_str("...");
             break;
         }

@@ -134,7 +134,7 @@ impl Problem {
 fn destroys_data(task: &Task) -> bool {
     match task {
         Task::DropDatabase(_) | Task::DropSchema(_) | Task::DropTable(_) | Task::Truncate(_) => true,
-        Task::DropEnum(drop) => drop.cascade,
+        Task::DropEnum(drop) | Task::DropSource(drop) => drop.cascade,
         Task::AlterTable(alter) => alter.actions.iter().any(|action| {
             matches!(
                 action,

@@ -9,6 +9,7 @@ mod random;
 mod rows;
 mod scenarios;
 mod session;
+mod streams;
 mod typed_tasks;
 mod values;
 mod values_postgres;

@@ -6,8 +6,10 @@ use std::mem::discriminant;
 use metasrv_catalog::{
     Catalog, Change, DEFAULT_DATABASE, Edit, EngineKind, Lock, MAX_CHANGE_CHILDREN, MAX_CHANGE_EDITS, NodeId, Object,
     PlanError, QualifiedName, ScratchEnvironment, Task, WorkAction, bootstrap, database_key, locks, plan, schema_key,
-    table_key,
+    source_queries, table_key,
 };
+
+use crate::streams;
 
 /// 2024-01-01 00:00:00 UTC.
 const NOW_MICROS: i64 = 1_704_067_200_000_000;
@@ -55,14 +57,20 @@ impl Session {
         let held = locks(&self.catalog, task);
         let mut changes = Vec::new();
         loop {
+            for query in source_queries(&self.catalog, task) {
+                self.environment.describe(query.clone(), streams::describe(&query));
+            }
             let change = plan(&self.catalog, task, &mut self.environment)?;
             check_shape(&change);
             self.check_locks(&change, &held);
             self.check_regions(&change);
             self.environment.apply(&mut self.catalog, &change);
+            streams::check_wiring(&self.catalog);
             for child in &change.children {
                 let of_child = self.run(child).unwrap_or_else(|error| panic!("{}: {error}", child.summary()));
-                for name in of_child.iter().flat_map(|change| &change.edits).filter_map(|edit| name_of(edit.object())) {
+                let edited = of_child.iter().flat_map(|change| &change.edits).filter_map(|edit| name_of(edit.object()));
+                let replaced = of_child.iter().flat_map(Change::replacements).map(|plan| &plan.streaming_job.name);
+                for name in edited.chain(replaced) {
                     assert!(covers(&held, name), "{} does not lock {name} for its child", task.summary());
                 }
                 changes.extend(of_child);
@@ -86,7 +94,7 @@ impl Session {
         let mut written: Vec<QualifiedName> = change.regions.iter().map(|work| work.table.clone()).collect();
         let restarted = change.sequence_restarts.iter().filter_map(|(id, _)| self.catalog.sequence_by_id(*id));
         written.extend(restarted.map(|sequence| sequence.name.clone()));
-        for edit in &change.edits {
+        for edit in &change.all_edits(&self.catalog) {
             let old = self.catalog.object(edit.object().id());
             let new = if let Edit::Put(object) = edit { Some(object) } else { None };
             written.extend(old.into_iter().chain(new).filter_map(name_of).cloned());
@@ -105,7 +113,7 @@ impl Session {
 
     /// A table's regions get work exactly when its region schema changes, and that work leads to the new schema.
     fn check_regions(&self, change: &Change) {
-        for edit in &change.edits {
+        for edit in &change.all_edits(&self.catalog) {
             let Edit::Put(Object::Table(new)) = edit else { continue };
             let action = change.regions.iter().find(|work| work.routes == new.routes).map(|work| &work.action);
             match (self.catalog.table_by_id(new.id), action) {

@@ -1,6 +1,7 @@
 //! Conversions lose nothing on the wire, and refuse what is malformed by naming the field.
 
 mod generated;
+mod jobs;
 mod refusals;
 
 use std::fmt::Debug;

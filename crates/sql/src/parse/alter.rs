@@ -11,7 +11,7 @@ use crate::error::{Refusal, Result};
 #[rustfmt::skip]
 const UNSUPPORTED_ACTIONS: &[&str] = &[
     "ATTACH PARTITION", "DETACH PARTITION", "INHERIT", "NO INHERIT", "OF", "NOT OF", "OPTIONS", "REPLICA IDENTITY",
-    "SET LOGGED", "SET UNLOGGED", "DROP CONNECTOR", "ENABLE ROW LEVEL SECURITY", "DISABLE ROW LEVEL SECURITY",
+    "SET LOGGED", "SET UNLOGGED", "ENABLE ROW LEVEL SECURITY", "DISABLE ROW LEVEL SECURITY",
     "FORCE ROW LEVEL SECURITY", "NO FORCE ROW LEVEL SECURITY", "ENABLE TRIGGER", "ENABLE ALWAYS", "ENABLE REPLICA",
     "DISABLE TRIGGER", "ENABLE RULE", "DISABLE RULE",
 ];
@@ -47,6 +47,8 @@ impl Reader<'_, '_> {
         self.refuse_in("ALTER TABLE", UNSUPPORTED_ACTIONS)?;
         Ok(Some(if self.eat("ADD") {
             if self.sees_table_constraint() { self.add_constraint()? } else { self.add_column()? }
+        } else if self.eat("DROP CONNECTOR") {
+            AlterAction::DropConnector
         } else if self.eat("DROP CONSTRAINT") {
             AlterAction::DropConstraint {
                 if_exists: self.eat("IF EXISTS"),

@@ -13,6 +13,7 @@ mod namespace;
 mod sequence;
 mod session;
 mod settings;
+mod stream;
 mod table;
 mod types;
 mod unsupported;
@@ -118,6 +119,10 @@ impl Reader<'_, '_> {
             self.create_schema()
         } else if self.eat("DATABASE") {
             self.create_database()
+        } else if self.eat("SOURCE") {
+            self.create_source()
+        } else if self.eat("SINK") {
+            self.create_sink()
         } else {
             Err(self.other_object("CREATE"))
         }
@@ -134,6 +139,8 @@ impl Reader<'_, '_> {
             self.alter_sequence()
         } else if self.eat("TYPE") {
             self.alter_enum().map(Some)
+        } else if self.eat("SOURCE") {
+            self.alter_source().map(Some)
         } else {
             Err(self.other_object("ALTER"))
         }

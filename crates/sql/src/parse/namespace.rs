@@ -66,6 +66,10 @@ impl Reader<'_, '_> {
             self.drop_objects().map(Task::DropSequence)
         } else if self.eat("TYPE") {
             self.drop_objects().map(Task::DropEnum)
+        } else if self.eat("SOURCE") {
+            self.drop_objects().map(Task::DropSource)
+        } else if self.eat("SINK") {
+            self.drop_objects().map(Task::DropSink)
         } else if self.eat("SCHEMA") {
             let (if_exists, names) = (self.eat("IF EXISTS"), self.comma_separated(Self::schema_name)?);
             Ok(Task::DropSchema(DropSchema { names, if_exists, cascade: self.cascade() }))

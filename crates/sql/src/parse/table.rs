@@ -1,7 +1,7 @@
 //! `CREATE TABLE`, and the column definitions that `ALTER TABLE` shares.
 
 use metasrv_catalog::{
-    ColumnDefinition, ConstraintDefinition, CreateTable, Expr, LikeTable, PartitionRule, StorageOption, Task,
+    ColumnDefinition, ConstraintDefinition, CreateTable, Expr, LikeTable, PartitionRule, StorageOption, TableFeed, Task,
 };
 use sqlparser::tokenizer::{Location, Token};
 
@@ -34,23 +34,31 @@ impl Reader<'_, '_> {
         let if_not_exists = self.eat("IF NOT EXISTS");
         let mut table = CreateTable { if_not_exists, ..CreateTable::new(self.qualified_name()?, Vec::new()) };
         self.refuse_other_table_forms()?;
-        self.list_or_empty(|reader| reader.table_element(&mut table))?;
-        let (mut partition, mut skip_wal) = (None, unlogged.then_some(true));
+        let star = self.here();
+        let all_columns = self.consume_tokens(&[Token::LParen, Token::Mul, Token::RParen]);
+        if !all_columns {
+            self.list_or_empty(|reader| reader.table_element(&mut table))?;
+        }
+        let (mut partition, mut feed, mut relation, mut skip_wal) = (None, None, None, unlogged.then_some(true));
         while !self.at_end() {
             let at = self.here();
             self.refuse(&["INHERITS", "ON COMMIT"])?;
             if self.eat("PARTITION") {
                 set_once(&mut partition, self.partition()?, at, "PARTITION")?;
             } else if self.eat("WITH") {
-                self.table_options(&mut skip_wal)?;
+                self.table_options(&mut skip_wal, &mut relation)?;
             } else if self.eat_any(&["TABLESPACE", "USING"]) {
                 self.ignore_storage_name()?;
-            } else if self.sees("FROM") {
-                return Err(Refusal::unsupported(at, "CREATE TABLE ... FROM a source"));
+            } else if self.eat("FROM") {
+                set_once(&mut feed, self.table_feed()?, at, "FROM")?;
             } else if !self.eat("WITHOUT OIDS") {
                 break;
             }
         }
+        if feed.is_none() && (all_columns || relation.is_some()) {
+            return Err(Refusal::syntax(star, "(*) and relation need a source: add FROM source TABLE 'schema.table'"));
+        }
+        table.from = feed.map(|feed| Box::new(TableFeed { all_columns, relation: relation == Some(true), ..feed }));
         table.partition = partition.unwrap_or_default();
         table.wal.skip_wal = skip_wal.unwrap_or(false);
         Ok(Task::CreateTable(table))
@@ -184,9 +192,14 @@ impl Reader<'_, '_> {
         Ok(PartitionRule::Hash { columns, partitions })
     }
 
-    fn table_options(&mut self, skip_wal: &mut Option<bool>) -> Result<()> {
+    fn table_options(&mut self, skip_wal: &mut Option<bool>, relation: &mut Option<bool>) -> Result<()> {
         let options = self.list(|reader| Ok((reader.here(), reader.storage_option()?)))?;
         for (at, option) in options {
+            if option.name == "relation" {
+                let value = boolean(&option.value).ok_or_else(|| Refusal::syntax(at, "relation must be true or false"));
+                set_once(relation, value?, at, "relation")?;
+                continue;
+            }
             if option.name != "skip_wal" {
                 self.ignore_table_option(at, &option.name)?;
                 continue;

@@ -3,6 +3,7 @@
 mod golden;
 mod limits;
 mod scripts;
+mod streams;
 
 use metasrv_catalog::Task;
 
