@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use metasrv_catalog::{
-    Admission, EngineKind, NodeId, RegionCall, RegionEntry, RegionId, RegionOutcome, RegionReport, RegionSchema,
-    RegionState, RowColumn, Value, fit_text_row,
+    Admission, EngineKind, InputState, NodeId, RegionCall, RegionEntry, RegionId, RegionOutcome, RegionReport,
+    RegionSchema, RegionState, RowColumn, StateTableId, Value, fit_text_row,
 };
+use metasrv_stream::regions::state::StateChange;
+use metasrv_stream::regions::{Access, Reply};
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
 
@@ -26,7 +28,7 @@ pub(crate) struct Opened {
     pub instance: String,
 }
 
-/// Callers run `execute` and `put` to their end: an engine need not survive their being dropped halfway.
+/// Callers run whatever writes to its end: an engine need not survive their being dropped halfway.
 #[async_trait]
 pub(crate) trait Engine: Send + Sync {
     fn kind(&self) -> EngineKind;
@@ -51,6 +53,18 @@ pub(crate) trait Engine: Send + Sync {
     async fn put(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()>;
 
     async fn scan(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()>;
+
+    /// Commits a change of a state table together with the fence of `call`, which is admitted and has no effect.
+    async fn change_state(
+        &self,
+        call: &Arc<RegionCall>,
+        region: RegionId,
+        id: StateTableId,
+        change: StateChange,
+    ) -> Result<Option<InputState>>;
+
+    /// A read does not wait here.
+    async fn access(&self, region: RegionId, access: Arc<Access>) -> Result<Reply>;
 
     /// Lets go of the storage, so that another process may take it.
     async fn close(&self);

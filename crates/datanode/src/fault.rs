@@ -3,6 +3,7 @@
 use std::fmt;
 
 use metasrv_catalog::{RegionError, RegionErrorKind, RegionId, RowError};
+use metasrv_stream::regions::{RegionsError, RegionsErrorKind};
 
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
@@ -13,6 +14,8 @@ pub(crate) enum Fault {
     Stale(String),
     /// A refusal by the admission rule, which is already fully worded.
     Rule(RegionError),
+    /// A refusal by the rules of state tables.
+    Stream(RegionsError),
     Engine(RegionErrorKind, String),
 }
 
@@ -87,6 +90,10 @@ impl Fault {
             Self::Misfit(_) => RegionErrorKind::BadData,
             Self::Stale(_) => RegionErrorKind::Failed,
             Self::Rule(error) => error.kind,
+            Self::Stream(error) => match error.kind {
+                RegionsErrorKind::Retry | RegionsErrorKind::OutboxFull => RegionErrorKind::Busy,
+                _ => RegionErrorKind::Failed,
+            },
             Self::Engine(kind, _) => *kind,
         }
     }
@@ -114,6 +121,7 @@ impl fmt::Display for Fault {
             Self::Misfit(Misfit { column: Some(column), reason, .. }) => write!(f, "column \"{column}\": {reason}"),
             Self::Misfit(Misfit { reason, .. }) | Self::Stale(reason) | Self::Engine(_, reason) => f.write_str(reason),
             Self::Rule(error) => error.fmt(f),
+            Self::Stream(error) => error.fmt(f),
         }
     }
 }
@@ -121,6 +129,12 @@ impl fmt::Display for Fault {
 impl From<RegionError> for Fault {
     fn from(error: RegionError) -> Self {
         Self::Rule(error)
+    }
+}
+
+impl From<RegionsError> for Fault {
+    fn from(error: RegionsError) -> Self {
+        Self::Stream(error)
     }
 }
 

@@ -16,8 +16,10 @@ mod postgres;
 mod run;
 mod service;
 mod sqlite;
+mod state;
 mod validate;
 
 pub use error::Error;
 pub use node::Datanode;
 pub use run::{Options, run};
+pub use state::JobGuard;

@@ -29,6 +29,17 @@ pub(crate) const PAGE_BYTES: usize = 1 << 20;
 /// How long a scan waits for its reader to take a page.
 pub(crate) const SCAN_STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The longest that a read waits for an outbox to grow. It is short so that no read outlasts a shutdown's drain.
+pub(crate) const OUTBOX_WAIT: Duration = Duration::from_secs(2);
+pub(crate) const PEER_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) const PEER_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Pings find a node that has died or frozen, so the time-outs of calls are left to find only a stuck engine.
+pub(crate) const PEER_PING_PERIOD: Duration = Duration::from_secs(2);
+pub(crate) const PEER_PING_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const PEER_CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a batch that marks, sweeps or truncates every row.
+pub(crate) const PEER_WHOLE_REGION_TIMEOUT: Duration = Duration::from_secs(3600);
+
 /// Each open SQLite file takes three descriptors, and several nodes may share a process limited to 1,024.
 pub(crate) const SQLITE_IDLE_FILES: usize = 32;
 pub(crate) const SQLITE_BUSY_FILES: usize = 16;
@@ -55,3 +66,4 @@ const _: () = assert!(POSTGRES_SCANS + REGIONS_AT_ONCE < POSTGRES_CONNECTIONS);
 const _: () = assert!(REGIONS_AT_ONCE < SQLITE_BUSY_FILES);
 const _: () = assert!(MAX_COLUMNS < SQLITE_MAX_COLUMNS);
 const _: () = assert!(SCAN_STALL_TIMEOUT.as_secs() < POSTGRES_IDLE_TRANSACTION_TIMEOUT.as_secs());
+const _: () = assert!(OUTBOX_WAIT.as_secs() < DRAIN_TIMEOUT.as_secs());

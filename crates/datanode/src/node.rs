@@ -15,6 +15,7 @@ use crate::engine::{Engine, Gate, Opened};
 use crate::error::{Error, RefusedSnafu, StorageSnafu, UsageSnafu};
 use crate::fault::{Fault, Result};
 use crate::limits::{JOIN_WAIT, PROBE_TIMEOUT, REGIONS_AT_ONCE};
+use crate::state::Streams;
 use crate::{postgres, sqlite, validate};
 
 /// A cheap handle on a datanode that holds its storage.
@@ -26,6 +27,7 @@ struct Shared {
     gate: Gate,
     instance: String,
     joined: SetOnce<()>,
+    streams: Streams,
     /// The admission state that is durable.
     saved: Mutex<Admission>,
     /// Its term, to be read without waiting for a save.
@@ -46,7 +48,15 @@ impl Datanode {
         let saved = gate.read().clone();
         let joined = SetOnce::new_with((!saved.cluster_id.is_empty()).then_some(()));
         let saved_term = AtomicU64::new(saved.floor.term);
-        Ok(Self(Arc::new(Shared { engine, gate, instance, joined, saved: Mutex::new(saved), saved_term })))
+        Ok(Self(Arc::new(Shared {
+            engine,
+            gate,
+            instance,
+            joined,
+            streams: Streams::default(),
+            saved: Mutex::new(saved),
+            saved_term,
+        })))
     }
 
     /// Binds the node to a cluster for good, as the first answer to a heartbeat does. Until then it takes no calls.
@@ -104,7 +114,9 @@ impl Datanode {
         if call.fence.term > self.0.saved_term.load(Ordering::Acquire) {
             self.save().await.map_err(whole_node)?;
         }
-        Ok(self.0.engine.execute(&Arc::new(call)).await)
+        let outcomes = self.0.engine.execute(&Arc::new(call)).await;
+        outcomes.iter().for_each(|outcome| self.0.streams.watchers.wake(outcome.region));
+        Ok(outcomes)
     }
 
     pub(crate) async fn check_identity(&self, cluster_id: &str, node: NodeId) -> Result<(), RegionError> {
@@ -169,6 +181,10 @@ impl Datanode {
 
     pub(crate) fn instance(&self) -> &str {
         &self.0.instance
+    }
+
+    pub(crate) fn streams(&self) -> &Streams {
+        &self.0.streams
     }
 
     pub(crate) fn engine(&self) -> &dyn Engine {

@@ -18,6 +18,7 @@ use tonic_health::server::HealthReporter;
 use crate::error::{Error, ServeSnafu};
 use crate::limits::{DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, SWEEP_PERIOD};
 use crate::service::Service;
+use crate::state::StateService;
 use crate::{Datanode, heartbeat};
 
 /// What a datanode is started with.
@@ -92,11 +93,13 @@ impl Datanode {
                 .register_encoded_file_descriptor_set(metasrv_proto::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 .with_service_name(metasrv_proto::v1::region_service_server::SERVICE_NAME)
+                .with_service_name(metasrv_proto::v1::region_stream_service_server::SERVICE_NAME)
                 .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
         };
         let (reporter, health) = tonic_health::server::health_reporter();
         let regions = RegionServiceServer::new(Service::new(self.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(regions)
+            .add_service(StateService::server(self.clone()))
             .add_service(health)
             .add_service(reflection().build_v1().boxed().context(ServeSnafu)?)
             .add_service(reflection().build_v1alpha().boxed().context(ServeSnafu)?);

@@ -83,6 +83,7 @@ impl RegionService for Service {
         let (node, region) = (self.node.clone(), RegionId(region_id));
         let rows = rows.into_iter().map(v1::RegionRow::into_texts).collect();
         let written = tokio::spawn(async move { node.engine().put(region, schema_version, rows).await }).await;
+        self.node.streams().watchers.wake(region);
         let refusal = match written.unwrap_or_else(|error| Err(error.into())) {
             Ok(()) => None,
             Err(Fault::Misfit(Misfit { row, column, reason })) => {
@@ -115,7 +116,7 @@ fn rows_status(fault: Fault, region: RegionId) -> Status {
     }
 }
 
-fn status(error: RegionError) -> Status {
+pub(crate) fn status(error: RegionError) -> Status {
     let code = match error.kind {
         RegionErrorKind::Unavailable => Code::Unavailable,
         RegionErrorKind::Busy => Code::Aborted,

@@ -1,6 +1,7 @@
 //! The manifest's two tables, and the lock by which one process at a time serves them.
 
 use metasrv_catalog::{Admission, Fence, NodeId, RegionEntry, RegionId, quote_literal};
+use metasrv_stream::regions::Request;
 use tokio::sync::Mutex;
 
 use super::pool::{Pool, Session};
@@ -13,6 +14,13 @@ const FORMAT: i64 = 1;
 
 /// Sets metasrv's advisory locks apart from an application's: "metasrv" in ASCII.
 const LOCK_SPACE: u64 = 0x6d65_7461_7372_7600;
+
+/// A region's row in the manifest.
+pub(super) struct Stored {
+    pub entry: Option<RegionEntry>,
+    /// `None` for a region without state tables.
+    pub ledger: Option<String>,
+}
 
 pub(super) struct Manifest {
     namespace: String,
@@ -111,9 +119,11 @@ async fn initialize(session: &Session, namespace: &str, node: NodeId) -> Result<
     let sql = format!(
         "CREATE TABLE {namespace}.node (
              format integer PRIMARY KEY, instance text NOT NULL, admission text NOT NULL, floor numeric[] NOT NULL);
-         CREATE TABLE {namespace}.regions (id numeric PRIMARY KEY, entry text, tombstone numeric[]);
+         CREATE TABLE {namespace}.regions (id numeric PRIMARY KEY, entry text, tombstone numeric[], ledger text);
+             {};
          CREATE INDEX ON {namespace}.regions (tombstone) WHERE tombstone IS NOT NULL;
          INSERT INTO {namespace}.node VALUES ({FORMAT}, '{}', {}, {})",
+        super::state::create_tables(namespace),
         uuid::Uuid::new_v4(),
         quote_literal(&serde_json::to_string(&admission)?),
         fence_sql(admission.floor),
@@ -128,19 +138,31 @@ fn fence_sql(fence: Fence) -> String {
 
 /// Begins a transaction that has the region to itself. Inserting locks the row even if there was none, which shuts
 /// out a transaction that an earlier, broken connection may yet commit.
-pub(super) async fn begin_change(site: &Site<'_>) -> Result<Option<RegionEntry>> {
+pub(super) async fn begin_change(site: &Site<'_>) -> Result<Stored> {
     let Site { namespace, region, .. } = site;
     let sql = format!(
         "BEGIN;
          INSERT INTO {namespace}.regions (id) VALUES ({region})
-             ON CONFLICT (id) DO UPDATE SET id = {region} RETURNING entry"
+             ON CONFLICT (id) DO UPDATE SET id = {region} RETURNING entry, ledger"
     );
-    entry(site, &sql).await
+    stored(site, &sql).await
 }
 
-/// Begins a transaction during which the entry cannot change.
-pub(super) async fn begin_write(site: &Site<'_>) -> Result<Option<RegionEntry>> {
-    entry(site, &format!("{}; {} FOR SHARE", begin_patiently(), select(site))).await
+/// Begins a transaction during which no other can change the entry or the ledger.
+pub(super) async fn begin_write(site: &Site<'_>) -> Result<Stored> {
+    stored(site, &format!("{}; {} FOR UPDATE", begin_patiently(), select(site))).await
+}
+
+/// Begins the transaction of an actor's request.
+pub(super) async fn begin_access(site: &Site<'_>, request: &Request) -> Result<Stored> {
+    let (settings, lock) = match request {
+        Request::Read { .. } => ("", ""),
+        // An acknowledgement that is lost only keeps records for longer.
+        Request::Acknowledge { .. } => ("SET LOCAL synchronous_commit = off", "FOR UPDATE"),
+        // A table that is filling up outgrows its statistics, and would be scanned whole for each batch.
+        _ => ("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off", "FOR UPDATE"),
+    };
+    stored(site, &format!("{}; {settings}; {} {lock}", begin_patiently(), select(site))).await
 }
 
 pub(super) async fn begin_read(site: &Site<'_>) -> Result<Option<RegionEntry>> {
@@ -167,9 +189,15 @@ fn begin_patiently() -> String {
 }
 
 fn select(site: &Site) -> String {
-    format!("SELECT entry FROM {}.regions WHERE id = {}", site.namespace, site.region)
+    format!("SELECT entry, ledger FROM {}.regions WHERE id = {}", site.namespace, site.region)
 }
 
 async fn entry(site: &Site<'_>, sql: &str) -> Result<Option<RegionEntry>> {
-    Ok(site.session.text(sql).await?.map(|json| serde_json::from_str(&json)).transpose()?)
+    Ok(stored(site, sql).await?.entry)
+}
+
+async fn stored(site: &Site<'_>, sql: &str) -> Result<Stored> {
+    let mut cells = site.session.rows(sql).await?.into_iter().flatten();
+    let entry = cells.next().flatten().map(|json| serde_json::from_str(&json)).transpose()?;
+    Ok(Stored { entry, ledger: cells.next().flatten() })
 }

@@ -3,6 +3,7 @@
 //! | Object | Holds |
 //! |---|---|
 //! | `node`, `regions` | the manifest |
+//! | `chunks`, `marks` | outboxes, and the rows that a later snapshot has yet to confirm |
 //! | `rID` | a region's rows; its indexes are `rID_NAME` |
 //! | `eID_ENUM` | the region's own copy of an enum, which can then change in step with it |
 //! | `gID` | while a change is prepared, the columns at risk as the change will make them |
@@ -19,20 +20,23 @@ mod objects;
 mod pool;
 mod rows;
 mod site;
+mod state;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use metasrv_catalog::{
-    Admission, EngineKind, NodeId, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionId, RegionOutcome,
-    RegionReport, RegionState, RegionTarget, Transition,
+    Admission, EngineKind, InputState, NodeId, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionId,
+    RegionOutcome, RegionReport, RegionState, RegionTarget, StateTableId, Transition,
 };
+use metasrv_stream::regions::state::StateChange;
+use metasrv_stream::regions::{Access, Reply};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use self::manifest::Manifest;
+use self::manifest::{Manifest, Stored};
 use self::pool::{Lease, Pool};
 use self::site::Site;
 use crate::change::Migration;
@@ -41,6 +45,7 @@ use crate::error::Error;
 use crate::fault::{Fault, Result};
 use crate::limits::{POSTGRES_POOL_WAIT, POSTGRES_SCANS, REGIONS_AT_ONCE};
 use crate::locks::RegionLocks;
+use crate::state::{fed_by_source, no_region};
 
 struct Postgres {
     namespace: String,
@@ -85,9 +90,16 @@ impl Postgres {
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, target.region);
         let work = async {
-            let old = manifest::begin_change(&site).await?;
+            let Stored { entry: old, ledger } = manifest::begin_change(&site).await?;
             let transition = self.gate.read().transition(call, target.region, old.as_ref())?;
-            let rows = perform(&site, old.and_then(|old| old.state), &transition, &target.first_values).await?;
+            let perform = perform(&site, old.and_then(|old| old.state), &transition, &target.first_values);
+            let Transition { entry, effect } = &transition;
+            let rows = match &ledger {
+                Some(ledger) => {
+                    Box::pin(state::around_effect(&site, ledger, entry.state.as_ref(), effect, perform)).await?
+                }
+                None => perform.await?,
+            };
             manifest::store(&site, &transition.entry).await?;
             Ok(RegionDone { rows })
         };
@@ -178,9 +190,14 @@ impl Engine for Postgres {
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let work = async {
-            let entry = manifest::begin_write(&site).await?;
+            let Stored { entry, ledger } = manifest::begin_write(&site).await?;
             let state = state_at(entry.as_ref(), version)?;
             let Batch { rows, misfit } = Batch::read(state, texts)?;
+            let tables = state::load(&site, state, ledger.as_deref())?;
+            if tables.is_fed() && !rows.is_empty() {
+                return Err(fed_by_source());
+            }
+            tables.before_put(&rows).await?;
             rows::put(&site, state, &rows).await?;
             misfit.map_or(Ok(()), Err)
         };
@@ -208,6 +225,43 @@ impl Engine for Postgres {
             }
             Err(fault) => self.finish(lease, region, Err(fault)).await,
         }
+    }
+
+    async fn change_state(
+        &self,
+        call: &Arc<RegionCall>,
+        region: RegionId,
+        id: StateTableId,
+        change: StateChange,
+    ) -> Result<Option<InputState>> {
+        let _guard = self.locks.lock(region).await?;
+        let lease = self.pool.lease().await?;
+        let site = self.site(&lease, region);
+        let work = async {
+            let Stored { entry, ledger } = manifest::begin_change(&site).await?;
+            let entry = self.gate.read().transition(call, region, entry.as_ref())?.entry;
+            manifest::store(&site, &entry).await?;
+            match (&entry.state, change) {
+                (Some(held), _) => state::load(&site, held, ledger.as_deref())?.change(id, change).await,
+                (None, StateChange::Detach) => Ok(None),
+                (None, _) => Err(no_region()),
+            }
+        };
+        let result = work.await;
+        self.finish(lease, region, result).await
+    }
+
+    async fn access(&self, region: RegionId, access: Arc<Access>) -> Result<Reply> {
+        let _guard = self.locks.lock(region).await?;
+        let lease = self.pool.lease().await?;
+        let site = self.site(&lease, region);
+        let work = async {
+            let Stored { entry, ledger } = manifest::begin_access(&site, &access.request).await?;
+            let held = entry.and_then(|entry| entry.state).ok_or_else(no_region)?;
+            state::load(&site, &held, ledger.as_deref())?.access(&access).await
+        };
+        let result = work.await;
+        self.finish(lease, region, result).await
     }
 
     async fn close(&self) {

@@ -203,7 +203,7 @@ impl<'a> Table<'a> {
     }
 
     /// Words a violation by the schema's own names, as the SQLite engine does.
-    fn explain(self, error: &tokio_postgres::Error) -> Option<Fault> {
+    pub fn explain(self, error: &tokio_postgres::Error) -> Option<Fault> {
         let error = error.as_db_error()?;
         let named = |object: &Object| error.constraint() == Some(&self.name(*object));
         match *error.code() {

@@ -75,9 +75,12 @@ impl Writer<'_> {
     }
 }
 
-/// Replaces by primary key, or appends without one.
 fn upsert(table: Table, rows: &[Vec<Value>]) -> String {
-    let insert = insert(table, rows);
+    replacing(table, insert(table, rows))
+}
+
+/// Makes an INSERT replace by primary key, if there is one.
+pub(super) fn replacing(table: Table, insert: String) -> String {
     let Some(key) = &table.schema.primary_key else { return insert };
     let set = |column: &RegionColumn| format!("{0} = excluded.{0}", quote_identifier(&column.name));
     let all: Vec<_> = table.schema.columns.iter().map(set).collect();
@@ -100,13 +103,19 @@ fn insert(table: Table, rows: &[Vec<Value>]) -> String {
 
 /// A change's truncate and insert.
 pub(super) fn change_rows(table: Table, change: &RegionChange) -> String {
+    change_rows_with(table, change, "")
+}
+
+/// `returning` ends each INSERT.
+pub(super) fn change_rows_with(table: Table, change: &RegionChange, returning: &str) -> String {
     let on_conflict = match &change.on_conflict {
         OnConflict::Refuse => String::new(),
         OnConflict::DoNothing(key) if key.is_empty() => " ON CONFLICT DO NOTHING".to_owned(),
         OnConflict::DoNothing(key) => format!(" ON CONFLICT ({}) DO NOTHING", column_list(key, table.naming())),
     };
     let truncate = change.truncate.then(|| format!("TRUNCATE {}", table.site.table()));
-    let inserts = change.insert.chunks(POSTGRES_ROWS_PER_STATEMENT).map(|rows| insert(table, rows) + &on_conflict);
+    let inserts =
+        change.insert.chunks(POSTGRES_ROWS_PER_STATEMENT).map(|rows| insert(table, rows) + &on_conflict + returning);
     truncate.into_iter().chain(inserts).collect::<Vec<_>>().join(";")
 }
 
@@ -126,6 +135,6 @@ pub(super) async fn scan(site: &Site<'_>, schema: &RegionSchema, pages: &Pages) 
     pages.send(page).await
 }
 
-fn names(schema: &RegionSchema) -> String {
+pub(super) fn names(schema: &RegionSchema) -> String {
     schema.columns.iter().map(|column| quote_identifier(&column.name)).collect::<Vec<_>>().join(", ")
 }

@@ -8,6 +8,7 @@ use super::cell;
 use super::file::ENTRY_TABLE;
 use super::guard::GUARD_TABLE;
 use super::layout::{Layout, TABLE, quote};
+use super::state::STATE_TABLES;
 use crate::drift::{ColumnDrift, ColumnFacts, compare_columns, holds_data};
 use crate::fault::{Fault, Result};
 
@@ -47,7 +48,7 @@ impl Drift {
         let lost =
             layout.indexes.iter().filter(|index| take(&|object| object.sql == layout.create_index(index)).is_none());
         let indexes = lost.map(|index| index.label.to_owned()).collect();
-        extra.retain(|object| ![ENTRY_TABLE, GUARD_TABLE].contains(&object.name.as_str()));
+        extra.retain(|object| ![ENTRY_TABLE, GUARD_TABLE].iter().chain(&STATE_TABLES).any(|own| *own == object.name));
         Ok(Self {
             table_is_missing: table.is_none(),
             columns: compare_columns(&layout.facts(), &real_columns(connection)?),

@@ -3,7 +3,7 @@
 //! ```text
 //! DIR/lock             held by the one process that serves the folder
 //! DIR/manifest.db      the node's identity and floor, and every region's entry
-//! DIR/regions/ID.db    table `data`, and a copy of the region's entry
+//! DIR/regions/ID.db    table `data`, a copy of the region's entry, and its state tables
 //! ```
 //!
 //! No transaction spans two files, so every action has one commit that decides it:
@@ -11,6 +11,7 @@
 //! - On a region without a file it is the manifest's, and there is no other.
 //! - Prepare, Apply, Undo and Mend commit the new entry to the file with the effect, then to the manifest. After a
 //!   crash in between, the region's next use finds the higher fence in the file and brings the manifest up to it.
+//!   Attach, Seal and Detach do the same.
 //! - Drop commits a tombstone which says that a file remains. If it still does, the next start deletes it.
 //! - A first write commits an empty file, then notes it in the manifest, and only then writes rows. So a file with rows
 //!   is always missed if it is lost.
@@ -25,6 +26,7 @@ mod manifest;
 mod mend;
 mod region;
 mod rows;
+mod state;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,9 +34,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use metasrv_catalog::{
-    Admission, EngineKind, NodeId, RegionCall, RegionDone, RegionEntry, RegionId, RegionOutcome, RegionReport,
-    RegionTarget,
+    Admission, EngineKind, InputState, NodeId, RegionCall, RegionDone, RegionEntry, RegionId, RegionOutcome,
+    RegionReport, RegionTarget, StateTableId,
 };
+use metasrv_stream::regions::state::StateChange;
+use metasrv_stream::regions::{Access, Reply};
 use parking_lot::RwLock;
 use rusqlite::ErrorCode;
 use tokio::sync::Semaphore;
@@ -197,6 +201,21 @@ impl Engine for Sqlite {
             next = rest;
         }
         Ok(())
+    }
+
+    async fn change_state(
+        &self,
+        call: &Arc<RegionCall>,
+        region: RegionId,
+        id: StateTableId,
+        change: StateChange,
+    ) -> Result<Option<InputState>> {
+        let call = call.clone();
+        self.with_region(region, move |region| region.change_state(&call, id, change)).await
+    }
+
+    async fn access(&self, region: RegionId, access: Arc<Access>) -> Result<Reply> {
+        self.with_region(region, move |region| region.access(&access)).await
     }
 
     async fn close(&self) {

@@ -3,17 +3,21 @@
 use std::sync::Arc;
 
 use metasrv_catalog::{
-    RegionCall, RegionDone, RegionEffect, RegionEntry, RegionErrorKind, RegionId, RegionReport, RegionState, Transition,
+    InputState, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionErrorKind, RegionId, RegionReport,
+    RegionState, StateTableId, Transition,
 };
+use metasrv_stream::regions::state::StateChange;
+use metasrv_stream::regions::{Access, Reply, Request};
 use rusqlite::Connection;
 
 use super::file::{Durability, RegionFile};
 use super::layout::Layout;
 use super::manifest::Record;
-use super::{Storage, alter, guard, mend, rows};
+use super::{Storage, alter, guard, mend, rows, state};
 use crate::change::{Converter, Migration};
 use crate::engine::{Batch, Page, TextRow, state_at};
 use crate::fault::{Fault, Result};
+use crate::state::{no_region, no_state_table};
 
 pub(super) struct Region<'a> {
     storage: &'a Storage,
@@ -117,7 +121,10 @@ impl<'a> Region<'a> {
                 let id = self.id;
                 let file = self.file()?;
                 check_table(file.entry(id)?.as_ref(), &entry)?;
-                rows = file.change(id, &entry, |connection| perform(connection, &effect, &entry, first_values))?;
+                rows = file.change(id, &entry, |connection| {
+                    let perform = || perform(connection, &effect, &entry, first_values);
+                    state::around_effect(connection, id, entry.state.as_ref(), &effect, perform)
+                })?;
                 self.record(entry, true)?;
             }
         }
@@ -148,11 +155,50 @@ impl<'a> Region<'a> {
             return misfit.map_or(Ok(()), Err);
         }
         self.ensure_file()?;
-        let durability = if state.schema.wal.skip_wal { Durability::Unsynced } else { Durability::Synced };
-        self.file()?.write(durability, |connection| {
+        let (id, file) = (self.id, self.file()?);
+        // A sink must never have read what a power cut can take back.
+        let is_streamed = state::exists(&file.connection)?;
+        let durability =
+            if state.schema.wal.skip_wal && !is_streamed { Durability::Unsynced } else { Durability::Synced };
+        file.write(durability, |connection| {
+            if is_streamed {
+                state::before_put(connection, id, state, &rows)?;
+            }
             guard::put(connection, state, &rows)?;
             misfit.map_or(Ok(()), Err)
         })
+    }
+
+    pub fn change_state(
+        &mut self,
+        call: &RegionCall,
+        table: StateTableId,
+        change: StateChange,
+    ) -> Result<Option<InputState>> {
+        let entry = Arc::new(self.storage.gate.read().transition(call, self.id, self.entry.as_deref())?.entry);
+        let has_file = entry.state.is_some() && matches!(self.contents, Contents::File(_));
+        if matches!(change, StateChange::Detach) && !has_file {
+            return self.execute(call, &[]).map(|_| None);
+        }
+        let (id, held) = (self.id, entry.state.as_ref().ok_or_else(no_region)?);
+        self.ensure_file()?;
+        let sealed = self.file()?.change(id, &entry, |connection| {
+            state::create(connection)?;
+            state::now(state::load(connection, id, held)?.change(table, change))
+        })?;
+        self.record(entry, true).map(|()| sealed)
+    }
+
+    pub fn access(&mut self, access: &Access) -> Result<Reply> {
+        let (id, entry) = (self.id, self.entry.clone());
+        let held = entry.as_ref().and_then(|entry| entry.state.as_ref()).ok_or_else(no_region)?;
+        if matches!(self.contents, Contents::Empty) {
+            return Err(no_state_table(access.state));
+        }
+        // An acknowledgement that is lost only keeps records for longer.
+        let may_be_lost = matches!(access.request, Request::Read { .. } | Request::Acknowledge { .. });
+        let durability = if may_be_lost { Durability::Unsynced } else { Durability::Synced };
+        self.file()?.write(durability, |connection| state::now(state::load(connection, id, held)?.access(access)))
     }
 
     /// The rows from row id `start` on, and where the next page starts.

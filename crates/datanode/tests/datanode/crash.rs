@@ -18,14 +18,14 @@ const FRAME_BYTES: usize = 24 + 4096;
 const MANIFEST_LOG: &str = "manifest.db-wal";
 
 /// The files of a node's folder, by relative path.
-type Disk = BTreeMap<PathBuf, Vec<u8>>;
+pub type Disk = BTreeMap<PathBuf, Vec<u8>>;
 
 /// How many transactions a log holds. The last frame of each gives the database's size.
 pub fn commits(log: &[u8]) -> usize {
     log[LOG_HEADER_BYTES..].chunks(FRAME_BYTES).filter(|frame| frame[4..8] != [0; 4]).count()
 }
 
-fn copy(rig: &Rig) -> Disk {
+pub fn copy(rig: &Rig) -> Disk {
     let root = rig.folder();
     let paths = [&root, &root.join("regions")].map(fs::read_dir).into_iter().flat_map(Result::unwrap);
     let files = paths.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
@@ -34,7 +34,7 @@ fn copy(rig: &Rig) -> Disk {
 }
 
 /// `base`, with one log at each length that it passes through on its way to `after`, torn frames included.
-fn growing(base: &Disk, after: &Disk, log: &Path) -> Vec<Disk> {
+pub fn growing(base: &Disk, after: &Disk, log: &Path) -> Vec<Disk> {
     let (start, whole) = (base.get(log).map_or(LOG_HEADER_BYTES, Vec::len), &after[log]);
     assert!(whole.len() > start && base.get(log).is_none_or(|old| whole.starts_with(old)));
     let ends = (start..=whole.len()).step_by(FRAME_BYTES).chain([whole.len() - 1]);
@@ -46,15 +46,15 @@ fn with(disk: &Disk, path: &Path, bytes: &[u8]) -> Disk {
 }
 
 /// Every state of an action that commits to the region's file and then to the manifest.
-fn file_then_manifest(before: &Disk, after: &Disk, log: &Path) -> Vec<Disk> {
+pub fn file_then_manifest(before: &Disk, after: &Disk, log: &Path) -> Vec<Disk> {
     [growing(before, after, log), growing(&with(before, log, &after[log]), after, MANIFEST_LOG.as_ref())].concat()
 }
 
-fn region_log(rig: &Rig) -> PathBuf {
+pub fn region_log(rig: &Rig) -> PathBuf {
     format!("regions/{}.db-wal", rig.region()).into()
 }
 
-async fn recover(disk: &Disk, leader: &Leader) -> Rig {
+pub async fn recover(disk: &Disk, leader: &Leader) -> Rig {
     let folder = TempDir::new().unwrap();
     fs::create_dir(folder.path().join("regions")).unwrap();
     disk.iter().for_each(|(path, bytes)| fs::write(folder.path().join(path), bytes).unwrap());

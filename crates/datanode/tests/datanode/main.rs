@@ -31,3 +31,4 @@ mod rig;
 mod rows;
 mod serving;
 mod sqlite;
+mod state;

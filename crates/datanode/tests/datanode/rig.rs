@@ -26,6 +26,8 @@ pub enum Storage {
 
 pub struct Rig {
     pub client: RegionServiceClient<Channel>,
+    pub node: Datanode,
+    pub address: String,
     running: Option<(CancellationToken, JoinHandle<Result<(), Error>>)>,
     pub storage: Storage,
     pub leader: Leader,
@@ -78,8 +80,8 @@ impl Rig {
         let mut catalog = Catalog::default();
         bootstrap(&mut environment).iter().for_each(|edit| catalog.apply(edit));
         let leader = Leader { catalog, environment, fence: Fence { term: 1, sequence: 0 }, floor: Fence::default() };
-        let (client, running) = start(&storage).await;
-        Self { client, running: Some(running), storage, leader }
+        let (client, node, address, running) = start(&storage).await;
+        Self { client, node, address, running: Some(running), storage, leader }
     }
 
     pub async fn stop(&mut self) {
@@ -91,8 +93,8 @@ impl Rig {
 
     pub async fn restart(&mut self) {
         self.stop().await;
-        let (client, running) = start(&self.storage).await;
-        (self.client, self.running) = (client, Some(running));
+        let (client, node, address, running) = start(&self.storage).await;
+        (self.client, self.node, self.address, self.running) = (client, node, address, Some(running));
     }
 
     pub fn is_sqlite(&self) -> bool {
@@ -313,13 +315,18 @@ impl Rig {
 
 async fn start(
     storage: &Storage,
-) -> (RegionServiceClient<Channel>, (CancellationToken, JoinHandle<Result<(), Error>>)) {
+) -> (RegionServiceClient<Channel>, Datanode, String, (CancellationToken, JoinHandle<Result<(), Error>>)) {
     let node = Datanode::open(NODE, &storage.engine()).await.unwrap();
     node.join(CLUSTER).await.unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
-    let task = tokio::spawn(node.run(Vec::new(), address.to_string(), listener, shutdown.clone()));
-    (RegionServiceClient::connect(format!("http://{address}")).await.unwrap(), (shutdown, task))
+    let task = tokio::spawn(node.clone().run(Vec::new(), address.to_string(), listener, shutdown.clone()));
+    (
+        RegionServiceClient::connect(format!("http://{address}")).await.unwrap(),
+        node,
+        address.to_string(),
+        (shutdown, task),
+    )
 }
 
 #[track_caller]

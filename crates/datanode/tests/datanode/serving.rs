@@ -35,7 +35,7 @@ async fn a_node_without_a_leader_describes_itself_reports_its_health_and_stops_w
     let answer = answers.unwrap().into_inner().message().await.unwrap().unwrap().message_response;
     let Some(MessageResponse::ListServicesResponse(list)) = answer else { panic!("{answer:?}") };
     let names: Vec<_> = list.service.into_iter().map(|service| service.name).collect();
-    assert_eq!(names, ["metasrv.v1.RegionService", "grpc.health.v1.Health"]);
+    assert_eq!(names, ["metasrv.v1.RegionService", "metasrv.v1.RegionStreamService", "grpc.health.v1.Health"]);
 
     let health = async || {
         HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await.unwrap().get_ref().status()
