@@ -46,6 +46,10 @@ impl Error {
         Self { fix: fix.into(), ..self }
     }
 
+    pub(crate) fn is_missing_database(&self) -> bool {
+        self.fix == DATABASE_FIX
+    }
+
     /// What PostgreSQL answered, by its SQLSTATE.
     pub(crate) fn of_postgres(code: &str, message: &str) -> Self {
         let cause = format!("PostgreSQL says: {message}");
@@ -53,7 +57,7 @@ impl Error {
             "55P03" | "55006" => Self::passing(cause)
                 .with_fix("It is retried; if it lasts, end the session that is in the way (see pg_stat_activity)"),
             "53400" => Self::refused(cause, "Drop an unused replication slot, or raise max_replication_slots"),
-            "3D000" => Self::refused(cause, "Correct the database in the url"),
+            "3D000" => Self::refused(cause, DATABASE_FIX),
             "42501" => Self::refused(cause, "Grant the right to the user in the url"),
             _ => match code.get(..2) {
                 Some("08" | "40" | "53" | "57") => Self::passing(cause),
@@ -64,6 +68,7 @@ impl Error {
     }
 }
 
+const DATABASE_FIX: &str = "Correct the database in the url";
 pub(crate) const LOGIN_FIX: &str =
     "Check the user in the url, the file that password_secret names, and the server's pg_hba.conf";
 

@@ -3,6 +3,8 @@
 mod error;
 mod limits;
 pub mod postgres;
+pub mod reader;
 pub mod regions;
+pub mod source;
 
 pub use error::{Error, ErrorKind, Result};

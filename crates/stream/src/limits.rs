@@ -6,3 +6,40 @@ pub(crate) const MAX_SECRET_BYTES: u64 = 4 << 10;
 pub(crate) const POSTGRES_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a PostgreSQL server may leave packets unanswered.
 pub(crate) const POSTGRES_SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a statement at a source waits for a lock, or a new slot for the transactions that are open.
+pub(crate) const SOURCE_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const SOURCE_QUERY_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const SLOT_RELEASE_POLL: Duration = Duration::from_millis(2);
+/// Well under any workable `wal_sender_timeout`.
+pub(crate) const SLOT_FEEDBACK_INTERVAL: Duration = Duration::from_millis(250);
+/// Received and not yet decoded. They may be large, and only their number is bounded.
+pub(crate) const LOG_BUFFER_MESSAGES: usize = 128;
+/// One poll of a driver ends with the row that takes it past either of these.
+pub(crate) const POLL_BYTES: usize = 1 << 20;
+pub(crate) const POLL_ROWS: usize = 4096;
+/// How long a poll waits for the log while nothing is in flight, and while something is.
+pub(crate) const IDLE_POLL_WAIT: Duration = Duration::from_millis(100);
+pub(crate) const BUSY_POLL_WAIT: Duration = Duration::from_millis(10);
+/// A reader merges the batches that wait for a region until they pass this.
+pub(crate) const REGION_WRITE_BYTES: usize = 2 << 20;
+/// A reader stops reading while this much is not yet stored on every region.
+pub(crate) const WINDOW_BYTES: usize = 8 << 20;
+pub(crate) const WINDOW_BATCHES: usize = 256;
+pub(crate) const OUTBOX_FULL_PAUSE: Duration = Duration::from_millis(100);
+/// How often the regions are told that the log has moved on without a change for them.
+pub(crate) const IDLE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const READER_STOP_GRACE: Duration = Duration::from_millis(150);
+pub(crate) const LAG_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
+pub(crate) const LAG_SAMPLES_PER_TABLE_CHECK: u64 = 5;
+/// A reader shows as stopped once an error that may pass has lasted this long.
+pub(crate) const PASSING_ERROR_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const MAX_SNAPSHOT_SPLITS: u64 = 16;
+pub(crate) const MIN_SPLIT_PAGES: u64 = 128;
+pub(crate) const SPLIT_SAMPLE_PAGES: u64 = 64;
+/// A snapshot's chunks grow from this to a poll's size, as it learns how wide the rows are.
+pub(crate) const FIRST_CHUNK_ROWS: usize = 256;
+/// How many of the last transactions a chunk must be able to see.
+pub(crate) const RECENT_TRANSACTIONS: usize = 4096;
+
+const _: () = assert!(POLL_BYTES <= REGION_WRITE_BYTES && 2 * REGION_WRITE_BYTES <= WINDOW_BYTES);

@@ -1,0 +1,67 @@
+//! The actor that feeds a table from a PostgreSQL source: it copies the source table once, and then follows its log.
+//!
+//! A reader keeps nothing itself. Each attempt learns from the regions where they stand, starts from the lowest, and
+//! sends each only what it lacks. The slot is acknowledged only up to what all have stored.
+
+mod chunks;
+mod copy;
+mod driver;
+mod edge;
+mod log;
+mod pgoutput;
+mod progress;
+mod recopy;
+mod replication;
+mod run;
+mod status;
+mod writer;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use metasrv_catalog::{ActorStatus, Epoch, Job};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+pub use pgoutput::Projection;
+pub use replication::{ChangeStream, Received};
+use status::Status;
+
+use crate::Result;
+use crate::limits::READER_STOP_GRACE;
+use crate::regions::Regions;
+
+pub struct Reader {
+    job: Arc<Job>,
+    regions: Arc<dyn Regions>,
+    secrets: Option<PathBuf>,
+    status: Arc<Status>,
+}
+
+impl Reader {
+    pub fn new(job: Arc<Job>, regions: Arc<dyn Regions>, secrets: Option<PathBuf>) -> Self {
+        let status = Arc::new(Status::default());
+        if let Some(source) = job.source() {
+            status.start_from(&source.snapshot, Default::default());
+        }
+        Self { job, regions, secrets, status }
+    }
+
+    /// One attempt, which needs a higher epoch than the last. It succeeds only once `stop` fires, with every region at
+    /// one commit boundary unless that takes more than a moment. It is safe to drop.
+    pub async fn run(&self, epoch: Epoch, stop: &CancellationToken) -> Result<()> {
+        let overdue = async {
+            stop.cancelled().await;
+            sleep(READER_STOP_GRACE).await;
+        };
+        tokio::select! {
+            ended = run::attempt(self, epoch, stop) => ended.inspect_err(|error| self.status.failed(error.clone())),
+            () = overdue => Ok(()),
+        }
+    }
+
+    /// Shows the error of a failed attempt until a later one gets further.
+    pub fn status(&self) -> ActorStatus {
+        self.status.report(&self.job)
+    }
+}

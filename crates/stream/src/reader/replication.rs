@@ -1,0 +1,96 @@
+//! The stream of a replication slot. A task of its own reads ahead a little, and keeps answering the source while
+//! nobody takes what it has read.
+
+use std::path::Path;
+
+use metasrv_catalog::{ChangeEvent, Connection, Lsn};
+use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
+use tokio::time::timeout;
+
+use super::pgoutput::{Decoder, Projection};
+use crate::error::LOGIN_FIX;
+use crate::limits::{LOG_BUFFER_MESSAGES, POSTGRES_CONNECT_TIMEOUT, SLOT_FEEDBACK_INTERVAL};
+use crate::{Error, Result, postgres};
+
+pub struct ChangeStream {
+    client: ReplicationClient,
+    decoder: Decoder,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Received {
+    /// With the size of its message.
+    Event(ChangeEvent, usize),
+    /// Every transaction that committed before this has been sent.
+    Reached(Lsn),
+}
+
+impl ChangeStream {
+    /// Streams the transactions that commit at `start` or later, and acknowledges those before. The slot's
+    /// publication bears its name.
+    pub async fn start(
+        connection: &Connection,
+        secrets: Option<&Path>,
+        slot: &str,
+        start: Lsn,
+        projection: Projection,
+    ) -> Result<Self> {
+        let config = postgres::config(connection, secrets)?;
+        let (host, port) = postgres::address(&config);
+        let user = config.get_user().unwrap_or_default();
+        let password = String::from_utf8_lossy(config.get_password().unwrap_or_default());
+        let settings = postgres::SETTINGS.map(|(name, value)| format!(" -c {name}={value}")).concat();
+        let config = ReplicationConfig::new(host, user, password, config.get_dbname().unwrap_or(user), slot, slot)
+            .with_port(port)
+            .with_options(config.get_options().unwrap_or_default().to_owned() + &settings)
+            .with_application_name(config.get_application_name().unwrap_or_default())
+            .with_start_lsn(pgwire_replication::Lsn(start.0))
+            .with_status_interval(SLOT_FEEDBACK_INTERVAL)
+            .with_wakeup_interval(SLOT_FEEDBACK_INTERVAL)
+            .with_buffer_size(LOG_BUFFER_MESSAGES);
+        let mut stream = Self { client: ReplicationClient::connect(config).await?, decoder: Decoder::new(projection) };
+        let started = timeout(POSTGRES_CONNECT_TIMEOUT, stream.client.wait_started()).await;
+        started.map_err(|_| Error::passing("the source does not start to replicate"))??;
+        Ok(stream)
+    }
+
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> Result<Received> {
+        loop {
+            let message = self.client.recv().await?.ok_or_else(|| Error::passing("the source ended replication"))?;
+            let bytes = match &message {
+                ReplicationEvent::KeepAlive { wal_end, .. } => return Ok(Received::Reached(Lsn(wal_end.0))),
+                ReplicationEvent::XLogData { data, .. } | ReplicationEvent::Message { content: data, .. } => data.len(),
+                _ => 0,
+            };
+            if let Some(event) = self.decoder.decode(message)? {
+                return Ok(Received::Event(event, bytes));
+            }
+        }
+    }
+
+    /// Lets the source forget the transactions that committed before `lsn`.
+    pub fn acknowledge(&self, lsn: Lsn) {
+        self.client.update_applied_lsn(pgwire_replication::Lsn(lsn.0));
+    }
+}
+
+/// Closing the socket frees the slot at once, and leaves no task waiting on a source that does not answer.
+impl Drop for ChangeStream {
+    fn drop(&mut self) {
+        self.client.abort();
+    }
+}
+
+impl From<PgWireError> for Error {
+    fn from(error: PgWireError) -> Self {
+        match error {
+            PgWireError::Server(text) => match text.trim_end_matches(')').rsplit_once(" (SQLSTATE ") {
+                Some((message, code)) => Self::of_postgres(code, message),
+                None => Self::of_postgres("", &text),
+            },
+            PgWireError::Auth(_) => Self::refused(format!("replication failed: {error}"), LOGIN_FIX),
+            _ => Self::passing(format!("replication failed: {error}")),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What a reader tells of itself. It outlasts the reader's attempts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use metasrv_catalog::{ActorState, ActorStatus, Job, Lsn, RegionId, SnapshotAssignment, SnapshotStatus};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::limits::PASSING_ERROR_PATIENCE;
+use crate::source::Slot;
+use crate::{Error, ErrorKind};
+
+#[derive(Default)]
+pub(super) struct Status(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    snapshot: SnapshotAssignment,
+    /// Every region has the changes before this.
+    reached: Lsn,
+    slot: Option<Slot>,
+    /// The last error, and since when there has been one.
+    failure: Option<(Error, Instant)>,
+    waits: BTreeMap<RegionId, Error>,
+}
+
+/// Shows why a region holds the flow, until it is dropped.
+pub(super) struct Waiting(Arc<Status>, RegionId);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.0.0.lock().waits.remove(&self.1);
+    }
+}
+
+impl Status {
+    pub fn start_from(&self, snapshot: &SnapshotAssignment, lsn: Lsn) {
+        let mut state = self.0.lock();
+        state.snapshot.clone_from(snapshot);
+        state.reached = state.reached.max(lsn);
+    }
+
+    /// A chunk or a marker is sunk.
+    pub fn copied(&self, snapshot: &SnapshotAssignment) {
+        let mut state = self.0.lock();
+        state.snapshot.clone_from(snapshot);
+        state.failure = None;
+    }
+
+    /// An attempt that only gets as far as the one that failed has mended nothing, unless the log ends there.
+    pub fn reached(&self, lsn: Lsn) {
+        let mut state = self.0.lock();
+        if lsn > state.reached || state.slot.is_some_and(|slot| lsn >= slot.log_end) {
+            state.failure = None;
+        }
+        state.reached = state.reached.max(lsn);
+    }
+
+    pub fn sampled(&self, slot: Slot) {
+        self.0.lock().slot = Some(slot);
+    }
+
+    pub fn failed(&self, error: Error) {
+        let failure = &mut self.0.lock().failure;
+        *failure = Some((error, failure.as_ref().map_or_else(Instant::now, |(_, since)| *since)));
+    }
+
+    pub fn waiting_for(self: &Arc<Self>, region: RegionId, reason: Error) -> Waiting {
+        self.0.lock().waits.insert(region, reason);
+        Waiting(self.clone(), region)
+    }
+
+    pub fn report(&self, job: &Job) -> ActorStatus {
+        let State { snapshot, reached, slot, failure, waits } = &*self.0.lock();
+        let requests = job.source().map_or(0, |source| source.snapshot_requests);
+        let state = match failure {
+            Some((error, since)) if error.kind != ErrorKind::Passing || since.elapsed() > PASSING_ERROR_PATIENCE => {
+                ActorState::Stopped
+            }
+            _ if snapshot.ready && snapshot.splits.is_empty() && snapshot.request >= requests => ActorState::Running,
+            _ => ActorState::Snapshotting,
+        };
+        ActorStatus {
+            job: job.id,
+            actor: job.actor().unwrap_or_default(),
+            version: job.version,
+            state,
+            lag_bytes: slot.map_or(0, |slot| slot.log_end.0.saturating_sub(slot.confirmed.max(*reached).0)),
+            retained_wal_bytes: slot.map_or(0, |slot| slot.retained_bytes),
+            snapshot: (snapshot.splits_total > 0).then(|| SnapshotStatus {
+                splits_done: snapshot.splits_total.saturating_sub(snapshot.splits.len() as u64),
+                splits_total: snapshot.splits_total,
+                rows_copied: snapshot.rows_copied,
+            }),
+            error: waits.values().next().or(failure.as_ref().map(|(error, _)| error)).cloned().map(Into::into),
+        }
+    }
+}

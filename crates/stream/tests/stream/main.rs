@@ -1,0 +1,3 @@
+//! The tests of readers, sinks and their host.
+
+mod reader;

@@ -1,0 +1,8 @@
+//! Readers, against real PostgreSQL and regions in memory.
+
+mod events;
+mod flow;
+mod rig;
+mod snapshots;
+mod source_changes;
+mod sources;
