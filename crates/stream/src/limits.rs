@@ -43,3 +43,22 @@ pub(crate) const FIRST_CHUNK_ROWS: usize = 256;
 pub(crate) const RECENT_TRANSACTIONS: usize = 4096;
 
 const _: () = assert!(POLL_BYTES <= REGION_WRITE_BYTES && 2 * REGION_WRITE_BYTES <= WINDOW_BYTES);
+
+pub(crate) const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
+pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
+/// An actor that has not ended this long after it was told to is dropped.
+pub(crate) const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long one read of an outbox waits for a record.
+pub(crate) const OUTBOX_WAIT: Duration = Duration::from_secs(5);
+/// A sink's write ends with the page that takes it past this.
+pub(crate) const MAX_MERGED_BYTES: u64 = 2 << 20;
+/// How often a merge with nothing to take reports why.
+pub(crate) const MERGE_IDLE_INTERVAL: Duration = Duration::from_secs(1);
+/// Each acknowledgement costs a region a commit.
+pub(crate) const ACKNOWLEDGE_INTERVAL: Duration = Duration::from_millis(200);
+/// Leaves room, in a name of 255 bytes, for the side file's prefix and suffix.
+pub(crate) const MAX_SINK_FILE_NAME_BYTES: usize = 240;
+pub(crate) const FILE_TAIL_BYTES: usize = 128;
+pub(crate) const SINK_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const SINK_IDLE_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);

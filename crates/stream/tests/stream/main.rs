@@ -1,3 +1,4 @@
 //! The tests of readers, sinks and their host.
 
 mod reader;
+mod sink;

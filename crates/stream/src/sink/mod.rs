@@ -1,0 +1,222 @@
+//! A sink's actor: it merges a table's outboxes, projects the changes, and writes them out.
+//!
+//! Every output stores the offsets that it has reached in one atomic step with what it writes, and regions are told to
+//! forget records only after that. So the actor may be dropped at any moment.
+
+mod cursor;
+mod file;
+mod jsonl;
+mod merge;
+mod postgres;
+mod project;
+mod statements;
+mod table;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use metasrv_catalog::{
+    ActorState, ActorStatus, Epoch, Job, Lsn, MergeFragment, ProjectFragment, QualifiedName, RegionId, RegionSchema,
+    SinkFragment, Value,
+};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use self::jsonl::JsonlSink;
+use self::merge::{Cursors, Event, Merge};
+use self::postgres::PostgresSink;
+use self::project::Projection;
+use self::table::TableSink;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{Folders, idle_status};
+use crate::limits::ACKNOWLEDGE_INTERVAL;
+use crate::regions::Regions;
+
+/// The last record taken from each upstream region. A missing one stands at 0.
+type Offsets = BTreeMap<RegionId, u64>;
+
+/// An insert has no old row, and a delete no new one.
+struct Change<Row = Vec<Value>> {
+    old: Option<Row>,
+    new: Option<Row>,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+struct Origin {
+    region: RegionId,
+    offset: u64,
+    lsn: Lsn,
+    snapshot: bool,
+}
+
+/// One kind of sink. `provision` and `release` are idempotent.
+#[async_trait]
+trait Target: Send + Sync {
+    /// Refuses a definition that cannot work, and changes nothing.
+    async fn check(&self) -> Result<()>;
+    async fn provision(&self) -> Result<()>;
+    async fn release(&self, undo: bool) -> Result<()>;
+    async fn open<'a>(&'a self, epoch: Epoch) -> Result<Box<dyn Output + 'a>>;
+}
+
+/// An open target. After an error it is dropped.
+#[async_trait]
+trait Output: Send {
+    fn offsets(&self) -> Offsets;
+    /// Comes first, and after each barrier. It may have been given the same schema before a crash.
+    async fn reshape(&mut self, schema: &Arc<RegionSchema>) -> Result<Projection>;
+    async fn write(&mut self, changes: Vec<Change>, offsets: Offsets) -> Result<()>;
+    async fn truncate(&mut self, lsn: Lsn, offsets: Offsets) -> Result<()>;
+}
+
+/// What every kind of sink is told.
+struct Definition {
+    name: QualifiedName,
+    /// Marks what is this job's outside the cluster, where other clusters use the same ids.
+    owner: String,
+    merge: MergeFragment,
+    project: Option<ProjectFragment>,
+}
+
+impl Definition {
+    /// For an error that no retry can mend.
+    fn broken(&self, cause: impl Into<String>) -> Error {
+        Error::refused(cause, format!("Drop the sink, and create it again. Run: DROP SINK {}", self.name))
+    }
+}
+
+pub(crate) struct Sink {
+    definition: Arc<Definition>,
+    target: Box<dyn Target>,
+    regions: Arc<dyn Regions>,
+    status: Mutex<ActorStatus>,
+}
+
+impl Sink {
+    pub fn new(cluster_id: &str, job: &Job, regions: Arc<dyn Regions>, folders: Folders) -> Result<Self> {
+        let (Some(actor), Some(merge), Some(sink)) = (job.actor(), job.merge(), job.sink()) else {
+            let cause = format!("job {} is neither a reader nor a sink", job.name);
+            return Err(Error::refused(cause, "Run the same version of metasrv on servers and datanodes"));
+        };
+        let definition = Arc::new(Definition {
+            name: job.name.clone(),
+            owner: format!("{cluster_id}/{}", job.id),
+            merge: merge.clone(),
+            project: job.project().cloned(),
+        });
+        let status = Mutex::new(ActorStatus { state: ActorState::Running, ..idle_status(job, actor) });
+        Ok(Self { target: target(definition.clone(), sink.clone(), &regions, folders), definition, regions, status })
+    }
+
+    pub async fn check(&self) -> Result<()> {
+        self.target.check().await
+    }
+
+    pub async fn provision(&self) -> Result<()> {
+        self.target.provision().await
+    }
+
+    pub async fn release(&self, undo: bool) -> Result<()> {
+        self.target.release(undo).await
+    }
+
+    pub fn status(&self) -> ActorStatus {
+        self.status.lock().clone()
+    }
+
+    /// One attempt, which goes on until it fails or is dropped.
+    pub async fn run(&self, epoch: Epoch) -> Result<()> {
+        self.attempt(epoch).await.inspect_err(|error| {
+            let mut status = self.status.lock();
+            status.state = if error.kind == ErrorKind::Refused { ActorState::Stopped } else { ActorState::Running };
+            status.error = Some(error.clone().into());
+        })
+    }
+
+    async fn attempt(&self, epoch: Epoch) -> Result<()> {
+        let cursors = Cursors { regions: self.regions.clone(), id: self.definition.merge.cursor, epoch };
+        let mut merge = Merge::open(self.definition.clone(), cursors.clone()).await?;
+        let output = self.target.open(epoch).await;
+        // With its output out of reach, a sink can still tell how far behind it is.
+        merge.seek(&output.as_ref().map_or_else(|_| merge.offsets(), |output| output.offsets())).await?;
+        self.status.lock().lag_bytes = merge.lag_bytes();
+        let (stored, to_acknowledge) = watch::channel(merge.offsets());
+        tokio::try_join!(self.carry(merge, output?, stored), self.acknowledge(cursors, to_acknowledge)).map(drop)
+    }
+
+    async fn carry(
+        &self,
+        mut merge: Merge,
+        mut output: Box<dyn Output + '_>,
+        stored: watch::Sender<Offsets>,
+    ) -> Result<()> {
+        let mut projection = output.reshape(merge.schema()).await?;
+        loop {
+            match merge.next().await? {
+                Event::Schema => projection = output.reshape(merge.schema()).await?,
+                Event::Changes(changes) => output.write(projection.apply(changes)?, merge.offsets()).await?,
+                Event::Truncate(lsn) => output.truncate(lsn, merge.offsets()).await?,
+                Event::Idle => {
+                    self.report(&merge, merge.waits_for());
+                    continue;
+                }
+            }
+            stored.send_replace(merge.offsets());
+            self.report(&merge, None);
+        }
+    }
+
+    async fn acknowledge(&self, cursors: Cursors, mut stored: watch::Receiver<Offsets>) -> Result<()> {
+        let mut acknowledged = Offsets::new();
+        loop {
+            let offsets = stored.borrow_and_update().clone();
+            let calls = self.definition.merge.table.routes.iter().filter_map(|route| {
+                let through = offsets.get(&route.region).filter(|new| Some(*new) != acknowledged.get(&route.region))?;
+                Some(cursors.regions.acknowledge(*route, cursors.id, cursors.epoch, *through))
+            });
+            try_join_all(calls).await?;
+            acknowledged = offsets;
+            sleep(ACKNOWLEDGE_INTERVAL).await;
+            if stored.changed().await.is_err() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn report(&self, merge: &Merge, wait: Option<Error>) {
+        let mut status = self.status.lock();
+        status.snapshot = merge.copy_status();
+        status.state = if status.snapshot.is_some() { ActorState::Snapshotting } else { ActorState::Running };
+        status.lag_bytes = merge.lag_bytes();
+        status.error = wait.map(Into::into);
+    }
+}
+
+fn target(
+    definition: Arc<Definition>,
+    sink: SinkFragment,
+    regions: &Arc<dyn Regions>,
+    folders: Folders,
+) -> Box<dyn Target> {
+    match sink {
+        SinkFragment::Jsonl { path, schema } => Box::new(JsonlSink { definition, folder: folders.sinks, path, schema }),
+        SinkFragment::Postgres { connection, table, schema } => {
+            Box::new(PostgresSink { definition, secrets: folders.secrets, connection, table, schema })
+        }
+        SinkFragment::Table { table, columns, input, .. } => {
+            Box::new(TableSink { definition, regions: regions.clone(), table, columns, input })
+        }
+    }
+}
+
+/// Passes a task's panic on to the actor.
+fn task_failed(error: tokio::task::JoinError) -> Error {
+    match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::passing("the datanode is shutting down"),
+    }
+}
