@@ -17,7 +17,7 @@ struct Scratch {
 
 impl TermState {
     /// What each statement would do, or every problem. A statement that fails is left out of what later ones see.
-    pub(crate) fn check(&self, statements: &[Statement], poisons: Vec<Poison>) -> Result<Vec<Change>> {
+    pub(crate) async fn check(&self, statements: &[Statement], poisons: Vec<Poison>) -> Result<Vec<Change>> {
         let mut catalog = self.catalog.read().catalog.clone();
         let mut environment =
             ScratchEnvironment::new(self.catalog.first_free_id(), self.likely_nodes(catalog.region_counts()))
@@ -28,7 +28,14 @@ impl TermState {
 
         let (mut changes, mut problems) = (Vec::new(), Vec::new());
         for (index, Statement { task, line }) in statements.iter().enumerate() {
-            match scratch.run(task) {
+            let descriptions = self.describe_all(metasrv_catalog::source_queries(&scratch.catalog, task)).await;
+            let planned = descriptions.and_then(|descriptions| {
+                descriptions
+                    .into_iter()
+                    .for_each(|(query, description)| scratch.environment.describe(query, description));
+                scratch.run(task)
+            });
+            match planned {
                 Ok(change) => changes.push(change),
                 Err(error) => problems.push(Problem {
                     statement: index,
@@ -58,7 +65,7 @@ impl Scratch {
         while let Some(task) = doubt::without_leftovers(&self.poisons, &self.catalog, task) {
             doubt::admit(&self.poisons, &self.catalog, &task)?;
             let mut change = metasrv_catalog::plan(&self.catalog, &task, &mut self.environment)?;
-            check_size(&change)?;
+            check_size(&change, &self.catalog)?;
             self.environment.apply(&mut self.catalog, &change);
             let children = std::mem::take(&mut change.children);
             merge(&mut whole, change);
@@ -80,6 +87,7 @@ impl Scratch {
 fn merge(whole: &mut Change, part: Change) {
     whole.edits.extend(part.edits);
     whole.regions.extend(part.regions);
+    whole.jobs.extend(part.jobs);
     whole.sequence_restarts.extend(part.sequence_restarts);
     whole.warnings.extend(part.warnings);
     whole.data_loss.extend(part.data_loss);

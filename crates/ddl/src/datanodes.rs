@@ -146,14 +146,23 @@ pub(crate) fn by_node(routes: &[Route]) -> BTreeMap<NodeId, Vec<RegionId>> {
     nodes
 }
 
-fn gone(node: NodeId) -> RegionError {
+pub(crate) fn gone(node: NodeId) -> RegionError {
     let message = format!("node {node} was removed. Drop the table, or start an empty node {node} and repair it");
     RegionError::new(RegionErrorKind::Failed, message)
 }
 
-async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, RegionError>>) -> Result<T, RegionError> {
+pub(crate) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, RegionError>>,
+) -> Result<T, RegionError> {
     let late = |_| RegionError::new(RegionErrorKind::Unavailable, format!("no answer within {limit:?}"));
     tokio::time::timeout(limit, call).await.map_err(late)?
+}
+
+/// A new fence, and the floor that goes with it.
+pub(crate) async fn fences(context: &mut Context) -> Result<(Fence, Fence), StepError> {
+    let permit = context.fence().await?;
+    Ok((Fence { term: permit.term, sequence: permit.sequence }, Fence { term: permit.term, sequence: permit.floor }))
 }
 
 impl TermState {
@@ -170,7 +179,7 @@ impl TermState {
         works: &[Work<'_>],
         first_values: &FirstValues,
     ) -> Result<Outcomes, StepError> {
-        let permit = context.fence().await?;
+        let (fence, floor) = fences(context).await?;
         let first_values: BTreeMap<_, _> = first_values.iter().map(|(region, values)| (*region, values)).collect();
         let target = |region| RegionTarget {
             region,
@@ -182,8 +191,8 @@ impl TermState {
                 let call = RegionCall {
                     cluster_id: self.cluster_id.clone(),
                     node,
-                    fence: Fence { term: permit.term, sequence: permit.sequence },
-                    floor: Fence { term: permit.term, sequence: permit.floor },
+                    fence,
+                    floor,
                     change_id: change_id.to_owned(),
                     action: work.action.clone(),
                     regions: regions.iter().copied().map(target).collect(),

@@ -9,11 +9,12 @@ use metasrv_catalog::{Catalog, Change, NodeId, PlanErrorKind, QualifiedName, Seq
 use metasrv_kv::Term;
 use metasrv_procedure::{Manager, ProcedureId};
 
+use crate::jobs::Supervisor;
 use crate::limits::MAX_STATEMENTS;
-use crate::procedures::{self, ClearPoison, RemoveNode, Repair, Script, doubt};
+use crate::procedures::{self, ClearPoison, RemoveNode, Repair, RestartJob, Script, doubt};
 use crate::state::{TermState, node_of_resource, node_resource};
 use crate::{
-    CatalogWatch, Datanodes, Error, Finding, Heartbeat, NodeInfo, Options, Origin, Request, Result, Statement,
+    CatalogWatch, Datanodes, Error, Finding, Heartbeat, JobInfo, NodeInfo, Options, Origin, Request, Result, Statement,
 };
 
 const NODE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,7 +35,7 @@ impl Leader {
         state.nodes.start_listening();
         let procedures = Manager::start(term, procedures::registry(&state), state.options.procedures.clone()).await?;
         let leader = Self { state, procedures };
-        tokio::spawn(leader.clone().watch_nodes());
+        tokio::spawn(leader.clone().watch_datanodes());
         Ok(leader)
     }
 
@@ -64,7 +65,7 @@ impl Leader {
         };
         let tasks: Vec<_> = statements.iter().map(|statement| &statement.task).collect();
         let submission = submission.fingerprint(&serde_json::to_vec(&tasks).expect("tasks serialize"));
-        if let Err(refusal) = self.dry_run(&statements) {
+        if let Err(refusal) = self.dry_run(&statements).await {
             // A resend finds what its first sending has already done, and must get that procedure back.
             return self.procedures.find(&submission).await?.ok_or(refusal);
         }
@@ -72,13 +73,13 @@ impl Leader {
     }
 
     /// What each statement would do, or every problem. It copies the catalog and plans all, so it can take a while.
-    pub fn dry_run(&self, statements: &[Statement]) -> Result<Vec<Change>> {
+    pub async fn dry_run(&self, statements: &[Statement]) -> Result<Vec<Change>> {
         if statements.len() > MAX_STATEMENTS {
             let message =
                 format!("the request has {} statements, and the limit is {MAX_STATEMENTS}. Split it", statements.len());
             return Err(Error::refused(PlanErrorKind::TooLarge, message));
         }
-        self.state.check(statements, self.procedures.poisons()?)
+        self.state.check(statements, self.procedures.poisons()?).await
     }
 
     pub async fn repair(&self, table: QualifiedName, origin: Origin) -> Result<ProcedureId> {
@@ -99,6 +100,16 @@ impl Leader {
 
     pub async fn remove_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
         Ok(self.procedures.submit(RemoveNode::new(node, &self.state), origin.submission()).await?)
+    }
+
+    /// Has a table's job copy its source again, while it runs.
+    pub async fn snapshot_job(&self, job: QualifiedName, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(RestartJob::snapshot(job, &self.state), origin.submission()).await?)
+    }
+
+    /// Every job that has an actor, by name, with what its datanode says of it now.
+    pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
+        self.state.jobs(&self.procedures).await
     }
 
     /// Reads the catalog at its revision. Commits wait meanwhile: copy what takes long, and call no other method.
@@ -145,7 +156,7 @@ impl Leader {
         self.state.verify(&self.procedures).await
     }
 
-    async fn watch_nodes(self) {
+    async fn watch_datanodes(self) {
         let note_silence = async {
             while self.state.note_silent_nodes().await.is_ok() {
                 tokio::time::sleep(NODE_CHECK_INTERVAL).await;
@@ -157,10 +168,11 @@ impl Leader {
                 join_all(self.procedures.awaited().into_iter().map(|resource| self.wake_if_back(resource))).await;
             }
         };
+        let supervise = Supervisor::new(self.state.clone(), self.procedures.clone()).run();
         tokio::select! {
             biased;
             () = self.state.term.ended() => {}
-            _ = futures::future::join(note_silence, resume_waiters) => {}
+            _ = futures::future::join3(note_silence, resume_waiters, supervise) => {}
         }
     }
 

@@ -6,6 +6,7 @@
 mod check;
 mod datanodes;
 mod error;
+mod jobs;
 mod leader;
 mod limits;
 mod options;
@@ -16,6 +17,7 @@ mod verify;
 
 pub use datanodes::Datanodes;
 pub use error::{Error, Problem, Result};
+pub use jobs::JobInfo;
 pub use leader::Leader;
 pub use metasrv_procedure as procedure;
 pub use options::Options;

@@ -130,6 +130,15 @@ impl Cluster {
         self.until("the nodes to join", async || joined().then_some(())).await;
     }
 
+    /// Waits until every job's actor runs, and regions accept it.
+    pub async fn until_jobs_run(&self) {
+        let run = async || {
+            let jobs = self.leader().await.jobs().await.ok()?;
+            jobs.iter().all(|job| job.status.is_ok()).then_some(())
+        };
+        self.until("the jobs to run", run).await;
+    }
+
     pub async fn leader(&self) -> Leader {
         self.until("a leader", async || self.world.lock().leader().map(|(_, leader)| leader.clone())).await
     }
@@ -234,6 +243,23 @@ impl Cluster {
         self.world.lock().node(node).up = up;
     }
 
+    /// Takes the node down, and its actors with it.
+    pub fn kill(&self, node: NodeId) {
+        self.set_up(node, false);
+        self.world.lock().node(node).streams.lose_memory();
+    }
+
+    /// The replication slots at the source.
+    pub fn slots(&self) -> Vec<String> {
+        self.world.lock().slots.iter().cloned().collect()
+    }
+
+    /// What is wrong with the jobs just now.
+    pub async fn job_faults(&self) -> Vec<String> {
+        let catalog = self.catalog().await;
+        crate::check::job_faults(&catalog, &mut self.world.lock(), &[])
+    }
+
     pub fn set_refusal(&self, node: NodeId, refusal: Option<Refusal>) {
         self.world.lock().node(node).refusal = refusal;
     }
@@ -269,6 +295,7 @@ impl Cluster {
     /// Lets every late call arrive. Then the catalog must equal the datanodes, with nothing live and nothing leaked.
     pub async fn assert_clean(&self) {
         sleep(crate::simulation::LONGEST_DELAY).await;
+        self.until_jobs_run().await;
         crate::check::at_rest(self).await;
         assert_eq!(self.violations(), Vec::<String>::new());
     }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::{Catalog, DEFAULT_SCHEMA, Object, QualifiedName as Name, SchemaName};
+use metasrv_catalog::{Catalog, DEFAULT_SCHEMA, Job, Object, QualifiedName as Name, SchemaName, SinkFragment};
 
-use crate::workload::{Kind, Op};
+use crate::workload::{FIRST_URL, Kind, Op};
 use crate::world::Node;
 
 /// What a cluster holds, as its users see it.
@@ -16,6 +16,10 @@ pub struct Model {
     enums: BTreeMap<Name, Vec<String>>,
     /// The increment of each sequence that no column owns.
     sequences: BTreeMap<Name, i64>,
+    /// The URL of each source.
+    sources: BTreeMap<Name, String>,
+    /// The table that each sink reads, and any that it writes.
+    sinks: BTreeMap<Name, (Name, Option<Name>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +28,7 @@ struct Table {
     columns: Vec<(String, Kind)>,
     indexes: BTreeSet<String>,
     comment: Option<String>,
+    source: Option<Name>,
     /// The key of each row, sorted.
     rows: Vec<i64>,
 }
@@ -51,6 +56,7 @@ impl Table {
             columns: table.columns.iter().map(|column| (column.name.clone(), kind(column))).collect(),
             indexes: table.indexes.iter().map(|index| index.name.clone()).collect(),
             comment: table.comment.clone(),
+            source: None,
             rows,
         }
     }
@@ -68,10 +74,23 @@ impl Model {
                 Object::Enum(it) => _ = model.enums.insert(it.name.clone(), it.labels.clone()),
                 Object::Sequence(it) if it.owner.is_some() => {}
                 Object::Sequence(it) => _ = model.sequences.insert(it.name.clone(), it.increment),
-                Object::Source(_) | Object::Job(_) => {}
+                Object::Source(it) => _ = model.sources.insert(it.name.clone(), it.connection.url.clone()),
+                Object::Job(_) => {}
             }
         }
+        catalog.jobs().for_each(|job| model.observe_job(job, catalog));
         model
+    }
+
+    fn observe_job(&mut self, job: &Job, catalog: &Catalog) {
+        if let (Some(reader), Some(table)) = (job.source(), self.tables.get_mut(&job.name)) {
+            table.source = catalog.source_by_id(reader.source).map(|source| source.name.clone());
+        }
+        if let Some(merge) = job.merge() {
+            let into =
+                if let Some(SinkFragment::Table { table, .. }) = job.sink() { Some(table.name.clone()) } else { None };
+            self.sinks.insert(job.name.clone(), (merge.table.name.clone(), into));
+        }
     }
 
     pub(crate) fn has_database(&self, name: &str) -> bool {
@@ -107,7 +126,10 @@ impl Model {
                 let columns = vec![("id".into(), Kind::Plain), (column.clone(), kind.clone())];
                 self.tables.insert(table.clone(), Table { regions: *regions, columns, ..Table::default() });
             }
-            Op::DropTable(table) => _ = self.tables.remove(table)?,
+            Op::DropTable(table) => {
+                self.tables.remove(table)?;
+                self.drop_sinks_without_table();
+            }
             Op::RenameTable { table, to } => {
                 require(self.is_free(&table.sibling(to)))?;
                 let moved = self.tables.remove(table)?;
@@ -159,6 +181,27 @@ impl Model {
             }
             Op::SetIncrement { sequence, increment } => *self.sequences.get_mut(sequence)? = *increment,
             Op::DropSequence(name) => _ = self.sequences.remove(name)?,
+            Op::CreateSource(name) => {
+                require(self.is_free(name))?;
+                self.sources.insert(name.clone(), FIRST_URL.into());
+            }
+            Op::MoveSource { source, url } => *self.sources.get_mut(source)? = url.clone(),
+            Op::DropSource(name) => {
+                self.sources.remove(name)?;
+                self.tables.retain(|_, table| table.source.as_ref() != Some(name));
+                self.drop_sinks_without_table();
+            }
+            Op::CreateFed { table, source, regions } => {
+                require(self.is_free(table) && self.sources.contains_key(source))?;
+                let (columns, source) = (vec![("id".into(), Kind::Plain)], Some(source.clone()));
+                self.tables.insert(table.clone(), Table { regions: *regions, columns, source, ..Table::default() });
+            }
+            Op::DropConnector(table) => _ = self.tables.get_mut(table)?.source.take()?,
+            Op::CreateSink { sink, from, into } => {
+                require(self.is_free(sink) && into.iter().chain([from]).all(|table| self.tables.contains_key(table)))?;
+                self.sinks.insert(sink.clone(), (from.clone(), into.clone()));
+            }
+            Op::DropSink(name) => _ = self.sinks.remove(name)?,
         }
         Some(())
     }
@@ -166,7 +209,8 @@ impl Model {
     fn is_free(&self, name: &Name) -> bool {
         let taken =
             self.tables.contains_key(name) || self.enums.contains_key(name) || self.sequences.contains_key(name);
-        self.schemas.contains(&name.schema_name()) && !taken
+        let streams = self.sources.contains_key(name) || self.sinks.contains_key(name);
+        self.schemas.contains(&name.schema_name()) && !taken && !streams
     }
 
     fn knows(&self, kind: &Kind) -> bool {
@@ -184,7 +228,13 @@ impl Model {
         self.tables.retain(|name, _| !goes(&name.schema_name()));
         self.enums.retain(|name, _| !goes(&name.schema_name()));
         self.sequences.retain(|name, _| !goes(&name.schema_name()));
+        self.sources.retain(|name, _| !goes(&name.schema_name()));
         self.drop_columns_without_type();
+        self.drop_sinks_without_table();
+    }
+
+    fn drop_sinks_without_table(&mut self) {
+        self.sinks.retain(|_, (from, into)| into.iter().chain([&*from]).all(|table| self.tables.contains_key(table)));
     }
 
     fn drop_columns_without_type(&mut self) {

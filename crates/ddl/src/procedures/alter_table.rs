@@ -12,6 +12,7 @@ use metasrv_procedure::{Context, Dump, PoisonKey, Procedure, ProcedureId, Status
 use serde::{Deserialize, Serialize};
 
 use super::doubt::{self, Guards};
+use super::stream_job::StreamJob;
 use super::{DUMP_VERSION, planning, serial, type_name};
 use crate::Statement;
 use crate::datanodes::{FirstValues, Refusal, Work, change_id};
@@ -34,13 +35,13 @@ struct Planned {
 }
 
 /// A change past its point of no return, with all that it takes to finish it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Decided {
     planned: Planned,
     first_values: FirstValues,
 }
 
-fn works_of(works: &[RegionWork], action: fn(Arc<RegionChange>) -> RegionAction) -> Vec<Work<'_>> {
+pub(super) fn works_of(works: &[RegionWork], action: fn(Arc<RegionChange>) -> RegionAction) -> Vec<Work<'_>> {
     let alters = works.iter().filter_map(|work| match &work.action {
         WorkAction::Alter(change) => Some(Work::of(work, action(change.clone()))),
         WorkAction::Create(_) | WorkAction::Drop => None,
@@ -49,13 +50,19 @@ fn works_of(works: &[RegionWork], action: fn(Arc<RegionChange>) -> RegionAction)
 }
 
 impl Decided {
+    /// The regions' part of a change that the catalog already shows.
+    pub(super) fn of_regions(regions: Vec<RegionWork>) -> Self {
+        let change = Change { regions, ..Change::default() };
+        Self { planned: Planned { change, guards: Guards::new(), new_objects: Vec::new() }, first_values: Vec::new() }
+    }
+
     /// The change in the dump of a procedure that stopped after its point of no return, if it is one of these.
-    pub(super) fn in_dump(type_name: &str, dump: &Dump) -> Result<Option<Arc<Self>>, StepError> {
+    pub(super) fn in_dump(type_name: &str, dump: &Dump) -> Result<Option<Self>, StepError> {
         if !AlterTable::KINDS.iter().any(|kind| super::type_name(kind) == type_name) {
             return Ok(None);
         }
         Ok(match dump.read(DUMP_VERSION)? {
-            Step::DatanodeApplyRegions(decided) | Step::UpdateMetadata(decided) => Some(decided),
+            Step::DatanodeApplyRegions(decided) | Step::UpdateMetadata(decided) => Some(Arc::unwrap_or_clone(decided)),
             Step::Prepare(_) | Step::DatanodePrepareRegions(_) => None,
         })
     }
@@ -101,7 +108,7 @@ pub(crate) struct AlterTable {
 
 impl AlterTable {
     /// Each runs under a type name of its own, so that lists tell them apart.
-    pub(super) const KINDS: [&str; 19] = [
+    pub(super) const KINDS: [&str; 18] = [
         "AlterTable",
         "CreateIndex",
         "RenameIndex",
@@ -120,7 +127,6 @@ impl AlterTable {
         "CreateSource",
         "AlterSource",
         "CreateSink",
-        "DropSink",
     ];
 
     pub(super) fn new(statement: Statement, state: &Arc<TermState>) -> Self {
@@ -189,7 +195,10 @@ impl Procedure for AlterTable {
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         match &self.step {
             Step::Prepare(statement) => {
-                let (change, _) = self.state.plan(context, &statement.task)?;
+                let (change, _) = self.state.plan(context, &statement.task).await?;
+                if !change.jobs.is_empty() {
+                    return Ok(StreamJob::take_over(context, change, &self.state));
+                }
                 if change.regions.is_empty() {
                     let output = planning::output(&change);
                     self.state.stage_change(context, change.edits, change.sequence_restarts);
@@ -244,7 +253,7 @@ impl Procedure for AlterTable {
     }
 
     fn step_timeout(&self) -> Option<Duration> {
-        Some(self.state.options.rewrite_timeout + self.state.options.procedures.step_timeout)
+        Some(self.state.long_step_timeout())
     }
 
     planning::statement_methods!();

@@ -12,6 +12,8 @@ use super::doubt::{self, Doubt};
 use super::{DUMP_VERSION, planning};
 use crate::state::TermState;
 
+const JOB_REMAINS: &str = "a job may have left a replication slot or an outbox";
+
 #[derive(Serialize, Deserialize)]
 struct Clear {
     table: QualifiedName,
@@ -81,7 +83,15 @@ impl Procedure for ClearPoison {
         let Some(poison) = context.poisons().into_iter().find(|poison| poison.key == key) else {
             return Err(StepError::refused(format!("table {table} is not poisoned. See: metasrv poison list")));
         };
-        let objections = self.objections(context, &poison).await?;
+        let cleanup = Doubt::of(&poison.detail).cleanup;
+        if !force && !cleanup.is_empty() {
+            return Err(StepError::refused(format!(
+                "table {table} is still in doubt: {JOB_REMAINS}. {}",
+                poison.remedy
+            )));
+        }
+        let mut objections = self.objections(context, &poison).await?;
+        objections.extend((!cleanup.is_empty()).then(|| JOB_REMAINS.into()));
         if !force && !objections.is_empty() {
             return Err(StepError::refused(format!(
                 "table {table} is still in doubt. {}, or clear it anyway with --force. Found: {}",
@@ -90,6 +100,7 @@ impl Procedure for ClearPoison {
             )));
         }
         objections.iter().for_each(|objection| context.warn(format!("cleared by force, although {objection}")));
+        self.state.stage_change(context, self.state.removals_of(&cleanup.temporary), Vec::new());
         context.lift_poison(&key);
         Ok(Status::done(
             json!({ "key": key, "forced": force, "poisoned_by": poison.procedure_id, "cause": poison.cause }),

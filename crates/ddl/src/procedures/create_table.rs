@@ -9,6 +9,7 @@ use metasrv_catalog::{Change, RegionAction, RegionWork, WorkAction};
 use metasrv_procedure::{Context, Dump, PoisonKey, Procedure, Status, StepError};
 use serde::{Deserialize, Serialize};
 
+use super::stream_job::StreamJob;
 use super::{DUMP_VERSION, doubt, planning};
 use crate::Statement;
 use crate::datanodes::Work;
@@ -44,20 +45,17 @@ impl CreateTable {
             Step::DatanodeCreateRegions(change) | Step::CreateMetadata(change) => &change.regions,
         }
     }
+}
 
-    /// An unreachable node is retried. Any refusal rolls back.
-    async fn on_datanode_create_regions(&self, context: &mut Context, change: &Change) -> Result<(), StepError> {
-        let mut works = Vec::new();
-        for work in &change.regions {
-            let table = match work.action {
-                WorkAction::Create(id) => change.table(id),
-                _ => None,
-            };
-            let table = table.ok_or_else(|| StepError::fatal(format!("the plan does not create {}", work.table)))?;
-            works.push(Work::of(work, RegionAction::Create(Arc::new(table.region_schema()))));
-        }
-        self.state.dispatch(context, &works).await?.require_all().map(drop)
+/// The calls that create the regions of a change's new tables.
+pub(super) fn creates_of(change: &Change) -> Result<Vec<Work<'_>>, StepError> {
+    let mut works = Vec::new();
+    for work in &change.regions {
+        let WorkAction::Create(id) = work.action else { continue };
+        let table = change.table(id).ok_or_else(|| StepError::fatal(format!("the plan lacks {}", work.table)))?;
+        works.push(Work::of(work, RegionAction::Create(Arc::new(table.region_schema()))));
     }
+    Ok(works)
 }
 
 #[async_trait]
@@ -77,17 +75,21 @@ impl Procedure for CreateTable {
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         match &self.step {
             Step::Prepare(statement) => {
-                let (change, placements) = self.state.plan(context, &statement.task)?;
+                let (change, placements) = self.state.plan(context, &statement.task).await?;
                 if change.is_empty() {
                     return Ok(Status::done(planning::output(&change)));
+                }
+                if !change.jobs.is_empty() {
+                    return Ok(StreamJob::take_over(context, change, &self.state));
                 }
                 self.state.stage_ids(context);
                 self.placements = placements;
                 self.step = Step::DatanodeCreateRegions(Arc::new(change));
                 Ok(Status::next())
             }
+            // An unreachable node is retried. Any refusal rolls back.
             Step::DatanodeCreateRegions(change) => {
-                self.on_datanode_create_regions(context, change).await?;
+                self.state.dispatch(context, &creates_of(change)?).await?.require_all()?;
                 self.step = Step::CreateMetadata(change.clone());
                 Ok(Status::Executing { persist: false })
             }

@@ -7,6 +7,8 @@ use metasrv_procedure::{Poison, PoisonKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::jobs::Cleanup;
+
 /// The detail of a table's poison.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Doubt {
@@ -14,6 +16,9 @@ pub(crate) struct Doubt {
     pub(crate) regions: Vec<Route>,
     #[serde(default, skip_serializing_if = "Guards::is_empty")]
     pub(crate) guards: Guards,
+    /// What jobs may have left behind.
+    #[serde(default, skip_serializing_if = "Cleanup::is_empty")]
+    pub(crate) cleanup: Cleanup,
 }
 
 /// The locks that a change past its point of no return was planned under, and whether each is exclusive. A poisoned
@@ -43,13 +48,18 @@ pub(super) fn shell_word(text: &str) -> String {
     }
 }
 
-/// A poison key for each table that has work.
-pub(super) fn keys(works: &[RegionWork], guards: &Guards) -> Vec<PoisonKey> {
+pub(super) fn regions_by_table(works: &[RegionWork]) -> BTreeMap<&QualifiedName, Vec<Route>> {
     let mut regions = BTreeMap::<_, Vec<Route>>::new();
     for work in works {
         regions.entry(&work.table).or_default().extend(&work.routes);
     }
-    regions.into_iter().map(|(table, regions)| Doubt { regions, guards: guards.clone() }.key(table)).collect()
+    regions
+}
+
+/// A poison key for each table that has work.
+pub(super) fn keys(works: &[RegionWork], guards: &Guards) -> Vec<PoisonKey> {
+    let key = |(table, regions)| Doubt { regions, guards: guards.clone(), ..Doubt::default() }.key(table);
+    regions_by_table(works).into_iter().map(key).collect()
 }
 
 /// The tables' own schemas and database are not guarded: dropping those drops the tables, and lifts the poison.

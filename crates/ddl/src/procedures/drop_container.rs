@@ -40,7 +40,7 @@ impl Procedure for DropContainer {
     }
 
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
-        let (change, _) = self.state.plan(context, &self.statement.task)?;
+        let (change, _) = self.state.plan(context, &self.statement.task).await?;
         if change.children.is_empty() {
             let output = planning::output(&change);
             self.state.stage_change(context, change.edits, change.sequence_restarts);

@@ -1,6 +1,8 @@
-//! DropTable: removes the name at its point of no return, then drops the regions. It also works on a poisoned table.
+//! DropTable and DropSink: remove the name at the point of no return, then the jobs and the regions. DropTable also
+//! works on a poisoned table.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use metasrv_catalog::{Change, RegionWork, WorkAction};
@@ -9,62 +11,83 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::doubt::{self, Doubt};
-use super::{DUMP_VERSION, planning};
+use super::{DUMP_VERSION, planning, stream_job, type_name};
 use crate::Statement;
+use crate::jobs::Cleanup;
 use crate::state::TermState;
 
 #[derive(Serialize, Deserialize)]
 enum Step {
     Prepare(Box<Statement>),
-    DatanodeDropRegions(Vec<RegionWork>),
+    DatanodeDropRegions(Remains),
+}
+
+/// What is left on datanodes and sources once the names are gone.
+#[derive(Serialize, Deserialize)]
+struct Remains {
+    regions: Vec<RegionWork>,
+    #[serde(default, skip_serializing_if = "Cleanup::is_empty")]
+    jobs: Cleanup,
+    was_poisoned: bool,
 }
 
 pub(crate) struct DropTable {
     state: Arc<TermState>,
+    type_name: String,
     step: Step,
 }
 
 impl DropTable {
-    pub(super) const TYPE_NAME: &str = "metasrv-procedure::DropTable";
+    pub(super) const KINDS: [&str; 2] = ["DropTable", "DropSink"];
 
     pub(super) fn new(statement: Statement, state: &Arc<TermState>) -> Self {
-        Self { state: state.clone(), step: Step::Prepare(statement.into()) }
+        Self {
+            state: state.clone(),
+            type_name: type_name(statement.task.kind()),
+            step: Step::Prepare(statement.into()),
+        }
     }
 
-    pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), step: dump.read(DUMP_VERSION)? })
+    pub(super) fn from_json(kind: &str, dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
+        Ok(Self { state: state.clone(), type_name: type_name(kind), step: dump.read(DUMP_VERSION)? })
     }
 
     fn works(&self) -> &[RegionWork] {
         match &self.step {
             Step::Prepare(_) => &[],
-            Step::DatanodeDropRegions(works) => works,
+            Step::DatanodeDropRegions(remains) => &remains.regions,
         }
     }
 
-    /// Stages the catalog change, and returns the regions to drop: the tables', and any that a poison left behind.
-    fn on_prepare(&self, context: &mut Context, statement: &Statement) -> Result<Vec<RegionWork>, StepError> {
+    /// Stages the catalog change. What remains is the tables' own, and all that a poison on them left behind.
+    async fn on_prepare(&self, context: &mut Context, statement: &Statement) -> Result<Remains, StepError> {
         let poisons = context.poisons();
         let task = doubt::without_leftovers(&poisons, &self.state.catalog.read().catalog, &statement.task);
-        let Change { edits, mut regions, sequence_restarts, .. } = match task {
-            Some(task) => self.state.plan(context, &task)?.0,
+        let change = match task {
+            Some(task) => self.state.plan(context, &task).await?.0,
             None => Change::default(),
         };
-        for (table, poison) in doubt::lifted_by(&poisons, &statement.task) {
+        let mut jobs = stream_job::cleanup_after(&change);
+        let Change { mut edits, mut regions, sequence_restarts, .. } = change;
+        let lifted = doubt::lifted_by(&poisons, &statement.task);
+        let was_poisoned = !lifted.is_empty();
+        for (table, poison) in lifted {
             context.lift_poison(&poison.key);
-            let mut routes = Doubt::of(&poison.detail).regions;
+            let Doubt { regions: mut routes, cleanup, .. } = Doubt::of(&poison.detail);
             routes.retain(|route| !regions.iter().any(|work| work.routes.contains(route)));
             regions.push(RegionWork { table, routes, action: WorkAction::Drop });
+            jobs.extend(cleanup);
         }
+        edits.extend(self.state.removals_of(&jobs.temporary));
         self.state.stage_change(context, edits, sequence_restarts);
-        Ok(regions)
+        Ok(Remains { regions, jobs, was_poisoned })
     }
 }
 
 #[async_trait]
 impl Procedure for DropTable {
     fn type_name(&self) -> &str {
-        Self::TYPE_NAME
+        &self.type_name
     }
 
     fn step(&self) -> &str {
@@ -77,18 +100,19 @@ impl Procedure for DropTable {
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         match &self.step {
             Step::Prepare(statement) => {
-                let works = self.on_prepare(context, statement)?;
-                if works.is_empty() {
+                let remains = self.on_prepare(context, statement).await?;
+                if remains.regions.is_empty() && remains.jobs.is_empty() {
                     return Ok(Status::done(planning::output(&Change::default())));
                 }
                 context.pass_point_of_no_return();
-                self.step = Step::DatanodeDropRegions(works);
+                self.step = Step::DatanodeDropRegions(remains);
                 Ok(Status::next())
             }
-            // An unreachable node is retried. A refusal pauses, since there is no way back.
-            Step::DatanodeDropRegions(works) => {
-                self.state.drop_regions(context, works).await?;
-                Ok(Status::done(json!({ "changed": true, "tables": [] })))
+            // An unreachable node or source is retried. A refusal pauses, since there is no way back.
+            Step::DatanodeDropRegions(remains) => {
+                let cleaned = self.state.clean_up(context, &remains.jobs, remains.was_poisoned).await;
+                self.state.drop_regions(context, &remains.regions).await?;
+                cleaned.map(|()| Status::done(json!({ "changed": true, "tables": [] })))
             }
         }
     }
@@ -98,7 +122,18 @@ impl Procedure for DropTable {
     }
 
     fn poison_keys(&self) -> Vec<PoisonKey> {
-        doubt::keys(self.works(), &doubt::Guards::new())
+        let Step::DatanodeDropRegions(Remains { regions, jobs, .. }) = &self.step else { return Vec::new() };
+        let mut tables = doubt::regions_by_table(regions);
+        for job in &jobs.dropped {
+            tables.entry(&job.name).or_default();
+        }
+        let key = |(table, regions)| Doubt { regions, cleanup: jobs.clone(), ..Doubt::default() }.key(table);
+        tables.into_iter().map(key).collect()
+    }
+
+    fn step_timeout(&self) -> Option<Duration> {
+        let has_jobs = matches!(&self.step, Step::DatanodeDropRegions(remains) if !remains.jobs.is_empty());
+        has_jobs.then(|| self.state.long_step_timeout())
     }
 
     planning::statement_methods!();

@@ -9,8 +9,10 @@ mod drop_table;
 mod planning;
 mod remove_node;
 mod repair;
+mod restart_job;
 mod script;
 mod serial;
+mod stream_job;
 
 use std::sync::Arc;
 
@@ -25,7 +27,9 @@ pub(crate) use planning::check_size;
 pub use planning::refusal_kind;
 pub(crate) use remove_node::RemoveNode;
 pub(crate) use repair::Repair;
+pub(crate) use restart_job::RestartJob;
 pub(crate) use script::Script;
+use stream_job::StreamJob;
 
 use crate::Statement;
 use crate::state::TermState;
@@ -55,9 +59,11 @@ pub(crate) fn registry(state: &Arc<TermState>) -> Registry {
         };
     }
     register!(CreateTable);
-    register!(DropTable);
+    register!(DropTable for each kind);
     register!(DropContainer for each kind);
     register!(AlterTable for each kind);
+    register!(StreamJob for each kind);
+    register!(RestartJob for each kind);
     register!(Script);
     register!(Repair);
     register!(ClearPoison);
@@ -69,7 +75,7 @@ pub(crate) fn registry(state: &Arc<TermState>) -> Registry {
 pub(crate) fn for_statement(state: &Arc<TermState>, statement: Statement) -> Box<dyn Procedure> {
     match statement.task {
         Task::CreateTable(_) => Box::new(CreateTable::new(statement, state)),
-        Task::DropTable(_) => Box::new(DropTable::new(statement, state)),
+        Task::DropTable(_) | Task::DropSink(_) => Box::new(DropTable::new(statement, state)),
         Task::DropSchema(_) | Task::DropDatabase(_) | Task::DropSource(_) => {
             Box::new(DropContainer::new(statement, state))
         }

@@ -9,8 +9,12 @@ use serde_json::{Value, json};
 
 use super::doubt;
 use crate::Statement;
+use crate::jobs::Descriptions;
 use crate::limits::MAX_CHANGE_KEYS;
 use crate::state::{LiveEnvironment, Placement, TermState};
+
+/// A change, and the room that its new regions take on their nodes until they are in the catalog.
+type Plan = (Change, Vec<Placement>);
 
 /// The [`Procedure`](metasrv_procedure::Procedure) methods of a type that has `state`, `works()`, and a `step` that
 /// starts as `Step::Prepare(statement)`. The framework asks for locks and labels only before the first step.
@@ -72,8 +76,11 @@ pub fn refusal_kind(procedure: &ProcedureInfo) -> Option<PlanErrorKind> {
     PlanErrorKind::deserialize(procedure.output.get("refusal")?).ok()
 }
 
-pub(crate) fn check_size(change: &Change) -> Result<(), PlanError> {
-    match change.edits.len() + change.sequence_restarts.len() {
+pub(crate) fn check_size(change: &Change, catalog: &Catalog) -> Result<(), PlanError> {
+    // A replacement also removes its temporary job.
+    let edits =
+        if change.jobs.is_empty() { change.edits.len() } else { change.all_edits(catalog).len() + change.jobs.len() };
+    match edits + change.sequence_restarts.len() {
         keys if keys > MAX_CHANGE_KEYS => Err(PlanError::new(
             PlanErrorKind::TooLarge,
             format!("the statement changes {keys} objects at once, and the limit is {MAX_CHANGE_KEYS}. Split it"),
@@ -117,19 +124,30 @@ impl TermState {
         tables.iter().map(ToString::to_string).collect()
     }
 
-    /// Checks the task against poisons and the catalog, and gives its warnings to the procedure. It only reads and
-    /// takes ids, so it may run before the procedure is stored.
-    pub(super) fn plan(
+    /// Checks the task against poisons and the catalog, and gives its warnings to the procedure. It changes nothing
+    /// but counters, so it may run before the procedure is stored.
+    pub(super) async fn plan(self: &Arc<Self>, context: &mut Context, task: &Task) -> Result<Plan, StepError> {
+        let queries = metasrv_catalog::source_queries(&self.catalog.read().catalog, task);
+        if !queries.is_empty() {
+            context.checkpoint().await?;
+        }
+        let descriptions = self.describe_all(queries).await.map_err(refusal)?;
+        self.plan_with(context, task, descriptions)
+    }
+
+    fn plan_with(
         self: &Arc<Self>,
         context: &mut Context,
         task: &Task,
-    ) -> Result<(Change, Vec<Placement>), StepError> {
+        descriptions: Descriptions,
+    ) -> Result<Plan, StepError> {
         let cached = self.catalog.read();
         let catalog: &Catalog = &cached.catalog;
         let mut environment = LiveEnvironment::new(self).with_load(catalog.region_counts());
+        environment.descriptions = descriptions;
         let planned = doubt::admit(&context.poisons(), catalog, task)
             .and_then(|()| metasrv_catalog::plan(catalog, task, &mut environment))
-            .and_then(|change| check_size(&change).map(|()| change));
+            .and_then(|change| check_size(&change, catalog).map(|()| change));
         // The store keeps the order of writes, so these apply no later than the checkpoint that uses the values.
         for sequence in &environment.sequences {
             drop(self.sequences.store(&self.term, *sequence)?);

@@ -9,16 +9,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use metasrv_catalog::{
-    QualifiedName, RegionAction, RegionId, RegionReport, RegionWork, Route, Table, WorkAction, table_key,
+    QualifiedName, RegionAction, RegionId, RegionReport, RegionWork, Route, StateTable, Table, WorkAction, table_key,
 };
-use metasrv_procedure::{Context, Dump, LockKey, Poison, PoisonKey, Procedure, ProcedureId, Status, StepError};
+use metasrv_procedure::{
+    Context, Dump, LockKey, Poison, PoisonKey, Procedure, ProcedureId, ProcedureInfo, Status, StepError,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::alter_table::Decided;
 use super::doubt::{self, Doubt};
+use super::stream_job::StreamJob;
 use super::{DUMP_VERSION, planning};
 use crate::datanodes::{Refusal, Work};
+use crate::jobs::Cleanup;
 use crate::state::TermState;
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +39,7 @@ enum Step {
     DatanodeRepairRegions(Arc<Plan>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Plan {
     /// The change to finish, and the procedure that planned it.
     unfinished: Option<(ProcedureId, Decided)>,
@@ -44,6 +48,7 @@ struct Plan {
     /// The tables to mend, as the catalog has them now.
     tables: Vec<Arc<Table>>,
     poisons: Vec<String>,
+    cleanup: Cleanup,
 }
 
 pub(crate) struct Repair {
@@ -56,6 +61,12 @@ fn poisons_with<'a>(poisons: &'a [Poison], table: &QualifiedName) -> Vec<(Qualif
     let owner = poisons.iter().find(|poison| poison.key == table_key(table)).map(|poison| poison.procedure_id);
     let owned = poisons.iter().filter(|poison| Some(poison.procedure_id) == owner);
     owned.filter_map(|poison| Some((doubt::table_of_key(&poison.key)?.parse().ok()?, poison))).collect()
+}
+
+/// The change that a stopped procedure had begun to apply to its regions.
+fn unfinished_in(owner: &ProcedureInfo) -> Result<Option<Decided>, StepError> {
+    let Some(detail) = &owner.detail else { return Ok(None) };
+    Ok(Decided::in_dump(&owner.type_name, &detail.dump)?.or(StreamJob::unfinished_in(&owner.type_name, &detail.dump)?))
 }
 
 impl Repair {
@@ -84,13 +95,12 @@ impl Repair {
                 "{other} was poisoned with {name} while this repair waited. Run it again"
             )));
         }
-        let mut plan = Plan { unfinished: None, leftovers: Vec::new(), tables: Vec::new(), poisons: Vec::new() };
+        let mut plan = Plan::default();
         if let Some((_, poison)) = poisons.first() {
             let owner = context.procedure(poison.procedure_id).await?;
             let unreadable =
                 |error| StepError::refused(format!("cannot tell what procedure {} left to do: {error}", owner.id));
-            let decided = owner.detail.as_ref().map(|detail| Decided::in_dump(&owner.type_name, &detail.dump));
-            let decided = decided.transpose().map_err(unreadable)?.flatten();
+            let decided = unfinished_in(&owner).map_err(unreadable)?;
             plan.unfinished = decided.map(|decided| (owner.id, decided.without_dropped(&self.state)));
         }
         let cached = self.state.catalog.read();
@@ -99,7 +109,8 @@ impl Repair {
             plan.tables.push(table.ok_or_else(|| StepError::refused(format!("table {name} does not exist")))?.clone());
         }
         for (table, poison) in poisons {
-            let mut routes = Doubt::of(&poison.detail).regions;
+            let Doubt { regions: mut routes, cleanup, .. } = Doubt::of(&poison.detail);
+            plan.cleanup.extend(cleanup);
             routes.retain(|route| cached.catalog.table_by_region(route.region).is_none());
             plan.tables.extend(cached.catalog.table(&table).cloned());
             plan.leftovers.extend((!routes.is_empty()).then_some(RegionWork {
@@ -121,8 +132,22 @@ impl Repair {
         if let Err(Refusal(cause)) = self.settle_change(context, plan, &reports).await? {
             return Ok(if plan.poisons.is_empty() { Status::Partial { cause } } else { Status::Poisoned { cause } });
         }
-        let tables: Vec<_> = plan.tables.iter().map(|table| plan.outcome_of(table)).collect();
-        let mended = self.mend(context, &tables, |_, _| true).await?;
+        self.state.clean_up(context, &plan.cleanup, true).await?;
+        let mends = plan.tables.iter().map(|table| Work {
+            table: &table.name,
+            routes: &table.routes,
+            action: RegionAction::Mend(Arc::new(plan.outcome_of(table).region_schema())),
+        });
+        let mends: Vec<_> = mends.collect();
+        let mended = self.state.dispatch(context, &mends).await?.verdict()?;
+        if mended.is_ok() {
+            // A region that was made anew lacks its jobs' state tables. With them, each job can say what it lost.
+            let jobs = self.state.jobs_with_actors();
+            let is_mended = |state: &StateTable| plan.tables.iter().any(|table| table.id == state.table.id);
+            self.state
+                .attach(context, jobs.iter().flat_map(|job| job.state_tables()).filter(is_mended).collect())
+                .await?;
+        }
 
         for route in routes.iter().filter(|route| !reports.contains_key(&route.region) && mended.is_ok()) {
             context.warn(format!("region {} was missing on node {}, and is now empty", route.region, route.node));
@@ -130,6 +155,7 @@ impl Repair {
         if let Some((_, decided)) = &plan.unfinished {
             decided.commit(&self.state, context);
         }
+        self.state.stage_change(context, self.state.removals_of(&plan.cleanup.temporary), Vec::new());
         plan.poisons.iter().for_each(|key| context.lift_poison(key));
         Ok(match mended {
             Ok(()) => {
@@ -170,37 +196,39 @@ impl Repair {
         }
         let Some((planner, decided)) = &plan.unfinished else { return Ok(Ok(())) };
         // Drift is the usual reason why the apply failed. If mending is refused, the apply says whether that matters.
-        let is_behind = |table: &Table, route: &Route| {
-            let schema = reports.get(&route.region).and_then(|report| report.schema.as_ref());
-            schema.is_none_or(|schema| schema.version == table.region_version)
-        };
-        let tables: Vec<_> = plan.tables.iter().collect();
-        let mended = self.mend(context, &tables, is_behind).await?;
+        let mends = mends_before(decided, &plan.tables, reports);
+        let mended = self.state.dispatch(context, &mends).await?.verdict()?;
         let applied = decided.apply(&self.state, context, *planner).await?;
         Ok(applied.map_err(|Refusal(cause)| match mended {
             Ok(()) => Refusal(cause),
             Err(Refusal(unmended)) => Refusal(format!("{cause}; mending failed too: {unmended}")),
         }))
     }
+}
 
-    async fn mend(
-        &self,
-        context: &mut Context,
-        tables: &[&Arc<Table>],
-        wanted: impl Fn(&Table, &Route) -> bool,
-    ) -> Result<Result<(), Refusal>, StepError> {
-        let routes_of = |table: &Table| table.routes.iter().copied().filter(|route| wanted(table, route)).collect();
-        let routes: Vec<Vec<Route>> = tables.iter().map(|table| routes_of(table)).collect();
-        let mut works = Vec::new();
-        for (table, routes) in tables.iter().zip(&routes) {
-            works.push(Work {
-                table: &table.name,
-                routes,
-                action: RegionAction::Mend(Arc::new(table.region_schema())),
-            });
+/// Mends each region that the change has yet to reach to its own schema, and a missing one to the catalog's.
+fn mends_before<'a>(
+    decided: &'a Decided,
+    tables: &[Arc<Table>],
+    reports: &BTreeMap<RegionId, RegionReport>,
+) -> Vec<Work<'a>> {
+    let mut mends = Vec::new();
+    for work in &decided.change().regions {
+        let WorkAction::Alter(change) = &work.action else { continue };
+        for route in &work.routes {
+            let schema = match reports.get(&route.region).and_then(|report| report.schema.as_ref()) {
+                Some(held) => (held.version == change.from_version).then(|| held.clone()),
+                None => tables.iter().find(|table| table.id == change.target.table).map(|table| table.region_schema()),
+            };
+            let mend = |schema| Work {
+                table: &work.table,
+                routes: std::slice::from_ref(route),
+                action: RegionAction::Mend(Arc::new(schema)),
+            };
+            mends.extend(schema.map(mend));
         }
-        self.state.dispatch(context, &works).await?.verdict()
     }
+    mends
 }
 
 impl Plan {
@@ -269,6 +297,6 @@ impl Procedure for Repair {
     }
 
     fn step_timeout(&self) -> Option<Duration> {
-        Some(self.state.options.rewrite_timeout + self.state.options.procedures.step_timeout)
+        Some(self.state.long_step_timeout())
     }
 }

@@ -4,9 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
-use metasrv_catalog::{EngineKind, Environment, NodeId, PlanError, PlanErrorKind, Route, Sequence, SequenceId};
+use metasrv_catalog::{
+    EngineKind, Environment, NodeId, PlanError, PlanErrorKind, Route, Sequence, SequenceId, SourceDescription,
+    SourceQuery,
+};
 
 use super::TermState;
+use crate::jobs::Descriptions;
 
 /// Counts regions that are being created towards their nodes' load, until it is dropped.
 pub(crate) struct Placement {
@@ -36,6 +40,7 @@ pub(crate) struct LiveEnvironment<'a> {
     /// From the catalog that is being planned on.
     region_counts: Option<&'a BTreeMap<NodeId, usize>>,
     now_micros: i64,
+    pub(crate) descriptions: Descriptions,
     pub(crate) placements: Vec<Placement>,
     /// The sequences that moved, whose positions the caller must store.
     pub(crate) sequences: BTreeSet<SequenceId>,
@@ -44,7 +49,14 @@ pub(crate) struct LiveEnvironment<'a> {
 impl<'a> LiveEnvironment<'a> {
     pub(crate) fn new(state: &'a Arc<TermState>) -> Self {
         let now_micros = state.now_micros();
-        Self { state, region_counts: None, now_micros, placements: Vec::new(), sequences: BTreeSet::new() }
+        Self {
+            state,
+            region_counts: None,
+            now_micros,
+            descriptions: Descriptions::new(),
+            placements: Vec::new(),
+            sequences: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn with_load(self, region_counts: &'a BTreeMap<NodeId, usize>) -> Self {
@@ -83,6 +95,10 @@ impl Environment for LiveEnvironment<'_> {
         let node = near.iter().map(|route| route.node).find(|node| alive.contains(node));
         let message = "no datanode is alive to run the job. Start one with: metasrv datanode";
         node.or(alive.into_iter().next()).ok_or_else(|| PlanError::new(PlanErrorKind::NoDatanode, message))
+    }
+
+    fn described(&self, query: &SourceQuery) -> Option<&SourceDescription> {
+        self.descriptions.get(query)
     }
 
     fn engine(&self, node: NodeId) -> EngineKind {

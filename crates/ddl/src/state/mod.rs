@@ -8,6 +8,7 @@ mod stored;
 mod watch;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use catalog::CatalogCache;
 pub(crate) use environment::{LiveEnvironment, Placement};
@@ -64,6 +65,11 @@ impl TermState {
     /// Passes on what was read from memory, unless another leader may have changed it since.
     pub(crate) fn if_current<T>(&self, value: T) -> Result<T> {
         if self.term.is_current() { Ok(value) } else { Err(Error::TermEnded) }
+    }
+
+    /// For a step with calls that may take the whole rewrite time-out. They end first, so that errors name a node.
+    pub(crate) fn long_step_timeout(&self) -> Duration {
+        self.options.rewrite_timeout + self.options.procedures.step_timeout
     }
 
     pub(crate) fn now_micros(&self) -> i64 {

@@ -104,7 +104,7 @@ async fn start(leader: Leader, mut script: Script, origin: Origin, dry_run: bool
     let statements = std::mem::take(&mut script.statements);
     if dry_run || !script.problems.is_empty() {
         // What did parse is checked too, so that one answer has every problem.
-        let changes = script.problems.absorb(leader.dry_run(&statements))?.filter(|_| script.problems.is_empty());
+        let changes = script.problems.absorb(leader.dry_run(&statements).await)?.filter(|_| script.problems.is_empty());
         let plan = changes.map(|changes| statements.iter().zip(changes).map(planned).collect());
         return Ok((script, plan.map_or(Outcome::Refused, Outcome::Planned)));
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use metasrv_catalog::{Catalog, Object, Route};
 use metasrv_ddl::Leader;
 use metasrv_kv::WriteBatch;
+use metasrv_procedure::Filter;
 
 use crate::Cluster;
 use crate::world::{Node, State};
@@ -13,12 +14,17 @@ use crate::world::{Node, State};
 pub(crate) async fn at_rest(cluster: &Cluster) {
     let leader = cluster.leader().await;
     let mut failures = held_by(&leader);
+    let mut all = Filter::default();
+    all.limit = usize::MAX;
+    let ended = leader.procedures().list(&all).await.expect("the term is current");
+    let warnings: Vec<_> = ended.iter().flat_map(|info| info.warnings.clone()).collect();
     leader.term().resign().await;
     // An empty write waits for the new term's tidying.
     let tidied = cluster.ask(async |leader| leader.term().commit(WriteBatch::new()).await).await;
     failures.extend(tidied.err().map(|error| error.to_string()));
     let catalog = cluster.catalog().await;
 
+    failures.extend(super::job_faults(&catalog, &mut cluster.world.lock(), &warnings));
     let State { nodes, ledger, journal, .. } = &mut *cluster.world.lock();
     failures.extend(regions_differing(&catalog, nodes));
     failures.extend(catalog.objects().filter(|it| !is_whole(it, &catalog)).map(|it| format!("{it} dangles")));

@@ -1,6 +1,7 @@
 //! What must hold once a cluster has healed. The store and the datanodes make their own checks as it runs.
 
 mod history;
+mod jobs;
 mod leaks;
 mod replay;
 
@@ -8,6 +9,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use jobs::job_faults;
 pub(crate) use leaks::at_rest;
 use metasrv_ddl::{Leader, TYPE_PREFIX};
 use metasrv_procedure::{Filter, ProcedureInfo};

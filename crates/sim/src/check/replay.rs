@@ -29,7 +29,8 @@ pub(super) fn matches_model(history: &History, ended: &[Arc<ProcedureInfo>], mut
             None => replay.rescue(info)?,
         }
         if matches!(info.state, State::Abandoned | State::Poisoned) {
-            replay.doubted.extend(info.subjects.iter().cloned());
+            let locks = info.detail.iter().flat_map(|detail| detail.locks.iter());
+            replay.doubted.extend(locks.filter_map(|(key, _)| key.strip_prefix("table/")).map(String::from));
         }
     }
     replay.model.forget_rows(&history.lost_rows);
@@ -52,6 +53,8 @@ fn op_of(info: &ProcedureInfo, history: &History, ended: &[Arc<ProcedureInfo>]) 
         "DropTable" => Some(Op::DropTable(name)),
         "DropEnum" => Some(Op::DropEnum(name)),
         "DropSequence" => Some(Op::DropSequence(name)),
+        "DropSink" => Some(Op::DropSink(name)),
+        "DropSource" => Some(Op::DropSource(name)),
         _ => None,
     }
 }
@@ -59,9 +62,10 @@ fn op_of(info: &ProcedureInfo, history: &History, ended: &[Arc<ProcedureInfo>]) 
 impl Replay {
     fn statement(&mut self, info: &ProcedureInfo, op: Op) -> Result<(), String> {
         let error = info.error.as_deref().unwrap_or_default();
-        let is_circumstantial = error.contains("poisoned") || error.contains("no datanode is alive");
-        let is_drop = matches!(op, Op::DropTable(_));
-        if info.state == State::Done || (info.past_point_of_no_return && is_drop) {
+        let is_circumstantial =
+            ["poisoned", "no datanode is alive", "asked from node"].iter().any(|why| error.contains(why));
+        let commits_first = matches!(kind(info), "DropTable" | "DropSink" | "CreateStreamJob" | "ReplaceStreamJob");
+        if info.state == State::Done || (info.past_point_of_no_return && commits_first) {
             let drops_leftovers = matches!(&op, Op::DropTable(name) if self.doubted.contains(&name.to_string()));
             if !self.model.apply(&op) && !drops_leftovers {
                 return Err(format!("{} did what the model refuses: {op}", info.id));

@@ -2,25 +2,21 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::{Catalog, DEFAULT_DATABASE, DEFAULT_SCHEMA, Edit, Object, QualifiedName};
+use metasrv_catalog::{Catalog, DEFAULT_DATABASE, Edit, Object};
 use metasrv_ddl::{CatalogUpdate, Error};
 use metasrv_procedure::ProcedureId;
 use tokio::time::timeout;
 
-use super::{Kind, Op, Workload};
+use super::{Op, Workload};
 use crate::world::Counter;
 use crate::{Ask, Model};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Workload<'_> {
-    /// Makes two tables that share an enum, so that the first statements have something to collide on.
     pub(crate) async fn furnish(&self) {
-        let name = |name| QualifiedName::new(DEFAULT_DATABASE, DEFAULT_SCHEMA, name);
-        let kind = Kind::Enum(name("mood"));
-        let table =
-            |table, regions| Op::CreateTable { table: name(table), regions, column: "a".into(), kind: kind.clone() };
-        for op in [Op::CreateEnum(name("mood")), table("t0", 3), table("t1", 1)] {
+        let furniture = self.generator.borrow().furniture();
+        for op in furniture {
             let (ask, request_id) = self.prepare(DEFAULT_DATABASE.into(), vec![op]);
             self.await_result(self.submit(&ask, &request_id).await).await;
         }

@@ -10,6 +10,11 @@ const OTHER_DATABASE: &str = "other";
 const TABLES: &[&str] = &["t0", "t1", "t2"];
 const COLUMNS: &[&str] = &["a", "b", "c"];
 const INDEXES: &[&str] = &["i0", "i1"];
+const SOURCE: &str = "feed";
+const TARGET: &str = "g";
+const FED: &[&str] = &["f0", "f1"];
+const STREAMED: &[&str] = &["f0", "f0", "f1", TARGET];
+const SINKS: &[&str] = &["k0", "k1", "k2"];
 
 type Maker = fn(&mut Generator) -> Op;
 
@@ -39,18 +44,55 @@ const MAKERS: &[(u32, Maker)] = &[
     (1, |g| Op::DropSequence(g.name(&["counter"]))),
 ];
 
+/// Jobs have tables of their own, on which every statement made here is one that a running job can follow.
+const JOB_MAKERS: &[(u32, Maker)] = &[
+    (4, |_| Op::CreateSource(public(SOURCE))),
+    (5, |g| Op::MoveSource { source: public(SOURCE), url: format!("postgres://source{}/app", g.unique()) }),
+    (1, |_| Op::DropSource(public(SOURCE))),
+    (12, |g| Op::CreateFed { table: g.public(FED), source: public(SOURCE), regions: g.random.usize(2..4) }),
+    (6, |g| Op::CreateTable { table: public(TARGET), regions: 2, column: g.column(), kind: Kind::Plain }),
+    (20, |g| Op::AddColumn { table: g.public(STREAMED), column: g.column(), kind: Kind::Plain }),
+    (15, |g| Op::DropColumn { table: g.public(STREAMED), column: g.column() }),
+    (4, |g| Op::DropConnector(g.public(FED))),
+    (4, |g| Op::DropTable(g.public(STREAMED))),
+    (10, |g| Op::CreateSink { sink: g.public(SINKS), from: g.public(STREAMED), into: None }),
+    (10, |g| Op::CreateSink { sink: g.public(SINKS), from: g.public(FED), into: Some(public(TARGET)) }),
+    (6, |g| Op::DropSink(g.public(SINKS))),
+];
+
+fn public(name: &str) -> Name {
+    Name::new(DEFAULT_DATABASE, DEFAULT_SCHEMA, name)
+}
+
 pub(crate) struct Generator {
     random: Rng,
     /// Each seed favours other statements.
-    weights: Vec<u32>,
+    makers: Vec<(u32, Maker)>,
+    has_jobs: bool,
     database: &'static str,
     last_unique: i64,
 }
 
 impl Generator {
     pub(crate) fn new(mut random: Rng) -> Self {
-        let weights = MAKERS.iter().map(|(weight, _)| weight * [1, 1, 1, 5][random.usize(..4)]).collect();
-        Self { random, weights, database: DEFAULT_DATABASE, last_unique: 0 }
+        let has_jobs = random.u32(..3) == 0;
+        let makers = MAKERS.iter().chain(JOB_MAKERS.iter().filter(|_| has_jobs));
+        let makers = makers.map(|(weight, make)| (weight * [1, 1, 1, 5][random.usize(..4)], *make)).collect();
+        Self { random, makers, has_jobs, database: DEFAULT_DATABASE, last_unique: 0 }
+    }
+
+    /// Two tables that share an enum, and perhaps a job with a sink, so that the first statements can collide.
+    pub(crate) fn furniture(&self) -> Vec<Op> {
+        let kind = Kind::Enum(public("mood"));
+        let table =
+            |name, regions| Op::CreateTable { table: public(name), regions, column: "a".into(), kind: kind.clone() };
+        let mut ops = vec![Op::CreateEnum(public("mood")), table("t0", 3), table("t1", 1)];
+        if self.has_jobs {
+            ops.push(Op::CreateSource(public(SOURCE)));
+            ops.push(Op::CreateFed { table: public(FED[0]), source: public(SOURCE), regions: 3 });
+            ops.push(Op::CreateSink { sink: public(SINKS[0]), from: public(FED[0]), into: None });
+        }
+        ops
     }
 
     /// A database and one statement or a script, mostly of statements that `model` would accept.
@@ -67,11 +109,13 @@ impl Generator {
     }
 
     fn op(&mut self) -> Op {
-        let (mut draw, mut index) = (self.random.u32(..self.weights.iter().sum::<u32>()), 0);
-        while let Some(rest) = draw.checked_sub(self.weights[index]) {
+        // Statements name only schemas, and jobs live in the default database.
+        let makers = &self.makers[..if self.database == DEFAULT_DATABASE { self.makers.len() } else { MAKERS.len() }];
+        let (mut draw, mut index) = (self.random.u32(..makers.iter().map(|(weight, _)| weight).sum::<u32>()), 0);
+        while let Some(rest) = draw.checked_sub(makers[index].0) {
             (draw, index) = (rest, index + 1);
         }
-        MAKERS[index].1(self)
+        makers[index].1(self)
     }
 
     fn pick(&mut self, names: &[&str]) -> String {
@@ -89,6 +133,10 @@ impl Generator {
 
     fn name(&mut self, names: &[&str]) -> Name {
         self.schema().object(self.pick(names))
+    }
+
+    fn public(&mut self, names: &[&str]) -> Name {
+        public(&self.pick(names))
     }
 
     fn table(&mut self) -> Name {

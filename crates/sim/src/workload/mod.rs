@@ -14,7 +14,7 @@ use generate::Generator;
 use metasrv_catalog::{Catalog, NodeId};
 use metasrv_ddl::Leader;
 use metasrv_procedure::{Cancellation, ProcedureId, State};
-pub(crate) use op::{Kind, Op};
+pub(crate) use op::{FIRST_URL, Kind, Op};
 use tokio::time::sleep;
 
 use crate::Cluster;

@@ -56,9 +56,10 @@ impl Workload<'_> {
             (Undo, Failed),
             (Drop, Failed),
             (Mend, Failed),
+            (Job, BadData),
         ];
         let refusal = refusals.get(self.draw(refusals.len() * 3 / 2));
-        let for_good = self.draw(6) == 0;
+        let (for_good, is_killed) = (self.draw(6) == 0, self.draw(2) == 0);
         let mut state = self.cluster.world.lock();
         let node = state.node(id);
         if self.lost_node.get() == Some(id) {
@@ -69,6 +70,10 @@ impl Workload<'_> {
             node.refusal = Some(Refusal { effect, region: None, kind });
         } else {
             node.up = false;
+            // Otherwise it is frozen, and its actors come back with it.
+            if is_killed {
+                node.streams.lose_memory();
+            }
             self.lost_node.set(self.lost_node.get().or(for_good.then_some(id)));
         }
         let (up, refusal, lost) = (node.up, node.refusal, self.lost_node.get() == Some(id));

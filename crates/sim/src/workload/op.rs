@@ -4,6 +4,8 @@ use std::fmt;
 
 use metasrv_catalog::{QualifiedName as Name, SchemaName};
 
+pub(crate) const FIRST_URL: &str = "postgres://source/app";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
     Plain,
@@ -18,24 +20,80 @@ pub(crate) enum Op {
     DropDatabase(String),
     CreateSchema(SchemaName),
     DropSchema(SchemaName),
-    CreateTable { table: Name, regions: usize, column: String, kind: Kind },
+    CreateTable {
+        table: Name,
+        regions: usize,
+        column: String,
+        kind: Kind,
+    },
     DropTable(Name),
-    RenameTable { table: Name, to: String },
-    AddColumn { table: Name, column: String, kind: Kind },
-    DropColumn { table: Name, column: String },
-    RenameColumn { table: Name, column: String, to: String },
-    Comment { table: Name, text: String },
-    CreateIndex { table: Name, index: String },
-    RenameIndex { index: Name, to: String },
+    RenameTable {
+        table: Name,
+        to: String,
+    },
+    AddColumn {
+        table: Name,
+        column: String,
+        kind: Kind,
+    },
+    DropColumn {
+        table: Name,
+        column: String,
+    },
+    RenameColumn {
+        table: Name,
+        column: String,
+        to: String,
+    },
+    Comment {
+        table: Name,
+        text: String,
+    },
+    CreateIndex {
+        table: Name,
+        index: String,
+    },
+    RenameIndex {
+        index: Name,
+        to: String,
+    },
     DropIndex(Name),
-    Insert { table: Name, keys: [i64; 2] },
+    Insert {
+        table: Name,
+        keys: [i64; 2],
+    },
     Truncate(Name),
     CreateEnum(Name),
-    AddLabel { name: Name, label: String },
+    AddLabel {
+        name: Name,
+        label: String,
+    },
     DropEnum(Name),
     CreateSequence(Name),
-    SetIncrement { sequence: Name, increment: i64 },
+    SetIncrement {
+        sequence: Name,
+        increment: i64,
+    },
     DropSequence(Name),
+    CreateSource(Name),
+    MoveSource {
+        source: Name,
+        url: String,
+    },
+    DropSource(Name),
+    CreateFed {
+        table: Name,
+        source: Name,
+        regions: usize,
+    },
+    DropConnector(Name),
+    /// Into a file that follows the table's schema, or into the key of another table.
+    CreateSink {
+        sink: Name,
+        from: Name,
+        into: Option<Name>,
+    },
+    DropSink(Name),
 }
 
 /// A name within the request's database.
@@ -85,6 +143,30 @@ impl fmt::Display for Op {
                 write!(f, "ALTER SEQUENCE {} INCREMENT BY {increment}", local(sequence))
             }
             Self::DropSequence(name) => write!(f, "DROP SEQUENCE {} CASCADE", local(name)),
+            Self::CreateSource(name) => {
+                write!(f, "CREATE SOURCE {} WITH (connector = 'postgres', url = '{FIRST_URL}')", local(name))
+            }
+            Self::MoveSource { source, url } => {
+                write!(f, "ALTER SOURCE {} SET (url = '{url}')", local(source))
+            }
+            Self::DropSource(name) => write!(f, "DROP SOURCE {} CASCADE", local(name)),
+            Self::CreateFed { table, source, regions } => write!(
+                f,
+                "CREATE TABLE {} (id int PRIMARY KEY) FROM {} TABLE 'public.s' PARTITION BY HASH (id) PARTITIONS {regions}",
+                local(table),
+                local(source)
+            ),
+            Self::DropConnector(table) => write!(f, "ALTER TABLE {} DROP CONNECTOR", local(table)),
+            Self::CreateSink { sink, from, into: None } => write!(
+                f,
+                "CREATE SINK {} FROM {} WITH (connector = 'jsonl', path = '{sink}', auto_refresh_schema = true)",
+                local(sink),
+                local(from)
+            ),
+            Self::CreateSink { sink, from, into: Some(into) } => {
+                write!(f, "CREATE SINK {} INTO {} AS SELECT id FROM {}", local(sink), local(into), local(from))
+            }
+            Self::DropSink(name) => write!(f, "DROP SINK {}", local(name)),
         }
     }
 }

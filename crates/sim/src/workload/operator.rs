@@ -91,7 +91,8 @@ impl Workload<'_> {
             let table = finding.table.clone().filter(|_| is_lost).ok_or(format!("verify finds {finding}"))?;
             self.rescue(&Ask::Repair(table), &self.cluster.new_request_id()).await?;
         }
-        Ok(())
+        self.cluster.until_jobs_run().await;
+        self.resume_all().await
     }
 
     async fn rescue(&self, ask: &Ask, request_id: &str) -> Result<(), String> {

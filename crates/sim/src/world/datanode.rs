@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use metasrv_catalog::{
-    Admission, EngineKind, Fence, NodeId, RegionAction, RegionCall, RegionChange, RegionDone, RegionEffect,
-    RegionEntry, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport, RegionTarget, Value,
+    ActorStatus, Admission, EngineKind, Fence, InputState, NodeId, RegionAction, RegionCall, RegionChange, RegionDone,
+    RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport, RegionTarget,
+    SourceDescription, SourceQuery, StreamCall, Value,
 };
 use metasrv_ddl::{Datanodes, Heartbeat};
 use metasrv_kv::testing::Fault;
 use tokio::time::sleep;
 
+use super::streams::{self, Streams};
 use super::{Counter, Effect, Journal, Sabotage, State, World};
 
 /// Work that a node's engine fails at.
@@ -36,11 +38,12 @@ pub(crate) struct Node {
     pub(crate) up: bool,
     pub(crate) refusal: Option<Refusal>,
     /// How often its storage was replaced.
-    instance: u32,
+    pub(super) instance: u32,
     /// `None` until it has joined.
     pub(crate) admission: Option<Admission>,
     pub(crate) entries: BTreeMap<RegionId, RegionEntry>,
     pub(crate) rows: BTreeMap<RegionId, Vec<i64>>,
+    pub(crate) streams: Streams,
     /// The highest fence that each region has obeyed. Only the checks read it, and it is never trimmed.
     obeyed: BTreeMap<RegionId, Fence>,
 }
@@ -56,6 +59,7 @@ impl Node {
             admission: None,
             entries: BTreeMap::new(),
             rows: BTreeMap::new(),
+            streams: Streams::default(),
             obeyed: BTreeMap::new(),
         }
     }
@@ -79,11 +83,15 @@ impl Node {
         }
     }
 
-    fn admission(&mut self) -> Result<&mut Admission, RegionError> {
+    pub(super) fn admission(&mut self) -> Result<&mut Admission, RegionError> {
         self.admission.as_mut().ok_or_else(|| unavailable("the node has not joined yet"))
     }
 
-    fn execute(&mut self, call: &RegionCall, journal: &mut Journal) -> Result<Vec<RegionOutcome>, RegionError> {
+    pub(super) fn execute(
+        &mut self,
+        call: &RegionCall,
+        journal: &mut Journal,
+    ) -> Result<Vec<RegionOutcome>, RegionError> {
         self.admission()?.admit(call)?;
         let admission = self.admission()?.clone();
         self.entries.retain(|_, entry| admission.keeps(entry));
@@ -114,7 +122,10 @@ impl Node {
         }
         *obeyed = call.fence.max(*obeyed);
         match &transition.effect {
-            RegionEffect::Drop => drop(self.rows.remove(&region)),
+            RegionEffect::Drop => {
+                self.rows.remove(&region);
+                self.streams.states.retain(|(on, _), _| *on != region);
+            }
             RegionEffect::Apply { change, .. } => self.apply(change, target, &call.change_id, journal),
             _ => {}
         }
@@ -162,7 +173,7 @@ fn unavailable(why: &str) -> RegionError {
     RegionError::new(RegionErrorKind::Unavailable, why)
 }
 
-fn listening<'a>(nodes: &'a mut [Node], address: &str) -> Result<&'a mut Node, RegionError> {
+pub(super) fn listening<'a>(nodes: &'a mut [Node], address: &str) -> Result<&'a mut Node, RegionError> {
     nodes.iter_mut().find(|node| node.up && node.address == address).ok_or_else(|| unavailable("connection refused"))
 }
 
@@ -255,5 +266,31 @@ impl Datanodes for Network {
             Ok(wanted.filter_map(|(id, entry)| Some(entry.state.as_ref()?.report(*id, Vec::new()))).collect())
         };
         self.send(None, inspect).await
+    }
+
+    async fn stream(&self, address: &str, call: StreamCall) -> Result<Vec<InputState>, RegionError> {
+        let address = address.to_owned();
+        self.send(Some(Effect::Job), move |state| state.deliver_stream(&address, &call)).await
+    }
+
+    async fn actors(&self, address: &str, cluster_id: &str, id: NodeId) -> Result<Vec<ActorStatus>, RegionError> {
+        let (address, cluster_id) = (address.to_owned(), cluster_id.to_owned());
+        let actors = move |state: &mut State| {
+            listening(&mut state.nodes, &address)?.admission()?.check_identity(&cluster_id, id)?;
+            state.run_actors(id);
+            Ok(state.node(id).streams.statuses())
+        };
+        self.send(None, actors).await
+    }
+
+    async fn describe(
+        &self,
+        address: &str,
+        _: &str,
+        _: NodeId,
+        _: &SourceQuery,
+    ) -> Result<SourceDescription, RegionError> {
+        let address = address.to_owned();
+        self.send(None, move |state| listening(&mut state.nodes, &address).map(|_| streams::source())).await
     }
 }

@@ -16,6 +16,8 @@ pub enum Effect {
     Apply,
     Undo,
     Mend,
+    /// Any call about a stream job.
+    Job,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

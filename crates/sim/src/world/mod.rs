@@ -5,8 +5,9 @@ mod faults;
 mod ledger;
 mod server;
 mod store;
+mod streams;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -49,6 +50,8 @@ pub(crate) struct State {
     pub(crate) trap: Option<Trap>,
     pub(crate) servers: Vec<Server>,
     pub(crate) nodes: Vec<Node>,
+    /// The replication slots at the one source.
+    pub(crate) slots: BTreeSet<String>,
     pub(crate) ledger: Ledger,
     pub(crate) journal: Journal,
 }
@@ -80,6 +83,7 @@ impl World {
             trap: None,
             servers: (0..servers).map(|_| Server::default()).collect(),
             nodes: (1..=nodes).map(|id| Node::new(NodeId(id))).collect(),
+            slots: BTreeSet::new(),
             ledger: Ledger::default(),
             journal,
         })))

@@ -7,6 +7,7 @@ use metasrv_kv::testing::Fault;
 use metasrv_procedure::{Cancellation, State};
 use metasrv_sim::{Ask, Cluster, Effect, Mishap, Model, Refusal};
 
+use crate::jobs::{CREATE_FED, JOBS, SOURCE};
 use crate::{ADD_COLUMN, NODE_2, NODE_3};
 
 const FIXTURE: &str = "
@@ -43,6 +44,11 @@ fn cases() -> Vec<(Given, Ask, State)> {
         done("DROP SCHEMA public CASCADE"),
         done("INSERT INTO t (id) VALUES (4); ALTER TABLE t DROP a"),
         done_after("CREATE DATABASE d; CREATE TABLE d.public.u (id int)", "DROP DATABASE d CASCADE"),
+        done_after(SOURCE, CREATE_FED),
+        done_after(JOBS, "ALTER TABLE fed ADD a int"),
+        done_after(JOBS, "ALTER TABLE fed DROP CONNECTOR"),
+        done_after(JOBS, "CREATE SINK again INTO target AS SELECT id FROM fed"),
+        done_after(JOBS, "DROP TABLE fed CASCADE"),
         (Given::RefusalOf(Effect::Create), CREATE_U.into(), State::RolledBack),
         (Given::RefusalOf(Effect::Prepare), ADD_COLUMN.into(), State::RolledBack),
         (Given::RefusalOf(Effect::Apply), ADD_COLUMN.into(), State::Poisoned),

@@ -1,6 +1,7 @@
 //! Seeded simulations, and scripted scenarios on the same simulated cluster.
 
 mod every_step;
+mod jobs;
 mod leadership;
 mod rescue;
 mod runner;

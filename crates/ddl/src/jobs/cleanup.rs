@@ -1,0 +1,111 @@
+//! Removing what jobs leave on datanodes and sources, after a drop, a replace or an undo.
+
+use std::sync::Arc;
+
+use metasrv_catalog::{Edit, Job, JobId, NodeId, Object, Route, StateTableId, StreamAction};
+use metasrv_procedure::{Context, StepError};
+use serde::{Deserialize, Serialize};
+
+use super::calls::on_regions;
+use crate::state::TermState;
+
+/// It is stored in dumps and poisons, so that whoever comes next can finish it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Cleanup {
+    /// Jobs that go whole: their actors, their state tables, and their hold on the outside.
+    pub(crate) dropped: Vec<Arc<Job>>,
+    /// The same, for jobs that never came to be. Their output goes too.
+    pub(crate) undone: Vec<Arc<Job>>,
+    /// Jobs whose actors go, with these of their state tables.
+    pub(crate) retired: Vec<(Arc<Job>, Vec<StateTableId>)>,
+    /// Readers whose slots no successor takes over.
+    pub(crate) disconnected: Vec<Arc<Job>>,
+    pub(crate) temporary: Vec<JobId>,
+}
+
+impl Cleanup {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn extend(&mut self, other: Self) {
+        fn add<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
+            for item in more {
+                if !list.contains(&item) {
+                    list.push(item);
+                }
+            }
+        }
+        add(&mut self.dropped, other.dropped);
+        add(&mut self.undone, other.undone);
+        add(&mut self.retired, other.retired);
+        add(&mut self.disconnected, other.disconnected);
+        add(&mut self.temporary, other.temporary);
+    }
+
+    fn state_tables(&self) -> Vec<(StateTableId, &[Route])> {
+        let whole = self.dropped.iter().chain(&self.undone).flat_map(|job| job.state_tables());
+        let lacked =
+            self.retired.iter().flat_map(|(job, ids)| job.state_tables().filter(|state| ids.contains(&state.id)));
+        whole.chain(lacked).map(|state| (state.id, state.table.routes.as_slice())).collect()
+    }
+}
+
+impl TermState {
+    /// The edits that remove those of the temporary jobs that are stored.
+    pub(crate) fn removals_of(&self, temporary: &[JobId]) -> Vec<Edit> {
+        let cached = self.catalog.read();
+        temporary
+            .iter()
+            .filter_map(|id| cached.catalog.job_by_id(*id))
+            .map(|job| Edit::Remove(Object::Job(job.clone())))
+            .collect()
+    }
+
+    /// Does all but remove the temporary jobs. A slot left behind fills the source's disk, so failing to drop one
+    /// fails the step; unless an operator has already given up on it once, which makes it a warning.
+    pub(crate) async fn clean_up(
+        &self,
+        context: &mut Context,
+        cleanup: &Cleanup,
+        given_up: bool,
+    ) -> Result<(), StepError> {
+        let retired = cleanup.retired.iter().map(|(job, _)| job);
+        let actors: Vec<&Job> = cleanup.dropped.iter().chain(&cleanup.undone).chain(retired).map(Arc::as_ref).collect();
+        self.stop_actors(context, &actors).await?;
+
+        // Neither half waits for the other: a dead node must not keep a slot, nor a lost source an outbox.
+        let mut detached = Ok(());
+        for (state, routes) in cleanup.state_tables() {
+            let calls = on_regions(routes, |regions| StreamAction::Detach { state, regions });
+            detached = detached.and(self.send_all(context, calls).await.map(drop));
+        }
+        let dropped = cleanup.dropped.iter().chain(&cleanup.disconnected).map(|job| (job, false));
+        let mut released = Ok(());
+        for (job, undo) in
+            dropped.chain(cleanup.undone.iter().map(|job| (job, true))).filter(|(job, _)| job.actor().is_some())
+        {
+            let call = (self.releasing_node(job, undo), StreamAction::Release { job: job.clone(), undo });
+            let Some(Some(error)) = self.try_all(context, vec![call]).await?.pop() else { continue };
+            match job.source().and_then(|source| source.split.as_ref()) {
+                Some(_) if !given_up => released = released.and(Err(error)),
+                Some(split) => context.warn(format!(
+                    "job {} may have left a slot and a publication at its source ({error}). Run there: \
+                     SELECT pg_drop_replication_slot('{slot}'); DROP PUBLICATION {slot};",
+                    job.name,
+                    slot = split.slot
+                )),
+                None => context.warn(format!("sink {} could not tidy up beside its output: {error}", job.name)),
+            }
+        }
+        released.and(detached)
+    }
+
+    /// Only the node that was told to provision can refuse that call when it comes late, so an undo waits for it.
+    fn releasing_node(&self, job: &Job, undo: bool) -> NodeId {
+        let alive = self.nodes.alive();
+        let must_stay = !job.is_movable() || (undo && self.nodes.address(job.node).is_some());
+        if must_stay || alive.contains(&job.node) { job.node } else { alive.first().copied().unwrap_or(job.node) }
+    }
+}

@@ -1,0 +1,145 @@
+//! Keeping every job's actor running. Actors live in memory, so the leader looks at them and restarts what is missing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use metasrv_catalog::{ActorState, ActorStatus, Job, JobError, JobId, NodeId, RegionError, table_key};
+use metasrv_procedure::{Manager, Submission};
+use tokio::time::Instant;
+
+use crate::Result;
+use crate::limits::CONCURRENT_CALLS;
+use crate::procedures::RestartJob;
+use crate::state::TermState;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// Keeps a job that will not start from flooding history.
+const RESTART_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct JobInfo {
+    pub job: Arc<Job>,
+    /// What its actor says, or why there is none.
+    pub status: Result<ActorStatus, JobError>,
+}
+
+type Actors = Result<Vec<ActorStatus>, RegionError>;
+
+fn actor_of<'a>(job: &Job, actors: &'a [ActorStatus]) -> Option<&'a ActorStatus> {
+    actors.iter().find(|actor| {
+        Some(actor.actor) == job.actor() && actor.version == job.version && actor.state != ActorState::Idle
+    })
+}
+
+/// A node that is alive but did not answer is given time: its actor may well be running.
+pub(crate) fn needs_restart(job: &Job, actors: Option<&Actors>, alive: &[NodeId]) -> bool {
+    match actors {
+        Some(Ok(actors)) => actor_of(job, actors).is_none(),
+        _ => !alive.contains(&job.node) && job.is_movable() && !alive.is_empty(),
+    }
+}
+
+impl TermState {
+    pub(crate) fn jobs_with_actors(&self) -> Vec<Arc<Job>> {
+        self.catalog.read().catalog.jobs().filter(|job| job.actor().is_some()).cloned().collect()
+    }
+
+    /// Asks the live nodes that should run these jobs.
+    async fn look_at(&self, jobs: &[Arc<Job>]) -> BTreeMap<NodeId, Actors> {
+        let alive = self.nodes.alive();
+        let nodes: BTreeSet<NodeId> = jobs.iter().map(|job| job.node).filter(|node| alive.contains(node)).collect();
+        let looks = futures::stream::iter(nodes).map(|node| async move { (node, self.actors_on(node).await) });
+        looks.buffered(CONCURRENT_CALLS).collect().await
+    }
+
+    pub(crate) async fn jobs(&self, procedures: &Manager) -> Result<Vec<JobInfo>> {
+        let mut jobs = self.jobs_with_actors();
+        jobs.sort_by(|a, b| a.name.cmp(&b.name));
+        let actors = self.look_at(&jobs).await;
+        let (locks, poisons) = (procedures.locks()?, procedures.poisons()?);
+        let absence = |job: &Job| {
+            let (key, node) = (table_key(&job.name), job.node);
+            let (cause, fix) =
+                if let Some(lock) = locks.iter().find(|lock| lock.key == key && lock.held && lock.exclusive) {
+                    (
+                        format!("procedure {} is changing it", lock.procedure_id),
+                        format!("See: metasrv procedure show {}", lock.procedure_id),
+                    )
+                } else if let Some(poison) = poisons.iter().find(|poison| poison.key == key) {
+                    (format!("its table is poisoned: {}", poison.cause), poison.remedy.clone())
+                } else if let Some(Ok(_)) = actors.get(&node) {
+                    (format!("its actor is not running on node {node}"), "Wait: it is being started".into())
+                } else if job.is_movable() {
+                    (
+                        format!("node {node} does not answer"),
+                        "Start that node, or wait until the job moves to a live one".into(),
+                    )
+                } else {
+                    (
+                        format!("node {node}, which has its file, does not answer"),
+                        "Start that node, or drop the sink".into(),
+                    )
+                };
+            JobError { cause, fix }
+        };
+        let describe = |job: Arc<Job>| {
+            let status = actors.get(&job.node).and_then(|actors| actor_of(&job, actors.as_ref().ok()?)).cloned();
+            JobInfo { status: status.ok_or_else(|| absence(&job)), job }
+        };
+        Ok(jobs.into_iter().map(describe).collect())
+    }
+}
+
+pub(crate) struct Supervisor {
+    state: Arc<TermState>,
+    procedures: Manager,
+    restarted: BTreeMap<JobId, Instant>,
+}
+
+impl Supervisor {
+    pub(crate) fn new(state: Arc<TermState>, procedures: Manager) -> Self {
+        Self { state, procedures, restarted: BTreeMap::new() }
+    }
+
+    /// Runs for as long as it is polled.
+    pub(crate) async fn run(mut self) {
+        loop {
+            if let Err(error) = self.restart_missing().await {
+                tracing::debug!(%error, "cannot supervise jobs just now");
+            }
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    async fn restart_missing(&mut self) -> Result<()> {
+        self.restarted.retain(|_, at| at.elapsed() < RESTART_INTERVAL);
+        let mut jobs = self.state.jobs_with_actors();
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let actors = self.state.look_at(&jobs).await;
+        let alive = self.state.nodes.alive();
+        jobs.retain(|job| !self.restarted.contains_key(&job.id) && needs_restart(job, actors.get(&job.node), &alive));
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        // Whoever has the job locked may have stopped it on purpose, and a poisoned one waits for its repair.
+        let locked = self.procedures.locks()?.into_iter().filter(|lock| lock.exclusive).map(|lock| lock.key);
+        let busy: BTreeSet<String> =
+            locked.chain(self.procedures.poisons()?.into_iter().map(|poison| poison.key)).collect();
+        jobs.retain(|job| {
+            !busy.contains(&table_key(&job.name)) && self.state.catalog.read().catalog.job_by_id(job.id) == Some(job)
+        });
+        self.restarted.extend(jobs.iter().map(|job| (job.id, Instant::now())));
+        let restart = |job: &Arc<Job>| {
+            self.procedures.submit(
+                RestartJob::recover(job.name.clone(), &self.state),
+                Submission::new().requester("the supervisor"),
+            )
+        };
+        futures::future::try_join_all(jobs.iter().map(restart)).await?;
+        Ok(())
+    }
+}

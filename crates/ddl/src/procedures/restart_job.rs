@@ -1,0 +1,135 @@
+//! RecoverJob starts a job's actor again, on another node if its own is dead. SnapshotJob has it copy its source anew.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use metasrv_catalog::{Edit, Environment, Job, Object, QualifiedName, table_key};
+use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{DUMP_VERSION, doubt, planning, type_name};
+use crate::jobs::needs_restart;
+use crate::state::{LiveEnvironment, TermState};
+
+const RECOVER: &str = "RecoverJob";
+const SNAPSHOT: &str = "SnapshotJob";
+
+#[derive(Serialize, Deserialize)]
+enum Step {
+    Prepare(QualifiedName),
+    StartActor(Arc<Job>),
+}
+
+pub(crate) struct RestartJob {
+    state: Arc<TermState>,
+    type_name: String,
+    step: Step,
+}
+
+impl RestartJob {
+    pub(super) const KINDS: [&str; 2] = [RECOVER, SNAPSHOT];
+
+    pub(crate) fn recover(job: QualifiedName, state: &Arc<TermState>) -> Self {
+        Self { state: state.clone(), type_name: type_name(RECOVER), step: Step::Prepare(job) }
+    }
+
+    pub(crate) fn snapshot(job: QualifiedName, state: &Arc<TermState>) -> Self {
+        Self { type_name: type_name(SNAPSHOT), ..Self::recover(job, state) }
+    }
+
+    pub(super) fn from_json(kind: &str, dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
+        Ok(Self { state: state.clone(), type_name: type_name(kind), step: dump.read(DUMP_VERSION)? })
+    }
+
+    fn name(&self) -> &QualifiedName {
+        match &self.step {
+            Step::Prepare(name) => name,
+            Step::StartActor(job) => &job.name,
+        }
+    }
+
+    /// The job as it is to run, or `None` if it already does.
+    async fn on_prepare(&self, context: &mut Context, name: &QualifiedName) -> Result<Option<Arc<Job>>, StepError> {
+        let stored = self.state.catalog.read().catalog.job(name).filter(|job| job.actor().is_some()).cloned();
+        let stored =
+            stored.ok_or_else(|| StepError::refused(format!("there is no job {name}. See: metasrv job list")))?;
+        if let Some(poison) = context.poisons().iter().find(|poison| poison.key == table_key(name)) {
+            return Err(StepError::refused(poison));
+        }
+        let mut job = Job::clone(&stored);
+        let alive = self.state.nodes.alive();
+        if self.type_name.ends_with(SNAPSHOT) {
+            let no_source =
+                || StepError::refused(format!("{name} is a sink, and only a table's job has a source to copy"));
+            job.source_mut().ok_or_else(no_source)?.snapshot_requests += 1;
+            job.version += 1;
+        } else {
+            context.checkpoint().await?;
+            let actors = if alive.contains(&job.node) { Some(self.state.actors_on(job.node).await) } else { None };
+            if !needs_restart(&job, actors.as_ref(), &alive) {
+                return Ok(None);
+            }
+        }
+        if job.is_movable() && !alive.contains(&job.node) {
+            let near: Vec<_> = job.state_tables().flat_map(|state| state.table.routes.iter().copied()).collect();
+            job.node = LiveEnvironment::new(&self.state).place_actor(&near).unwrap_or(job.node);
+        }
+        let job = Arc::new(job);
+        if job != stored {
+            self.state.stage_change(context, vec![Edit::Put(Object::Job(job.clone()))], Vec::new());
+        }
+        Ok(Some(job))
+    }
+}
+
+#[async_trait]
+impl Procedure for RestartJob {
+    fn type_name(&self) -> &str {
+        &self.type_name
+    }
+
+    fn step(&self) -> &str {
+        match self.step {
+            Step::Prepare(_) => "Prepare",
+            Step::StartActor(_) => "StartActor",
+        }
+    }
+
+    async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
+        match &self.step {
+            Step::Prepare(name) => {
+                let Some(job) = self.on_prepare(context, name).await? else {
+                    return Ok(Status::done(json!({ "started": false })));
+                };
+                context.pass_point_of_no_return();
+                self.step = Step::StartActor(job);
+                Ok(Status::next())
+            }
+            Step::StartActor(job) => {
+                self.state.start_actors(context, vec![job.clone()]).await?;
+                Ok(Status::done(json!({ "started": true, "node": job.node })))
+            }
+        }
+    }
+
+    fn dump(&self) -> Result<Dump, StepError> {
+        Dump::new(DUMP_VERSION, &self.step)
+    }
+
+    fn lock_key(&self) -> LockKey {
+        planning::lock_key(doubt::table_locks(self.name()))
+    }
+
+    fn summary(&self) -> String {
+        format!("{} job {}", if self.type_name.ends_with(SNAPSHOT) { "snapshot" } else { "recover" }, self.name())
+    }
+
+    fn subjects(&self) -> Vec<String> {
+        vec![self.name().to_string()]
+    }
+
+    fn starts_in_memory(&self) -> bool {
+        true
+    }
+}
