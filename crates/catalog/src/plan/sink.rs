@@ -15,11 +15,6 @@ use crate::{
 
 impl Planner<'_> {
     pub(super) fn create_sink(&mut self, task: &CreateSink) -> Result {
-        // Both ends are locked even if the task does not plan yet, so that no later statement on them passes it.
-        self.draft.claim(&task.from);
-        if let SinkTarget::Table { table, .. } = &task.target {
-            self.draft.claim(table);
-        }
         self.draft.require_schema(&task.name.schema_name())?;
         if let Err(taken) = self.claim_relation_name("sink", &task.name) {
             return self.skip_if(task.if_not_exists && taken.kind() == PlanErrorKind::AlreadyExists, taken);
@@ -62,9 +57,10 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// A table that the sink reads or writes.
+    /// A table that the sink reads or writes. Its regions get a state table, so it is locked as for a change.
     fn claim_sink_end(&self, task: &CreateSink, name: &QualifiedName) -> Result<Arc<Table>> {
         check_same_database(&task.name, name)?;
+        self.draft.claim(name);
         let table = self.draft.find_table(name)?;
         if table.wal.skip_wal {
             refuse!(Invalid, "table {name} has skip_wal, so a crash could lose the sink's place. Use a logged table");

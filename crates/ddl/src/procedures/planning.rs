@@ -61,8 +61,8 @@ impl Statement {
 pub(super) fn lock_key(locks: Vec<Lock>) -> LockKey {
     locks.into_iter().fold(LockKey::new(), |all, Lock { key, exclusive }| match exclusive {
         false => all.shared(key),
-        true if doubt::table_of_key(&key).is_some() => all.exclusive(key),
-        true => all.exclusive_yielding(key),
+        true if key.starts_with("schema/") || key.starts_with("database/") => all.exclusive_yielding(key),
+        true => all.exclusive(key),
     })
 }
 
