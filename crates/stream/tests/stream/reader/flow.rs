@@ -12,6 +12,7 @@ use metasrv_stream::regions::{
 };
 use metasrv_stream::{ErrorKind, postgres};
 use metasrv_testing::{PATIENCE, long, until_async};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::rig::{COUNTERS, INPUT, REGIONS, Rig};
@@ -166,23 +167,31 @@ async fn a_new_reader_takes_the_slot_and_the_old_one_ends() {
 }
 
 /// Counts writes and keeps none, so that the process holds only what the reader does.
-struct Drain(MemoryRegions, AtomicUsize);
+struct Drain {
+    inner: MemoryRegions,
+    writes: AtomicUsize,
+    /// While this is held, the first region takes no rows.
+    stall: Mutex<()>,
+}
 
 #[async_trait]
 impl Regions for Drain {
     async fn open_input(&self, route: Route, input: StateTableId, epoch: Epoch) -> Result<InputState, RegionsError> {
-        self.0.open_input(route, input, epoch).await
+        self.inner.open_input(route, input, epoch).await
     }
 
     async fn write(&self, route: Route, input: StateTableId, epoch: Epoch, batch: &Batch) -> Result<(), RegionsError> {
+        if route.region == REGIONS[0] && !batch.writes.is_empty() {
+            drop(self.stall.lock().await);
+        }
         let empty = Batch { writes: Vec::new(), progress: batch.progress.clone(), ..*batch };
-        self.0.write(route, input, epoch, &empty).await?;
-        self.1.fetch_add(batch.writes.len(), Ordering::Relaxed);
+        self.inner.write(route, input, epoch, &empty).await?;
+        self.writes.fetch_add(batch.writes.len(), Ordering::Relaxed);
         Ok(())
     }
 
     async fn open_cursor(&self, route: Route, cursor: StateTableId, epoch: Epoch) -> Result<CursorState, RegionsError> {
-        self.0.open_cursor(route, cursor, epoch).await
+        self.inner.open_cursor(route, cursor, epoch).await
     }
 
     async fn read(
@@ -193,11 +202,11 @@ impl Regions for Drain {
         after: u64,
         wait: Duration,
     ) -> Result<OutboxPage, RegionsError> {
-        self.0.read(route, cursor, epoch, after, wait).await
+        self.inner.read(route, cursor, epoch, after, wait).await
     }
 
     async fn acknowledge(&self, route: Route, id: StateTableId, epoch: Epoch, to: u64) -> Result<(), RegionsError> {
-        self.0.acknowledge(route, id, epoch, to).await
+        self.inner.acknowledge(route, id, epoch, to).await
     }
 }
 
@@ -210,20 +219,21 @@ async fn a_mass_delete_outlasts_a_stalled_region_and_the_sender_timeout_in_bound
          INSERT INTO t SELECT generate_series(1, {rows}), repeat('x', 200)"
     ))
     .await;
-    let drain = Arc::new(Drain(rig.regions.clone(), AtomicUsize::new(0)));
+    let drain = Arc::new(Drain { inner: rig.regions.clone(), writes: AtomicUsize::new(0), stall: Mutex::new(()) });
     let running = rig.start_on(drain.clone());
     running.until(|status| status.state == ActorState::Running).await;
     let sender = "SELECT active_pid FROM pg_replication_slots";
     let first_sender = rig.value(sender).await;
 
-    rig.regions.fail(REGIONS[0], Some(RegionsError::new(RegionsErrorKind::OutboxFull, "the outbox is full")));
+    let stall = drain.stall.lock().await;
     rig.sql("DELETE FROM t").await;
     let blocked = format!("SELECT wait_event = 'WalSenderWriteData' FROM pg_stat_activity WHERE pid = {first_sender}");
-    until_async(PATIENCE, async || drain.1.load(Ordering::Relaxed) > rows && rig.value(&blocked).await == "t").await;
+    until_async(PATIENCE, async || drain.writes.load(Ordering::Relaxed) > rows && rig.value(&blocked).await == "t")
+        .await;
     tokio::time::sleep(Duration::from_secs(3)).await;
-    assert!(drain.1.load(Ordering::Relaxed) < rows + 70_000, "the reader ran ahead of the stalled region");
+    assert!(drain.writes.load(Ordering::Relaxed) < rows + 70_000, "the reader ran ahead of the stalled region");
 
-    rig.regions.fail(REGIONS[0], None);
-    until_async(PATIENCE, async || drain.1.load(Ordering::Relaxed) == 2 * rows).await;
+    drop(stall);
+    until_async(PATIENCE, async || drain.writes.load(Ordering::Relaxed) == 2 * rows).await;
     assert_eq!(rig.value(sender).await, first_sender);
 }
