@@ -22,15 +22,15 @@ const CHURN: &str = "UPDATE t SET v = v + 1 WHERE n = {i} * 7919 % 12000;
 /// Crashes the reader, with one region behind the others, each time it has got further.
 async fn crash_until_running(rig: &Rig) -> Running {
     let mut copied = 0;
-    for round in 0..3 {
-        rig.regions.slow(REGIONS[round], Duration::from_millis(60));
+    for slow in REGIONS {
+        rig.regions.slow(slow, Duration::from_millis(60));
         let running = rig.start();
         // Until its first chunk, a later snapshot shows the totals of the one before.
         let is_further = |at: SnapshotStatus| at.rows_copied > copied && at.splits_done < at.splits_total;
         running.until(|status| status.state == ActorState::Running || status.snapshot.is_some_and(is_further)).await;
         copied = running.rows_copied();
         drop(running);
-        rig.regions.slow(REGIONS[round], Duration::ZERO);
+        rig.regions.slow(slow, Duration::ZERO);
     }
     let running = rig.start();
     running.until(|status| status.state == ActorState::Running).await;
