@@ -14,7 +14,6 @@ use metasrv_catalog::{
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, GenericClient, Statement, Transaction};
-use tracing::warn;
 
 use super::cursor::{Cursor, Shape, decode, differ, encode};
 use super::project::Projection;
@@ -202,11 +201,8 @@ impl Target for PostgresSink {
 
     async fn release(&self, undo: bool) -> Result<()> {
         match self.remove_cursor(undo).await {
-            // A wrong password or a dropped database must not keep a sink from being dropped or rolled back.
-            Err(error) if error.kind == ErrorKind::Refused => {
-                warn!(job = %self.definition.name, "the sink's row may be left in {}: {}", self.cursors(), error.cause);
-                Ok(())
-            }
+            // What refuses this, as a wrong password does, has also kept `provision` from making anything.
+            Err(error) if undo && error.kind == ErrorKind::Refused => Ok(()),
             released => released,
         }
     }

@@ -2,6 +2,7 @@
 
 mod events;
 mod flow;
+mod hosted;
 mod rig;
 mod snapshots;
 mod source_changes;

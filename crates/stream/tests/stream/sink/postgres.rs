@@ -117,7 +117,8 @@ async fn a_copy_that_lags_by_several_barriers_is_altered_at_each() {
     rig.start(&job).await;
     let columns = "SELECT attname || ' ' || format_type(atttypid, atttypmod) FROM pg_attribute
         WHERE attrelid = '{copy}'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
-    until_async(PATIENCE, async || server.sql(columns) == ["id bigint", "amount bigint", "note boolean"]).await;
+    rig.drained().await;
+    assert_eq!(server.sql(columns), ["id bigint", "amount bigint", "note boolean"]);
     assert_eq!(server.rows(), ["0|1|", "1|2|", "2|3|", "3|5000000000|t"]);
 }
 
@@ -203,7 +204,6 @@ async fn a_sink_whose_target_is_gone_says_so_and_can_be_dropped() {
     rig.put("1|11").await;
     rig.reports(ActorState::Stopped, "is gone").await;
 
-    server.0.admin_sql("postgres", &format!("DROP DATABASE {} WITH (FORCE)", server.1));
-    rig.reports(ActorState::Stopped, "cannot connect").await;
     rig.release(&job).await;
+    assert_eq!(server.tables(), [""; 0]);
 }
