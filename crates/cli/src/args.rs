@@ -84,6 +84,9 @@ pub(crate) enum ClientCommand {
     /// Inspect regions
     #[command(subcommand)]
     Region(RegionCommand),
+    /// Inspect stream jobs, and ask for snapshots
+    #[command(subcommand)]
+    Job(JobCommand),
     /// Inspect and remove datanodes
     #[command(subcommand)]
     Node(NodeCommand),
@@ -126,6 +129,8 @@ pub(crate) struct DevArgs {
     #[arg(long, env = "METASRV_DATANODES", value_name = "N", default_value_t = 3)]
     #[arg(value_parser = value_parser!(u64).range(1..=MAX_DEV_DATANODES))]
     pub(crate) datanodes: u64,
+    #[command(flatten)]
+    pub(crate) folders: FolderArgs,
     #[command(flatten)]
     pub(crate) service: ServiceArgs,
 }
@@ -191,6 +196,19 @@ pub(crate) struct DatanodeArgs {
     /// An HTTP address, for /health [default: none]
     #[arg(long, env = "METASRV_HTTP", value_name = "ADDR", value_parser = socket)]
     pub(crate) http: Option<SocketAddr>,
+    #[command(flatten)]
+    pub(crate) folders: FolderArgs,
+}
+
+/// What `datanode` and `dev` share.
+#[derive(Args)]
+pub(crate) struct FolderArgs {
+    /// The only folder in which JSON Lines sinks may write [default: none; for dev, sinks in --data-dir]
+    #[arg(long, env = "METASRV_SINK_DIR", value_name = "DIR")]
+    pub(crate) sink_dir: Option<PathBuf>,
+    /// The folder of the files that password_secret names [default: none; for dev, secrets in --data-dir]
+    #[arg(long, env = "METASRV_SECRETS_DIR", value_name = "DIR")]
+    pub(crate) secrets_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -246,6 +264,20 @@ pub(crate) enum TableCommand {
 pub(crate) enum RegionCommand {
     /// List the regions of a table, of --db, or of every database
     List { table: Option<String> },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum JobCommand {
+    /// List the streamed tables and sinks of every database, or of --db
+    List,
+    /// Show a job's progress, lag and fragments, and its last error with the fix
+    Show { name: String },
+    /// Copy a streamed table's source again, while its job runs
+    Snapshot {
+        name: String,
+        #[command(flatten)]
+        submit: SubmitArgs,
+    },
 }
 
 #[derive(Subcommand)]

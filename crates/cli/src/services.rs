@@ -2,20 +2,21 @@
 //! Each prints one line with its addresses once it listens.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
 use axum::http::StatusCode;
 use metasrv_catalog::NodeId;
 use metasrv_client::Client;
-use metasrv_datanode::Datanode;
+use metasrv_datanode::{Datanode, Folders};
 use metasrv_kv::Store;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{DEFAULT_ADDRESS, DatanodeArgs, DevArgs, ServerArgs, ServiceArgs};
+use crate::args::{DEFAULT_ADDRESS, DatanodeArgs, DevArgs, FolderArgs, ServerArgs, ServiceArgs};
 use crate::error::{Error, Result};
 use crate::limits::STARTUP_PATIENCE;
 use crate::output::{Output, count, note};
@@ -37,6 +38,7 @@ pub(crate) async fn server(args: ServerArgs, output: &Output) -> Result {
 pub(crate) async fn datanode(args: DatanodeArgs, servers: &str, output: &Output) -> Result {
     let stop = stop_requests()?;
     Client::new([servers])?;
+    let folders = job_folders(args.folders)?;
     let Some(node) = stop.run_until_cancelled(open_node(args.id, &args.engine)).await.transpose()? else {
         return Ok(());
     };
@@ -46,12 +48,13 @@ pub(crate) async fn datanode(args: DatanodeArgs, servers: &str, output: &Output)
     if let Some(http) = listeners.http {
         tokio::spawn(serve_health(node.clone(), http));
     }
-    node.run(vec![servers.to_owned()], advertise, listeners.grpc, stop).await.map_err(Error::failed)
+    node.run(vec![servers.to_owned()], advertise, folders, listeners.grpc, stop).await.map_err(Error::failed)
 }
 
 pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
     let stop = stop_requests()?;
     let folder = prepare_folder(&args.data_dir, args.datanodes)?;
+    let folders = dev_folders(args.folders, &args.data_dir)?;
     let store = open_store(&format!("sqlite:{folder}/meta.db")).await?;
     let listeners = Listeners::for_server(&args.service).await?;
     let (address, addresses) = (reachable(listeners.address).to_string(), listeners.to_json());
@@ -67,7 +70,8 @@ pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
     let serving = metasrv_server::run(store, options, listeners.grpc, listeners.http, stop.clone());
     parts.spawn(async { serving.await.map_err(Error::failed) });
     for id in 1..=args.datanodes {
-        parts.spawn(dev_node(id, format!("sqlite:{folder}/node{id}"), ip, address.clone(), stop.clone()));
+        let engine = format!("sqlite:{folder}/node{id}");
+        parts.spawn(dev_node(id, engine, folders.clone(), ip, address.clone(), stop.clone()));
     }
     let client = Client::new([&address])?;
     let announcing = async {
@@ -83,10 +87,40 @@ pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
     parts.join_all().await.into_iter().fold(first, Result::and)
 }
 
-async fn dev_node(id: u64, engine: String, ip: IpAddr, server: String, stop: CancellationToken) -> Result {
+async fn dev_node(
+    id: u64,
+    engine: String,
+    folders: Folders,
+    ip: IpAddr,
+    server: String,
+    stop: CancellationToken,
+) -> Result {
     let node = open_node(id, &engine).await?;
     let listeners = Listeners::bind(SocketAddr::new(ip, 0), None).await?;
-    node.run(vec![server], reachable(listeners.address).to_string(), listeners.grpc, stop).await.map_err(Error::failed)
+    let advertise = reachable(listeners.address).to_string();
+    node.run(vec![server], advertise, folders, listeners.grpc, stop).await.map_err(Error::failed)
+}
+
+/// Secrets are read at each connection, so their folder may yet be mounted.
+fn job_folders(FolderArgs { sink_dir, secrets_dir }: FolderArgs) -> Result<Folders> {
+    if let Some(folder) = &sink_dir {
+        let refused = |error| Error::failed(format!("cannot create --sink-dir {}: {error}", folder.display()));
+        std::fs::create_dir_all(folder).map_err(refused)?;
+    }
+    if let Some(folder) = secrets_dir.as_ref().filter(|folder| !folder.is_dir()) {
+        note(format_args!("warning: --secrets-dir {} is not a folder", folder.display()));
+    }
+    Ok(Folders { sinks: sink_dir, secrets: secrets_dir })
+}
+
+fn dev_folders(mut args: FolderArgs, data_dir: &Path) -> Result<Folders> {
+    args.sink_dir.get_or_insert_with(|| data_dir.join("sinks"));
+    if args.secrets_dir.is_none() {
+        let folder = args.secrets_dir.insert(data_dir.join("secrets"));
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&*folder);
+        created.map_err(|error| Error::failed(format!("cannot create {}: {error}", folder.display())))?;
+    }
+    job_folders(args)
 }
 
 fn prepare_folder(folder: &Path, datanodes: u64) -> Result<&str> {

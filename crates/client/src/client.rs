@@ -8,6 +8,7 @@ use metasrv_proto::status::{is_not_leader, is_retryable};
 use metasrv_proto::v1::catalog_service_client::CatalogServiceClient;
 use metasrv_proto::v1::cluster_service_client::ClusterServiceClient;
 use metasrv_proto::v1::ddl_service_client::DdlServiceClient;
+use metasrv_proto::v1::job_service_client::JobServiceClient;
 use metasrv_proto::v1::procedure_service_client::ProcedureServiceClient;
 use tokio::time::Instant;
 use tonic::transport::Channel;
@@ -52,6 +53,10 @@ impl Services {
 
     pub(crate) fn catalog(self) -> CatalogServiceClient<Channel> {
         CatalogServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn jobs(self) -> JobServiceClient<Channel> {
+        JobServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub(crate) fn cluster(self) -> ClusterServiceClient<Channel> {

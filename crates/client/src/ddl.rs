@@ -2,7 +2,7 @@
 
 use metasrv_proto::v1::{
     ClearPoisonRequest, ExecuteRequest, ExecuteResponse, ExecuteSqlRequest, Procedure, RemoveNodeRequest,
-    RepairRequest, SubmitOptions,
+    RepairRequest, SnapshotJobRequest, SubmitOptions,
 };
 
 use crate::client::{Client, Effect};
@@ -30,6 +30,14 @@ impl Client {
     pub async fn repair(&self, mut request: RepairRequest) -> Result<Procedure> {
         let id = self.identify(&mut request.options);
         let sending = self.call(effect(&id, false), request, |to, request| async { to.ddl().repair(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Has a table's job copy its source again, while it runs.
+    pub async fn snapshot_job(&self, mut request: SnapshotJobRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.jobs().snapshot_job(request).await });
         required(sending.await?.procedure, "procedure")
     }
 

@@ -36,6 +36,7 @@ mod cluster;
 mod connect;
 mod ddl;
 mod error;
+mod job;
 mod leader;
 mod limits;
 mod procedure;

@@ -1,8 +1,9 @@
-//! The metasrv datanode: the Region service over a SQLite or PostgreSQL engine.
+//! The metasrv datanode: the Region service over a SQLite or PostgreSQL engine, and the actors of stream jobs.
 //!
 //! This crate is internal to metasrv, and its interface may change in any release. The contract that a datanode keeps
 //! is in `proto/metasrv/v1/region.proto`.
 
+mod actors;
 mod change;
 mod drift;
 mod engine;
@@ -20,6 +21,7 @@ mod state;
 mod validate;
 
 pub use error::Error;
+pub use metasrv_stream::Folders;
 pub use node::Datanode;
 pub use run::{Options, run};
 pub use state::JobGuard;

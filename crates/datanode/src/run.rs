@@ -6,6 +6,7 @@ use metasrv_catalog::NodeId;
 use metasrv_client::Client;
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1::region_service_server::RegionServiceServer;
+use metasrv_stream::{Folders, Host};
 use snafu::ResultExt;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
@@ -15,6 +16,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::server::HealthReporter;
 
+use crate::actors::Actors;
 use crate::error::{Error, ServeSnafu};
 use crate::limits::{DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, SWEEP_PERIOD};
 use crate::service::Service;
@@ -31,21 +33,23 @@ pub struct Options {
     pub servers: Vec<String>,
     /// The `HOST:PORT` at which others reach this node.
     pub advertise: String,
+    pub folders: Folders,
 }
 
 /// Leaves out the engine, whose URL may hold a password.
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { node, servers, advertise, engine: _ } = self;
+        let Self { node, servers, advertise, folders, engine: _ } = self;
         let mut fields = f.debug_struct("Options");
-        fields.field("node", node).field("servers", servers).field("advertise", advertise).finish_non_exhaustive()
+        fields.field("node", node).field("servers", servers).field("advertise", advertise);
+        fields.field("folders", folders).finish_non_exhaustive()
     }
 }
 
 /// [`Datanode::open`], then [`Datanode::run`].
 pub async fn run(options: Options, listener: TcpListener, shutdown: CancellationToken) -> Result<(), Error> {
     let node = Datanode::open(options.node, &options.engine).await?;
-    node.run(options.servers, options.advertise, listener, shutdown).await
+    node.run(options.servers, options.advertise, options.folders, listener, shutdown).await
 }
 
 impl Datanode {
@@ -56,6 +60,7 @@ impl Datanode {
         self,
         servers: Vec<String>,
         advertise: String,
+        folders: Folders,
         listener: TcpListener,
         shutdown: CancellationToken,
     ) -> Result<(), Error> {
@@ -63,7 +68,9 @@ impl Datanode {
             .then(|| Client::new(servers).map(|client| client.with_timeout(HEARTBEAT_TIMEOUT)))
             .transpose();
         let client = client.map_err(|error| Error::Usage { message: error.to_string() })?;
-        let (routes, health) = self.routes()?;
+        let regions = client.clone().map_or_else(|| self.regions_at(Vec::new()), |client| self.regions(client));
+        let host = Host::new(regions, folders);
+        let (routes, health) = self.routes(host.clone())?;
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
         let stop = shutdown.child_token();
         let server = Server::builder().add_routes(routes).serve_with_incoming_shutdown(incoming, stop.cancelled());
@@ -82,24 +89,30 @@ impl Datanode {
             stop.cancel();
             served
         };
-        let (beaten, served) = tokio::join!(beat, serve);
+        let stop_actors = async {
+            stop.cancelled().await;
+            host.shutdown().await;
+        };
+        let (beaten, served, ()) = tokio::join!(beat, serve, stop_actors);
         self.close().await;
         beaten.and(served)
     }
 
-    fn routes(&self) -> Result<(Routes, HealthReporter), Error> {
+    fn routes(&self, host: Host) -> Result<(Routes, HealthReporter), Error> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(metasrv_proto::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 .with_service_name(metasrv_proto::v1::region_service_server::SERVICE_NAME)
                 .with_service_name(metasrv_proto::v1::region_stream_service_server::SERVICE_NAME)
+                .with_service_name(metasrv_proto::v1::actor_service_server::SERVICE_NAME)
                 .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
         };
         let (reporter, health) = tonic_health::server::health_reporter();
         let regions = RegionServiceServer::new(Service::new(self.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(regions)
             .add_service(StateService::server(self.clone()))
+            .add_service(Actors::server(self.clone(), host))
             .add_service(health)
             .add_service(reflection().build_v1().boxed().context(ServeSnafu)?)
             .add_service(reflection().build_v1alpha().boxed().context(ServeSnafu)?);

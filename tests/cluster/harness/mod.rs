@@ -175,7 +175,7 @@ impl Cluster {
         self.servers.iter().map(|server| server.address.as_str()).collect::<Vec<_>>().join(",")
     }
 
-    /// Holds `meta.db`, `node1/`, `node2/`... and the logs.
+    /// Holds `meta.db`, `node1/`, `node2/`..., `sinks/` and the logs. It is also the secrets folder.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -206,6 +206,7 @@ impl Cluster {
         };
         let mut command = metasrv();
         command.args(["datanode", "--id", &id.to_string(), "--server", &self.addresses(), "--engine", &engine]);
+        command.arg("--sink-dir").arg(self.folder().join("sinks")).arg("--secrets-dir").arg(self.folder());
         let node = self.spawn(command, &format!("node{id}"));
         self.nodes.push(node);
         id

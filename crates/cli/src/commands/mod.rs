@@ -4,6 +4,7 @@ mod bench;
 pub(crate) mod catalog;
 mod cluster;
 mod follow;
+mod job;
 mod procedure;
 pub(crate) mod procedure_view;
 mod rows;
@@ -15,8 +16,8 @@ use metasrv_client::{Client, v1};
 use tokio::time::Instant;
 
 use crate::args::{
-    ClientCommand, DEFAULT_ADDRESS, Global, LeaderCommand, LockCommand, NodeCommand, PoisonCommand, RegionCommand,
-    RowsCommand, TableCommand,
+    ClientCommand, DEFAULT_ADDRESS, Global, JobCommand, LeaderCommand, LockCommand, NodeCommand, PoisonCommand,
+    RegionCommand, RowsCommand, TableCommand,
 };
 use crate::error::{Error, Result};
 use crate::limits::GRACE;
@@ -31,6 +32,9 @@ pub(crate) async fn run(command: ClientCommand, global: Global, output: Output) 
         ClientCommand::Table(TableCommand::List) => table::list(context).await,
         ClientCommand::Table(TableCommand::Show { table }) => table::show(context, &table).await,
         ClientCommand::Region(RegionCommand::List { table }) => catalog::regions(context, table.as_deref()).await,
+        ClientCommand::Job(JobCommand::List) => job::list(context).await,
+        ClientCommand::Job(JobCommand::Show { name }) => job::show(context, &name).await,
+        ClientCommand::Job(JobCommand::Snapshot { name, submit }) => job::snapshot(context, &name, submit).await,
         ClientCommand::Node(NodeCommand::List) => cluster::nodes(context).await,
         ClientCommand::Node(NodeCommand::Remove { node, submit }) => cluster::remove_node(context, node, submit).await,
         ClientCommand::Leader(LeaderCommand::Show) => cluster::leader(context).await,

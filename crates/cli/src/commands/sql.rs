@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use metasrv_client::v1::planned_work::Action;
-use metasrv_client::v1::{ExecuteResponse, ExecuteSqlRequest, PlannedStatement, PlannedWork, Problem};
+use metasrv_client::v1::{
+    ExecuteResponse, ExecuteSqlRequest, JobSummary, PlannedJob, PlannedStatement, PlannedWork, Problem,
+};
 use serde_json::{Value, json};
 
 use super::follow::{Summary, Wait, warn};
@@ -139,16 +141,30 @@ fn action(work: &PlannedWork) -> &'static str {
     }
 }
 
+fn job_change(planned: &PlannedJob) -> (&'static str, JobSummary) {
+    let action = match planned.action() {
+        Action::Create => "start",
+        Action::Drop => "drop",
+        _ => "replace",
+    };
+    (action, planned.job.clone().unwrap_or_default())
+}
+
 fn statement_json(statement: &PlannedStatement) -> Value {
     let regions = statement.work.iter().flat_map(|work| {
         let table = qualified(work.table.as_ref());
         work.routes.iter().map(move |route| json!({ "id": route.region_id, "node": route.node_id, "table": table, "action": action(work) }))
     });
+    let jobs =
+        statement.jobs.iter().map(job_change).map(
+            |(action, job)| json!({ "name": qualified(job.name.as_ref()), "action": action, "node": job.node_id }),
+        );
     json!({
         "line": statement.line,
         "kind": statement.kind,
         "summary": statement.summary,
         "regions": regions.collect::<Vec<_>>(),
+        "jobs": jobs.collect::<Vec<_>>(),
         "data_loss": statement.data_loss,
         "warnings": statement.warnings,
     })
@@ -164,6 +180,9 @@ fn statement_text(statement: &PlannedStatement) -> String {
         let more = if work.routes.len() > MAX_SHOWN_ITEMS { ", ..." } else { "" };
         let (regions, table) = (count(work.routes.len(), "region"), qualified(work.table.as_ref()));
         lines.push(format!("  {} {regions} of {table}: {}{more}", action(work), join(places)));
+    }
+    for (action, JobSummary { name, from, to, .. }) in statement.jobs.iter().map(job_change) {
+        lines.push(format!("  {action} job {}: from {from} to {to}", qualified(name.as_ref())));
     }
     lines.extend(statement.data_loss.iter().map(|loss| format!("  LOSES DATA: {loss}")));
     lines.iter().map(|line| one_line(line)).collect::<Vec<_>>().join("\n")

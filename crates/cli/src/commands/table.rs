@@ -4,11 +4,11 @@ use metasrv_catalog::{
     Column, Constraint, ConstraintKind, EngineKind, Identity, Index, IndexTarget, NodeId, Table, Unenforced,
     quote_identifier,
 };
-use metasrv_client::v1::{self, ListTablesRequest, Name, Node};
+use metasrv_client::v1::{self, JobSummary, ListTablesRequest, Name, Node};
 use serde::Serialize;
 
-use super::Context;
 use super::cluster::engine_name;
+use super::{Context, qualified};
 use crate::error::{Error, Result};
 use crate::output::{Listed, fields, indent, join, listing, one_line};
 
@@ -56,6 +56,7 @@ struct Shown<'a> {
     time_index: Option<&'a str>,
     skip_wal: bool,
     regions: Vec<RouteLine<'a>>,
+    jobs: Vec<JobLine<'a>>,
     comment: Option<&'a str>,
 }
 
@@ -121,14 +122,29 @@ impl Listed for RouteLine<'_> {
     }
 }
 
+#[derive(Serialize)]
+struct JobLine<'a> {
+    name: String,
+    from: &'a str,
+    to: &'a str,
+}
+
+impl Listed for JobLine<'_> {
+    const HEADER: &'static [&'static str] = &["JOB", "FROM", "TO"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.name.clone(), self.from.into(), self.to.into()]
+    }
+}
+
 pub(super) async fn show(context: &Context, name: &str) -> Result {
     let response = context.read(context.client.table(Name::from(&context.table_name(name)?))).await?;
     let table = Table::try_from(response.table.unwrap_or_default()).map_err(Error::failed)?;
-    let shown = describe(&table, &response.nodes);
+    let shown = describe(&table, &response.nodes, &response.jobs);
     context.output.item(&shown, screen(&table, &shown))
 }
 
-fn describe<'a>(table: &'a Table, nodes: &'a [Node]) -> Shown<'a> {
+fn describe<'a>(table: &'a Table, nodes: &'a [Node], jobs: &'a [JobSummary]) -> Shown<'a> {
     let node = |id: NodeId| nodes.iter().find(|node| node.id == id.0);
     let unenforced = table.unenforced(|id| match node(id).map(Node::engine) {
         Some(v1::EngineKind::Sqlite) => EngineKind::Sqlite,
@@ -161,6 +177,10 @@ fn describe<'a>(table: &'a Table, nodes: &'a [Node]) -> Shown<'a> {
         time_index: table.time_index.as_deref(),
         skip_wal: table.wal.skip_wal,
         regions: regions.collect(),
+        jobs: jobs
+            .iter()
+            .map(|job| JobLine { name: qualified(job.name.as_ref()), from: &job.from, to: &job.to })
+            .collect(),
         comment: table.comment.as_deref(),
     }
 }
@@ -184,6 +204,7 @@ fn screen(table: &Table, shown: &Shown) -> String {
         titled.iter().filter(|(_, text)| !text.is_empty()).map(|(title, text)| format!("{title}\n{}", indent(text))),
     );
     sections.push(listing(&shown.regions));
+    sections.extend((!shown.jobs.is_empty()).then(|| listing(&shown.jobs)));
     sections.join("\n\n")
 }
 

@@ -320,7 +320,8 @@ async fn start(
     node.join(CLUSTER).await.unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
-    let task = tokio::spawn(node.clone().run(Vec::new(), address.to_string(), listener, shutdown.clone()));
+    let task =
+        tokio::spawn(node.clone().run(Vec::new(), address.to_string(), Default::default(), listener, shutdown.clone()));
     (
         RegionServiceClient::connect(format!("http://{address}")).await.unwrap(),
         node,

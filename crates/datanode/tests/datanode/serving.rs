@@ -24,7 +24,13 @@ async fn a_node_without_a_leader_describes_itself_reports_its_health_and_stops_w
         (format!("sqlite:{}", folder.path().display()), listener.local_addr().unwrap().to_string());
     let channel = Endpoint::from_shared(format!("http://{advertise}")).unwrap().connect_lazy();
     let shutdown = CancellationToken::new();
-    let options = Options { node: NODE, engine, servers: vec![free_address().to_string()], advertise };
+    let options = Options {
+        node: NODE,
+        engine,
+        servers: vec![free_address().to_string()],
+        advertise,
+        folders: Default::default(),
+    };
     let node = tokio::spawn(run(options, listener, shutdown.clone()));
 
     let list = ServerReflectionRequest {
@@ -35,7 +41,15 @@ async fn a_node_without_a_leader_describes_itself_reports_its_health_and_stops_w
     let answer = answers.unwrap().into_inner().message().await.unwrap().unwrap().message_response;
     let Some(MessageResponse::ListServicesResponse(list)) = answer else { panic!("{answer:?}") };
     let names: Vec<_> = list.service.into_iter().map(|service| service.name).collect();
-    assert_eq!(names, ["metasrv.v1.RegionService", "metasrv.v1.RegionStreamService", "grpc.health.v1.Health"]);
+    assert_eq!(
+        names,
+        [
+            "metasrv.v1.RegionService",
+            "metasrv.v1.RegionStreamService",
+            "metasrv.v1.ActorService",
+            "grpc.health.v1.Health"
+        ]
+    );
 
     let health = async || {
         HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await.unwrap().get_ref().status()

@@ -1,5 +1,6 @@
 //! Conversions between messages and the `metasrv-catalog` model.
 
+mod actor;
 mod expr;
 mod job;
 mod model;

@@ -171,7 +171,7 @@ impl v1::RegionCallResult {
 }
 
 /// An error of a kind that this version does not know still has a message worth showing.
-fn lenient(error: v1::RegionError) -> RegionError {
+pub(super) fn lenient(error: v1::RegionError) -> RegionError {
     RegionError::new(RegionErrorKind::decode(error.kind).unwrap_or(RegionErrorKind::Failed), error.message)
 }
 

@@ -3,13 +3,15 @@
 use std::error::Error as _;
 use std::sync::OnceLock;
 
+use futures::TryFutureExt;
 use metasrv_catalog::{RegionError, RegionErrorKind, RegionReport};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
+use metasrv_proto::v1::actor_service_client::ActorServiceClient;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Response, Status, Streaming};
 
 use super::Result;
 use crate::limits::{NODE_CONNECT_TIMEOUT, NODE_PING_INTERVAL, NODE_PING_TIMEOUT};
@@ -19,6 +21,7 @@ use crate::limits::{NODE_CONNECT_TIMEOUT, NODE_PING_INTERVAL, NODE_PING_TIMEOUT}
 pub(super) struct Link {
     address: String,
     client: RegionServiceClient<Channel>,
+    actors: ActorServiceClient<Channel>,
     broken: CancellationToken,
     cause: OnceLock<RegionError>,
 }
@@ -32,8 +35,15 @@ impl Link {
             .http2_keep_alive_interval(NODE_PING_INTERVAL)
             .keep_alive_timeout(NODE_PING_TIMEOUT)
             .connect_lazy();
+        let actors = ActorServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let client = RegionServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(Self { address: address.to_owned(), client, broken: CancellationToken::new(), cause: OnceLock::new() })
+        Ok(Self {
+            address: address.to_owned(),
+            client,
+            actors,
+            broken: CancellationToken::new(),
+            cause: OnceLock::new(),
+        })
     }
 
     pub fn is_broken(&self) -> bool {
@@ -72,6 +82,22 @@ impl Link {
             }
         }
         Ok(reports)
+    }
+
+    /// Makes a call to the Actor service, which a datanode need not have.
+    pub async fn about_jobs<T, F>(&self, call: impl FnOnce(ActorServiceClient<Channel>) -> F) -> Result<T>
+    where
+        F: Future<Output = std::result::Result<Response<T>, Status>>,
+    {
+        let answer = call(self.actors.clone()).map_err(|status| match status.code() {
+            Code::Unimplemented => Status::unimplemented("the datanode does not run stream jobs"),
+            _ => status,
+        });
+        let kind = |code| match code {
+            Code::Unimplemented | Code::InvalidArgument | Code::OutOfRange => RegionErrorKind::Failed,
+            _ => RegionErrorKind::Unavailable,
+        };
+        Ok(self.guard(answer, kind).await?.into_inner())
     }
 
     /// Awaits a step of a call. `kind` says what a status from the node itself means.

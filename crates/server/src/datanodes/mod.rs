@@ -12,7 +12,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{NodeId, RegionAction, RegionCall, RegionError, RegionId, RegionOutcome, RegionReport};
+use metasrv_catalog::{
+    ActorStatus, InputState, NodeId, RegionAction, RegionCall, RegionError, RegionId, RegionOutcome, RegionReport,
+    SourceDescription, SourceQuery, StreamCall,
+};
 use metasrv_proto::v1;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -75,5 +78,27 @@ impl metasrv_ddl::Datanodes for GrpcDatanodes {
             region_ids: regions.unwrap_or_default().iter().map(|region| region.0).collect(),
         };
         self.peer(address)?.link.inspect(request).await
+    }
+
+    async fn stream(&self, address: &str, call: StreamCall) -> Result<Vec<InputState>> {
+        let request = v1::StreamCall::from(&call);
+        self.peer(address)?.link.about_jobs(|mut node| async move { node.execute(request).await }).await?.into()
+    }
+
+    async fn actors(&self, address: &str, cluster_id: &str, node: NodeId) -> Result<Vec<ActorStatus>> {
+        let request = v1::ListActorsRequest { cluster_id: cluster_id.to_owned(), node_id: node.0 };
+        self.peer(address)?.link.about_jobs(|mut node| async move { node.list_actors(request).await }).await?.into()
+    }
+
+    async fn describe(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        node: NodeId,
+        query: &SourceQuery,
+    ) -> Result<SourceDescription> {
+        let request =
+            v1::DescribeSourceRequest { cluster_id: cluster_id.to_owned(), node_id: node.0, query: Some(query.into()) };
+        self.peer(address)?.link.about_jobs(|mut node| async move { node.describe_source(request).await }).await?.into()
     }
 }

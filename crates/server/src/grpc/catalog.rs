@@ -14,9 +14,9 @@ use metasrv_proto::v1::catalog_service_server::CatalogService;
 use metasrv_sql::Dialect;
 use tonic::{Code, Request};
 
-use super::cluster;
 use super::gate::{Gate, Reply, Sink, Stream, take_page};
 use super::refusal::{Refusal, Result};
+use super::{cluster, job};
 use crate::limits::PAGE_BYTES;
 
 #[async_trait]
@@ -59,8 +59,13 @@ impl CatalogService for Gate {
     async fn get_table(&self, request: Request<v1::GetTableRequest>) -> Reply<v1::GetTableResponse> {
         self.call(|office| async move {
             let name = request.into_inner().name.unwrap_or_default().try_into()?;
-            let (table, revision) = office.leader.read(|catalog, revision| (table(catalog, &name), revision))?;
-            let table = table?;
+            let (table, jobs, revision) = office.leader.read(|catalog, revision| {
+                table(catalog, &name).map(|table| {
+                    let running = catalog.jobs_using(table.id.into()).filter(|job| job.actor().is_some());
+                    let jobs = running.map(|running| job::summary(running)).collect();
+                    (table, jobs, revision)
+                })
+            })??;
             let routed: BTreeSet<_> = table.routes.iter().map(|route| route.node).collect();
             let nodes = office.leader.nodes()?;
             Ok(v1::GetTableResponse {
@@ -68,6 +73,7 @@ impl CatalogService for Gate {
                 nodes: nodes.iter().filter(|node| routed.contains(&node.id)).map(cluster::node).collect(),
                 cluster_id: office.leader.cluster_id().to_owned(),
                 revision,
+                jobs,
             })
         })
         .await
@@ -153,7 +159,7 @@ impl CatalogService for Gate {
     }
 }
 
-fn no_database(name: &str) -> Refusal {
+pub(super) fn no_database(name: &str) -> Refusal {
     Refusal::new(Code::NotFound, format!("database {} does not exist", quote_identifier(name)))
 }
 

@@ -16,7 +16,7 @@ use super::gate::{Gate, Reply};
 use super::refusal::{Result, plan_code};
 use super::script::Script;
 use super::submit::read_options;
-use super::view;
+use super::{job, view};
 use crate::limits::INLINE_REQUEST_BYTES;
 use crate::seat::Office;
 
@@ -137,6 +137,7 @@ fn planned((statement, change): (&Statement, Change)) -> v1::PlannedStatement {
         kind: statement.task.kind().to_owned(),
         summary: statement.task.summary(),
         work: work.collect(),
+        jobs: change.jobs.iter().filter_map(job::planned).collect(),
         warnings: change.warnings,
         data_loss: change.data_loss,
     }

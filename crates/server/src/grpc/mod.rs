@@ -4,6 +4,7 @@ mod catalog;
 mod cluster;
 mod ddl;
 mod gate;
+mod job;
 mod procedure;
 mod refusal;
 mod script;
@@ -17,6 +18,7 @@ use metasrv_proto::limits::{MAX_REQUEST_BYTES, MAX_SQL_REQUEST_BYTES};
 use metasrv_proto::v1::catalog_service_server::{self, CatalogServiceServer};
 use metasrv_proto::v1::cluster_service_server::{self, ClusterServiceServer};
 use metasrv_proto::v1::ddl_service_server::{self, DdlServiceServer};
+use metasrv_proto::v1::job_service_server::{self, JobServiceServer};
 use metasrv_proto::v1::procedure_service_server::{self, ProcedureServiceServer};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -31,10 +33,11 @@ use crate::Error;
 use crate::limits::{CLIENT_PING_INTERVAL, MAX_CALLS_PER_CONNECTION};
 use crate::seat::{Role, Seat};
 
-const LEADER_SERVICES: [&str; 4] = [
+const LEADER_SERVICES: [&str; 5] = [
     catalog_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
     ddl_service_server::SERVICE_NAME,
+    job_service_server::SERVICE_NAME,
     procedure_service_server::SERVICE_NAME,
 ];
 const HEALTH_SERVICE: &str = tonic_health::pb::health_server::SERVICE_NAME;
@@ -66,6 +69,7 @@ fn services(gate: Gate) -> Routes {
     Routes::new(ddl.clone().max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(CatalogServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ClusterServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(JobServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ProcedureServiceServer::new(gate).max_decoding_message_size(MAX_REQUEST_BYTES))
         .into_axum_router()
         .route_service(&execute_sql, ddl.max_decoding_message_size(MAX_SQL_REQUEST_BYTES))
@@ -73,7 +77,7 @@ fn services(gate: Gate) -> Routes {
         .into()
 }
 
-/// Lists only what is served here: the descriptors also hold the datanode's service.
+/// Lists only what is served here: the descriptors also hold the datanode's services.
 fn reflection() -> tonic_reflection::server::Builder<'static> {
     let builder = tonic_reflection::server::Builder::configure()
         .register_encoded_file_descriptor_set(metasrv_proto::FILE_DESCRIPTOR_SET)

@@ -205,6 +205,7 @@ impl Cluster {
             engine: format!("sqlite:{}", self.folder.path().display()),
             servers: self.servers.iter().map(|server| server.address.clone()).collect(),
             advertise: address.clone(),
+            folders: Default::default(),
         };
         self.node =
             Some(Running::spawn(|stop| async { metasrv_datanode::run(options, listener, stop).await.unwrap() }));
