@@ -53,7 +53,9 @@ impl From<metasrv_client::Error> for Error {
         match error {
             InvalidAddress { .. } => Self::usage(error),
             OutcomeUnknown { .. } => Self::unfinished(error),
-            Unreachable { .. } => Self::failed(error).and("Check --server, or start a cluster with: metasrv dev"),
+            Unreachable { .. } => {
+                Self::failed(error).and("If no server answered, check --server, or start a cluster with: metasrv dev")
+            }
             _ => Self::failed(error),
         }
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::backend::{Backend, Claim, Leader, MemoryBackend};
@@ -38,12 +39,13 @@ impl Candidate {
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
+    trouble: Arc<Mutex<Option<String>>>,
 }
 
 impl Store {
     /// A store on any back end.
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend }
+        Self { backend, trouble: Arc::default() }
     }
 
     /// An empty store that lasts as long as its handles.
@@ -74,12 +76,19 @@ impl Store {
         bounded(self.backend.leader()).await
     }
 
+    /// Why the last attempt of a [`campaign`](Self::campaign) on this handle or a clone failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
     /// Waits until the candidate is elected. It outlasts a store that is unavailable, and fails only where retrying
     /// cannot help. Dropping the future withdraws the candidate.
     pub async fn campaign(&self, candidate: &Candidate) -> Result<Term> {
         let mut backoff = Backoff::new("campaign");
         loop {
-            match self.stand(candidate).await {
+            let outcome = self.stand(candidate).await;
+            *self.trouble.lock() = outcome.as_ref().err().map(ToString::to_string);
+            match outcome {
                 Ok(Some(term)) => return Ok(term),
                 Ok(None) => backoff = Backoff::new("campaign"),
                 Err(error @ (Error::Unavailable { .. } | Error::TermEnded)) => backoff.after(&error).await,

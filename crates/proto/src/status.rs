@@ -12,10 +12,20 @@ pub const LEADER_METADATA_KEY: &str = "metasrv-leader";
 
 /// The refusal of a server that does not lead, and the end of a stream whose server has stopped leading.
 pub fn not_leader(leader: Option<&str>) -> Status {
-    let mut status = Status::unavailable(match leader {
+    let message = match leader {
         Some(address) => format!("this server is not the leader; send the request to {address}"),
         None => "no server leads just now; try again shortly".to_owned(),
-    });
+    };
+    pointing_to(leader, message)
+}
+
+/// [`not_leader`], from a server that knows why nobody is elected.
+pub fn no_election(cause: &str) -> Status {
+    pointing_to(None, format!("no leader can be elected: {cause}"))
+}
+
+fn pointing_to(leader: Option<&str>, message: String) -> Status {
+    let mut status = bounded(Code::Unavailable, message);
     let address = leader.and_then(|address| address.parse().ok());
     status.metadata_mut().insert(LEADER_METADATA_KEY, address.unwrap_or(MetadataValue::from_static("")));
     status

@@ -41,7 +41,8 @@ async fn ready(State(seat): State<Arc<Seat>>) -> Response {
         }
         Location::Elsewhere(leader) => json!({ "ready": true, "leader": leader.address, "term": leader.term }),
         Location::Unknown => {
-            let body = json!({ "ready": false, "trouble": "no leader is serving, or the store cannot be reached" });
+            let unexplained = || "no leader is serving, or the store cannot be reached".to_owned();
+            let body = json!({ "ready": false, "trouble": seat.trouble().unwrap_or_else(unexplained) });
             return reply(StatusCode::SERVICE_UNAVAILABLE, &body);
         }
     };

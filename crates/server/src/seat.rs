@@ -58,6 +58,11 @@ impl Seat {
         &self.address
     }
 
+    /// Why this server's campaign fails, if it does.
+    pub fn trouble(&self) -> Option<String> {
+        self.store.trouble()
+    }
+
     pub fn role(&self) -> Role {
         self.role.borrow().clone()
     }

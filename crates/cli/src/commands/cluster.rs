@@ -1,5 +1,7 @@
 //! `node` and `leader`.
 
+use std::convert::Infallible;
+
 use metasrv_client::v1::{EngineKind, Leader, RemoveNodeRequest};
 use serde::Serialize;
 use serde_json::json;
@@ -8,6 +10,7 @@ use super::Context;
 use super::follow::start_and_follow;
 use crate::args::SubmitArgs;
 use crate::error::{Error, Result};
+use crate::limits::QUIET_WAIT;
 use crate::output::{Listed, note, one_line};
 
 #[derive(Serialize)]
@@ -64,8 +67,30 @@ pub(super) async fn resign(context: &Context) -> Result {
     print_leader(context, &context.read(context.client.leader()).await.map_err(no_successor)?)
 }
 
-fn print_leader(context: &Context, Leader { address, term }: &Leader) -> Result {
-    context
-        .output
-        .item(&json!({ "address": address, "term": term }), format_args!("{} leads, in term {term}", one_line(address)))
+fn print_leader(context: &Context, leader: &Leader) -> Result {
+    let Leader { address, term, trouble } = leader;
+    let item = json!({ "address": address, "term": term, "trouble": Some(trouble).filter(|text| !text.is_empty()) });
+    context.output.item(&item, format_args!("{} leads, in term {term}", one_line(address)))?;
+    warn_of_stall(leader);
+    Ok(())
+}
+
+/// Runs beside a command, which would otherwise wait in silence while the leader cannot write.
+pub(super) async fn report_stalls(context: &Context) -> Infallible {
+    let mut last_trouble = String::new();
+    loop {
+        tokio::time::sleep(QUIET_WAIT).await;
+        if let Ok(leader) = context.client.leader().await
+            && leader.trouble != last_trouble
+        {
+            warn_of_stall(&leader);
+            last_trouble = leader.trouble;
+        }
+    }
+}
+
+fn warn_of_stall(leader: &Leader) {
+    if !leader.trouble.is_empty() {
+        note(format_args!("warning: the leader cannot store any change: {}", one_line(&leader.trouble)));
+    }
 }

@@ -25,6 +25,14 @@ use crate::output::{Output, shell_word};
 
 pub(crate) async fn run(command: ClientCommand, global: Global, output: Output) -> Result {
     let context = &Context::new(global, output)?;
+    tokio::select! {
+        biased;
+        result = dispatch(context, command) => result,
+        never = cluster::report_stalls(context) => match never {},
+    }
+}
+
+async fn dispatch(context: &Context, command: ClientCommand) -> Result {
     match command {
         ClientCommand::Sql(args) => sql::run(context, args).await,
         ClientCommand::Rows(RowsCommand::Put { table, file }) => rows::put(context, &table, &file).await,

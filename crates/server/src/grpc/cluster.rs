@@ -3,7 +3,6 @@
 use async_trait::async_trait;
 use metasrv_catalog::NodeId;
 use metasrv_ddl::{Heartbeat, NodeInfo};
-use metasrv_proto::status::not_leader;
 use metasrv_proto::v1;
 use metasrv_proto::v1::cluster_service_server::ClusterService;
 use tonic::{Request, Response, Status};
@@ -16,11 +15,15 @@ use crate::seat::Location;
 impl ClusterService for Gate {
     async fn get_leader(&self, _: Request<v1::GetLeaderRequest>) -> Reply<v1::GetLeaderResponse> {
         let leader = match self.seat.locate().await {
-            Location::Here(office) => {
-                v1::Leader { address: self.seat.address().to_owned(), term: office.term.number() }
+            Location::Here(office) => v1::Leader {
+                address: self.seat.address().to_owned(),
+                term: office.term.number(),
+                trouble: office.term.trouble().unwrap_or_default(),
+            },
+            Location::Elsewhere(leader) => {
+                v1::Leader { address: leader.address, term: leader.term, trouble: String::new() }
             }
-            Location::Elsewhere(leader) => v1::Leader { address: leader.address, term: leader.term },
-            Location::Unknown => return Err(not_leader(None)),
+            Location::Unknown => return Err(self.no_leader()),
         };
         Ok(Response::new(v1::GetLeaderResponse { leader: Some(leader) }))
     }

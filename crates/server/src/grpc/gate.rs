@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
-use metasrv_proto::status::{is_retryable, not_leader, term_ended};
+use metasrv_proto::status::{is_retryable, no_election, not_leader, term_ended};
 use prost::Message;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
@@ -35,8 +35,12 @@ impl Gate {
         match self.seat.locate().await {
             Location::Here(office) => Ok(office),
             Location::Elsewhere(leader) => Err(not_leader(Some(&leader.address))),
-            Location::Unknown => Err(not_leader(None)),
+            Location::Unknown => Err(self.no_leader()),
         }
+    }
+
+    pub fn no_leader(&self) -> Status {
+        self.seat.trouble().map_or_else(|| not_leader(None), |cause| no_election(&cause))
     }
 
     /// Answers a unary call.

@@ -35,7 +35,7 @@ async fn end_of<T>(stream: &mut Streaming<T>) -> Status {
 async fn a_follower_points_to_the_leader() {
     let cluster = Cluster::start(2).await;
     let [leader, follower] = &cluster.servers[..] else { unreachable!() };
-    assert_eq!(follower.leader().await, v1::Leader { address: leader.address.clone(), term: 1 });
+    assert_eq!(follower.leader().await, v1::Leader { address: leader.address.clone(), term: 1, ..Default::default() });
     for status in [
         follower.execute(sql("CREATE TABLE t (id int)")).await.unwrap_err(),
         follower.catalog().watch_catalog(v1::WatchCatalogRequest::default()).await.unwrap_err(),
@@ -54,7 +54,10 @@ async fn a_server_that_resigns_lets_another_win() {
         let (old, new) = (&cluster.servers[(term as usize + 1) % 2], &cluster.servers[term as usize % 2]);
         assert_eq!(resign(old, 0).await.unwrap(), term);
         new.await_leading().await;
-        assert_eq!(old.leader().await, v1::Leader { address: new.address.clone(), term: term + 1 });
+        assert_eq!(
+            old.leader().await,
+            v1::Leader { address: new.address.clone(), term: term + 1, ..Default::default() }
+        );
     }
 }
 

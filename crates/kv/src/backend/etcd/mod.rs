@@ -64,9 +64,11 @@ impl EtcdBackend {
         self.members.ask(Pace::PROMPT, |client| async move { client.kv_client().txn(txn()).await }).await
     }
 
+    /// Not a transaction, which etcd may refuse once its file is over the quota even if it only reads. A leader then
+    /// keeps its lease, and goes on serving the catalog.
     async fn leader_key(&self) -> Result<Option<KeyValue>> {
-        let [leader] = found(&self.send(|| Txn::new().and_then([self.get(LEADER)])).await?);
-        Ok(leader)
+        let get = |client: Arc<Client>| async move { client.kv_client().get(self.key(LEADER), None).await };
+        Ok(self.members.ask(Pace::PROMPT, get).await?.take_kvs().pop())
     }
 
     /// The last term and the revision at which it was stored, both 0 in an empty store. Checks the format.
