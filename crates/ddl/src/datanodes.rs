@@ -129,13 +129,22 @@ impl Outcomes {
 fn describe(failures: &[&Failure], verb: &str) -> String {
     const NAMED: usize = 8;
     let Some((Failure { table, route, error }, others)) = failures.split_first() else { return String::new() };
-    let mut text = format!("region {} of table {table} on node {} {verb}: {error}", route.region, route.node);
+    let cause = without_region(&error.message, route.region);
+    let mut text = format!("region {} of table {table} on node {} {verb}: {cause}", route.region, route.node);
     if !others.is_empty() {
         let named: Vec<_> = others.iter().take(NAMED).map(|failure| failure.route.region.to_string()).collect();
         let more = if others.len() > NAMED { format!(" and {} more", others.len() - NAMED) } else { String::new() };
         text += &format!(" (likewise region {}{more})", named.join(", "));
     }
     text
+}
+
+/// A datanode's message, for a sentence that has named the region already.
+fn without_region(message: &str, region: RegionId) -> String {
+    match message.strip_prefix(&format!("region {region}")) {
+        Some(rest) if rest.starts_with(' ') => format!("it{rest}"),
+        rest => rest.and_then(|rest| rest.strip_prefix(": ")).unwrap_or(message).to_owned(),
+    }
 }
 
 pub(crate) fn by_node(routes: &[Route]) -> BTreeMap<NodeId, Vec<RegionId>> {

@@ -209,6 +209,7 @@ pub(super) fn next_moves(procedure: &Procedure, program: &str) -> Vec<String> {
         offer("See what blocks it", format!("procedure show {blocker}"));
     }
     match state {
+        State::Paused if procedure.undoing => offer("Continue the undo", format!("procedure resume {id}")),
         State::Paused => offer("Continue it", format!("procedure resume {id}")),
         State::Retrying => offer("Try again now", format!("procedure retry {id}")),
         State::Running | State::RollingBack if procedure.step.starts_with("Datanode") => {
@@ -223,7 +224,7 @@ pub(super) fn next_moves(procedure: &Procedure, program: &str) -> Vec<String> {
         }
         _ => {}
     }
-    if procedure.cancellable {
+    if procedure.cancellable && !procedure.undoing {
         offer(if procedure.progress.is_some() { "Stop it" } else { "Undo it" }, format!("procedure cancel {id}"));
     }
     if state == State::Paused {
@@ -256,11 +257,15 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
     let locks = procedure.locks.iter().take(MAX_SHOWN_ITEMS);
     let locks = join(locks.map(|lock| format!("{}{}", lock.key, if lock.exclusive { "" } else { " (shared)" })));
     let cancel = match (procedure.cancellable, procedure.progress.is_some()) {
+        _ if procedure.undoing => "no need: it is being undone",
         (true, false) => "yes: it would be wholly undone",
         (true, true) => "yes: what is done would stay done",
-        (false, _) if procedure.undoing => "no need: it is being undone",
         (false, _) if procedure.past_point_of_no_return => "no: it is past its point of no return",
         (false, _) => "no",
+    };
+    let meaning = match state {
+        State::Paused if procedure.undoing => "stopped while undoing its work, and holding its locks",
+        _ => meaning(state),
     };
     fields([
         ("Procedure", procedure.id.clone()),
@@ -270,7 +275,7 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
         ("Asked by", procedure.requester.clone()),
         ("Request id", procedure.request_id.clone()),
         ("Submitted", moment(procedure.submitted_at)),
-        ("State", format!("{} ({})", state.name(), meaning(state))),
+        ("State", format!("{} ({meaning})", state.name())),
         ("Step", step(procedure)),
         ("Since", live(moment(procedure.step_since))),
         ("Attempts", if procedure.attempts == 0 { String::new() } else { procedure.attempts.to_string() }),

@@ -105,7 +105,8 @@ impl Layout {
     }
 
     fn classify(&self, partition: usize, status: &Status) -> Failure {
-        let message = format!("{}: {}", self.place(partition), describe(status));
+        let (cause, region) = (describe(status), format!("region {}: ", self.table.routes[partition].region));
+        let message = format!("{}: {}", self.place(partition), cause.strip_prefix(&region).unwrap_or(&cause));
 
         if matches!(status.code(), Code::FailedPrecondition | Code::Aborted) || never_connected(status) {
             Failure::NotDone(message)

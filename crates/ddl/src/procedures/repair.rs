@@ -98,8 +98,14 @@ impl Repair {
         let mut plan = Plan::default();
         if let Some((_, poison)) = poisons.first() {
             let owner = context.procedure(poison.procedure_id).await?;
-            let unreadable =
-                |error| StepError::refused(format!("cannot tell what procedure {} left to do: {error}", owner.id));
+            let unreadable = |_| {
+                StepError::refused(format!(
+                    "cannot tell what procedure {} left to do, because this build cannot read its record. Repair with \
+                     a build that can, or drop the table. To give its change up, run `metasrv poison clear --force` \
+                     on {}, and repair again",
+                    owner.id, poison.key
+                ))
+            };
             let decided = unfinished_in(&owner).map_err(unreadable)?;
             plan.unfinished = decided.map(|decided| (owner.id, decided.without_dropped(&self.state)));
         }
