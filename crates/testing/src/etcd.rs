@@ -5,11 +5,15 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{PATIENCE, Process, free_address, tool, until};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// "filler" in base64, as etcd's JSON gateway takes keys.
+const FILLER_KEY: &str = "ZmlsbGVy";
+const FILLER_CHARACTERS: usize = 512 << 10;
 
 /// How to start an [`Etcd`].
 #[derive(Clone, Debug)]
@@ -101,16 +105,70 @@ impl Etcd {
         });
         leader.expect("a leader was found")
     }
+
+    /// Overwrites one key until etcd raises its NOSPACE alarm. Needs a small [`EtcdOptions::quota_bytes`].
+    pub fn fill_quota(&self) {
+        let put = json!({ "key": FILLER_KEY, "value": "A".repeat(FILLER_CHARACTERS) });
+        until(PATIENCE, || {
+            let _ = post(&self.addresses[0], "kv/put", &put);
+            !self.alarms().is_empty()
+        });
+    }
+
+    /// What an operator does about NOSPACE: compacts, defragments every member, and disarms the alarms.
+    pub fn free_space(&self) {
+        let first = &self.addresses[0];
+        until(PATIENCE, || {
+            let revision = &insist(first, "maintenance/status", &json!({}))["header"]["revision"];
+            // Refused if that revision is compacted already.
+            let _ = post(first, "kv/compaction", &json!({ "revision": revision, "physical": true }));
+            for address in &self.addresses {
+                insist(address, "maintenance/defragment", &json!({}));
+            }
+            for alarm in self.alarms() {
+                let disarm = json!({ "action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": alarm["alarm"] });
+                insist(first, "maintenance/alarm", &disarm);
+            }
+            // A member that was defragmented before its own compaction ended is still full, and a write shows it.
+            let write = json!({ "key": FILLER_KEY, "value": "A".repeat(FILLER_CHARACTERS * 2) });
+            self.addresses.iter().all(|address| post(address, "kv/put", &write).is_some()) && self.alarms().is_empty()
+        });
+    }
+
+    fn alarms(&self) -> Vec<Value> {
+        insist(&self.addresses[0], "maintenance/alarm", &json!({}))["alarms"].as_array().cloned().unwrap_or_default()
+    }
 }
 
 /// Whether a member's metrics have this line. Unlike `/health`, they are also served under a NOSPACE alarm.
 fn reports(address: &str, line: &str) -> bool {
-    let metrics = || -> std::io::Result<String> {
-        let mut stream = TcpStream::connect(address)?;
-        stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-        let mut text = String::new();
-        stream.read_to_string(&mut text).map(|_| text)
-    };
-    metrics().is_ok_and(|text| text.lines().any(|found| found == line))
+    exchange(address, "GET /metrics HTTP/1.0\r\n\r\n", REQUEST_TIMEOUT)
+        .is_ok_and(|text| text.lines().any(|found| found == line))
+}
+
+/// Calls a member's JSON gateway. `None` if it refuses or does not answer.
+fn post(address: &str, method: &str, body: &Value) -> Option<Value> {
+    let body = body.to_string();
+    let request = format!("POST /v3/{method} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let response = exchange(address, &request, PATIENCE).ok()?;
+    let (head, body) = response.split_once("\r\n\r\n")?;
+    serde_json::from_str(body).ok().filter(|_| head.split(' ').nth(1) == Some("200"))
+}
+
+#[track_caller]
+fn insist(address: &str, method: &str, body: &Value) -> Value {
+    let mut answer = None;
+    until(PATIENCE, || {
+        answer = post(address, method, body);
+        answer.is_some()
+    });
+    answer.expect("an answer came")
+}
+
+fn exchange(address: &str, request: &str, patience: Duration) -> std::io::Result<String> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(patience))?;
+    stream.write_all(request.as_bytes())?;
+    let mut text = String::new();
+    stream.read_to_string(&mut text).map(|_| text)
 }

@@ -125,11 +125,17 @@ impl Member {
 
     /// The status code of a GET on its HTTP port.
     pub fn http_status(&self, path: &str) -> u16 {
+        let response = self.http_get(path);
+        response.split(' ').nth(1).and_then(|code| code.parse().ok()).unwrap_or_else(|| panic!("not HTTP: {response}"))
+    }
+
+    /// The whole response to a GET on its HTTP port.
+    pub fn http_get(&self, path: &str) -> String {
         let (mut stream, mut response) = (TcpStream::connect(&self.http).unwrap(), String::new());
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
         stream.read_to_string(&mut response).unwrap();
-        response.split(' ').nth(1).and_then(|code| code.parse().ok()).unwrap_or_else(|| panic!("not HTTP: {response}"))
+        response
     }
 }
 
