@@ -13,7 +13,8 @@ use crate::{PATIENCE, Process, free_address, tool, until};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// "filler" in base64, as etcd's JSON gateway takes keys.
 const FILLER_KEY: &str = "ZmlsbGVy";
-const FILLER_CHARACTERS: usize = 512 << 10;
+const FILLER_CHARACTERS: usize = 1 << 20;
+const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 
 /// How to start an [`Etcd`].
 #[derive(Clone, Debug)]
@@ -35,6 +36,7 @@ impl Default for EtcdOptions {
 pub struct Etcd {
     members: Vec<Process>,
     addresses: Vec<String>,
+    quota_bytes: u64,
     _folder: TempDir,
 }
 
@@ -69,7 +71,9 @@ impl Etcd {
             command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
             Process::spawn(command, folder.path().join(format!("{name}.log")))
         };
-        let mut etcd = Self { members: (0..options.members).map(start).collect(), addresses, _folder: folder };
+        let quota_bytes = options.quota_bytes.unwrap_or(DEFAULT_QUOTA_BYTES);
+        let members = (0..options.members).map(start).collect();
+        let mut etcd = Self { members, addresses, quota_bytes, _folder: folder };
         etcd.wait_until_ready();
         etcd
     }
@@ -109,8 +113,10 @@ impl Etcd {
     /// Overwrites one key until etcd raises its NOSPACE alarm. Needs a small [`EtcdOptions::quota_bytes`].
     pub fn fill_quota(&self) {
         let put = json!({ "key": FILLER_KEY, "value": "A".repeat(FILLER_CHARACTERS) });
-        until(PATIENCE, || {
-            let _ = post(&self.addresses[0], "kv/put", &put);
+        // Stores the value again without sending it, which is many times faster.
+        let repeat = json!({ "key": FILLER_KEY, "ignore_value": true });
+        until(2 * PATIENCE, || {
+            let _ = post(&self.addresses[0], "kv/put", &repeat).or_else(|| post(&self.addresses[0], "kv/put", &put));
             !self.alarms().is_empty()
         });
     }
@@ -129,10 +135,15 @@ impl Etcd {
                 let disarm = json!({ "action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": alarm["alarm"] });
                 insist(first, "maintenance/alarm", &disarm);
             }
-            // A member that was defragmented before its own compaction ended is still full, and a write shows it.
-            let write = json!({ "key": FILLER_KEY, "value": "A".repeat(FILLER_CHARACTERS * 2) });
-            self.addresses.iter().all(|address| post(address, "kv/put", &write).is_some()) && self.alarms().is_empty()
+            // A member that was defragmented before its own compaction ended is still full.
+            self.addresses.iter().all(|address| self.has_room(address)) && self.alarms().is_empty()
         });
+    }
+
+    fn has_room(&self, address: &str) -> bool {
+        let status = insist(address, "maintenance/status", &json!({}));
+        let bytes = status["dbSize"].as_str().and_then(|bytes| bytes.parse::<u64>().ok());
+        bytes.is_some_and(|bytes| bytes < self.quota_bytes / 4 * 3)
     }
 
     fn alarms(&self) -> Vec<Value> {

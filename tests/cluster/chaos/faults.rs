@@ -140,8 +140,8 @@ impl Rig {
         for (members, killed) in
             [(&mut self.cluster.servers, killed(Fault::KillLeader)), (&mut self.cluster.nodes, killed(Fault::KillNode))]
         {
-            let ended = members.iter_mut().filter_map(|member| member.exit_status()).count();
-            assert_eq!(ended, killed, "a server or a datanode ended by itself");
+            let ended: Vec<_> = members.iter_mut().filter_map(|member| member.exit_status()).collect();
+            assert_eq!(ended.len(), killed, "a server or a datanode ended by itself: {ended:?}");
         }
         self.cluster.heal();
     }
