@@ -13,6 +13,8 @@ pub const MAX_ENUM_LABELS: usize = 10_000;
 pub const MAX_COMMENT_BYTES: usize = 64 << 10;
 pub const MAX_ALTER_ACTIONS: usize = 2000;
 pub const MAX_INSERT_ROWS: usize = 100_000;
+/// The values of one `INSERT` once defaults and padding are filled in, which can make a short statement very large.
+pub const MAX_INSERT_BYTES: usize = 24 << 20;
 /// The names in one `DROP` or `TRUNCATE`.
 pub const MAX_STATEMENT_NAMES: usize = 1000;
 /// The objects that one change edits or restarts. They are stored in one transaction, and etcd allows it 128 operations.

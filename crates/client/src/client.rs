@@ -17,7 +17,7 @@ use tonic::{Response, Status, Streaming};
 use crate::connect::Backoff;
 use crate::error::{Error, Result, describe, never_connected};
 use crate::leader::{Member, Members};
-use crate::limits::{DEFAULT_PATIENCE, FIRST_CONTACT_PATIENCE};
+use crate::limits::{DEFAULT_PATIENCE, FIRST_CONTACT_PATIENCE, PROBE_TIMEOUT};
 
 /// A handle on a cluster. Clones are cheap, and share their connections.
 ///
@@ -110,6 +110,7 @@ impl Client {
             let Some(leader) = self.find_leader(since).await else {
                 return Err(self.no_leader(in_doubt));
             };
+            let sent = Instant::now();
             match send(Services(leader.channel()), request.clone()).await {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(status) if !is_retryable(&status) => return Err(Error::refused(&status)),
@@ -120,6 +121,10 @@ impl Client {
                         in_doubt = effect;
                     }
                 }
+            }
+            // A leader held this call for a good while, so its loss is a new failure.
+            if sent.elapsed() > PROBE_TIMEOUT {
+                failing = None;
             }
             let (since, backoff) = failing.get_or_insert_with(|| (Instant::now(), Backoff::new()));
             if since.elapsed() >= self.patience() {

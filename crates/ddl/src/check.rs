@@ -1,9 +1,13 @@
 //! Checking statements against a scratch copy of the catalog, for `--dry-run` and before the first change of a file.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use metasrv_catalog::{Catalog, Change, EngineKind, NodeId, PlanError, ScratchEnvironment, Task};
+use metasrv_catalog::{
+    Catalog, Change, Connection, EngineKind, NodeId, PlanError, ScratchEnvironment, Task, WorkAction,
+};
 use metasrv_procedure::Poison;
+use tokio::time::Instant;
 
 use crate::procedures::{check_size, doubt};
 use crate::state::TermState;
@@ -26,9 +30,21 @@ impl TermState {
         environment.apply(&mut catalog, &Change { sequence_restarts, ..Change::default() });
         let mut scratch = Scratch { catalog, environment, poisons };
 
+        // A source that was slow to fail is not asked again for each of its tables.
+        let mut silent = BTreeMap::<Connection, PlanError>::new();
         let (mut changes, mut problems) = (Vec::new(), Vec::new());
         for (index, Statement { task, line }) in statements.iter().enumerate() {
-            let descriptions = self.describe_all(metasrv_catalog::source_queries(&scratch.catalog, task)).await;
+            let queries = metasrv_catalog::source_queries(&scratch.catalog, task);
+            let descriptions = match queries.iter().find_map(|query| silent.get(&query.connection)) {
+                Some(error) => Err(error.clone()),
+                None => {
+                    let (asked_at, descriptions) = (Instant::now(), self.describe_all(queries.clone()).await);
+                    if let (Err(error), true) = (&descriptions, asked_at.elapsed() > self.options.node_timeout) {
+                        silent.extend(queries.into_iter().map(|query| (query.connection, error.clone())));
+                    }
+                    descriptions
+                }
+            };
             let planned = descriptions.and_then(|descriptions| {
                 descriptions
                     .into_iter()
@@ -84,7 +100,15 @@ impl Scratch {
     }
 }
 
-fn merge(whole: &mut Change, part: Change) {
+/// Leaves out the rows to insert, which a file may have more of than memory holds.
+fn merge(whole: &mut Change, mut part: Change) {
+    for work in &mut part.regions {
+        if let WorkAction::Alter(change) = &mut work.action
+            && !change.insert.is_empty()
+        {
+            Arc::make_mut(change).insert = Vec::new();
+        }
+    }
     whole.edits.extend(part.edits);
     whole.regions.extend(part.regions);
     whole.jobs.extend(part.jobs);

@@ -79,7 +79,13 @@ impl Leader {
                 format!("the request has {} statements, and the limit is {MAX_STATEMENTS}. Split it", statements.len());
             return Err(Error::refused(PlanErrorKind::TooLarge, message));
         }
-        self.state.check(statements, self.procedures.poisons()?).await
+        // The poison of a live procedure goes when it ends, and each statement is checked again under its locks.
+        let mut poisons = self.procedures.poisons()?;
+        if !poisons.is_empty() {
+            let locks = self.procedures.locks()?;
+            poisons.retain(|poison| !locks.iter().any(|lock| lock.procedure_id == poison.procedure_id));
+        }
+        self.state.check(statements, poisons).await
     }
 
     pub async fn repair(&self, table: QualifiedName, origin: Origin) -> Result<ProcedureId> {

@@ -18,6 +18,8 @@ pub(crate) struct Entry {
     pub(crate) order: u64,
     pub(crate) state: State,
     pub(crate) finished_ms: u64,
+    /// The size of its record.
+    pub(crate) bytes: u64,
     pub(crate) subjects: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) root: Option<ProcedureId>,
@@ -33,6 +35,7 @@ impl Entry {
             order: end.order,
             state: end.state,
             finished_ms: end.at_ms,
+            bytes: 0,
             subjects: record.body.subjects.clone(),
             root: record.header.family.map(|family| family.root),
             request: record.header.request.clone(),
@@ -48,6 +51,8 @@ impl Entry {
 pub(crate) struct History {
     /// Until then it knows only what finished in this term.
     pub(crate) loaded: bool,
+    /// The size of all their records.
+    pub(crate) bytes: u64,
     by_ticket: BTreeMap<Ticket, Entry>,
     by_order: BTreeMap<u64, Ticket>,
     by_request: HashMap<String, Ticket>,
@@ -61,11 +66,13 @@ impl History {
             self.by_request.insert(request.id.clone(), entry.ticket);
         }
         self.by_order.insert(entry.order, entry.ticket);
-        self.by_ticket.insert(entry.ticket, entry);
+        self.bytes += entry.bytes;
+        self.bytes -= self.by_ticket.insert(entry.ticket, entry).map_or(0, |known| known.bytes);
     }
 
     pub(crate) fn remove(&mut self, ticket: Ticket) {
         let Some(entry) = self.by_ticket.remove(&ticket) else { return };
+        self.bytes -= entry.bytes;
         self.by_order.remove(&entry.order);
         self.recent.remove(&entry.id);
         if let Some(request) = &entry.request {
@@ -73,7 +80,7 @@ impl History {
         }
     }
 
-    pub(crate) fn remember_result(&mut self, info: &Arc<ProcedureInfo>, stored_bytes: usize) {
+    pub(crate) fn remember_result(&mut self, info: &Arc<ProcedureInfo>, stored_bytes: u64) {
         if stored_bytes > RECENT_RESULT_BYTES {
             return;
         }

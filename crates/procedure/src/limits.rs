@@ -12,12 +12,14 @@ pub const MAX_WARNINGS: usize = 1_000;
 pub const MAX_TEXT_BYTES: usize = 4_096;
 /// The most blockers named for one waiter.
 pub const MAX_BLOCKERS: usize = 16;
+/// The most waiters that may be letting others pass at once. Each is looked at whenever its key is released.
+pub const MAX_PASSED_WAITERS: usize = 256;
 
 /// Updates that a watcher may fall behind before it has to catch up from history.
 pub(crate) const WATCH_BUFFER_UPDATES: usize = 4_096;
 /// Results kept in memory, so that a wait that follows its submission reads nothing.
 pub(crate) const RECENT_RESULTS: usize = 1_024;
-pub(crate) const RECENT_RESULT_BYTES: usize = 64 << 10;
+pub(crate) const RECENT_RESULT_BYTES: u64 = 64 << 10;
 /// Each trimmed procedure costs two deletes.
 pub(crate) const TRIM_BATCH_PROCEDURES: usize = 50;
 

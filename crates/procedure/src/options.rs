@@ -20,6 +20,8 @@ pub struct Options {
     pub step_timeout: Duration,
     /// How many finished procedures are kept.
     pub history_count: usize,
+    /// How much of the store finished procedures may take.
+    pub history_bytes: u64,
     /// How long finished procedures are kept.
     pub history_age: Duration,
     /// How many procedures may hold locks or need none.
@@ -42,6 +44,7 @@ impl Default for Options {
             max_backoff: Duration::from_secs(5),
             step_timeout: Duration::from_secs(30),
             history_count: 100_000,
+            history_bytes: 512 << 20,
             history_age: Duration::from_secs(7 * 24 * 60 * 60),
             max_running: 50_000,
             max_queued: 100_000,

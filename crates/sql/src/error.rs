@@ -94,7 +94,8 @@ fn precedes_password(shown: &str, next: char) -> bool {
         let start = shown.trim_end().len().checked_sub(word.len());
         start.and_then(|start| shown.trim_end().get(start..)).is_some_and(|end| end.eq_ignore_ascii_case(word))
     };
-    ends_with("://") || matches!(next, '=' | '\'') && (ends_with("password") || ends_with("password_secret"))
+    let opens_value = matches!(next, '=' | '\'' | '"' | '$') || (shown.ends_with(' ') && "EeUu".contains(next));
+    ends_with("://") || opens_value && (ends_with("password") || ends_with("password_secret"))
 }
 
 /// The start of `text`, on one line. It stops short of anything that could be a password.

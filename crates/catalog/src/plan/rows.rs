@@ -8,9 +8,9 @@ use super::draft::{Draft, no_column};
 use super::error::{Result, refusal, refuse};
 use super::{Environment, PlanError, PlanErrorKind, Planner};
 use crate::{
-    Column, Deferral, EvalContext, Expr, Identity, Insert, InsertConflict, MAX_INSERT_ROWS, OnConflict, Overriding,
-    QualifiedName, RegionChange, RegionWork, RowColumn, Table, Truncate, Value, ValueError, WorkAction, fit_expr_row,
-    quote_identifier,
+    Column, Deferral, EvalContext, Expr, Identity, Insert, InsertConflict, MAX_INSERT_BYTES, MAX_INSERT_ROWS,
+    OnConflict, Overriding, QualifiedName, RegionChange, RegionWork, RowColumn, Table, Truncate, Value, ValueError,
+    WorkAction, fit_expr_row, quote_identifier,
 };
 
 impl Planner<'_> {
@@ -92,12 +92,21 @@ impl Planner<'_> {
         let now_micros = self.environment.now_micros();
         let mut context = Context { draft: &self.draft, environment: self.environment, now_micros, refusal: None };
         let mut partitions = BTreeMap::<_, Vec<_>>::new();
+        let mut bytes = 0;
         for (number, row) in (1..).zip(rows) {
             let values = fit_expr_row(&columns, &task.columns, row, &mut context).map_err(|error| {
                 let kind = if error.unsupported { PlanErrorKind::Unsupported } else { PlanErrorKind::Invalid };
                 let misfit = || PlanError::new(kind, format!("INSERT INTO {}, row {number}: {error}", table.name));
                 context.refusal.take().unwrap_or_else(misfit)
             })?;
+            bytes += values.iter().map(|value| size_of::<u64>() + value.heap_bytes()).sum::<usize>();
+            if bytes > MAX_INSERT_BYTES {
+                let (name, limit) = (&table.name, MAX_INSERT_BYTES >> 20);
+                refuse!(
+                    TooLarge,
+                    "INSERT INTO {name} passes {limit} MiB at row {number}. Split it, or use: metasrv rows put"
+                );
+            }
             partitions.entry(router.route(&values)).or_default().push(values);
         }
         Ok(partitions)

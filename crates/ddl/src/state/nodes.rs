@@ -158,20 +158,23 @@ impl TermState {
             return self.if_current(false);
         }
         let _writing = self.nodes.writing.lock().await;
-        self.if_current(self.admit_node(node, &record))?.map_err(|message| Error::NodeRefused { message })?;
+        self.if_current(self.admit_node(node, &record, !cluster_id.is_empty()))?
+            .map_err(|message| Error::NodeRefused { message })?;
         tracing::info!(%node, address = record.address, "a datanode is up");
         self.term.commit(self.node_write(node, record)).await?;
         Ok(true)
     }
 
-    fn admit_node(&self, id: NodeId, record: &Record) -> Result<(), String> {
+    fn admit_node(&self, id: NodeId, record: &Record, has_joined: bool) -> Result<(), String> {
         let regions = self.catalog.read().catalog.region_counts().get(&id).copied().unwrap_or(0);
         let known = self.nodes.known.lock();
         let Some(node) = known.get(&id) else {
             return if known.len() < MAX_NODES { Ok(()) } else { Err(format!("a cluster may have {MAX_NODES} nodes")) };
         };
-        if node.removed.as_ref() == Some(&record.instance) {
-            Err(format!("node {id} was removed from the cluster. Start it on empty storage"))
+        // Storage that has joined before and is not the node's present one was given up, and its regions are stale.
+        let was_replaced = has_joined && node.record.instance != record.instance;
+        if was_replaced || node.removed.as_ref() == Some(&record.instance) {
+            Err(format!("node {id} was removed from the cluster, or replaced. Start it on empty storage"))
         } else if node.is_removed() || node.record.instance == record.instance {
             Ok(())
         } else if self.nodes.is_alive(node) && node.record.address != record.address {

@@ -47,6 +47,9 @@ pub(crate) struct LockTable {
     requests: BTreeMap<Ticket, Request>,
     queues: HashMap<Name, Queue>,
     waiting: usize,
+    stuck: BTreeSet<Ticket>,
+    /// False only if no waiter lets others pass.
+    any_passed: bool,
     /// Waiters with a yielding key, and whether each lets others pass just now.
     yielders: BTreeMap<Ticket, bool>,
 }
@@ -62,9 +65,22 @@ impl LockTable {
     ) -> Vec<ProcedureId> {
         let previous = self.remove(ticket);
         self.insert(ticket, id, scope, key, previous.as_ref().map_or(0, |request| request.stuck));
-        let mut candidates = previous.map(|request| self.heads(&request.names)).unwrap_or_default();
+        let mut candidates = previous.as_ref().map(|request| self.heads(&request.names)).unwrap_or_default();
         candidates.insert(ticket);
-        self.grant(candidates)
+        if previous.is_some() {
+            return self.grant(candidates, true);
+        }
+        // A newcomer is last in every queue, so it changes nothing for the others.
+        if self.is_grantable(ticket) {
+            self.hold(ticket);
+            return vec![id];
+        }
+        if self.yielders.contains_key(&ticket) {
+            let passable = !self.stuck.is_empty() && self.waits_for_stuck(ticket);
+            self.yielders.insert(ticket, passable);
+            self.any_passed |= passable;
+        }
+        Vec::new()
     }
 
     /// Gives a holder its locks back after a failover. All holders must be restored before any request.
@@ -74,16 +90,21 @@ impl LockTable {
     }
 
     pub(crate) fn release(&mut self, ticket: Ticket) -> Vec<ProcedureId> {
-        let candidates = self.remove(ticket).map(|request| self.heads(&request.names)).unwrap_or_default();
-        self.grant(candidates)
+        let Some(request) = self.remove(ticket) else { return Vec::new() };
+        self.grant(self.heads(&request.names), !request.held || request.stuck > 0)
     }
 
     /// Counts a pause, or the end of one, in this procedure or below it.
     pub(crate) fn mark_stuck(&mut self, ticket: Ticket, stuck: bool) -> Vec<ProcedureId> {
         if let Some(request) = self.requests.get_mut(&ticket) {
             request.stuck = if stuck { request.stuck + 1 } else { request.stuck.saturating_sub(1) };
+            if request.stuck > 0 {
+                self.stuck.insert(ticket)
+            } else {
+                self.stuck.remove(&ticket)
+            };
         }
-        self.grant(BTreeSet::new())
+        self.grant(BTreeSet::new(), true)
     }
 
     pub(crate) fn is_held(&self, ticket: Ticket) -> bool {
@@ -96,6 +117,11 @@ impl LockTable {
 
     pub(crate) fn running(&self) -> usize {
         self.requests.len() - self.waiting
+    }
+
+    /// How many waiters let others pass, if this is one of them.
+    pub(crate) fn passed_waiters(&self, ticket: Ticket) -> usize {
+        if self.lets_pass(ticket) { self.yielders.values().filter(|passed| **passed).count() } else { 0 }
     }
 
     /// The exclusive name of a waiter that has the most waiters, with their number.
@@ -134,6 +160,7 @@ impl LockTable {
             }
         }
         self.waiting += 1;
+        self.stuck.extend((stuck > 0).then_some(ticket));
         self.requests.insert(ticket, Request { id, names, held: false, stuck });
     }
 
@@ -153,6 +180,7 @@ impl LockTable {
     fn remove(&mut self, ticket: Ticket) -> Option<Request> {
         let request = self.requests.remove(&ticket)?;
         self.waiting -= usize::from(!request.held);
+        self.stuck.remove(&ticket);
         self.yielders.remove(&ticket);
         for (name, mode) in &request.names {
             let queue = self.queues.get_mut(name).expect("a request's names have queues");
@@ -181,16 +209,20 @@ impl LockTable {
         heads
     }
 
-    fn grant(&mut self, mut candidates: BTreeSet<Ticket>) -> Vec<ProcedureId> {
+    /// `review` says that who waits for a stuck procedure may have changed. A grant may change that too.
+    fn grant(&mut self, mut candidates: BTreeSet<Ticket>, mut review: bool) -> Vec<ProcedureId> {
         let mut granted = Vec::new();
         loop {
-            candidates.extend(self.review_yielders());
+            if std::mem::take(&mut review) {
+                candidates.extend(self.review_yielders());
+            }
             if candidates.is_empty() {
                 return granted;
             }
             for ticket in std::mem::take(&mut candidates) {
                 if self.is_grantable(ticket) {
                     self.hold(ticket);
+                    review = true;
                     granted.push(self.requests[&ticket].id);
                 }
             }
@@ -199,14 +231,18 @@ impl LockTable {
 
     /// Decides afresh which yielding waiters let others pass, and returns those that may now pass.
     fn review_yielders(&mut self) -> BTreeSet<Ticket> {
-        let mut passers = BTreeSet::new();
+        if self.stuck.is_empty() && !self.any_passed {
+            return BTreeSet::new();
+        }
+        let mut opened = BTreeSet::new();
         for ticket in self.yielders.keys().copied().collect::<Vec<_>>() {
             let passable = self.waits_for_stuck(ticket);
             if self.yielders.insert(ticket, passable) == Some(false) && passable {
-                passers.extend(self.heads(&self.requests[&ticket].names));
+                opened.extend(self.requests[&ticket].names.iter().cloned());
             }
         }
-        passers
+        self.any_passed = self.yielders.values().any(|passed| *passed);
+        self.heads(&Vec::from_iter(opened))
     }
 
     fn waits_for_stuck(&self, ticket: Ticket) -> bool {
@@ -214,10 +250,12 @@ impl LockTable {
         let mut frontier = vec![ticket];
         while let Some(ticket) = frontier.pop() {
             let request = &self.requests[&ticket];
-            if request.stuck > 0 {
+            let awaited = request.names.iter().filter(|_| !request.held);
+            let mut holders = awaited.clone().flat_map(|(name, mode)| self.conflicting_holders(name, *mode));
+            if request.stuck > 0 || holders.any(|holder| self.stuck.contains(&holder)) {
                 return true;
             }
-            for (name, mode) in request.names.iter().filter(|_| !request.held) {
+            for (name, mode) in awaited {
                 let blockers = self.conflicting_holders(name, *mode).chain(self.earlier_waiter(ticket, name, *mode));
                 frontier.extend(blockers.filter(|blocker| seen.insert(*blocker)));
             }

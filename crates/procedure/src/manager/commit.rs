@@ -96,17 +96,17 @@ impl Shared {
 
         let mut order = self.order.lock();
         let end = End { state: ending.state, at_ms: now_ms, order: order.finished + 1, output: ending.output };
-        let entry = Entry::new(&record, &end);
+        let mut entry = Entry::new(&record, &end);
         let (mut batch, poisons) = self.assemble(&order, staged, live.id, &record.header.poison_keys, end.order);
         record.body.end = Some(end);
         let bytes = record.encode();
-        let stored_bytes = bytes.len();
+        entry.bytes = bytes.len() as u64;
         batch.put(stored::finished_key(live.id), bytes).put(entry.key(), stored::encode(&entry));
         if written {
             batch.delete(stored::live_key(live.id));
         }
         let (shared, live) = (self.clone(), live.clone());
-        batch.on_applied(move || shared.retire(&live, &record, entry, stored_bytes));
+        batch.on_applied(move || shared.retire(&live, &record, entry));
         let pending = self.term.submit(batch)?;
         order.finished += 1;
         order.poisons.apply(&poisons);
@@ -142,7 +142,7 @@ impl Shared {
     }
 
     /// The end has applied: frees the locks and tells everyone.
-    fn retire(&self, live: &Live, record: &Record, entry: Entry, stored_bytes: usize) {
+    fn retire(&self, live: &Live, record: &Record, entry: Entry) {
         let info = Arc::new(ProcedureInfo::detailed(record, entry.state));
         let mut state = self.state.lock();
         state.live.remove(&live.id);
@@ -152,8 +152,8 @@ impl Shared {
             state.requests.remove(&request.id);
         }
         state.last_finished = entry.order;
+        state.history.remember_result(&info, entry.bytes);
         state.history.insert(entry);
-        state.history.remember_result(&info, stored_bytes);
         let granted = state.locks.release(live.ticket);
         state.notify_granted(granted);
         if let Some(parent) = live.parent.and_then(|parent| state.live.get(&parent)) {

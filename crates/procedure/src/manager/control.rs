@@ -74,6 +74,8 @@ impl Shared {
         if let Some(live) = live {
             let (reply, answer) = oneshot::channel();
             live.signal(Signal::Order(Order { command: command.clone(), by: by.to_owned(), reply: Some(reply) }));
+            // An order that crossed the runner's exit is dropped only with the last handle on its mailbox.
+            drop(live);
             if let Ok(answer) = self.within_term(answer).await? {
                 return self.if_current(answer)?;
             }

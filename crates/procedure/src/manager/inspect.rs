@@ -53,6 +53,10 @@ enum Listed {
     Finished(ProcedureId),
 }
 
+fn without_detail(info: Arc<ProcedureInfo>) -> Arc<ProcedureInfo> {
+    Arc::new(ProcedureInfo { detail: None, ..Arc::unwrap_or_clone(info) })
+}
+
 impl Manager {
     /// One procedure, live or finished, with its detail.
     pub async fn get(&self, id: ProcedureId) -> Result<Arc<ProcedureInfo>> {
@@ -83,8 +87,8 @@ impl Manager {
         let listed = shared.state.lock().select(filter);
         let reads = futures::stream::iter(listed).map(|(_, listed)| async move {
             match listed {
-                Listed::Live(info) => Ok(Some(info)),
-                Listed::Finished(id) => shared.finished(id).await,
+                Listed::Live(info) => Ok::<_, Error>(Some(info)),
+                Listed::Finished(id) => Ok(shared.finished(id).await?.map(without_detail)),
             }
         });
         let found: Vec<_> = reads.buffered(CONCURRENT_READS).try_collect().await?;
@@ -188,9 +192,25 @@ impl Shared {
         }
         let key = stored::finished_key(id);
         let Some(bytes) = self.term.get(&key).await? else { return Ok(None) };
-        let record = Record::decode(&key, &bytes)?;
+        let record = match Record::decode(&key, &bytes) {
+            Ok(record) => record,
+            Err(error) => return self.stand_in(id, &bytes, error).map(Some),
+        };
         let state = record.body.end.as_ref().map(|end| end.state);
         let state = state.ok_or_else(|| Error::Unreadable { key, reason: "it records no end".into() })?;
         Ok(Some(Arc::new(ProcedureInfo::detailed(&record, state))))
+    }
+
+    /// What the index knows of a finished procedure whose record is unreadable, so that lists and watches get past it.
+    fn stand_in(&self, id: ProcedureId, bytes: &[u8], error: Error) -> Result<Arc<ProcedureInfo>> {
+        let entry = self.state.lock().history.finished_after(0).find(|entry| entry.id == id).cloned();
+        let Some(entry) = entry else { return Err(error) };
+        let record = Record::of_unreadable(id, bytes, entry.finished_ms);
+        Ok(Arc::new(ProcedureInfo {
+            sequence: entry.ticket,
+            finished_ms: Some(entry.finished_ms),
+            error: Some(error.to_string()),
+            ..ProcedureInfo::detailed(&record, entry.state)
+        }))
     }
 }

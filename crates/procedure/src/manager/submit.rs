@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::{Manager, ManagerState, Shared};
 use crate::history::Entry;
-use crate::limits::MAX_REQUEST_ID_BYTES;
+use crate::limits::{MAX_PASSED_WAITERS, MAX_REQUEST_ID_BYTES};
 use crate::live::Live;
 use crate::record::{Record, RequestKey};
 use crate::runner::Runner;
@@ -189,6 +189,9 @@ impl Shared {
             }
             _ if locks.waiting() > options.max_queued => {
                 format!("{} procedures already wait for locks", options.max_queued)
+            }
+            _ if locks.passed_waiters(ticket) > MAX_PASSED_WAITERS => {
+                format!("{MAX_PASSED_WAITERS} procedures already wait for whole groups behind paused ones")
             }
             _ => return None,
         };

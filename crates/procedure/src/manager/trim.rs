@@ -1,4 +1,4 @@
-//! Loading the history index in the background, and keeping history within its age and count.
+//! Loading the history index in the background, and keeping history within its age, count and size.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,8 +72,12 @@ impl Shared {
         let is_pinned = |entry: &Entry| {
             state.poisons.is_owner(entry.id) || entry.root.is_some_and(|root| state.live.contains_key(&root))
         };
-        let oldest_first = state.history.finished_after(0).enumerate();
-        let expired = oldest_first.take_while(|(rank, entry)| *rank < surplus || entry.finished_ms < oldest_ms);
+        let mut surplus_bytes = state.history.bytes.saturating_sub(self.options.history_bytes);
+        let expired = state.history.finished_after(0).enumerate().take_while(|(rank, entry)| {
+            let is_surplus = *rank < surplus || surplus_bytes > 0;
+            surplus_bytes = surplus_bytes.saturating_sub(entry.bytes);
+            is_surplus || entry.finished_ms < oldest_ms
+        });
         expired.map(|(_, entry)| entry).filter(|entry| !is_pinned(entry)).cloned().collect()
     }
 }

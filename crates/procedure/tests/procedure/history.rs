@@ -97,3 +97,27 @@ async fn a_watch_resumed_in_another_term_or_left_behind_sees_each_end_once() {
     }
     assert_eq!(seen, ended);
 }
+
+#[tokio::test(start_paused = true)]
+async fn history_is_bounded_by_size() {
+    let cluster = Cluster::with(|options| options.history_bytes = 250_000).await;
+    let mut ids = Vec::new();
+    for _ in 0..4 {
+        ids.push(cluster.run(job("", [Step::Lift("x".repeat(100_000))])).await.id);
+    }
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!(listed(&cluster, |_| {}).await, [ids[3], ids[2]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_result_is_listed_with_its_state() {
+    let mut cluster = Cluster::start().await;
+    let id = cluster.run(job("", [])).await.id;
+    let mut batch = kv::WriteBatch::new();
+    batch.put(format!("procedure/finished/{id}"), "garbage");
+    cluster.term.commit(batch).await.unwrap();
+    cluster.crash().await;
+    let listed = cluster.manager.list(&Filter::default()).await.unwrap();
+    assert_eq!((listed[0].id, listed[0].state), (id, State::Done));
+    assert!(error_of(&listed[0]).contains("cannot read"));
+}

@@ -65,3 +65,16 @@ async fn a_flood_on_one_key_is_refused_and_leaves_room_for_other_keys() {
     assert_eq!(cluster.run(job("u", [])).await.state, State::Done);
     assert_eq!(cluster.manager.locks().unwrap().len(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn yielding_waiters_behind_a_paused_procedure_are_bounded() {
+    let cluster = Cluster::start().await;
+    let stuck = cluster.hang_at("stuck", locking(LockKey::new().shared("schema"), "stuck")).await;
+    cluster.manager.pause(stuck, "ann").await.unwrap();
+    let whole = || locking(LockKey::new().exclusive_yielding("schema"), "whole");
+    for _ in 0..limits::MAX_PASSED_WAITERS {
+        cluster.submit(whole()).await;
+    }
+    assert!(matches!(cluster.try_submit(whole(), Submission::new()).await, Err(Error::Overloaded { .. })));
+    assert_eq!(cluster.run(locking(LockKey::new().shared("schema"), "passer")).await.state, State::Done);
+}

@@ -198,3 +198,23 @@ async fn only_a_stopped_node_can_be_removed_and_repair_restores_its_regions_empt
     assert!(repair.warnings[0].contains("is now empty"), "{:?}", repair.warnings);
     cluster.assert_clean().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_file_queues_behind_an_alter_that_is_still_applying() {
+    let cluster = Cluster::start().await;
+    cluster.done(CREATE_T).await;
+    cluster.set_trap(Some(Effect::Apply), 0, Mishap::Network(Fault::DelayReply(Duration::from_secs(1))));
+    cluster.submit(ADD_COLUMN).await;
+    cluster.until_trap_springs().await;
+    assert_eq!(cluster.leader().await.procedures().poisons().unwrap().len(), 1);
+    cluster.done("COMMENT ON TABLE t IS 'one'; COMMENT ON TABLE t IS 'two'").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_insert_that_would_fill_memory_is_refused() {
+    let cluster = Cluster::start().await;
+    cluster.done("CREATE TABLE wide (c char(10485760))").await;
+    let refused = cluster.run(format!("INSERT INTO wide VALUES {}", ["('')"; 2_000].join(", ")).as_str()).await;
+    assert_eq!(refused.state, State::Failed);
+    assert!(refused.error.as_ref().unwrap().contains("passes 24 MiB at row 3"), "{refused:?}");
+}

@@ -49,6 +49,8 @@ fn a_password_is_refused_and_never_repeated() {
         "ALTER SOURCE s SET (url = 'postgres://db?%70assword=hunter2')",
         "ALTER SOURCE s SET (url = 'host=db password=hunter2')",
         "ALTER SOURCE s SET (PASSWORD = 'hunter2')",
+        "CREATE ROLE r PASSWORD E'hunter2'",
+        "CREATE ROLE r PASSWORD $$hunter2$$",
         "ALTER SOURCE s SET (password 'hunter2')",
         "ALTER SOURCE s SET (password_secret = 'hunter2!')",
         "ALTER SOURCE s SET 'postgres://a:hunter2@db'",
