@@ -4,6 +4,7 @@
 //! fails the test. `scripts/test` finds or fetches the programs.
 
 mod etcd;
+mod grammar;
 mod port;
 mod postgres;
 mod process;
@@ -13,8 +14,9 @@ mod wait;
 use std::path::PathBuf;
 
 pub use etcd::{Etcd, EtcdOptions};
+pub use grammar::Grammar;
 pub use port::free_address;
-pub use postgres::Postgres;
+pub use postgres::{Postgres, SCHEMA_FACTS};
 pub use process::Process;
 pub use proxy::Proxy;
 pub use rustix::process::Signal;

@@ -23,6 +23,25 @@ const SETTINGS: [&str; 7] = [
     "shared_buffers=32MB",
 ];
 
+/// A script that prints a line for each column, constraint, relation, sequence and enum, to compare two schemas by.
+pub const SCHEMA_FACTS: &str = "
+SET search_path = '';
+CREATE TEMP VIEW own AS SELECT oid FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema)';
+SELECT concat_ws(' ', attrelid::regclass, row_number() OVER (PARTITION BY attrelid ORDER BY attnum), attname,
+                 format_type(atttypid, atttypmod), attcollation::regcollation, attnotnull, attidentity,
+                 pg_get_expr(adbin, adrelid), col_description(attrelid, attnum))
+  FROM pg_attribute JOIN pg_class c ON c.oid = attrelid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+ WHERE relnamespace IN (TABLE own) AND relkind = 'r' AND attnum > 0 AND NOT attisdropped;
+SELECT concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint'))
+  FROM pg_constraint WHERE connamespace IN (TABLE own);
+SELECT concat_ws(' ', oid::regclass, relkind, pg_get_indexdef(oid), obj_description(oid, 'pg_class'))
+  FROM pg_class WHERE relnamespace IN (TABLE own);
+SELECT concat_ws(' ', seqrelid::regclass, seqtypid::regtype, seqstart, seqincrement, seqmin, seqmax, seqcache, seqcycle,
+                 (SELECT refobjid::regclass FROM pg_depend WHERE objid = seqrelid AND refobjsubid > 0))
+  FROM pg_sequence;
+SELECT concat_ws(' ', enumtypid::regtype, array_agg(enumlabel ORDER BY enumsortorder)) FROM pg_enum GROUP BY enumtypid;
+";
+
 /// Stock PostgreSQL, from the folder that `METASRV_TEST_POSTGRES` names. It trusts every connection from loopback.
 pub struct Postgres {
     process: Process,

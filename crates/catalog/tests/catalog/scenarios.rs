@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use metasrv_catalog::{DEFAULT_DATABASE, EngineKind};
 use metasrv_sql::Dialect;
-use metasrv_testing::Postgres;
+use metasrv_testing::{Postgres, SCHEMA_FACTS};
 
 use crate::describe;
 use crate::session::{Session, try_task};
@@ -22,24 +22,6 @@ SET client_min_messages = error;
 CREATE FUNCTION pg_temp.try(statement text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN EXECUTE statement; RETURN 'accepted';
 EXCEPTION WHEN OTHERS THEN RETURN 'refused: ' || SQLERRM; END $$;
-";
-
-const FACTS: &str = "
-SET search_path = '';
-CREATE TEMP VIEW own AS SELECT oid FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema)';
-SELECT concat_ws(' ', attrelid::regclass, row_number() OVER (PARTITION BY attrelid ORDER BY attnum), attname,
-                 format_type(atttypid, atttypmod), attcollation::regcollation, attnotnull, attidentity,
-                 pg_get_expr(adbin, adrelid), col_description(attrelid, attnum))
-  FROM pg_attribute JOIN pg_class c ON c.oid = attrelid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
- WHERE relnamespace IN (TABLE own) AND relkind = 'r' AND attnum > 0 AND NOT attisdropped;
-SELECT concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint'))
-  FROM pg_constraint WHERE connamespace IN (TABLE own);
-SELECT concat_ws(' ', oid::regclass, relkind, pg_get_indexdef(oid), obj_description(oid, 'pg_class'))
-  FROM pg_class WHERE relnamespace IN (TABLE own);
-SELECT concat_ws(' ', seqrelid::regclass, seqtypid::regtype, seqstart, seqincrement, seqmin, seqmax, seqcache, seqcycle,
-                 (SELECT refobjid::regclass FROM pg_depend WHERE objid = seqrelid AND refobjsubid > 0))
-  FROM pg_sequence;
-SELECT concat_ws(' ', enumtypid::regtype, array_agg(enumlabel ORDER BY enumsortorder)) FROM pg_enum GROUP BY enumtypid;
 ";
 
 #[test]
@@ -88,7 +70,7 @@ pub fn compare_with_postgres(postgres: &Postgres, statements: &[String]) -> Vec<
     }
     let dump = metasrv_sql::dump(&session.catalog, DEFAULT_DATABASE, Dialect::Postgres, &BTreeMap::new()).unwrap();
     differences.extend(postgres.try_sql(&loaded, &dump).err().map(|error| format!("the dump does not load: {error}")));
-    let facts = |database| postgres.sql(database, FACTS).lines().map(str::to_owned).collect::<BTreeSet<_>>();
+    let facts = |database| postgres.sql(database, SCHEMA_FACTS).lines().map(str::to_owned).collect::<BTreeSet<_>>();
     let (expected, found) = (facts(&reference), facts(&loaded));
     differences.extend(expected.difference(&found).map(|fact| format!("only PostgreSQL has {fact}")));
     differences.extend(found.difference(&expected).map(|fact| format!("only metasrv has {fact}")));
