@@ -56,7 +56,7 @@ pub(crate) fn holds_data(kind: &str, name: &str) -> Fault {
 impl fmt::Display for ColumnDrift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Missing(column) => write!(f, "column \"{}\" is missing", column.name),
+            Self::Missing(column) => write!(f, "column \"{}\" is missing, and its values with it", column.name),
             Self::Extra(name) => write!(f, "column \"{name}\" is not in the schema"),
             Self::Type { expected, found } => {
                 write!(f, "column \"{}\" has type {found}, not {}", expected.name, expected.data_type)

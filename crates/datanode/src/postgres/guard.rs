@@ -54,8 +54,10 @@ impl<'a> Guard<'a> {
             .iter()
             .map(|(column, _)| ColumnFacts { name: Naming::ById.name(column.id), ..site.column(column) });
         site.run(&self.table.create(link.chain(own))).await?;
-        let fill = format!("{} WHERE {}", self.copy_from(&site.table()), self.suspects());
-        self.table.run(&fill).await.map_err(|fault| self.blame_column(fault))?;
+        let fill = format!("SAVEPOINT fill; {} WHERE {}; RELEASE fill", self.copy_from(&site.table()), self.suspects());
+        if let Err(fault) = self.table.run(&fill).await {
+            return Err(self.blame_column(fault).await);
+        }
         for object in &self.objects {
             self.table.run(&self.table.add(*object)).await.map_err(|fault| blame_object(fault, *object))?;
         }
@@ -127,16 +129,29 @@ impl<'a> Guard<'a> {
         conditions.join(" OR ")
     }
 
-    /// PostgreSQL does not say in which column a conversion failed, but often there is only one.
-    fn blame_column(&self, fault: Fault) -> Fault {
-        let mut converted =
-            self.columns.iter().filter(|(_, origin)| matches!(origin, Origin::Retyped(..) | Origin::Added(Some(_))));
-        match (fault, converted.next(), converted.next()) {
-            (Fault::Misfit(Misfit { column: None, reason, .. }), Some((column, _)), None) => {
-                Fault::misfit(Some(&column.name), reason)
+    /// PostgreSQL does not say in which column a conversion failed, so each is then tried alone.
+    async fn blame_column(&self, fault: Fault) -> Fault {
+        let Fault::Misfit(Misfit { column: None, .. }) = fault else { return fault };
+        let site = self.table.site;
+        let converted: Vec<_> = self
+            .columns
+            .iter()
+            .filter(|(_, origin)| matches!(origin, Origin::Retyped(..) | Origin::Added(Some(_))))
+            .collect();
+        for (column, origin) in &converted {
+            let alone = format!(
+                "ROLLBACK TO fill; CREATE UNLOGGED TABLE {0} (value {1}); INSERT INTO {0} SELECT {2} FROM {3}",
+                site.qualified(Relation::Scratch),
+                site.column_type(column),
+                self.value(*origin),
+                site.table()
+            );
+            let tried = if converted.len() == 1 { Err(fault.clone()) } else { site.run(&alone).await };
+            if let Err(Fault::Misfit(Misfit { reason, .. })) = tried {
+                return Fault::misfit(Some(&column.name), reason);
             }
-            (fault, ..) => fault,
         }
+        fault
     }
 
     fn link_list(&self) -> String {

@@ -117,7 +117,7 @@ fn take(found: &mut Vec<[String; 3]>, table: Table, object: Object) -> Option<St
 }
 
 fn missing(site: &Site) -> String {
-    format!("table {} is missing", site.table())
+    format!("table {} is missing, and its rows with it", site.table())
 }
 
 pub(super) async fn require_columns(table: Table<'_>) -> Result<()> {

@@ -12,7 +12,7 @@ use super::state::STATE_TABLES;
 use crate::drift::{ColumnDrift, ColumnFacts, compare_columns, holds_data};
 use crate::fault::{Fault, Result};
 
-pub(super) const MISSING_TABLE: &str = "table \"data\" is missing from its file";
+pub(super) const MISSING_TABLE: &str = "table \"data\" is missing from its file, and its rows with it";
 
 /// A row of `sqlite_schema`.
 struct Object {

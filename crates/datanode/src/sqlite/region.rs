@@ -140,7 +140,7 @@ impl<'a> Region<'a> {
         };
         let drift = match &self.contents {
             Contents::Empty => Vec::new(),
-            Contents::Lost => vec![format!("{path} is missing")],
+            Contents::Lost => vec![format!("{path} is missing, and its rows with it")],
             Contents::Damaged(reason) => vec![format!("{path} is unusable: {reason}")],
             Contents::File(file) => mend::describe_drift(&file.connection, &Layout::new(&state.schema))?,
         };

@@ -155,8 +155,12 @@ impl Repair {
                 .await?;
         }
 
-        for route in routes.iter().filter(|route| !reports.contains_key(&route.region) && mended.is_ok()) {
-            context.warn(format!("region {} was missing on node {}, and is now empty", route.region, route.node));
+        for Route { region, node } in routes.iter().filter(|_| mended.is_ok()) {
+            match reports.get(region).map(|report| report.drift.join("; ")) {
+                None => context.warn(format!("region {region} was missing on node {node}, and is now empty")),
+                Some(drift) if drift.is_empty() => {}
+                Some(drift) => context.warn(format!("mended region {region} on node {node}, where {drift}")),
+            }
         }
         if let Some((_, decided)) = &plan.unfinished {
             decided.commit(&self.state, context);
