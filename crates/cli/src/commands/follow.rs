@@ -1,5 +1,7 @@
 //! Submits a procedure and follows it to its end: progress, trouble, Ctrl-C, `--timeout` and the exit code.
 
+use std::collections::HashSet;
+
 use indicatif::{ProgressBar, ProgressStyle};
 use metasrv_client::v1::{Procedure, ProcedureState, SubmitOptions};
 use serde::Serialize;
@@ -34,6 +36,7 @@ pub(super) struct Wait<'a> {
     context: &'a Context,
     stop: CancellationToken,
     deadline: Option<Instant>,
+    forewarned: HashSet<String>,
 }
 
 /// A procedure as last seen, and why the wait ended early if it did.
@@ -44,7 +47,18 @@ struct Seen {
 
 impl<'a> Wait<'a> {
     pub(super) fn start(context: &'a Context) -> Result<Self> {
-        Ok(Self { context, stop: stop_requests()?, deadline: context.deadline() })
+        Ok(Self { context, stop: stop_requests()?, deadline: context.deadline(), forewarned: HashSet::new() })
+    }
+
+    /// Shows warnings before anything is submitted.
+    pub(super) fn forewarn(&mut self, warnings: Vec<String>) {
+        warn(&warnings);
+        self.forewarned.extend(warnings);
+    }
+
+    /// Shows the warnings that were not shown beforehand.
+    pub(super) fn warn(&self, warnings: &[String]) {
+        warn(warnings.iter().filter(|warning| !self.forewarned.contains(*warning)));
     }
 
     /// Resolves, with the reason, when the wait should end.
@@ -96,10 +110,10 @@ impl<'a> Wait<'a> {
 
     /// Follows a procedure that this command started, and prints how it ended. `warnings` are the request's own.
     pub(super) async fn conclude(&self, procedure: Procedure, args: &SubmitArgs, mut warnings: Vec<String>) -> Result {
-        warn(&warnings);
+        self.warn(&warnings);
         let seen = if args.no_wait { Seen { procedure, cut_short: None } } else { self.follow(procedure).await };
         let procedure = &seen.procedure;
-        let known: std::collections::HashSet<_> = warnings.iter().collect();
+        let known: HashSet<_> = warnings.iter().collect();
         let later: Vec<_> = procedure.warnings.iter().filter(|warning| !known.contains(warning)).cloned().collect();
         warn(&later);
         warnings.extend(later);
@@ -203,7 +217,7 @@ pub(super) async fn start_and_follow(
     wait.conclude(procedure, &args, Vec::new()).await
 }
 
-pub(super) fn warn(warnings: &[String]) {
+pub(super) fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>) {
     for warning in warnings {
         note(format_args!("warning: {}", one_line(warning)));
     }
