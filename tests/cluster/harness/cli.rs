@@ -123,6 +123,19 @@ impl Cli {
         procedure
     }
 
+    /// Waits until a live procedure's last error holds `needle`, and returns the error.
+    #[track_caller]
+    pub fn await_error(&self, id: &str, needle: &str) -> String {
+        let mut error = String::new();
+        until(PATIENCE, || {
+            let procedure = self.procedure(id);
+            assert!(LIVE_STATES.iter().any(|live| procedure["state"] == *live), "never {needle:?}: {procedure:#}");
+            error = procedure["error"].as_str().unwrap_or_default().to_owned();
+            error.contains(needle)
+        });
+        error
+    }
+
     /// Waits until no procedure is live, and then demands that no lock, poison or stray region is left.
     #[track_caller]
     pub fn assert_settles(&self) {

@@ -3,6 +3,7 @@
 //! Every call blocks, and panics on failure. A [`Cluster`] stops its processes and removes its files when it is dropped.
 
 mod cli;
+mod shards;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -15,6 +16,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::cli::{Cli, Outcome, Running};
+pub(crate) use self::shards::on_both_engines;
+pub use self::shards::{Kind, Region, Shards};
 
 /// The binary under test, without the settings of whoever runs the tests.
 pub fn metasrv() -> Command {

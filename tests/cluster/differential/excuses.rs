@@ -1,0 +1,43 @@
+//! Every way in which metasrv may differ from PostgreSQL.
+//!
+//! Beside the refusals below:
+//! - Sequences have gaps, so after a step that is not kept they are set alike on both sides.
+//! - Neither side promises the order in which a new serial column numbers the rows, only the numbers.
+//! - A region holds no defaults and no foreign keys, and with no transactions its keys are never deferred. The catalog
+//!   records all three, and its dump is compared.
+
+use tokio_postgres::error::{DbError, SqlState};
+
+use super::generate::Step;
+use super::reference::Table;
+use crate::harness::Kind;
+
+/// What a refusal by metasrv may say of a step that PostgreSQL accepts, and why.
+const REFUSALS: &[(&str, &str)] = &[
+    ("must contain the partition columns", "excused: a unique key contains the partition columns"),
+    ("the table is partitioned on it", "excused: rows stay in their regions, so a partition column stays as it is"),
+    ("cannot evaluate", "excused: what the evaluator does not cover is refused by name"),
+];
+
+/// Why metasrv may refuse, with this message, what PostgreSQL accepts.
+pub fn for_refusing(message: &str) -> Option<&'static str> {
+    REFUSALS.iter().find(|(words, _)| message.contains(words)).map(|(_, excuse)| *excuse)
+}
+
+/// Why metasrv might accept what PostgreSQL refuses with this error. Such a step is left out on both sides.
+pub fn for_accepting(error: &DbError, step: &Step, tables: &[Table], kind: Kind) -> Option<&'static str> {
+    let is_by_unenforced_index = || {
+        let is_named = |name: &String| error.constraint() == Some(name);
+        let is_being_made = step.sql.starts_with("CREATE UNIQUE INDEX")
+            && [" WHERE ", "(lower(", "(("].iter().any(|words| step.sql.contains(words));
+        is_being_made || tables.iter().any(|table| table.computed_unique_indexes.iter().any(is_named))
+    };
+    match (error.code().clone(), kind) {
+        (SqlState::FOREIGN_KEY_VIOLATION, _) => Some("excused: foreign keys are not enforced"),
+        (SqlState::CHECK_VIOLATION, Kind::Sqlite) => Some("excused: SQLite enforces no CHECK"),
+        (SqlState::UNIQUE_VIOLATION, Kind::Sqlite) if is_by_unenforced_index() => {
+            Some("excused: SQLite enforces no expression or partial index")
+        }
+        _ => None,
+    }
+}

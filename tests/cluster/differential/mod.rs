@@ -1,0 +1,88 @@
+//! Seeded random DDL and rows go to a cluster and to a reference PostgreSQL, one step at a time. The two must accept and
+//! refuse alike, and hold the same rows and schemas. `excuses` names every difference that is allowed.
+//!
+//! `METASRV_TEST_SEEDS=7..8` replays a seed.
+
+mod excuses;
+mod generate;
+mod pair;
+mod reference;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use metasrv_client::Client;
+use tokio::runtime::Runtime;
+
+use self::generate::Generator;
+use self::pair::Pair;
+use self::reference::Database;
+use crate::harness::{Kind, Shards};
+
+const STEPS_PER_SEED: usize = 150;
+const STEPS_PER_FULL_COMPARISON: usize = 30;
+
+/// How many steps ended in each way.
+type Tally = BTreeMap<&'static str, usize>;
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn sqlite_regions_agree_with_postgres() {
+    compare(&[Kind::Sqlite; 2]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn postgres_regions_agree_with_postgres() {
+    compare(&[Kind::Postgres; 2]);
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(range) = std::env::var("METASRV_TEST_SEEDS") else { return 0..if metasrv_testing::long() { 50 } else { 4 } };
+    let bounds = range.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
+    bounds.expect("METASRV_TEST_SEEDS is FIRST..END")
+}
+
+fn compare(kinds: &[Kind]) {
+    let (shards, runtime) = (Shards::start(kinds), Runtime::new().unwrap());
+    let (mut tally, mut failures) = (Tally::new(), Vec::new());
+    runtime.block_on(async {
+        let client = Client::new([shards.cluster.addresses()]).unwrap();
+        let postgres = shards.postgres();
+        let scratch = Database::connect(&postgres.admin_url(&postgres.create_database())).await;
+        for seed in seeds() {
+            let pair = Pair::new(&shards, &client, &scratch, format!("seed{seed}")).await;
+            let mut history = Vec::new();
+            if let Err(difference) = play(&pair, seed, &mut tally, &mut history).await {
+                let last = history.last().cloned().unwrap_or_default();
+                println!("The steps of seed {seed}:\n{}\n{difference}\n", history.join("\n"));
+                failures.push(format!("seed {seed}, at or before step {}: {last}\n{difference}", history.len()));
+            }
+            pair.close().await;
+        }
+    });
+    println!("{tally:#?}");
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    let steps: usize = tally.values().sum();
+    for outcome in [pair::DDL_ACCEPTED, pair::DDL_REFUSED, pair::ROWS_ACCEPTED, pair::ROWS_REFUSED] {
+        assert!(tally.get(outcome).is_some_and(|count| count * 25 > steps), "too few {outcome}: {tally:#?}");
+    }
+    shards.cluster.cli().assert_settles();
+}
+
+/// Stops at the first difference, since what follows may be only its consequence.
+async fn play(pair: &Pair<'_>, seed: u64, tally: &mut Tally, history: &mut Vec<String>) -> Result<(), String> {
+    let mut generator = Generator::new(seed);
+    let mut tables = Vec::new();
+    for number in 1..=STEPS_PER_SEED {
+        let step = generator.step(&tables, pair.kind);
+        history.push(format!("{step};"));
+        let outcome = pair.run(&step, &mut tables).await?;
+        *history.last_mut().unwrap() += &format!(" -- {outcome}");
+        *tally.entry(outcome).or_default() += 1;
+        if number % STEPS_PER_FULL_COMPARISON == 0 {
+            pair.compare_everything().await?;
+        }
+    }
+    pair.compare_reloaded_dump().await
+}
