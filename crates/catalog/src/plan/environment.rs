@@ -19,6 +19,10 @@ pub trait Environment {
     fn random_uuid(&mut self) -> [u8; 16];
     /// Takes the sequence's next value, for good.
     fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError>;
+    /// The value that the sequence served last or was restarted with, if that is known.
+    fn current_value(&self, _sequence: &Sequence) -> Option<i64> {
+        None
+    }
     /// A node to run an actor: the first of `near` that is alive, or else any live one.
     fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError>;
     /// The answer to one of the task's [`source_queries`](super::source_queries), if it has been asked.

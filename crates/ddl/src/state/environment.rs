@@ -113,6 +113,10 @@ impl Environment for LiveEnvironment<'_> {
         self.state.random.lock().u128(..).to_be_bytes()
     }
 
+    fn current_value(&self, sequence: &Sequence) -> Option<i64> {
+        Some(self.state.sequences.current(sequence))
+    }
+
     fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError> {
         self.sequences.insert(sequence.id);
         self.state.sequences.take(sequence)

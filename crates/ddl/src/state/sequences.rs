@@ -64,6 +64,10 @@ impl Sequences {
         self.0.lock().entry(sequence.id).or_insert(Position::restarted(sequence.start, 0));
     }
 
+    pub(crate) fn current(&self, sequence: &Sequence) -> i64 {
+        self.0.lock().get(&sequence.id).map_or(sequence.start, |position| position.value)
+    }
+
     /// Takes the next value in memory. It may be used only after a later [`Self::store`] has applied.
     pub(crate) fn take(&self, sequence: &Sequence) -> Result<i64, PlanError> {
         self.take_run(sequence, 1)
