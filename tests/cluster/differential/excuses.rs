@@ -16,6 +16,7 @@ use crate::harness::Kind;
 const REFUSALS: &[(&str, &str)] = &[
     ("must contain the partition columns", "excused: a unique key contains the partition columns"),
     ("the table is partitioned on it", "excused: rows stay in their regions, so a partition column stays as it is"),
+    ("cannot place rows", "excused: the partition clause, which PostgreSQL does not get, refuses the type"),
     ("cannot evaluate", "excused: what the evaluator does not cover is refused by name"),
 ];
 

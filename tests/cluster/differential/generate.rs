@@ -78,8 +78,9 @@ const RULES: &[(&str, &[&str])] = &[
         &[
             "CREATE TABLE <fresh_table> (a <first>, b <filled>, c <type>, d <common_type>)",
             "CREATE TABLE <fresh_table> (a <first>, b <type>, c <enum>)",
-            "CREATE TABLE <fresh_table> (a <type>, b <common_type>, c <type>, <key> (a, b)) <partition>",
-            "CREATE TABLE <fresh_table> (a <first>, b <common_type>, c <type>) <partition>",
+            "CREATE TABLE <fresh_table> (a <type>, b <common_type>, c <type>, <key> (a, b)) <hashed>",
+            "CREATE TABLE <fresh_table> (a <first>, b <common_type>, c <type>) <hashed>",
+            "CREATE TABLE <fresh_table> (a <ordered> <key>, b <type>) PARTITION ON COLUMNS (a) (a < '3', a >= '3')",
         ],
     ),
     (
@@ -93,13 +94,15 @@ const RULES: &[(&str, &[&str])] = &[
     ),
     ("drop", &["TRUNCATE <table>", "TRUNCATE <table>, <table> CASCADE"]),
     ("other", &["ALTER SEQUENCE <sequence> RESTART WITH 20", "COMMENT ON TABLE <table> IS 'it''s'"]),
+    ("sequence_option", &["MINVALUE 2 START 2 RESTART", "START 7"]),
     ("first", &["int PRIMARY KEY", "int", "<numbered>", "<numbered> PRIMARY KEY", "<common_type> <key>"]),
     ("numbered", &["serial", "smallserial", "bigint GENERATED ALWAYS AS IDENTITY (START 5 INCREMENT 3)"]),
     ("common_type", &["int", "bigint", "smallint", "numeric", "numeric(6,2)", "text", "text", "varchar(8)", "<type>"]),
     ("computed", &["<column> + 1", "<column> || 'x'", "coalesce(<column>, '1')", "nullif(<column>, '1')", "<using>"]),
     ("fresh_table", &["t", "u", "v", "s.t"]),
     ("new_column", &["b", "d", "f", "g", "h", "m", "n"]),
-    ("partition", &["PARTITION BY HASH (a) PARTITIONS 3", "PARTITION ON COLUMNS (a) (a < '3', a >= '3')"]),
+    ("hashed", &["PARTITION BY HASH (a) PARTITIONS 3"]),
+    ("ordered", &["int", "serial", "numeric", "text", "varchar(8)"]),
 ];
 
 pub struct Step {
@@ -213,8 +216,10 @@ impl Generator {
             });
             rows.push(format!("({})", cells.collect::<Vec<_>>().join(", ")));
         }
-        // An index that SQLite does not enforce would skip a row on one side only.
-        let may_skip = kind == Kind::Postgres || table.computed_unique_indexes.is_empty();
+        // An index that SQLite does not enforce would skip a row on one side only. And PostgreSQL refuses ON CONFLICT
+        // beside a deferrable key, as metasrv does, but overlooks the key when it meets a conflict in another first.
+        let is_enforced = kind == Kind::Postgres || table.computed_unique_indexes.is_empty();
+        let may_skip = is_enforced && !table.has_deferrable_key;
         let conflict = if self.rng.usize(..3) == 0 && may_skip { " ON CONFLICT DO NOTHING" } else { "" };
         let overriding = if self.rng.usize(..8) == 0 { " OVERRIDING SYSTEM VALUE" } else { "" };
         let (name, columns, rows) = (table.qualified(), names(&columns), rows.join(", "));

@@ -58,6 +58,7 @@ fn compare(kinds: &[Kind]) {
                 println!("The steps of seed {seed}:\n{}\n{difference}\n", history.join("\n"));
                 failures.push(format!("seed {seed}, at or before step {}: {last}\n{difference}", history.len()));
             }
+            println!("seed {seed}: {} steps on {:?}", history.len(), pair.kind);
             pair.close().await;
         }
     });

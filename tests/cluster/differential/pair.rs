@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::excuses;
 use super::generate::{Request, Step};
-use super::reference::{Database, Row, Table, literal};
+use super::reference::{Database, Row, Table};
 use crate::harness::{Kind, Shards};
 
 pub const DDL_ACCEPTED: &str = "DDL accepted";
@@ -207,13 +207,7 @@ impl<'a> Pair<'a> {
         if same_rows(table, expected, found.clone()).is_ok() {
             return Ok(());
         }
-        let name = table.qualified();
-        let mut script = format!("SET LOCAL session_replication_role = replica; DELETE FROM {name};");
-        for row in &found {
-            let values: Vec<_> = table.columns.iter().map(|column| literal(row[&column.name].as_deref())).collect();
-            script += &format!("INSERT INTO {name} OVERRIDING SYSTEM VALUE VALUES ({});", values.join(", "));
-        }
-        self.reference.try_run(&script).await.map_err(|error| format!("PostgreSQL refuses metasrv's rows: {error:?}"))
+        self.reference.replace_rows(table, &found).await
     }
 
     async fn compare_regions(&self, table: &Table) -> Result<(), String> {

@@ -21,6 +21,7 @@ SELECT json_build_object(
     'uses_sequences', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attidentity <> '')
         OR EXISTS (SELECT FROM pg_attrdef WHERE adrelid = c.oid AND pg_get_expr(adbin, adrelid) ~ 'nextval'),
     'primary_key', (SELECT conname FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
+    'has_deferrable_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indimmediate),
     'constraints', ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = c.oid ORDER BY 1),
     'indexes', ARRAY(SELECT relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid ORDER BY 1),
     'computed_unique_indexes', ARRAY(
@@ -37,6 +38,13 @@ SELECT concat_ws(' ', 'constraint', conname, replace(pg_get_constraintdef(oid), 
   FROM pg_constraint WHERE conrelid = $table AND contype <> 'f';
 SELECT regexp_replace(pg_get_indexdef(indexrelid), ' ON [^ ]+', '') FROM pg_index WHERE indrelid = $table";
 
+/// Rows that are there may break these, but rows that are written again may not.
+const UNVALIDATED_CHECKS: &str = "
+SELECT format('ALTER TABLE %s DROP CONSTRAINT %I;', $table, conname) AS remove,
+       format('ALTER TABLE %1$s ADD CONSTRAINT %2$I %3$s; COMMENT ON CONSTRAINT %2$I ON %1$s IS %4$L;',
+              $table, conname, pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint')) AS restore
+  FROM pg_constraint WHERE conrelid = $table AND contype = 'c' AND NOT convalidated";
+
 const ENUMS: &str = "
 SELECT enumtypid::regtype::text AS name, array_agg(enumlabel ORDER BY enumsortorder) AS labels
   FROM pg_enum GROUP BY enumtypid ORDER BY length(enumtypid::regtype::text) DESC";
@@ -49,6 +57,7 @@ pub struct Table {
     pub columns: Vec<Column>,
     pub uses_sequences: bool,
     pub primary_key: Option<String>,
+    pub has_deferrable_key: bool,
     pub constraints: Vec<String>,
     pub indexes: Vec<String>,
     /// Those with an expression or a condition.
@@ -105,6 +114,20 @@ impl Database {
 
     pub async fn tables(&self) -> Vec<Table> {
         self.lines(TABLES).await.iter().map(|table| serde_json::from_str(table).unwrap()).collect()
+    }
+
+    pub async fn replace_rows(&self, table: &Table, rows: &[Row]) -> Result<(), String> {
+        let name = table.qualified();
+        let checks = self.query(&UNVALIDATED_CHECKS.replace("$table", &format!("'{name}'::regclass"))).await;
+        let statements = |column: &str| checks.iter().filter_map(|check| check[column].clone()).collect::<String>();
+        let mut script = format!("SET LOCAL session_replication_role = replica; DELETE FROM {name};");
+        script += &statements("remove");
+        for row in rows {
+            let values: Vec<_> = table.columns.iter().map(|column| literal(row[&column.name].as_deref())).collect();
+            script += &format!("INSERT INTO {name} OVERRIDING SYSTEM VALUE VALUES ({});", values.join(", "));
+        }
+        script += &statements("restore");
+        self.try_run(&script).await.map_err(|error| format!("PostgreSQL refuses metasrv's rows: {error:?}"))
     }
 
     /// The whole schema as it would be after `script`, which is then taken back.
