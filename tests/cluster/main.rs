@@ -16,4 +16,5 @@ mod rows;
 mod services;
 mod sql;
 mod stuck;
+mod streams;
 mod usage;

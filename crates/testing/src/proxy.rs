@@ -16,6 +16,8 @@ struct Network {
     refusing: bool,
     holding_requests: bool,
     holding_replies: bool,
+    /// What is held goes through when this changes.
+    trickles: u64,
     closed: bool,
 }
 
@@ -62,6 +64,12 @@ impl Proxy {
     /// A [`black_hole`](Self::black_hole) for replies alone: requests take effect, and their senders do not learn it.
     pub fn hold_replies(&self) {
         self.network.send_modify(|network| network.holding_replies = true);
+    }
+
+    /// Delivers the first piece of what each connection holds, and goes on holding. A caller thus gets at most one
+    /// round trip further.
+    pub fn trickle(&self) {
+        self.network.send_modify(|network| network.trickles += 1);
     }
 
     /// Forwards everything again.
@@ -115,7 +123,8 @@ async fn forward(
     let mut buffer = vec![0; 64 << 10];
     loop {
         let read = from.read(&mut buffer).await;
-        once(network, is_open).await;
+        let trickles = network.borrow().trickles;
+        once(network, |network| is_open(network) || network.trickles != trickles).await;
         match read? {
             0 => return to.shutdown().await,
             length => to.write_all(&buffer[..length]).await?,

@@ -1,0 +1,7 @@
+//! Stream jobs, from a real PostgreSQL through real datanodes to every kind of sink.
+
+mod audit;
+mod crashes;
+mod guide;
+mod lifecycle;
+mod shop;
