@@ -5,10 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use metasrv_client::Client;
+use metasrv_client::{Client, v1};
 use metasrv_testing::{PATIENCE, long, until};
 use tokio::runtime::Runtime;
 
+use super::audit;
 use super::shop::{CREATE_ORDERS, Engines, Shop};
 use crate::harness::{Cluster, text};
 
@@ -176,7 +177,7 @@ fn a_replace_takes_over_the_first_snapshot_where_it_stands() {
     let copied = |shop: &Shop| shop.job("orders")["snapshot"]["rows_copied"].as_u64().unwrap_or_default();
     // The reader's own node must answer, to tell of its progress.
     let (runtime, client) = (Runtime::new().unwrap(), Client::new([shop.cluster.addresses()]).unwrap());
-    let table = metasrv_client::v1::Name { name: "orders".into(), ..Default::default() };
+    let table = v1::Name { name: "orders".into(), ..Default::default() };
     let node = runtime.block_on(client.table(table)).unwrap().jobs[0].node_id;
     shop.cluster.node(node).proxy().heal();
     trickle_until(&shop, || copied(&shop) > 0);
@@ -195,7 +196,7 @@ fn a_replace_takes_over_the_first_snapshot_where_it_stands() {
     shop.under_load(|shop| drop(shop.await_job("orders", "running")));
     shop.await_table();
     let versions = shop.query("SELECT id, n FROM orders");
-    until(PATIENCE, || super::audit::replay(&shop.audit()) == versions);
+    until(PATIENCE, || audit::replay(&shop.audit()) == versions);
     shop.cli.assert_settles();
 }
 

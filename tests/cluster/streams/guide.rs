@@ -50,6 +50,6 @@ fn the_guide_leads_from_an_empty_postgres_to_a_replaced_job() {
         outputs += 1;
     }
     assert!(outputs >= 3, "the guide shows only {outputs} outputs");
-    assert!(run("metasrv procedure list --state done").stdout.contains("ReplaceStreamJob"));
+    assert!(run("metasrv procedure list --state done --json").stdout.contains("ReplaceStreamJob"));
     assert_eq!(postgres.admin_sql("postgres", "SELECT count(*) FROM pg_replication_slots"), "0");
 }

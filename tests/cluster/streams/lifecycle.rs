@@ -34,7 +34,7 @@ fn whole_life(mut shop: Shop) {
     shop.under_load(|shop| {
         let moved = format!("ALTER SOURCE shop SET (url = '{}?application_name=moved')", shop.url());
         let id = text(&cli.sql(&moved), "procedure_id");
-        assert_eq!(cli.procedure(&id)["type"], "ReplaceStreamJob");
+        assert_eq!(cli.procedure(&id)["type"], "metasrv-procedure::ReplaceStreamJob");
         cli.sql("ALTER TABLE orders ADD COLUMN note text");
         cli.ok(&["job", "snapshot", "orders"]);
     });
