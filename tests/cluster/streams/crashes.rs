@@ -53,7 +53,7 @@ fn run_until(shop: &Shop, sql: &str, step: &str) -> (String, bool) {
     let (id, mut is_held) = (shop.cli.submit(sql), false);
     trickle_until(shop, || {
         let procedure = runtime.block_on(client.procedure(&id)).unwrap();
-        is_held = procedure.step == step && !procedure.state().is_final();
+        is_held = procedure.step == step && procedure.attempts > 0 && !procedure.state().is_final();
         is_held || procedure.state().is_final()
     });
     (id, is_held)
@@ -166,7 +166,7 @@ fn a_create_that_crashes_makes_one_slot_and_one_that_rolls_back_leaves_none() {
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn a_replace_takes_over_the_first_snapshot_where_it_stands() {
     // More than a reader holds in memory, so that it cannot have read them all while a region is silent.
-    const ROWS: u64 = 2_000;
+    const ROWS: u64 = 4_000;
     let mut shop = open();
     shop.source(&format!(
         "ALTER TABLE orders ADD COLUMN padding text;

@@ -1,11 +1,11 @@
-//! Creating, inspecting, replacing and dropping jobs, with nothing killed but what the test names.
+//! Creating, inspecting, replacing and dropping jobs, with nothing killed.
 
 use std::time::Duration;
 
 use metasrv_testing::{PATIENCE, long};
 use serde_json::{Value, json};
 
-use super::shop::{CREATE_ORDERS, Engines, Shop};
+use super::shop::{CREATE_FEED, CREATE_ORDERS, Engines, Shop};
 use crate::harness::{Cluster, text, texts};
 
 const MAX_PEAK_KIB: u64 = 256 << 10;
@@ -50,6 +50,8 @@ fn whole_life(mut shop: Shop) {
     cli.run(&["sql", "ALTER TABLE orders DROP COLUMN n"]).expect(1).says("feed");
     cli.sql("ALTER TABLE orders DROP COLUMN note");
     shop.source("TRUNCATE orders; INSERT INTO orders (id, n) VALUES (1, 2), (2, 3)");
+    assert!(text(&shop.await_job("feed", "stopped"), "error").contains("truncated"));
+    cli.sql(&format!("DROP SINK feed; TRUNCATE evens; {CREATE_FEED}"));
     shop.await_everything();
 
     cli.sql("ALTER TABLE orders DROP CONNECTOR");

@@ -35,6 +35,7 @@ END LOOP; END $$";
 
 pub const CREATE_ORDERS: &str = "CREATE TABLE orders (id bigint PRIMARY KEY, n bigint) FROM shop TABLE 'public.orders' \
                                  PARTITION BY HASH (id) PARTITIONS 4";
+pub const CREATE_FEED: &str = "CREATE SINK feed INTO evens AS SELECT id, n / 2 FROM orders WHERE n % 2 = 0";
 
 #[derive(Clone, Copy)]
 pub enum Engines {
@@ -84,7 +85,7 @@ impl Shop {
              CREATE SINK copy FROM orders
                  WITH (connector = 'postgres', url = '{url}', table = 'copied', auto_refresh_schema = true);
              CREATE TABLE evens (id bigint PRIMARY KEY, half bigint) PARTITION BY HASH (id) PARTITIONS 2;
-             CREATE SINK feed INTO evens AS SELECT id, n / 2 FROM orders WHERE n % 2 = 0"
+             {CREATE_FEED}"
         ));
     }
 
