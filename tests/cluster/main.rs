@@ -15,6 +15,6 @@ mod regions;
 mod rows;
 mod services;
 mod sql;
-mod stuck;
 mod streams;
+mod stuck;
 mod usage;

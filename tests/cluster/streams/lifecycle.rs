@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use metasrv_testing::{PATIENCE, long};
+use metasrv_testing::{PATIENCE, free_address, long};
 use serde_json::{Value, json};
 
 use super::shop::{CREATE_FEED, CREATE_ORDERS, Engines, Shop};
@@ -84,6 +84,8 @@ fn commands_show_jobs_and_what_stops_them() {
     cli.run(&["sql", CREATE_ORDERS]).expect(1).says("ALTER TABLE public.orders REPLICA IDENTITY FULL");
     shop.assert_slots_and_publications(0);
 
+    let nowhere = format!("ALTER SOURCE shop SET (url = 'postgres://app@{}/shop')", free_address());
+    cli.run(&["sql", &nowhere]).expect(1).says("cannot connect").says("try again");
     let secret = "ALTER SOURCE shop SET (password_secret = 'key')";
     cli.run(&["sql", secret]).expect(1).says("--secrets-dir");
     shop.cluster.file("key", "hunter2\n");
@@ -114,6 +116,13 @@ fn commands_show_jobs_and_what_stops_them() {
     assert!(text(&job, "error").contains("note") && text(&job, "fix").contains("DROP COLUMN note"), "{job}");
     cli.sql("ALTER TABLE orders DROP note");
     shop.await_everything();
+
+    shop.source("ALTER TABLE orders ALTER n DROP NOT NULL");
+    cli.sql("ALTER TABLE orders ALTER n SET NOT NULL");
+    shop.source("INSERT INTO orders VALUES (10, NULL)");
+    assert!(text(&shop.await_job("orders", "stopped"), "fix").contains("Alter the table"));
+    cli.sql("ALTER TABLE orders ALTER n DROP NOT NULL");
+    shop.await_table();
     shop.eventually(PATIENCE, || {
         let is_idle = |job: &Value| job["state"] == "running" && job["lag_bytes"] == 0 && job["error"].is_null();
         cli.ok(&["job", "list"]).iter().all(is_idle).then_some(()).ok_or("a job has not caught up".into())

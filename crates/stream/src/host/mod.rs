@@ -18,7 +18,7 @@ use self::actor::{Actor, Work};
 use crate::reader::Reader;
 use crate::regions::Regions;
 use crate::sink::Sink;
-use crate::source;
+use crate::{ErrorKind, source};
 
 type Result<T> = std::result::Result<T, RegionError>;
 
@@ -76,7 +76,12 @@ impl Host {
     }
 
     pub async fn describe(&self, query: &SourceQuery) -> Result<SourceDescription> {
-        Ok(source::describe(query, self.folders.secrets.as_deref()).await?)
+        let described = source::describe(query, self.folders.secrets.as_deref()).await;
+        // Unlike an actor's work, this is not retried: the statement that asks is refused.
+        described.map_err(|error| match error.kind {
+            ErrorKind::Passing => error.with_fix("Check that the datanodes can reach the url, and try again").into(),
+            _ => error.into(),
+        })
     }
 
     /// Stops every actor, and refuses all later calls.

@@ -67,8 +67,13 @@ impl TableFacts {
         let (schema, relation) = (&table.schema, &table.name);
         let parameters = [(schema as _, Type::TEXT), (relation as _, Type::TEXT), (&publication as _, Type::TEXT)];
         let Some(row) = client.query_typed_opt(include_str!("table.sql"), &parameters).await? else {
-            let fix = "Check the name. If it was renamed, rename it back; if it was dropped, drop the streamed table, or \
-                       keep its rows with ALTER TABLE ... DROP CONNECTOR";
+            let fix = match publication {
+                None => "Check the name, which is folded to lower case unless it is in double quotes",
+                Some(_) => {
+                    "If it was renamed, rename it back; if it was dropped, drop the streamed table, or keep its rows \
+                     with ALTER TABLE ... DROP CONNECTOR"
+                }
+            };
             return Err(Error::refused(format!("table {name} does not exist at the source"), fix));
         };
         let facts = serde_json::from_str(row.try_get(0)?).map_err(|error| {
