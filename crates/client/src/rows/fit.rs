@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::time::SystemTime;
 
-use metasrv_catalog::{
-    EvalContext, Identity, QualifiedName, RowColumn, Table, Value, ValueError, fit_json_row, quote_identifier,
-};
+use metasrv_catalog::{EvalContext, QualifiedName, RowColumn, Value, ValueError, fit_json_row, quote_identifier};
 use metasrv_proto::limits::MAX_RESERVED_VALUES;
 use metasrv_proto::v1::Name;
 
@@ -45,14 +43,14 @@ impl Rows {
     /// The rows that do not fit the table's columns. It writes nothing, and takes no value from a sequence.
     /// Unique keys and checks are left to the regions, when the rows are written.
     pub fn check(&self, rows: &[impl AsRef<str>]) -> Vec<BadRow> {
-        let (columns, mut defaults) = (columns(&self.layout.table), Defaults::new(None));
+        let (columns, mut defaults) = (self.layout.table.row_columns(), Defaults::new(None));
         let fits = rows.iter().enumerate().map(|(index, row)| fit(&columns, index, row.as_ref(), &mut defaults));
         fits.filter_map(Result::err).collect()
     }
 
     /// Fits the rows at `indexes`. A rehearsal counts the sequence values that they need, so that none is wasted.
     pub(super) async fn fit(&self, rows: &[&str], indexes: &[usize]) -> Result<Result<Fitted, BadRow>> {
-        let columns = columns(&self.layout.table);
+        let columns = self.layout.table.row_columns();
         let fit_all = |defaults: &mut Defaults| {
             let fits = indexes.iter().map(|&index| Ok((index, fit(&columns, index, rows[index], defaults)?)));
             Ok(Fitted { rows: fits.collect::<Result<_, BadRow>>()?, generated: defaults.used })
@@ -82,17 +80,6 @@ impl Rows {
         }
         Ok(values)
     }
-}
-
-fn columns(table: &Table) -> Vec<RowColumn<'_>> {
-    let columns = table.columns.iter().map(|column| RowColumn {
-        name: &column.name,
-        data_type: &column.data_type,
-        nullable: !column.not_null,
-        default: column.default.as_deref(),
-        generated_always: column.identity == Some(Identity::Always),
-    });
-    columns.collect()
 }
 
 fn fit(columns: &[RowColumn], index: usize, row: &str, defaults: &mut Defaults) -> Result<Vec<Value>, BadRow> {
