@@ -10,6 +10,7 @@ mod failover;
 mod files;
 mod grpcurl;
 pub mod harness;
+mod logical;
 mod operating;
 mod regions;
 mod rows;

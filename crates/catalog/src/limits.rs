@@ -17,8 +17,10 @@ pub const MAX_INSERT_ROWS: usize = 100_000;
 pub const MAX_INSERT_BYTES: usize = 24 << 20;
 /// The names in one `DROP` or `TRUNCATE`.
 pub const MAX_STATEMENT_NAMES: usize = 1000;
-/// The objects that one change edits or restarts. They are stored in one transaction, and etcd allows it 128 operations.
-pub const MAX_CHANGE_EDITS: usize = 100;
+/// The objects that one change edits or restarts.
+pub const MAX_CHANGE_EDITS: usize = 10_000;
+/// The logical tables on one physical table. Creates that run side by side do not count each other.
+pub const MAX_LOGICAL_TABLES: usize = 5_000;
 /// The child tasks that one round of dropping a schema or a database plans.
 pub const MAX_CHANGE_CHILDREN: usize = 1000;
 /// The URL of a source or a sink.
@@ -42,3 +44,4 @@ pub const MAX_PARTITION_CHECK_STEPS: usize = 2_000_000;
 pub const MAX_PARTITION_COLUMNS: usize = 32;
 
 const _: () = assert!(MAX_ALTER_ACTIONS >= MAX_TABLE_COLUMNS, "one statement can alter every column");
+const _: () = assert!(MAX_CHANGE_EDITS > MAX_LOGICAL_TABLES, "one change moves a region with all that it hosts");

@@ -33,7 +33,7 @@ pub(crate) struct Opened {
 pub(crate) trait Engine: Send + Sync {
     fn kind(&self) -> EngineKind;
 
-    /// Where a region is kept, with `{id}` for its id.
+    /// Where a region is kept, with `{id}` for its id, or `{host}` for its physical region's if it has one.
     fn location_template(&self) -> String;
 
     /// Stores the cluster id and the floor, and with them forgets the tombstones that the floor has passed.

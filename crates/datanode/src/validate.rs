@@ -12,7 +12,12 @@ type Result = std::result::Result<(), String>;
 
 pub(crate) fn call(call: &RegionCall) -> Result {
     match &call.action {
-        RegionAction::Create(target) | RegionAction::Mend(target) => schema(target),
+        RegionAction::Create(target) | RegionAction::Mend(target) => {
+            let hosted =
+                call.regions.iter().all(|it| it.host.is_some() == target.logical && it.host != Some(it.region));
+            require(hosted, "each region of a logical table, and of no other, needs another as its physical region")?;
+            schema(target)
+        }
         RegionAction::Prepare(planned) => change(planned),
         RegionAction::Apply(planned) => {
             let complete = call.regions.iter().all(|target| target.first_values.len() == planned.serial_fills.len());

@@ -61,12 +61,14 @@ pub(crate) type FirstValues = Vec<(RegionId, Vec<i64>)>;
 pub(crate) struct Work<'a> {
     pub(crate) table: &'a QualifiedName,
     pub(crate) routes: &'a [Route],
+    /// The physical region of each route, where a logical table's regions are created or mended. Otherwise empty.
+    pub(crate) hosts: &'a [RegionId],
     pub(crate) action: RegionAction,
 }
 
 impl<'a> Work<'a> {
     pub(crate) fn of(work: &'a RegionWork, action: RegionAction) -> Self {
-        Self { table: &work.table, routes: &work.routes, action }
+        Self { table: &work.table, routes: &work.routes, hosts: &[], action }
     }
 }
 
@@ -190,8 +192,11 @@ impl TermState {
     ) -> Result<Outcomes, StepError> {
         let (fence, floor) = fences(context).await?;
         let first_values: BTreeMap<_, _> = first_values.iter().map(|(region, values)| (*region, values)).collect();
+        let hosts = works.iter().flat_map(|work| work.routes.iter().zip(work.hosts));
+        let hosts: BTreeMap<_, _> = hosts.map(|(route, host)| (route.region, *host)).collect();
         let target = |region| RegionTarget {
             region,
+            host: hosts.get(&region).copied(),
             first_values: first_values.get(&region).map_or_else(Vec::new, |v| v.to_vec()),
         };
         let mut calls = Vec::new();
@@ -243,7 +248,7 @@ impl TermState {
         table: &QualifiedName,
         routes: &[Route],
     ) -> Result<Outcomes, StepError> {
-        self.dispatch(context, &[Work { table, routes, action: RegionAction::Undo }]).await
+        self.dispatch(context, &[Work { table, routes, hosts: &[], action: RegionAction::Undo }]).await
     }
 
     async fn call(&self, call: RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {

@@ -2,8 +2,12 @@
 
 /// Statements in one request.
 pub(crate) const MAX_STATEMENTS: usize = 50_000;
-/// Objects written and sequences restarted by one change, all of which share one transaction.
+/// Objects written and sequences restarted in one transaction. A change of more is committed by its log entry alone.
 pub(crate) const MAX_CHANGE_KEYS: usize = 104;
+/// The stored size of the objects that a statement changes, if they are more than that.
+pub(crate) const MAX_CHANGE_BYTES: usize = 16 << 20;
+/// The tables that one change poisons, times the other objects that each of those poisons guards.
+pub(crate) const MAX_POISON_GUARDS: usize = 250_000;
 /// Catalog changes kept for watchers to resume from. An older watcher gets a snapshot.
 pub(crate) const CHANGE_LOG_REVISIONS: u64 = 16_384;
 /// Changes that a watcher may fall behind before it has to catch up from the store.

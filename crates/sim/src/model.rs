@@ -29,6 +29,7 @@ struct Table {
     indexes: BTreeSet<String>,
     comment: Option<String>,
     source: Option<Name>,
+    physical: Option<Name>,
     /// The key of each row, sorted.
     rows: Vec<i64>,
 }
@@ -57,6 +58,7 @@ impl Table {
             indexes: table.indexes.iter().map(|index| index.name.clone()).collect(),
             comment: table.comment.clone(),
             source: None,
+            physical: table.physical.as_ref().map(|physical| physical.name.clone()),
             rows,
         }
     }
@@ -126,7 +128,14 @@ impl Model {
                 let columns = vec![("id".into(), Kind::Plain), (column.clone(), kind.clone())];
                 self.tables.insert(table.clone(), Table { regions: *regions, columns, ..Table::default() });
             }
+            Op::CreateLogical { table, on } => {
+                let host = self.tables.get(on).filter(|host| host.physical.is_none() && self.is_free(table))?;
+                let (regions, columns) = (host.regions, vec![("id".into(), Kind::Plain)]);
+                let physical = Some(on.clone());
+                self.tables.insert(table.clone(), Table { regions, columns, physical, ..Table::default() });
+            }
             Op::DropTable(table) => {
+                require(self.tables.values().all(|other| other.physical.as_ref() != Some(table)))?;
                 self.tables.remove(table)?;
                 self.drop_sinks_without_table();
             }
@@ -134,6 +143,8 @@ impl Model {
                 require(self.is_free(&table.sibling(to)))?;
                 let moved = self.tables.remove(table)?;
                 self.tables.insert(table.sibling(to), moved);
+                let hosts = self.tables.values_mut().flat_map(|other| &mut other.physical);
+                hosts.filter(|host| *host == table).for_each(|host| *host = table.sibling(to));
             }
             Op::AddColumn { table, column, kind } => {
                 require(self.knows(kind) && self.tables.get(table)?.position(column).is_none())?;
@@ -225,7 +236,7 @@ impl Model {
 
     fn drop_schemas(&mut self, goes: impl Fn(&SchemaName) -> bool) {
         self.schemas.retain(|schema| !goes(schema));
-        self.tables.retain(|name, _| !goes(&name.schema_name()));
+        self.tables.retain(|name, table| !table.physical.iter().chain([name]).any(|name| goes(&name.schema_name())));
         self.enums.retain(|name, _| !goes(&name.schema_name()));
         self.sequences.retain(|name, _| !goes(&name.schema_name()));
         self.sources.retain(|name, _| !goes(&name.schema_name()));

@@ -1,6 +1,7 @@
 //! Every object in memory, with the indexes that let a plan find names and dependents without a scan.
 
 mod jobs;
+mod logical;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,6 +21,8 @@ pub struct Catalog {
     namespaces: BTreeMap<String, BTreeMap<String, Namespace>>,
     /// The tables whose foreign keys or defaults name a table or a sequence.
     referrers: BTreeMap<QualifiedName, BTreeSet<TableId>>,
+    /// By the name of their physical table.
+    logical_tables: BTreeMap<QualifiedName, BTreeSet<TableId>>,
     enum_users: BTreeSet<(EnumId, TableId)>,
     owned_sequences: BTreeSet<(TableId, SequenceId)>,
     regions: BTreeMap<RegionId, TableId>,
@@ -255,11 +258,10 @@ impl Catalog {
 
     fn index_table_links(&mut self, table: &Table, direction: Direction) {
         for name in table.referenced_names() {
-            let referrers = self.referrers.entry(name.clone()).or_default();
-            direction.member(referrers, table.id);
-            if referrers.is_empty() {
-                self.referrers.remove(&name);
-            }
+            direction.link(&mut self.referrers, &name, table.id);
+        }
+        if let Some(physical) = &table.physical {
+            direction.link(&mut self.logical_tables, &physical.name, table.id);
         }
         for id in table.enums() {
             direction.member(&mut self.enum_users, (id, table.id));
@@ -306,6 +308,14 @@ impl Direction {
             Self::Add => set.insert(item),
             Self::Remove => set.remove(&item),
         };
+    }
+
+    fn link(self, links: &mut BTreeMap<QualifiedName, BTreeSet<TableId>>, name: &QualifiedName, table: TableId) {
+        let tables = links.entry(name.clone()).or_default();
+        self.member(tables, table);
+        if tables.is_empty() {
+            links.remove(name);
+        }
     }
 
     fn count<K: Ord>(self, counts: &mut BTreeMap<K, usize>, key: K) {

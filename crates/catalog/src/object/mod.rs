@@ -19,7 +19,7 @@ pub use index::{Index, IndexKey, IndexMethod, IndexTarget, StorageOption};
 pub(crate) use references::{bound_sequences, enums_in};
 pub use regions::{Unenforced, UnenforcedReason};
 pub use sequence::{Sequence, SequenceOwner};
-pub use table::{Column, Identity, Route, Table};
+pub use table::{Column, Identity, PhysicalTable, Route, Table};
 
 use crate::names::DatabaseName;
 use crate::{DataType, EnumId, EnumRef, Job, ObjectId, QualifiedName, SchemaName, Source};

@@ -38,6 +38,9 @@ impl Table {
 
     /// Follows a table or a sequence to its new name.
     pub(crate) fn rename_reference(&mut self, old: &QualifiedName, new: &QualifiedName) {
+        if let Some(physical) = self.physical.as_mut().filter(|physical| physical.name == *old) {
+            physical.name = new.clone();
+        }
         for default in self.columns.iter_mut().filter_map(|column| column.default.as_deref_mut()) {
             default.rename_sequence(old, new);
         }

@@ -49,6 +49,7 @@ impl Table {
         });
         let mut schema = RegionSchema::new(self.id, self.region_version, columns.collect());
         schema.wal = self.wal;
+        schema.logical = self.physical.is_some();
         for constraint in &self.constraints {
             let name = constraint.name.clone();
             match &constraint.kind {

@@ -27,6 +27,9 @@ pub struct Table {
     pub partition: PartitionRule,
     /// One for each partition, in order.
     pub routes: Vec<Route>,
+    /// Present for a logical table.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub physical: Option<Box<PhysicalTable>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub wal: WalOptions,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -36,6 +39,14 @@ pub struct Table {
     /// The highest id that a constraint or an index has had.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_constraint_id: u32,
+}
+
+/// The table in whose regions a logical table lives. The two have one partition rule, and their routes the same nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PhysicalTable {
+    pub name: QualifiedName,
+    /// The region that hosts each route of the logical table.
+    pub regions: Vec<RegionId>,
 }
 
 /// Where a region lives.
@@ -102,11 +113,22 @@ impl Table {
             time_index: None,
             partition: PartitionRule::Single,
             routes: Vec::new(),
+            physical: None,
             wal: WalOptions::default(),
             comment: None,
             last_column_id: 0,
             last_constraint_id: 0,
         }
+    }
+
+    /// The physical region of each route. Empty unless the table is logical.
+    pub fn hosts(&self) -> &[RegionId] {
+        self.physical.as_ref().map_or(&[], |physical| &physical.regions)
+    }
+
+    /// The physical region that a region of this table lives in, if the table is logical.
+    pub fn host_of(&self, region: RegionId) -> Option<RegionId> {
+        self.routes.iter().zip(self.hosts()).find(|(route, _)| route.region == region).map(|(_, host)| *host)
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

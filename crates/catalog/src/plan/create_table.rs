@@ -25,6 +25,7 @@ impl Planner<'_> {
 
     /// The name must be free.
     pub(super) fn define_table(&mut self, task: &CreateTable) -> Result<TableId> {
+        let physical = self.find_physical(task)?;
         let models = self.find_models(task)?;
         let id = TableId(self.environment.next_id());
         self.draft.put(Object::Table(Arc::new(Table { wal: task.wal, ..Table::new(id, task.name.clone()) })));
@@ -36,8 +37,11 @@ impl Planner<'_> {
         }
         self.set_time_index(id, task)?;
         self.set_partition(id, &task.partition)?;
+        if let Some(physical) = physical {
+            self.put_on_physical(id, physical)?;
+        }
         self.add_initial_constraints(id, &task.constraints, &models)?;
-        if !self.draft.only_locks() {
+        if physical.is_none() && !self.draft.only_locks() {
             check_partition(self.draft.table(id))?;
             self.place_regions(id)?;
         }

@@ -36,7 +36,10 @@ impl<'a> Draft<'a> {
 
     /// Records that the task changes what the name stands for.
     pub fn claim(&self, name: &QualifiedName) {
-        self.record(|locks| locks.name(name, Access::Write));
+        self.record(|locks| match self.catalog.table(name) {
+            Some(table) => locks.table(table),
+            None => locks.name(name, Access::Write),
+        });
     }
 
     pub fn note_read(&self, name: &QualifiedName) {

@@ -22,6 +22,8 @@ impl Planner<'_> {
                 dependents.extend(self.remove_sequence(&sequence));
             }
         }
+        // Last, so that a parent which first drops the logical tables has found every lock.
+        tables.keys().try_for_each(|name| self.require_no_logical_tables(name))?;
         self.settle_drop(subject("table", &tables), &dependents, task.cascade)
     }
 

@@ -91,6 +91,9 @@ fn check_clauses(task: &CreateTable, feed: &TableFeed) -> Result {
     if task.wal.skip_wal {
         refuse!(Invalid, "table {name} is fed by a source, which sends each change once, so it cannot skip_wal");
     }
+    if task.on_physical_table.is_some() {
+        refuse!(Unsupported, "table {name} is logical, so no source can feed it. Leave out on_physical_table");
+    }
     let lists_more = !(task.columns.is_empty() && task.like.is_empty() && task.constraints.is_empty());
     if feed.all_columns && lists_more {
         refuse!(Invalid, "table {name}: (*) stands alone. List every column, or add the rest with ALTER TABLE");

@@ -145,7 +145,7 @@ fn key_ids(table: &Table) -> Vec<ColumnId> {
 }
 
 /// An enum may get a new name, or more labels.
-fn keeps_values(old: &DataType, new: &DataType) -> bool {
+pub(super) fn keeps_values(old: &DataType, new: &DataType) -> bool {
     match (old, new) {
         (DataType::Array(old), DataType::Array(new)) => keeps_values(old, new),
         (DataType::Enum(old), DataType::Enum(new)) => {

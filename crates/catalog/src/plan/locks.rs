@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
 use super::error::{Result, refuse};
+use super::namespace::cascading;
 use super::naming::check_name;
 use super::{Planner, ScratchEnvironment};
 use crate::names::DatabaseName;
 use crate::{
     Catalog, CommentTarget, Edit, MAX_NAME_BYTES, MAX_STATEMENT_NAMES, Object, QualifiedName, SchemaName, SourceQuery,
-    Task,
+    Table, Task,
 };
 
 /// Above every id that a cluster gives out.
@@ -55,8 +56,16 @@ pub fn source_queries(catalog: &Catalog, task: &Task) -> Vec<SourceQuery> {
     if may_ask { rehearse(catalog, task).1 } else { Vec::new() }
 }
 
-pub(super) fn record(catalog: &Catalog, task: &Task) -> LockSet {
+fn record(catalog: &Catalog, task: &Task) -> LockSet {
     rehearse(catalog, task).0
+}
+
+/// Records the locks of a parent's child, and of the children that must drop logical tables before it.
+pub(super) fn record_child(draft: &Draft<'_>, child: &Task) {
+    draft.record(|held| held.merge(record(draft.catalog, child)));
+    for logical in child.tables().iter().flat_map(|name| draft.catalog.logical_tables(name)) {
+        record_child(draft, &Task::DropTable(cascading(&logical.name)));
+    }
 }
 
 fn rehearse(catalog: &Catalog, task: &Task) -> (LockSet, Vec<SourceQuery>) {
@@ -86,6 +95,14 @@ impl LockSet {
     pub fn name(&mut self, name: &QualifiedName, access: Access) {
         if self.enter_schema(&name.schema_name()) && name.name.len() <= MAX_NAME_BYTES {
             self.add(table_key(name), access);
+        }
+    }
+
+    /// For a change of the table. A logical table must stay on its nodes meanwhile.
+    pub fn table(&mut self, table: &Table) {
+        self.name(&table.name, Access::Write);
+        if let Some(physical) = &table.physical {
+            self.name(&physical.name, Access::Read);
         }
     }
 
@@ -130,7 +147,7 @@ impl LockSet {
             match object {
                 Object::Database(database) => self.database(&database.name, Access::Write),
                 Object::Schema(schema) => self.schema(&schema.name, Access::Write),
-                Object::Table(table) => self.name(&table.name, Access::Write),
+                Object::Table(table) => self.table(table),
                 Object::Sequence(sequence) => self.name(&sequence.name, Access::Write),
                 Object::Enum(definition) => self.name(&definition.name, Access::Write),
                 Object::Source(source) => self.name(&source.name, Access::Write),

@@ -23,6 +23,7 @@ mod implicit_casts;
 mod index;
 mod like;
 mod locks;
+mod logical;
 mod namespace;
 mod naming;
 mod operator_class;
@@ -98,6 +99,7 @@ impl<'a> Planner<'a> {
     fn run(&mut self, task: &Task) -> Result {
         self.claim_subjects(task)?;
         self.edit(task)?;
+        self.keep_shared_partitions()?;
         self.follow_edits()
     }
 

@@ -98,7 +98,11 @@ impl Planner<'_> {
     /// Removes the schemas and answers true, or plans the next round of children that empty them.
     fn remove_schemas(&mut self, schemas: &[&Arc<Schema>]) -> bool {
         let catalog = self.draft.catalog;
-        let mut children = drop_tables(catalog, schemas);
+        let tables = schemas.iter().flat_map(|schema| catalog.tables_in(&schema.name));
+        let mut children = self.drop_logical_tables_of(tables.map(|table| &table.name));
+        if children.is_empty() {
+            children = drop_tables(catalog, schemas);
+        }
         if children.is_empty() {
             children = contents(catalog, schemas).filter_map(drop_task).take(MAX_CHANGE_CHILDREN).collect();
         }
@@ -119,7 +123,9 @@ impl Planner<'_> {
         let outside = |table: &Arc<Table>| !is_inside(&table.name, schemas);
         let reaches_outside = |object: &&Object| match object {
             Object::Table(table) => {
-                catalog.table_job(table.id).is_some() || catalog.referrers(&table.name).any(outside)
+                catalog.table_job(table.id).is_some()
+                    || table.physical.as_ref().is_some_and(|physical| !is_inside(&physical.name, schemas))
+                    || catalog.referrers(&table.name).chain(catalog.logical_tables(&table.name)).any(outside)
             }
             Object::Source(_) | Object::Job(_) => true,
             Object::Sequence(sequence) => catalog.referrers(&sequence.name).any(outside),
@@ -129,7 +135,7 @@ impl Planner<'_> {
             Object::Database(_) | Object::Schema(_) => false,
         };
         for child in contents(catalog, schemas).filter(reaches_outside).filter_map(drop_task) {
-            self.draft.record(|held| held.merge(locks::record(catalog, &child)));
+            locks::record_child(&self.draft, &child);
         }
         // An identity sequence goes with its table, and cannot be planned for alone.
         for object in contents(catalog, schemas) {

@@ -99,7 +99,8 @@ impl Planner<'_> {
     }
 
     fn redirect_referrers(&mut self, from: &QualifiedName, to: &QualifiedName) -> Result {
-        for referrer in self.draft.referrers(from) {
+        let logical = self.draft.catalog.logical_tables(from).map(|table| table.id);
+        for referrer in self.draft.referrers(from).into_iter().chain(logical) {
             self.draft.table_mut(referrer).rename_reference(from, to);
             self.draft.check_size()?;
         }

@@ -65,6 +65,9 @@ impl Planner<'_> {
         if table.wal.skip_wal {
             refuse!(Invalid, "table {name} has skip_wal, so a crash could lose the sink's place. Use a logged table");
         }
+        if table.physical.is_some() {
+            refuse!(Unsupported, "table {name} is logical, so no sink can read or write it. Use an ordinary table");
+        }
         Ok(Arc::new(table.clone()))
     }
 

@@ -59,11 +59,13 @@ impl Planner<'_> {
         self.settle_drop(subject("source", &sources), &dependents, task.cascade)?;
         let children = tables.iter().map(|name| Task::DropTable(cascading(name)));
         if self.draft.only_locks() {
-            children.for_each(|child| self.draft.record(|held| held.merge(locks::record(catalog, &child))));
+            children.for_each(|child| locks::record_child(&self.draft, &child));
         } else if tables.is_empty() {
             sources.values().for_each(|id| self.draft.remove(*id));
         } else {
-            self.change.children = children.take(MAX_CHANGE_CHILDREN).collect();
+            let logical = self.drop_logical_tables_of(tables.iter().copied());
+            self.change.children =
+                if logical.is_empty() { children.take(MAX_CHANGE_CHILDREN).collect() } else { logical };
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ impl Admission {
             let message = format!("fence {} is below fence {} of region {region}", call.fence, entry.fence);
             return Err(RegionError::new(RegionErrorKind::StaleFence, message));
         }
-        Transition::of(call, region, entry.and_then(|entry| entry.state.as_ref()))
+        Transition::of(call, region, entry)
     }
 
     /// False for a tombstone whose work the floor now does.

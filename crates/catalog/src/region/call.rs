@@ -137,11 +137,14 @@ pub struct RegionTarget {
     /// For `Apply`: the first value of each serial fill.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_values: Vec<i64>,
+    /// For `Create` and `Mend` of a logical table: the physical region, on the same node, that this one lives in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<RegionId>,
 }
 
 impl From<RegionId> for RegionTarget {
     fn from(region: RegionId) -> Self {
-        Self { region, first_values: Vec::new() }
+        Self { region, first_values: Vec::new(), host: None }
     }
 }
 

@@ -15,6 +15,9 @@ pub struct RegionEntry {
     /// `None` is a tombstone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<RegionState>,
+    /// The physical region of a logical one. A tombstone keeps it, so that its data can still be found and removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<RegionId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,8 +80,10 @@ pub enum RegionEffect {
 type Step = Result<(Option<RegionState>, RegionEffect), String>;
 
 impl Transition {
-    pub(super) fn of(call: &RegionCall, region: RegionId, state: Option<&RegionState>) -> Result<Self, RegionError> {
-        let id = call.change_id.as_str();
+    pub(super) fn of(call: &RegionCall, region: RegionId, old: Option<&RegionEntry>) -> Result<Self, RegionError> {
+        let (id, state) = (call.change_id.as_str(), old.and_then(|entry| entry.state.as_ref()));
+        let named_host = || call.regions.iter().find(|target| target.region == region)?.host;
+        let host = old.and_then(|entry| entry.host).or_else(named_host);
         let step = match (&call.action, state) {
             (RegionAction::Drop, _) => Ok((None, RegionEffect::Drop)),
             (RegionAction::Undo, None) => Ok((None, RegionEffect::None)),
@@ -95,7 +100,7 @@ impl Transition {
             (RegionAction::Apply(change), Some(state)) => apply(state, id, change),
         };
         match step {
-            Ok((state, effect)) => Ok(Self { entry: RegionEntry { fence: call.fence, state }, effect }),
+            Ok((state, effect)) => Ok(Self { entry: RegionEntry { fence: call.fence, state, host }, effect }),
             Err(cause) => Err(RegionError::new(RegionErrorKind::Failed, format!("region {region} {cause}"))),
         }
     }

@@ -29,6 +29,9 @@ pub struct RegionSchema {
     pub indexes: Vec<RegionIndex>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub wal: WalOptions,
+    /// Whether each region lives inside a region of another table: its [host](super::RegionTarget::host).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub logical: bool,
 }
 
 impl RegionSchema {
@@ -43,6 +46,7 @@ impl RegionSchema {
             checks: Vec::new(),
             indexes: Vec::new(),
             wal: WalOptions::default(),
+            logical: false,
         }
     }
 

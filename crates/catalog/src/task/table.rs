@@ -25,6 +25,9 @@ pub struct CreateTable {
     pub wal: WalOptions,
     #[serde(default, skip_serializing_if = "is_default")]
     pub from: Option<Box<TableFeed>>,
+    /// Makes it a logical table, inside the regions of this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_physical_table: Option<Box<QualifiedName>>,
 }
 
 impl CreateTable {
@@ -40,6 +43,7 @@ impl CreateTable {
             partition: PartitionRule::Single,
             wal: WalOptions::default(),
             from: None,
+            on_physical_table: None,
         }
     }
 }

@@ -84,6 +84,7 @@ fn table_facts(table: &Table) -> Vec<String> {
         clause("time index", table.time_index.as_ref()),
         flag(&table.partition.to_string(), !table.partition.is_single()),
         flag("skip_wal", table.wal.skip_wal),
+        clause("on", table.physical.as_ref().map(|physical| &physical.name)),
     ];
     let columns = table.columns.iter().map(column);
     let keys = table.constraints.iter().map(constraint).chain(table.indexes.iter().map(index));

@@ -101,3 +101,25 @@ fn names_with_dots_and_slashes_have_keys_of_their_own() {
     let session = Session::after(r#"CREATE SCHEMA "a.b"; CREATE SCHEMA a"#);
     assert!(!conflict(&session, r#"CREATE TABLE "a.b"."c/d" ()"#, r#"CREATE TABLE a."b.c/d" ()"#));
 }
+
+#[test]
+fn logical_tables_wait_for_their_physical_table_and_not_for_each_other() {
+    let on = "WITH (on_physical_table = 'm')";
+    let tables = ["a", "b", "c", "d", "s.e"].map(|name| format!("CREATE TABLE {name} (id int) {on}")).join(";");
+    let session = Session::after(&format!("CREATE SCHEMA s; CREATE TABLE m (id int); {tables}"));
+    let independent = [
+        &format!("CREATE TABLE x (id int PRIMARY KEY) {on}"),
+        &format!("CREATE TABLE y (id int PRIMARY KEY) {on}"),
+        "ALTER TABLE a ADD v text",
+        "INSERT INTO b VALUES (1)",
+        "TRUNCATE c",
+        "DROP TABLE d",
+        "DROP SCHEMA s CASCADE",
+    ];
+    for (position, left) in independent.iter().enumerate() {
+        assert!(conflict(&session, left, "COMMENT ON TABLE m IS 'held'"), "{left}");
+        for right in &independent[..position] {
+            assert!(!conflict(&session, left, right), "{left}; {right}");
+        }
+    }
+}

@@ -63,6 +63,7 @@ impl Session {
             let change = plan(&self.catalog, task, &mut self.environment)?;
             check_shape(&change);
             self.check_locks(&change, &held);
+            check_hosts_locked(&change, &held);
             self.check_regions(&change);
             self.environment.apply(&mut self.catalog, &change);
             streams::check_wiring(&self.catalog);
@@ -73,6 +74,7 @@ impl Session {
                 for name in edited.chain(replaced) {
                     assert!(covers(&held, name), "{} does not lock {name} for its child", task.summary());
                 }
+                of_child.iter().for_each(|change| check_hosts_locked(change, &held));
                 changes.extend(of_child);
             }
             if change.children.is_empty() {
@@ -136,6 +138,15 @@ fn check_shape(change: &Change) {
     assert!(change.children.is_empty() || change.edits.is_empty());
     assert!(change.regions.windows(2).all(|pair| discriminant(&pair[0].action) == discriminant(&pair[1].action)));
     assert_eq!(*change, serde_json::from_str(&serde_json::to_string(change).unwrap()).unwrap());
+}
+
+fn check_hosts_locked(change: &Change, held: &[Lock]) {
+    for edit in &change.edits {
+        let Object::Table(table) = edit.object() else { continue };
+        let Some(physical) = &table.physical else { continue };
+        let is_shared = held.iter().any(|lock| lock.key == table_key(&physical.name));
+        assert!(is_shared || covers(held, &physical.name), "{} could move meanwhile: {held:?}", table.name);
+    }
 }
 
 fn holds(held: &[Lock], key: String) -> bool {

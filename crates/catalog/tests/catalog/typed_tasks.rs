@@ -98,7 +98,6 @@ fn oversized_statements_are_refused() {
     let mut session = Session::after("CREATE TABLE t (a int)");
     for (sql, words) in [
         (format!("CREATE TABLE u (a int) PARTITION BY HASH (a) PARTITIONS {}", MAX_TABLE_REGIONS + 1), "partitions"),
-        (format!("CREATE TABLE u ({})", repeat(MAX_CHANGE_EDITS, ", ", |n| format!("c{n} serial"))), "at once"),
         (format!("ALTER TABLE t {}", repeat(MAX_TABLE_CONSTRAINTS + 1, ", ", |_| "ADD UNIQUE (a)".into())), "indexes"),
         (format!("DROP TABLE IF EXISTS {}", repeat(MAX_STATEMENT_NAMES + 1, ", ", |n| format!("t{n}"))), "Split"),
         (format!("COMMENT ON TABLE t IS '{}'", "x".repeat(MAX_COMMENT_BYTES + 1)), "Shorten"),
@@ -108,19 +107,53 @@ fn oversized_statements_are_refused() {
 }
 
 #[test]
-fn a_schema_drops_in_bounded_rounds_though_its_hub_cannot_alone() {
+fn a_schema_drops_in_bounded_rounds() {
     let spokes = repeat(MAX_CHANGE_CHILDREN + 1, ";", |n| format!("CREATE TABLE s.t{n} (a int REFERENCES s.hub)"));
     let mut session = Session::after(&format!("CREATE SCHEMA s; CREATE TABLE s.hub (a serial PRIMARY KEY); {spokes}"));
-    assert_refused(&mut session, &task("DROP TABLE s.hub CASCADE"), PlanErrorKind::TooLarge, "at once");
     assert_eq!(session.catalog.region_counts().values().sum::<usize>(), MAX_CHANGE_CHILDREN + 2);
     session.run(&task("DROP SCHEMA s CASCADE")).unwrap();
     assert!(session.catalog == Session::after("").catalog);
 }
 
+/// Adds copies of table `t` to the catalog, faster than statements would.
+fn copy_t(session: &mut Session, count: usize) {
+    let model = session.catalog.table(&name("t")).unwrap().clone();
+    for _ in 0..count {
+        let id = TableId(session.environment.next_id());
+        let routes = vec![Route { region: RegionId(session.environment.next_id()), ..model.routes[0] }];
+        let copy = Table { id, name: name(&format!("t{id}")), routes, ..Table::clone(&model) };
+        session.catalog.apply(&Edit::Put(Object::Table(Arc::new(copy))));
+    }
+}
+
+#[test]
+fn one_statement_changes_thousands_of_tables_but_not_without_limit() {
+    let mut session = Session::after("CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (a e)");
+    copy_t(&mut session, MAX_CHANGE_EDITS - 2);
+    let add = task("ALTER TYPE e ADD VALUE 'b'");
+    assert_eq!(plan(&session.catalog, &add, &mut session.environment).unwrap().edits.len(), MAX_CHANGE_EDITS);
+    copy_t(&mut session, 1);
+    assert_refused(&mut session, &add, PlanErrorKind::TooLarge, "at once");
+}
+
+#[test]
+fn a_physical_table_takes_only_so_many_logical_tables() {
+    let create = |table: &str| format!("CREATE TABLE {table} (a int) WITH (on_physical_table = m)");
+    let mut session = Session::after(&format!("CREATE TABLE m (a int); {}", create("t")));
+    copy_t(&mut session, MAX_LOGICAL_TABLES - 2);
+    session.run(&task(&create("last"))).unwrap();
+    assert_refused(&mut session, &task(&create("more")), PlanErrorKind::TooLarge, "5000 logical tables");
+    let region = session.catalog.table(&name("m")).unwrap().routes[0].region;
+    assert_eq!(session.catalog.region_group(region).len(), MAX_LOGICAL_TABLES + 1);
+}
+
 #[test]
 fn a_database_of_many_schemas_drops() {
-    let schemas = repeat(MAX_CHANGE_EDITS, ";", |n| format!("CREATE SCHEMA d.s{n}"));
-    let mut session = Session::after(&format!("CREATE DATABASE d; {schemas}"));
+    let mut session = Session::after("CREATE DATABASE d");
+    for n in 0..MAX_CHANGE_EDITS {
+        let (id, name) = (ObjectId(session.environment.next_id()), SchemaName::new("d", format!("s{n}")));
+        session.catalog.apply(&Edit::Put(Object::Schema(Arc::new(Schema { id, name, comment: None }))));
+    }
     session.run(&task("DROP DATABASE d CASCADE")).unwrap();
     assert!(session.catalog == Session::after("").catalog);
 }

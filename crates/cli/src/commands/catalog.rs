@@ -17,13 +17,15 @@ struct RegionLine {
     table: String,
     node: u64,
     location: String,
+    physical_region: Option<u64>,
 }
 
 impl Listed for RegionLine {
     const HEADER: &'static [&'static str] = &["ID", "TABLE", "NODE", "LOCATION"];
 
     fn cells(&self) -> Vec<String> {
-        vec![self.id.to_string(), self.table.clone(), self.node.to_string(), self.location.clone()]
+        let host = self.physical_region.map(|host| format!(" (in region {host})")).unwrap_or_default();
+        vec![self.id.to_string(), format!("{}{host}", self.table), self.node.to_string(), self.location.clone()]
     }
 }
 
@@ -37,6 +39,7 @@ pub(super) async fn regions(context: &Context, table: Option<&str>) -> Result {
         table: qualified(region.table.as_ref()),
         node: region.node_id,
         location: region.location,
+        physical_region: region.physical_region_id,
     });
     context.output.list(&regions.collect::<Vec<_>>(), "no regions")
 }

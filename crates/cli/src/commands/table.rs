@@ -20,6 +20,7 @@ struct TableLine {
     id: u64,
     version: u64,
     region_count: u32,
+    physical_table: Option<String>,
 }
 
 impl Listed for TableLine {
@@ -35,7 +36,9 @@ pub(super) async fn list(context: &Context) -> Result {
     let request = ListTablesRequest { database: context.db.clone().unwrap_or_default(), ..Default::default() };
     let tables = context.read(context.client.tables(request)).await?.into_iter().map(|table| {
         let Name { database, schema, name } = table.name.unwrap_or_default();
-        TableLine { database, schema, name, id: table.id, version: table.version, region_count: table.regions }
+        let (id, version, region_count) = (table.id, table.version, table.regions);
+        let physical_table = table.physical_table.map(|physical| qualified(Some(&physical)));
+        TableLine { database, schema, name, id, version, region_count, physical_table }
     });
     context.output.list(&tables.collect::<Vec<_>>(), "no tables")
 }
@@ -53,6 +56,7 @@ struct Shown<'a> {
     indexes: Vec<Definition<'a>>,
     not_enforced: Vec<String>,
     partition: Option<String>,
+    physical_table: Option<String>,
     time_index: Option<&'a str>,
     skip_wal: bool,
     regions: Vec<RouteLine<'a>>,
@@ -174,6 +178,7 @@ fn describe<'a>(table: &'a Table, nodes: &'a [Node], jobs: &'a [JobSummary]) -> 
         indexes: table.indexes.iter().map(|index| define(index.id, &index.name, index_text(index))).collect(),
         not_enforced: unenforced.iter().map(Unenforced::to_string).collect(),
         partition: Some(table.partition.to_string()).filter(|clause| !clause.is_empty()),
+        physical_table: table.physical.as_ref().map(|physical| physical.name.to_string()),
         time_index: table.time_index.as_deref(),
         skip_wal: table.wal.skip_wal,
         regions: regions.collect(),
@@ -189,6 +194,7 @@ fn screen(table: &Table, shown: &Shown) -> String {
     let facts = fields([
         ("Table", format!("{} (id {}, version {})", table.name, table.id, table.version)),
         ("Comment", shown.comment.unwrap_or_default().to_owned()),
+        ("Physical table", shown.physical_table.clone().unwrap_or_default()),
         ("Partitions", shown.partition.clone().unwrap_or_default()),
         ("Time index", shown.time_index.unwrap_or_default().to_owned()),
         ("WAL", if shown.skip_wal { "skipped: a crash may lose rows".to_owned() } else { String::new() }),

@@ -5,7 +5,7 @@
 use metasrv_catalog::Value;
 use rusqlite::{Connection, Row};
 
-use super::layout::{Column, Index, Layout, Role, TABLE, definition, quote};
+use super::layout::{Column, Index, Layout, Role, definition, quote};
 use super::{cell, mend, rows};
 use crate::change::{Converter, Migration, Origin};
 use crate::drift;
@@ -28,17 +28,18 @@ pub(super) fn apply(connection: &Connection, migration: &Migration, first_values
 }
 
 pub(super) fn require_columns(connection: &Connection, layout: &Layout) -> Result<()> {
-    match mend::real_columns(connection)? {
-        found if found.is_empty() => Err(Fault::drifted(mend::MISSING_TABLE)),
+    match mend::real_columns(connection, layout)? {
+        found if found.is_empty() => Err(Fault::drifted(mend::missing_table(layout))),
         found => drift::require_none(&drift::compare_columns(&layout.facts(), &found)),
     }
 }
 
 /// The statements that make the change without touching a row, if there are such.
 fn in_place(migration: &Migration, converter: &Converter, old: &Layout, new: &Layout) -> Option<Vec<String>> {
-    let alter = |action: String| format!("ALTER TABLE {TABLE} {action}");
+    let alter = |action: String| format!("ALTER TABLE {} {action}", old.table);
     let is_obsolete = |index: &&Index| new.indexes.iter().all(|kept| kept.name() != index.name());
-    let drops = old.indexes.iter().filter(is_obsolete).map(|index| format!("DROP INDEX IF EXISTS {}", index.name()));
+    let drops =
+        old.indexes.iter().filter(is_obsolete).map(|index| format!("DROP INDEX IF EXISTS {}", old.index_name(index)));
     let (mut first, mut then, mut kept) = (drops.collect::<Vec<_>>(), Vec::new(), 0);
     for (number, column) in new.columns.iter().enumerate() {
         let name = quote(&column.facts.name);
@@ -120,18 +121,22 @@ pub(super) fn replace_table(
 ) -> Result<()> {
     connection.execute_batch(&layout.create_table(NEXT_TABLE))?;
     fill(&mut connection.prepare(&rows::insert_into(NEXT_TABLE, layout))?)?;
+    let table = &layout.table;
     // The modern rename fails on any view of the table that someone has left in the file.
     Ok(connection.execute_batch(&format!(
         "PRAGMA legacy_alter_table = on;
-         DROP TABLE {TABLE};
-         ALTER TABLE {NEXT_TABLE} RENAME TO {TABLE};
+         DROP TABLE {table};
+         ALTER TABLE {NEXT_TABLE} RENAME TO {table};
          PRAGMA legacy_alter_table = off"
     ))?)
 }
 
 pub(super) fn create_missing_indexes(connection: &Connection, layout: &Layout) -> Result<()> {
     for index in &layout.indexes {
-        if connection.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([index.name()])? {
+        if connection
+            .prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?
+            .exists([layout.index_name(index)])?
+        {
             continue;
         }
         match connection.execute_batch(&layout.create_index(index)) {

@@ -7,7 +7,7 @@ use metasrv_catalog::{RegionEntry, RegionId};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
 
-use super::FORMAT;
+use super::{FORMAT, logical};
 use crate::engine::check_format;
 use crate::fault::{Fault, Result};
 use crate::limits::{SQLITE_KEPT_LOG_BYTES, SQLITE_LOCK_TIMEOUT};
@@ -86,6 +86,9 @@ impl RegionFile {
     ) -> Result<T> {
         self.write(Durability::Synced, |connection| {
             let value = work(connection)?;
+            if entry.host.is_some() {
+                return logical::store_entry(connection, region, entry).map(|()| value);
+            }
             connection.execute_batch(&format!(
                 "PRAGMA user_version = {FORMAT};
                  CREATE TABLE IF NOT EXISTS {ENTRY_TABLE} (region TEXT NOT NULL, entry TEXT NOT NULL);
@@ -99,7 +102,8 @@ impl RegionFile {
 }
 
 pub(super) fn has_table(connection: &Connection, name: &str) -> Result<bool> {
-    Ok(connection.prepare_cached("SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ?")?.exists([name])?)
+    // `sqlite_schema` has no index, and a file may hold thousands of logical tables.
+    Ok(connection.prepare_cached("SELECT 1 FROM pragma_table_info(?)")?.exists([name])?)
 }
 
 /// Runs `work` inside the open transaction, and takes back all that it did.

@@ -2,12 +2,12 @@
 //!
 //! Most checks need only the row. For new keys, a side table holds each row's key as the change will make it.
 
-use metasrv_catalog::{RegionState, Value, encode_key};
+use metasrv_catalog::{RegionSchema, RegionState, Value, encode_key};
 use rusqlite::Connection;
 
 use super::alter::{require_columns, scan};
 use super::file::rehearse;
-use super::layout::{Index, Layout};
+use super::layout::{Index, Layout, side_table};
 use super::rows::{self, Writer, is_duplicate};
 use crate::change::{Converter, Migration};
 use crate::fault::{Fault, Result};
@@ -20,6 +20,7 @@ struct Guard<'a> {
     target: Layout<'a>,
     /// The positions in `target.indexes` of the keys that today's keys do not imply.
     keys: Vec<usize>,
+    table: String,
 }
 
 impl<'a> Guard<'a> {
@@ -31,7 +32,8 @@ impl<'a> Guard<'a> {
         };
         let keys = target.indexes.iter().enumerate().filter(|(_, index)| index.unique && is_new(index));
         let keys = keys.map(|(number, _)| number).collect();
-        Ok(Self { connection, converter: Converter::new(migration, &[])?, target, keys })
+        let table = side_table(current.schema, GUARD_TABLE);
+        Ok(Self { connection, converter: Converter::new(migration, &[])?, target, keys, table })
     }
 
     fn positions(&self, key: usize) -> impl Iterator<Item = usize> {
@@ -46,8 +48,9 @@ impl<'a> Guard<'a> {
             let values = values.collect::<Result<Vec<_>>>()?;
             let bytes = (index.nulls_not_distinct || !values.iter().any(Value::is_null)).then(|| encode_key(&values));
             let sql = format!(
-                "INSERT INTO {GUARD_TABLE} VALUES (?, ?, ?)
-                 ON CONFLICT (row_id, key) DO UPDATE SET value = excluded.value"
+                "INSERT INTO {} VALUES (?, ?, ?)
+                 ON CONFLICT (row_id, key) DO UPDATE SET value = excluded.value",
+                self.table
             );
             match self.connection.prepare_cached(&sql)?.execute((row_id, key as i64, bytes)) {
                 Err(error) if is_duplicate(&error) => return Err(self.target.duplicate(index)),
@@ -77,9 +80,10 @@ pub(super) fn prepare(connection: &Connection, migration: &Migration) -> Result<
     }
     if !guard.keys.is_empty() {
         connection.execute_batch(&format!(
-            "CREATE TABLE {GUARD_TABLE} (
+            "CREATE TABLE {} (
                  row_id INTEGER, key INTEGER, value BLOB, PRIMARY KEY (row_id, key), UNIQUE (key, value)
-             ) WITHOUT ROWID"
+             ) WITHOUT ROWID",
+            guard.table
         ))?;
     }
     let kept = checked.iter().filter_map(|position| migration.origins[*position].old_position());
@@ -87,8 +91,8 @@ pub(super) fn prepare(connection: &Connection, migration: &Migration) -> Result<
     scan(connection, &current, &inputs, |row, values, ordinal| guard.admit(row.get(values.len())?, values, ordinal))
 }
 
-pub(super) fn remove(connection: &Connection) -> Result<()> {
-    Ok(connection.execute_batch(&format!("DROP TABLE IF EXISTS {GUARD_TABLE}"))?)
+pub(super) fn remove(connection: &Connection, schema: &RegionSchema) -> Result<()> {
+    Ok(connection.execute_batch(&format!("DROP TABLE IF EXISTS {}", side_table(schema, GUARD_TABLE)))?)
 }
 
 /// Writes rows, refusing any that the region's schema or its prepared change would.

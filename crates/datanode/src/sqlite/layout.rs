@@ -13,10 +13,19 @@ use crate::drift::ColumnFacts;
 use crate::fault::{Fault, Result};
 use crate::limits::SQLITE_MAX_COLUMNS;
 
-pub(super) const TABLE: &str = "data";
+/// The name of the table that holds a region's rows. A logical table has one region in a file, so its id will do.
+pub(super) fn table_name(schema: &RegionSchema) -> String {
+    if schema.logical { format!("logical_{}", schema.table) } else { "data".to_owned() }
+}
+
+/// The name in the file of a region's side table, such as `_metasrv_ledger`.
+pub(super) fn side_table(schema: &RegionSchema, name: &str) -> String {
+    if schema.logical { table_name(schema) + name } else { name.to_owned() }
+}
 
 pub(super) struct Layout<'a> {
     pub schema: &'a RegionSchema,
+    pub table: String,
     /// The schema's columns in order, then the extra ones.
     pub columns: Vec<Column>,
     /// The primary key comes first.
@@ -84,7 +93,7 @@ impl<'a> Layout<'a> {
         if columns.is_empty() {
             columns.push(column("_metasrv_filler".to_owned(), ColumnId(0), "BLOB", false, Role::Filler));
         }
-        Self { schema, columns, indexes }
+        Self { schema, table: table_name(schema), columns, indexes }
     }
 
     /// Refuses a schema for which no file could be made later.
@@ -148,15 +157,20 @@ impl<'a> Layout<'a> {
         format!("CREATE TABLE {name} ({})", columns.join(", "))
     }
 
+    /// All indexes of a file share one namespace.
+    pub fn index_name(&self, index: &Index) -> String {
+        if self.schema.logical { format!("{}_{}", self.table, index.name()) } else { index.name() }
+    }
+
     /// SQLite keeps this text as it is, column renames aside, so it also tells whether an index was changed.
     pub fn create_index(&self, index: &Index) -> String {
         let unique = if index.unique { "UNIQUE " } else { "" };
-        format!("CREATE {unique}INDEX {} ON {TABLE} ({})", index.name(), self.terms(index))
+        format!("CREATE {unique}INDEX {} ON {} ({})", self.index_name(index), self.table, self.terms(index))
     }
 
     pub fn create_all(&self) -> String {
         let indexes = self.indexes.iter().map(|index| self.create_index(index));
-        std::iter::once(self.create_table(TABLE)).chain(indexes).collect::<Vec<_>>().join(";")
+        std::iter::once(self.create_table(&self.table)).chain(indexes).collect::<Vec<_>>().join(";")
     }
 }
 

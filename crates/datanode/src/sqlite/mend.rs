@@ -4,20 +4,22 @@ use metasrv_catalog::Value;
 use rusqlite::{Connection, params_from_iter};
 
 use super::alter::{create_missing_indexes, replace_table};
-use super::cell;
 use super::file::ENTRY_TABLE;
-use super::guard::GUARD_TABLE;
-use super::layout::{Layout, TABLE, quote};
-use super::state::STATE_TABLES;
+use super::layout::{Layout, quote};
+use super::{cell, logical};
 use crate::drift::{ColumnDrift, ColumnFacts, compare_columns, holds_data};
 use crate::fault::{Fault, Result};
 
-pub(super) const MISSING_TABLE: &str = "table \"data\" is missing from its file, and its rows with it";
+pub(super) fn missing_table(layout: &Layout) -> String {
+    format!("table \"{}\" is missing from its file, and its rows with it", layout.table)
+}
 
 /// A row of `sqlite_schema`.
 struct Object {
     kind: String,
     name: String,
+    /// The table that it is, or is on.
+    table: String,
     sql: String,
 }
 
@@ -36,22 +38,29 @@ struct Drift {
 impl Drift {
     fn read(connection: &Connection, layout: &Layout) -> Result<Self> {
         let mut select = connection.prepare_cached(
-            "SELECT type, name, sql FROM sqlite_schema WHERE type <> 'view' AND name NOT GLOB 'sqlite_*'",
+            "SELECT type, name, tbl_name, sql FROM sqlite_schema
+             WHERE (?1 IS NULL OR tbl_name = ?1 COLLATE NOCASE) AND type <> 'view' AND name NOT GLOB 'sqlite_*'",
         )?;
-        let objects =
-            select.query_map([], |row| Ok(Object { kind: row.get(0)?, name: row.get(1)?, sql: row.get(2)? }))?;
+        // A logical region answers for its own table, and the file's owner for whatever is no logical region's.
+        let objects = select.query_map([layout.schema.logical.then_some(&layout.table)], |row| {
+            Ok(Object { kind: row.get(0)?, name: row.get(1)?, table: row.get(2)?, sql: row.get(3)? })
+        })?;
         let mut extra = objects.collect::<Result<Vec<_>, _>>()?;
         let mut take =
             |wanted: &dyn Fn(&Object) -> bool| extra.iter().position(wanted).map(|found| extra.remove(found));
 
-        let table = take(&|object| object.kind == "table" && object.name == TABLE);
+        let table = take(&|object| object.kind == "table" && object.name == layout.table);
         let lost =
             layout.indexes.iter().filter(|index| take(&|object| object.sql == layout.create_index(index)).is_none());
         let indexes = lost.map(|index| index.label.to_owned()).collect();
-        extra.retain(|object| ![ENTRY_TABLE, GUARD_TABLE].iter().chain(&STATE_TABLES).any(|own| *own == object.name));
+        if !layout.schema.logical {
+            let hosted = logical::hosted_tables(connection)?;
+            let is_own = |name: &str| name == ENTRY_TABLE || logical::side_tables().any(|own| own == name);
+            extra.retain(|object| !is_own(&object.name) && !hosted.contains(&object.table));
+        }
         Ok(Self {
             table_is_missing: table.is_none(),
-            columns: compare_columns(&layout.facts(), &real_columns(connection)?),
+            columns: compare_columns(&layout.facts(), &real_columns(connection, layout)?),
             constraint: table.and_then(|table| constraint_in(&table.sql)),
             indexes,
             extra,
@@ -60,9 +69,9 @@ impl Drift {
 }
 
 /// Empty if the table is missing.
-pub(super) fn real_columns(connection: &Connection) -> Result<Vec<ColumnFacts>> {
+pub(super) fn real_columns(connection: &Connection, layout: &Layout) -> Result<Vec<ColumnFacts>> {
     let mut select = connection.prepare_cached("SELECT name, type, \"notnull\" FROM pragma_table_xinfo(?)")?;
-    let columns = select.query_map([TABLE], |row| {
+    let columns = select.query_map([&layout.table], |row| {
         Ok(ColumnFacts { name: row.get(0)?, data_type: row.get(1)?, not_null: row.get(2)? })
     })?;
     Ok(columns.collect::<Result<_, _>>()?)
@@ -90,7 +99,7 @@ pub(super) fn describe_drift(connection: &Connection, layout: &Layout) -> Result
     let drift = Drift::read(connection, layout)?;
     let mut lines = Vec::new();
     if drift.table_is_missing {
-        lines.push(MISSING_TABLE.to_owned());
+        lines.push(missing_table(layout));
     } else {
         lines.extend(drift.columns.iter().map(ToString::to_string));
         lines.extend(drift.constraint.map(|word| format!("the table has a {word} clause that is not in the schema")));
@@ -110,11 +119,11 @@ pub(super) fn mend(connection: &Connection, layout: &Layout) -> Result<()> {
         connection.execute_batch(&format!("DROP {kind} IF EXISTS {}", quote(name)))?;
     }
     if drift.table_is_missing {
-        connection.execute_batch(&layout.create_table(TABLE))?;
+        connection.execute_batch(&layout.create_table(&layout.table))?;
     } else if !drift.columns.is_empty() || drift.constraint.is_some() {
         for difference in &drift.columns {
             if let ColumnDrift::Extra(name) = difference
-                && any(format!("SELECT 1 FROM {TABLE} WHERE {} IS NOT NULL", quote(name)))?
+                && any(format!("SELECT 1 FROM {} WHERE {} IS NOT NULL", layout.table, quote(name)))?
             {
                 return Err(holds_data("column", name));
             }
@@ -131,7 +140,7 @@ fn rebuild(connection: &Connection, layout: &Layout, drift: &[ColumnDrift]) -> R
     let source = |column: &ColumnFacts| if is_missing(column) { "NULL".to_owned() } else { quote(&column.name) };
     let sources: Vec<_> = layout.facts().iter().map(source).collect();
     replace_table(connection, layout, |insert| {
-        let mut select = connection.prepare(&format!("SELECT {} FROM {TABLE}", sources.join(", ")))?;
+        let mut select = connection.prepare(&format!("SELECT {} FROM {}", sources.join(", "), layout.table))?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
             let value = |(position, column)| match cell::load(row.get_ref(position)?, column)? {

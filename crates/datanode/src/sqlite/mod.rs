@@ -6,6 +6,9 @@
 //! DIR/regions/ID.db    table `data`, a copy of the region's entry, and its state tables
 //! ```
 //!
+//! A logical region has no file of its own. Its table `logical_TABLEID`, and the copy of its entry, are in the file of
+//! its physical region. They are made when it is created, by the same steps as a first write takes.
+//!
 //! No transaction spans two files, so every action has one commit that decides it:
 //!
 //! - On a region without a file it is the manifest's, and there is no other.
@@ -22,6 +25,7 @@ mod file;
 mod folder;
 mod guard;
 mod layout;
+mod logical;
 mod manifest;
 mod mend;
 mod region;
@@ -68,6 +72,12 @@ struct Storage {
     folder: Folder,
 }
 
+impl Storage {
+    fn host_of(&self, region: RegionId) -> Option<RegionId> {
+        self.manifest.get(region)?.entry.host
+    }
+}
+
 pub(crate) async fn open(node: NodeId, path: PathBuf) -> Result<Opened, Error> {
     let storage = format!("folder {}", path.display());
     let opened = tokio::task::spawn_blocking(move || open_blocking(node, path)).await;
@@ -82,7 +92,7 @@ fn open_blocking(node: NodeId, path: PathBuf) -> Result<Opened> {
     let gate = Arc::new(RwLock::new(admission));
     let storage = Arc::new(Storage { gate: gate.clone(), manifest, folder });
     for region in storage.manifest.regions(Record::is_doomed) {
-        Region::load(&storage, region)?;
+        Region::load(&storage, region, storage.host_of(region))?;
     }
     let workers = Arc::new(Semaphore::new(SQLITE_BUSY_FILES));
     Ok(Opened { engine: Box::new(Sqlite { storage, locks: RegionLocks::default(), workers }), gate, instance })
@@ -104,19 +114,38 @@ impl Sqlite {
         id: RegionId,
         work: impl FnOnce(&mut Region) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.with_region_in(id, None, work).await
+    }
+
+    /// Like [`Self::with_region`], for a call that names the host of a region which the manifest may not know.
+    async fn with_region_in<T: Send + 'static>(
+        &self,
+        id: RegionId,
+        host: Option<RegionId>,
+        work: impl FnOnce(&mut Region) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let guard = self.locks.lock(id).await?;
+        let host = self.storage.host_of(id).or(host);
+        let host_guard = match host {
+            Some(host) => Some(self.locks.lock(host).await?),
+            None => None,
+        };
         let worker = self.workers.clone().acquire_owned().await.map_err(|_| stopped())?;
         let storage = self.storage.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let _held = (guard, worker);
-            work(&mut Region::load(&storage, id)?)
+            let _held = (guard, host_guard, worker);
+            work(&mut Region::load(&storage, id, host)?)
         });
         task.await?
     }
 
-    /// Adds a region to `batch` if it is free, has no file, needs none, and accepts the call.
-    fn stage(&self, batch: &mut Fileless, call: &RegionCall, region: RegionId) -> Option<()> {
+    /// Adds a region to `batch` if it is free, is not logical, has no file, needs none, and accepts the call.
+    fn stage(&self, batch: &mut Fileless, call: &RegionCall, target: &RegionTarget) -> Option<()> {
+        let region = target.region;
         let guard = self.locks.try_lock(region)?;
+        if target.host.or_else(|| self.storage.host_of(region)).is_some() {
+            return None;
+        }
         let record = self.storage.manifest.get(region);
         if record.as_ref().is_some_and(|record| record.has_file) || self.storage.folder.holds(region) {
             return None;
@@ -146,7 +175,10 @@ impl Sqlite {
 
     async fn execute_one(&self, call: Arc<RegionCall>, target: RegionTarget) -> RegionOutcome {
         let id = target.region;
-        outcome(id, self.with_region(id, move |region| region.execute(&call, &target.first_values)).await)
+        outcome(
+            id,
+            self.with_region_in(id, target.host, move |region| region.execute(&call, &target.first_values)).await,
+        )
     }
 }
 
@@ -157,7 +189,7 @@ impl Engine for Sqlite {
     }
 
     fn location_template(&self) -> String {
-        self.storage.folder.region_path("{id}").display().to_string()
+        self.storage.folder.region_path("{host}").display().to_string()
     }
 
     async fn save(&self, admission: &Admission) -> Result<()> {
@@ -166,7 +198,7 @@ impl Engine for Sqlite {
 
     async fn execute(&self, call: &Arc<RegionCall>) -> Vec<RegionOutcome> {
         let mut batch = Fileless::default();
-        let rest = call.regions.iter().filter(|target| self.stage(&mut batch, call, target.region).is_none());
+        let rest = call.regions.iter().filter(|target| self.stage(&mut batch, call, target).is_none());
         let rest = stream::iter(rest.cloned().collect::<Vec<_>>()).map(|target| self.execute_one(call.clone(), target));
         let (mut outcomes, rest) =
             tokio::join!(self.commit(batch), rest.buffer_unordered(REGIONS_AT_ONCE).collect::<Vec<_>>());

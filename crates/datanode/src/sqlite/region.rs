@@ -1,10 +1,10 @@
-//! One region while its lock is held: keeps its file and its manifest record in step.
+//! One region while its lock, and that of its host, is held: keeps its file and its manifest record in step.
 
 use std::sync::Arc;
 
 use metasrv_catalog::{
-    InputState, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionErrorKind, RegionId, RegionReport,
-    RegionState, StateTableId, Transition,
+    InputState, RegionAction, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionErrorKind, RegionId,
+    RegionReport, RegionState, StateTableId, Transition,
 };
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply, Request};
@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use super::file::{Durability, RegionFile};
 use super::layout::Layout;
 use super::manifest::Record;
-use super::{Storage, alter, guard, mend, rows, state};
+use super::{Storage, alter, guard, logical, mend, rows, state};
 use crate::change::{Converter, Migration};
 use crate::engine::{Batch, Page, TextRow, state_at};
 use crate::fault::{Fault, Result};
@@ -22,6 +22,8 @@ use crate::state::{no_region, no_state_table};
 pub(super) struct Region<'a> {
     storage: &'a Storage,
     id: RegionId,
+    /// The physical region whose file a logical region uses. "Its file" then means its own tables in that one.
+    host: Option<RegionId>,
     entry: Option<Arc<RegionEntry>>,
     contents: Contents,
 }
@@ -51,10 +53,10 @@ pub(super) fn needs_file(effect: &RegionEffect) -> Result<bool> {
 
 impl<'a> Region<'a> {
     /// Finishes whatever a crash interrupted between the region's two files.
-    pub fn load(storage: &'a Storage, id: RegionId) -> Result<Self> {
+    pub fn load(storage: &'a Storage, id: RegionId, host: Option<RegionId>) -> Result<Self> {
         let record = storage.manifest.get(id);
         let entry = record.as_ref().map(|record| record.entry.clone());
-        let mut region = Self { storage, id, entry, contents: Contents::Empty };
+        let mut region = Self { storage, id, host, entry, contents: Contents::Empty };
         if let Some(record) = record.as_ref().filter(|record| record.is_doomed()) {
             region.delete_file(record.entry.clone())?;
             return Ok(region);
@@ -74,7 +76,14 @@ impl<'a> Region<'a> {
     }
 
     fn open_file(&self, noted: bool) -> Result<Option<(RegionFile, Option<RegionEntry>)>> {
-        let Some(file) = self.storage.folder.open(self.id)? else { return Ok(None) };
+        let Some(file) = self.storage.folder.open(self.file_owner())? else { return Ok(None) };
+        if let Some(host) = self.host {
+            let Some(copy) = logical::entry(&file.connection, self.id)? else {
+                self.storage.folder.put_back(host, file);
+                return Ok(None);
+            };
+            return Ok(Some((file, Some(copy))));
+        }
         if !noted && file.is_blank()? {
             self.storage.folder.delete(self.id)?;
             return Ok(None);
@@ -99,6 +108,14 @@ impl<'a> Region<'a> {
         if needs_file(&effect)? {
             self.ensure_file()?;
         }
+        // A repeated create has no effect, yet the first may have crashed before it made the table.
+        let makes_table = matches!(effect, RegionEffect::Create(_) | RegionEffect::Mend(_))
+            || matches!(call.action, RegionAction::Create(_));
+        let host_to_join = self.host.filter(|_| makes_table);
+        if let (Some(host), Contents::Empty | Contents::Lost) = (host_to_join, &self.contents) {
+            let file = self.file_of_host(host)?;
+            self.storage.folder.put_back(host, file);
+        }
         let mut rows = 0;
         match (&effect, &self.contents) {
             (_, Contents::Empty) => self.record(entry, false)?,
@@ -110,23 +127,25 @@ impl<'a> Region<'a> {
                 let path = self.path();
                 return Err(Fault::failed(format!("{path} is there already, without a manifest entry. Move it away")));
             }
-            (RegionEffect::Mend(_), Contents::Lost) => {
-                self.storage.folder.delete(self.id)?;
-                self.record(entry, false)?;
-            }
+            (RegionEffect::Mend(_), Contents::Lost) => self.delete_file(entry)?,
             // A tombstone must not claim an orphan's file, which would then be deleted.
             (RegionEffect::None, _) => self.record(entry.clone(), entry.state.is_some())?,
             (RegionEffect::Undo, Contents::Lost | Contents::Damaged(_)) => self.record(entry, true)?,
             _ => {
-                let id = self.id;
+                let (id, is_logical) = (self.id, self.host.is_some());
                 let file = self.file()?;
-                check_table(file.entry(id)?.as_ref(), &entry)?;
+                let copy = if is_logical { logical::entry(&file.connection, id)? } else { file.entry(id)? };
+                check_table(copy.as_ref(), &entry)?;
                 rows = file.change(id, &entry, |connection| {
                     let perform = || perform(connection, &effect, &entry, first_values);
                     state::around_effect(connection, id, entry.state.as_ref(), &effect, perform)
                 })?;
                 self.record(entry, true)?;
             }
+        }
+        // After the manifest, so that the host's file never has a table which a drop would not find.
+        if host_to_join.is_some() {
+            self.ensure_file()?;
         }
         Ok(RegionDone { rows })
     }
@@ -157,7 +176,7 @@ impl<'a> Region<'a> {
         self.ensure_file()?;
         let (id, file) = (self.id, self.file()?);
         // A sink must never have read what a power cut can take back.
-        let is_streamed = state::exists(&file.connection)?;
+        let is_streamed = state::exists(&file.connection, &state.schema)?;
         let durability =
             if state.schema.wal.skip_wal && !is_streamed { Durability::Unsynced } else { Durability::Synced };
         file.write(durability, |connection| {
@@ -183,7 +202,7 @@ impl<'a> Region<'a> {
         let (id, held) = (self.id, entry.state.as_ref().ok_or_else(no_region)?);
         self.ensure_file()?;
         let sealed = self.file()?.change(id, &entry, |connection| {
-            state::create(connection)?;
+            state::create(connection, &held.schema)?;
             state::now(state::load(connection, id, held)?.change(table, change))
         })?;
         self.record(entry, true).map(|()| sealed)
@@ -213,7 +232,10 @@ impl<'a> Region<'a> {
     fn ensure_file(&mut self) -> Result<()> {
         let (Contents::Empty, Some(entry)) = (&self.contents, self.entry.clone()) else { return Ok(()) };
         let Some(state) = &entry.state else { return Ok(()) };
-        let mut file = self.storage.folder.create(self.id)?;
+        let mut file = match self.host {
+            Some(host) => self.file_of_host(host)?,
+            None => self.storage.folder.create(self.id)?,
+        };
         file.change(self.id, &entry, |connection| {
             connection.execute_batch(&Layout::new(&state.schema).create_all())?;
             prepare_again(connection, state)
@@ -222,10 +244,51 @@ impl<'a> Region<'a> {
         self.record(entry, true)
     }
 
-    fn delete_file(&mut self, tombstone: Arc<RegionEntry>) -> Result<()> {
-        self.storage.folder.delete(self.id)?;
+    /// Takes the file of a logical region's host, which gets one now if it has never had a write.
+    fn file_of_host(&self, id: RegionId) -> Result<RegionFile> {
+        let is_physical = |record: Record| record.is_live() && record.entry.host.is_none();
+        let remedy = "Run `metasrv repair` on the physical table first";
+        if !self.storage.manifest.get(id).is_some_and(is_physical) {
+            return Err(Fault::failed(format!("its physical region {id} is not on this node. {remedy}")));
+        }
+        let mut host = Self::load(self.storage, id, None)?;
+        host.ensure_file()?;
+        match std::mem::replace(&mut host.contents, Contents::Empty) {
+            Contents::File(file) => Ok(file),
+            _ => Err(Fault::failed(format!("{} of its physical region is missing or unusable. {remedy}", host.path()))),
+        }
+    }
+
+    /// Removes the region's data, and then records `entry` as that of a region with none.
+    fn delete_file(&mut self, entry: Arc<RegionEntry>) -> Result<()> {
+        match self.host {
+            Some(host) => self.leave_file_of(host)?,
+            None => self.storage.folder.delete(self.id)?,
+        }
         self.contents = Contents::Empty;
-        self.record(tombstone, false)
+        self.record(entry, false)
+    }
+
+    fn leave_file_of(&mut self, host: RegionId) -> Result<()> {
+        self.put_back_file();
+        let remove = || -> Result<()> {
+            let Some(mut file) = self.storage.folder.open(host)? else { return Ok(()) };
+            file.write(Durability::Synced, |connection| logical::remove(connection, self.id))?;
+            self.storage.folder.put_back(host, file);
+            Ok(())
+        };
+        // A damaged file goes with the physical table, which cannot be dropped before this region is.
+        remove().or_else(|fault| if fault.is_transient() { Err(fault) } else { Ok(()) })
+    }
+
+    fn put_back_file(&mut self) {
+        if let Contents::File(file) = std::mem::replace(&mut self.contents, Contents::Empty) {
+            self.storage.folder.put_back(self.file_owner(), file);
+        }
+    }
+
+    fn file_owner(&self) -> RegionId {
+        self.host.unwrap_or(self.id)
     }
 
     fn file(&mut self) -> Result<&mut RegionFile> {
@@ -246,15 +309,14 @@ impl<'a> Region<'a> {
     }
 
     fn path(&self) -> String {
-        format!("file {}", self.storage.folder.region_path(self.id).display())
+        let part = if self.host.is_some() { "its table in " } else { "" };
+        format!("{part}file {}", self.storage.folder.region_path(self.file_owner()).display())
     }
 }
 
 impl Drop for Region<'_> {
     fn drop(&mut self) {
-        if let Contents::File(file) = std::mem::replace(&mut self.contents, Contents::Empty) {
-            self.storage.folder.put_back(self.id, file);
-        }
+        self.put_back_file();
     }
 }
 
@@ -269,18 +331,19 @@ fn check_table(copy: Option<&RegionEntry>, entry: &RegionEntry) -> Result<()> {
 
 /// Does an effect in the region's file, and returns the rows that a serial fill must number.
 fn perform(connection: &Connection, effect: &RegionEffect, entry: &RegionEntry, first_values: &[i64]) -> Result<u64> {
-    guard::remove(connection)?;
-    match (effect, &entry.state) {
-        (RegionEffect::Prepare { from, change }, _) => {
+    let Some(state) = &entry.state else { return Ok(0) };
+    guard::remove(connection, &state.schema)?;
+    match effect {
+        RegionEffect::Prepare { from, change } => {
             guard::prepare(connection, &Migration::new(from, change)?)?;
             if !change.serial_fills.is_empty() {
-                return rows::count(connection);
+                return rows::count(connection, &Layout::new(from));
             }
         }
-        (RegionEffect::Apply { from, change }, _) => {
+        RegionEffect::Apply { from, change } => {
             alter::apply(connection, &Migration::new(from, change)?, first_values)?;
         }
-        (RegionEffect::Mend(schema), Some(state)) => {
+        RegionEffect::Mend(schema) => {
             mend::mend(connection, &Layout::new(schema))
                 .and_then(|()| prepare_again(connection, state))
                 .map_err(Fault::while_mending)?;

@@ -5,7 +5,7 @@ use rusqlite::types::Value as Cell;
 use rusqlite::{CachedStatement, Connection, ffi, params_from_iter};
 
 use super::cell;
-use super::layout::{Index, Layout, TABLE};
+use super::layout::{Index, Layout};
 use crate::engine::Page;
 use crate::fault::{Fault, Result};
 
@@ -33,7 +33,7 @@ impl<'a> Writer<'a> {
         on_conflict: &str,
         replaces: Option<&'a Index<'a>>,
     ) -> Result<Self> {
-        let sql = format!("{} {on_conflict}", insert_into(TABLE, layout));
+        let sql = format!("{} {on_conflict}", insert_into(&layout.table, layout));
         Ok(Self { connection, layout, insert: connection.prepare_cached(&sql)?, replaces })
     }
 
@@ -76,7 +76,7 @@ fn holder(connection: &Connection, layout: &Layout, index: &Index, cells: &[Cell
     };
     let tests: Vec<_> = (1..).zip(&compared).map(test).collect();
     let mut select =
-        connection.prepare_cached(&format!("SELECT _rowid_ FROM {TABLE} WHERE {}", tests.join(" AND ")))?;
+        connection.prepare_cached(&format!("SELECT _rowid_ FROM {} WHERE {}", layout.table, tests.join(" AND ")))?;
     let mut rows = select.query(params_from_iter(compared.iter().map(|position| &cells[*position])))?;
     Ok(rows.next()?.map(|row| row.get(0)).transpose()?)
 }
@@ -84,7 +84,7 @@ fn holder(connection: &Connection, layout: &Layout, index: &Index, cells: &[Cell
 /// Does a change's truncate and insert.
 pub(super) fn change_rows(connection: &Connection, layout: &Layout, change: &RegionChange) -> Result<()> {
     if change.truncate {
-        connection.execute_batch(&format!("DELETE FROM {TABLE}"))?;
+        connection.execute_batch(&format!("DELETE FROM {}", layout.table))?;
     }
     let arbiters = arbiters(layout, &change.on_conflict);
     let mut writer = Writer::new(connection, layout, "", None)?;
@@ -129,15 +129,15 @@ pub(super) fn page(connection: &Connection, layout: &Layout, start: i64) -> Resu
     Ok((page, None))
 }
 
-pub(super) fn count(connection: &Connection) -> Result<u64> {
-    let count: i64 = connection.query_row(&format!("SELECT count(*) FROM {TABLE}"), [], |row| row.get(0))?;
+pub(super) fn count(connection: &Connection, layout: &Layout) -> Result<u64> {
+    let count: i64 = connection.query_row(&format!("SELECT count(*) FROM {}", layout.table), [], |row| row.get(0))?;
     Ok(count.unsigned_abs())
 }
 
 /// Selects the schema's columns, then the row id.
 pub(super) fn select_all(layout: &Layout) -> String {
     let names: String = layout.names()[..layout.schema.columns.len()].iter().map(|name| format!("{name}, ")).collect();
-    format!("SELECT {names}_rowid_ FROM {TABLE}")
+    format!("SELECT {names}_rowid_ FROM {}", layout.table)
 }
 
 pub(super) fn insert_into(table: &str, layout: &Layout) -> String {

@@ -3,7 +3,7 @@
 //! The tables are there only while the region has a state table.
 
 use futures::FutureExt;
-use metasrv_catalog::{RegionEffect, RegionId, RegionState, StateTableId, Value};
+use metasrv_catalog::{RegionEffect, RegionId, RegionSchema, RegionState, StateTableId, Value};
 use metasrv_stream::regions::TextRow;
 use metasrv_stream::regions::limits::{MARKS_AT_ONCE, PAGE_BYTES, PAGE_CHUNKS};
 use metasrv_stream::regions::state::{Chunk, Log, Mark, StateTables, Storage};
@@ -11,7 +11,7 @@ use rusqlite::types::Value as Cell;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 
 use super::file::has_table;
-use super::layout::{Layout, Role, TABLE};
+use super::layout::{Layout, Role, side_table, table_name};
 use super::{cell, guard, rows};
 use crate::fault::{Fault, Result};
 use crate::state::fed_by_source;
@@ -26,6 +26,9 @@ pub(super) struct Held<'a> {
     connection: &'a Connection,
     state: &'a RegionState,
     layout: Layout<'a>,
+    ledger: String,
+    chunks: String,
+    marks: String,
 }
 
 pub(super) type Tables<'a> = StateTables<'a, Held<'a>>;
@@ -35,28 +38,30 @@ pub(super) fn now<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     work.now_or_never().expect("SQLite blocks, and never waits")
 }
 
-pub(super) fn exists(connection: &Connection) -> Result<bool> {
-    has_table(connection, LEDGER)
+pub(super) fn exists(connection: &Connection, schema: &RegionSchema) -> Result<bool> {
+    has_table(connection, &side_table(schema, LEDGER))
 }
 
-pub(super) fn create(connection: &Connection) -> Result<()> {
+pub(super) fn create(connection: &Connection, schema: &RegionSchema) -> Result<()> {
+    let [ledger, chunks, marks] = STATE_TABLES.map(|name| side_table(schema, name));
     Ok(connection.execute_batch(&format!(
-        "CREATE TABLE IF NOT EXISTS {LEDGER} (id INTEGER PRIMARY KEY, ledger TEXT NOT NULL);
-         CREATE TABLE IF NOT EXISTS {CHUNKS} (
+        "CREATE TABLE IF NOT EXISTS {ledger} (id INTEGER PRIMARY KEY, ledger TEXT NOT NULL);
+         CREATE TABLE IF NOT EXISTS {chunks} (
              log INTEGER, last INTEGER, start_bytes INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (log, last));
-         CREATE TABLE IF NOT EXISTS {MARKS} (
+         CREATE TABLE IF NOT EXISTS {marks} (
              input INTEGER, key BLOB, body TEXT NOT NULL, PRIMARY KEY (input, key)) WITHOUT ROWID"
     ))?)
 }
 
 pub(super) fn load<'a>(connection: &'a Connection, region: RegionId, state: &'a RegionState) -> Result<Tables<'a>> {
-    let mut ledger = None::<String>;
-    if exists(connection)? {
-        let mut select = connection.prepare_cached(&format!("SELECT ledger FROM {LEDGER}"))?;
-        ledger = select.query_row([], |row| row.get(0)).optional()?;
+    let [ledger, chunks, marks] = STATE_TABLES.map(|name| side_table(&state.schema, name));
+    let mut stored = None::<String>;
+    if exists(connection, &state.schema)? {
+        let mut select = connection.prepare_cached(&format!("SELECT ledger FROM {ledger}"))?;
+        stored = select.query_row([], |row| row.get(0)).optional()?;
     }
-    let held = Held { connection, state, layout: Layout::new(&state.schema) };
-    StateTables::load(held, region, state, ledger.as_deref())
+    let held = Held { connection, state, layout: Layout::new(&state.schema), ledger, chunks, marks };
+    StateTables::load(held, region, state, stored.as_deref())
 }
 
 /// Refuses a client's rows, or tells the outbox of them.
@@ -79,7 +84,7 @@ pub(super) fn around_effect(
     perform: impl FnOnce() -> Result<u64>,
 ) -> Result<u64> {
     let Some(state) = state else { return perform() };
-    if !exists(connection)? {
+    if !exists(connection, &state.schema)? {
         return perform();
     }
     match effect {
@@ -92,7 +97,7 @@ pub(super) fn around_effect(
             let tables = load(connection, region, state)?;
             let mut next = None;
             if tables.has_outbox() && !change.insert.is_empty() {
-                let sql = format!("SELECT ifnull(max(_rowid_), 0) + 1 FROM {TABLE}");
+                let sql = format!("SELECT ifnull(max(_rowid_), 0) + 1 FROM {}", table_name(from));
                 next =
                     Some(if change.truncate { i64::MIN } else { connection.query_row(&sql, [], |row| row.get(0))? });
             }
@@ -133,8 +138,10 @@ impl Storage for Held<'_> {
 
     async fn save(&mut self, ledger: Option<String>) -> Result<()> {
         match ledger {
-            Some(ledger) => self.run(&format!("REPLACE INTO {LEDGER} VALUES (1, ?)"), [ledger]),
-            None => STATE_TABLES.iter().try_for_each(|table| self.run(&format!("DROP TABLE IF EXISTS {table}"), [])),
+            Some(ledger) => self.run(&format!("REPLACE INTO {} VALUES (1, ?)", self.ledger), [ledger]),
+            None => [&self.ledger, &self.chunks, &self.marks]
+                .iter()
+                .try_for_each(|table| self.run(&format!("DROP TABLE IF EXISTS {table}"), [])),
         }
     }
 
@@ -151,7 +158,8 @@ impl Storage for Held<'_> {
 
     async fn delete(&mut self, keys: &[Vec<Value>]) -> Result<()> {
         let (condition, bind) = self.by_key();
-        let mut delete = self.connection.prepare_cached(&format!("DELETE FROM {TABLE} WHERE {condition}"))?;
+        let mut delete =
+            self.connection.prepare_cached(&format!("DELETE FROM {} WHERE {condition}", self.layout.table))?;
         keys.iter().try_for_each(|key| Ok(delete.execute(params_from_iter(bind(key))).map(drop)?))
     }
 
@@ -160,7 +168,7 @@ impl Storage for Held<'_> {
     }
 
     async fn truncate(&mut self) -> Result<()> {
-        self.run(&format!("DELETE FROM {TABLE}"), [])
+        self.run(&format!("DELETE FROM {}", self.layout.table), [])
     }
 
     async fn scan(&mut self, from: Option<i64>) -> Result<(Vec<TextRow>, Option<i64>)> {
@@ -170,11 +178,12 @@ impl Storage for Held<'_> {
 
     async fn append(&mut self, log: Log, Chunk { last, start_bytes, body }: Chunk) -> Result<()> {
         let row = (log.number(), last.cast_signed(), start_bytes.cast_signed(), body);
-        self.run(&format!("INSERT INTO {CHUNKS} VALUES (?, ?, ?, ?)"), row)
+        self.run(&format!("INSERT INTO {} VALUES (?, ?, ?, ?)", self.chunks), row)
     }
 
     async fn chunks(&mut self, log: Log, after: u64) -> Result<Vec<Chunk>> {
-        let sql = format!("SELECT last, start_bytes, body FROM {CHUNKS} WHERE log = ? AND last > ? ORDER BY last");
+        let sql =
+            format!("SELECT last, start_bytes, body FROM {} WHERE log = ? AND last > ? ORDER BY last", self.chunks);
         let mut select = self.connection.prepare_cached(&sql)?;
         let mut rows = select.query((log.number(), after.cast_signed()))?;
         let (mut chunks, mut bytes) = (Vec::new(), 0);
@@ -189,7 +198,8 @@ impl Storage for Held<'_> {
     }
 
     async fn trim(&mut self, log: Log, through: u64) -> Result<u64> {
-        let (chunks, range) = (format!("{CHUNKS} WHERE log = ? AND last <= ?"), (log.number(), through.cast_signed()));
+        let (chunks, range) =
+            (format!("{} WHERE log = ? AND last <= ?", self.chunks), (log.number(), through.cast_signed()));
         let mut sum =
             self.connection.prepare_cached(&format!("SELECT ifnull(sum(octet_length(body)), 0) FROM {chunks}"))?;
         let bytes: i64 = sum.query_row(range, |row| row.get(0))?;
@@ -198,18 +208,20 @@ impl Storage for Held<'_> {
     }
 
     async fn mark(&mut self, input: StateTableId, marks: Vec<Mark>) -> Result<()> {
-        let sql = format!("INSERT INTO {MARKS} VALUES (?, ?, ?)");
+        let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", self.marks);
         marks.into_iter().try_for_each(|mark| self.run(&sql, (input.0.cast_signed(), mark.key, mark.body)))
     }
 
     async fn unmark(&mut self, input: StateTableId, keys: &[&[u8]]) -> Result<()> {
-        let sql = format!("DELETE FROM {MARKS} WHERE input = ? AND key = ?");
+        let sql = format!("DELETE FROM {} WHERE input = ? AND key = ?", self.marks);
         keys.iter().try_for_each(|key| self.run(&sql, (input.0.cast_signed(), key)))
     }
 
     async fn marks(&mut self, input: StateTableId, after: &[u8]) -> Result<Vec<Mark>> {
-        let sql =
-            format!("SELECT key, body FROM {MARKS} WHERE input = ? AND key > ? ORDER BY key LIMIT {MARKS_AT_ONCE}");
+        let sql = format!(
+            "SELECT key, body FROM {} WHERE input = ? AND key > ? ORDER BY key LIMIT {MARKS_AT_ONCE}",
+            self.marks
+        );
         let mut select = self.connection.prepare_cached(&sql)?;
         let marks =
             select.query_map((input.0.cast_signed(), after), |row| Ok(Mark { key: row.get(0)?, body: row.get(1)? }))?;
@@ -217,6 +229,6 @@ impl Storage for Held<'_> {
     }
 
     async fn clear_marks(&mut self, input: StateTableId) -> Result<()> {
-        self.run(&format!("DELETE FROM {MARKS} WHERE input = ?"), [input.0.cast_signed()])
+        self.run(&format!("DELETE FROM {} WHERE input = ?", self.marks), [input.0.cast_signed()])
     }
 }

@@ -25,6 +25,7 @@ mod alter;
 mod crash;
 mod drift;
 mod fencing;
+mod logical;
 mod postgres;
 mod prepared;
 mod rig;

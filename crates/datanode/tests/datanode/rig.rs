@@ -115,13 +115,20 @@ impl Rig {
     }
 
     pub fn file(&self) -> PathBuf {
-        self.folder().join(format!("regions/{}.db", self.region()))
+        self.folder().join(format!("regions/{}.db", self.table().hosts().first().unwrap_or(&self.region())))
     }
 
     /// Runs SQL in the engine, behind the node's back. `{t}` is the region's table and `{id}` the region's id.
     #[track_caller]
     pub fn behind_its_back(&self, sql: &str) -> String {
-        let sql = sql.replace("{t}", if self.is_sqlite() { "data" } else { "metasrv_1.r{id}" });
+        let in_file = || match self.table() {
+            table if table.physical.is_some() => format!("logical_{}", table.id),
+            _ => "data".to_owned(),
+        };
+        let sql = match self.is_sqlite() && sql.contains("{t}") {
+            true => sql.replace("{t}", &in_file()),
+            false => sql.replace("{t}", "metasrv_1.r{id}"),
+        };
         let sql = if sql.contains("{id}") { sql.replace("{id}", &self.region().to_string()) } else { sql };
         match &self.storage {
             Storage::Postgres { server, database, .. } => server.sql(database, &sql).trim().to_owned(),
@@ -156,6 +163,13 @@ impl Rig {
     pub fn call(&mut self, change_id: &str, action: RegionAction, regions: &[RegionId]) -> RegionCall {
         self.leader.fence.sequence += 1;
         let fills = if let RegionAction::Apply(change) = &action { change.serial_fills.len() } else { 0 };
+        let catalog = &self.leader.catalog;
+        let target = |&region: &RegionId| {
+            let host = catalog.table_by_region(region).and_then(|table| table.host_of(region));
+            let host = host.filter(|_| matches!(action, RegionAction::Mend(_)));
+            RegionTarget { region, first_values: vec![1; fills], host }
+        };
+        let regions = regions.iter().map(target).collect();
         RegionCall {
             cluster_id: CLUSTER.to_owned(),
             node: NODE,
@@ -163,7 +177,7 @@ impl Rig {
             floor: self.leader.floor,
             change_id: change_id.to_owned(),
             action,
-            regions: regions.iter().map(|&region| RegionTarget { region, first_values: vec![1; fills] }).collect(),
+            regions,
         }
     }
 
@@ -177,7 +191,13 @@ impl Rig {
                 WorkAction::Drop => RegionAction::Drop,
                 WorkAction::Alter(change) => alter(change.clone()),
             };
-            self.call(&planned.id, action, &work.routes.iter().map(|route| route.region).collect::<Vec<_>>())
+            let regions: Vec<_> = work.routes.iter().map(|route| route.region).collect();
+            let mut call = self.call(&planned.id, action, &regions);
+            if let WorkAction::Create(id) = work.action {
+                let hosts = planned.change.table(id).unwrap().hosts();
+                call.regions.iter_mut().zip(hosts).for_each(|(target, host)| target.host = Some(*host));
+            }
+            call
         };
         planned.change.regions.iter().map(call).collect()
     }

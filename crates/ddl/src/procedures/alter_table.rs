@@ -149,7 +149,7 @@ impl AlterTable {
         }
     }
 
-    fn plan_regions(&self, statement: &Statement, mut change: Change) -> Planned {
+    fn plan_regions(&self, statement: &Statement, mut change: Change) -> Result<Planned, StepError> {
         let locks = self.state.locks(&statement.task);
         let cached = self.state.catalog.read();
         // Until the commit the table has its old name, so that is the one to poison.
@@ -160,7 +160,7 @@ impl AlterTable {
         }
         let put = change.edits.iter().filter(|edit| matches!(edit, Edit::Put(_))).map(|edit| edit.object().id());
         let new_objects = put.filter(|id| cached.catalog.object(*id).is_none()).collect();
-        Planned { guards: doubt::guards(locks, &change.regions), new_objects, change }
+        Ok(Planned { guards: doubt::guards(locks, &change.regions).map_err(planning::refusal)?, new_objects, change })
     }
 
     /// An unreachable or busy region is retried. Any refusal, a row that does not fit included, rolls back.
@@ -204,8 +204,8 @@ impl Procedure for AlterTable {
                     self.state.stage_change(context, change.edits, change.sequence_restarts);
                     return Ok(Status::done(output));
                 }
+                self.step = Step::DatanodePrepareRegions(Arc::new(self.plan_regions(statement, change)?));
                 self.state.stage_ids(context);
-                self.step = Step::DatanodePrepareRegions(Arc::new(self.plan_regions(statement, change)));
                 Ok(Status::next())
             }
             Step::DatanodePrepareRegions(planned) => {

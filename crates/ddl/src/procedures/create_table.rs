@@ -53,7 +53,8 @@ pub(super) fn creates_of(change: &Change) -> Result<Vec<Work<'_>>, StepError> {
     for work in &change.regions {
         let WorkAction::Create(id) = work.action else { continue };
         let table = change.table(id).ok_or_else(|| StepError::fatal(format!("the plan lacks {}", work.table)))?;
-        works.push(Work::of(work, RegionAction::Create(Arc::new(table.region_schema()))));
+        let create = RegionAction::Create(Arc::new(table.region_schema()));
+        works.push(Work { hosts: table.hosts(), ..Work::of(work, create) });
     }
     Ok(works)
 }

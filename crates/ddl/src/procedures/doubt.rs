@@ -1,6 +1,6 @@
 //! What a table's poison records, and whom it keeps out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use metasrv_catalog::{Catalog, Lock, PlanError, PlanErrorKind, QualifiedName, RegionWork, Route, Task, table_key};
 use metasrv_procedure::{Poison, PoisonKey};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::jobs::Cleanup;
+use crate::limits::MAX_POISON_GUARDS;
 
 /// The detail of a table's poison.
 #[derive(Default, Serialize, Deserialize)]
@@ -62,17 +63,33 @@ pub(super) fn keys(works: &[RegionWork], guards: &Guards) -> Vec<PoisonKey> {
     regions_by_table(works).into_iter().map(key).collect()
 }
 
-/// The tables' own schemas and database are not guarded: dropping those drops the tables, and lifts the poison.
-pub(super) fn guards(locks: Vec<Lock>, works: &[RegionWork]) -> Guards {
-    let own: Vec<_> = works.iter().flat_map(|work| table_locks(&work.table)).filter(|lock| !lock.exclusive).collect();
-    let is_own = |lock: &Lock| own.iter().any(|own| own.key == lock.key);
-    locks.into_iter().filter(|lock| !is_own(lock)).map(|lock| (lock.key, lock.exclusive)).collect()
+/// The tables have their own poisons. Their schemas and database are not guarded: dropping those drops the tables, and
+/// lifts the poison.
+pub(super) fn guards(locks: Vec<Lock>, works: &[RegionWork]) -> Result<Guards, PlanError> {
+    let tables = regions_by_table(works);
+    let own: BTreeSet<_> = tables.keys().flat_map(|table| table_locks(table)).map(|lock| lock.key).collect();
+    let others = locks.into_iter().filter(|lock| !own.contains(&lock.key));
+    let guards: Guards = others.map(|lock| (lock.key, lock.exclusive)).collect();
+    if tables.len() * guards.len() > MAX_POISON_GUARDS {
+        let (tables, others) = (tables.len(), guards.len());
+        let message = format!(
+            "the statement changes the regions of {tables} tables and depends on {others} other objects, and the limit \
+             for the two multiplied is {MAX_POISON_GUARDS}. Split it"
+        );
+        return Err(PlanError::new(PlanErrorKind::TooLarge, message));
+    }
+    Ok(guards)
+}
+
+/// A task that changes this table and nothing else, for the sake of its locks.
+pub(super) fn touch(table: &QualifiedName) -> Task {
+    let target = metasrv_catalog::CommentTarget::Table(table.clone());
+    Task::Comment(metasrv_catalog::Comment { target, text: None })
 }
 
 /// The locks of one who changes this table and nothing else, whether or not it exists.
 pub(super) fn table_locks(table: &QualifiedName) -> Vec<Lock> {
-    let target = metasrv_catalog::CommentTarget::Table(table.clone());
-    metasrv_catalog::locks(&Catalog::default(), &Task::Comment(metasrv_catalog::Comment { target, text: None }))
+    metasrv_catalog::locks(&Catalog::default(), &touch(table))
 }
 
 /// The poisons on the tables that a task drops.

@@ -1,5 +1,6 @@
 //! What the `Prepare` step of every statement shares: its locks, its labels, and planning under those locks.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use metasrv_catalog::{Catalog, Change, Edit, Lock, Object, PlanError, PlanErrorKind, QualifiedName, Task};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use super::doubt;
 use crate::Statement;
 use crate::jobs::Descriptions;
-use crate::limits::MAX_CHANGE_KEYS;
+use crate::limits::{MAX_CHANGE_BYTES, MAX_CHANGE_KEYS};
 use crate::state::{LiveEnvironment, Placement, TermState};
 
 /// A change, and the room that its new regions take on their nodes until they are in the catalog.
@@ -76,17 +77,16 @@ pub fn refusal_kind(procedure: &ProcedureInfo) -> Option<PlanErrorKind> {
     PlanErrorKind::deserialize(procedure.output.get("refusal")?).ok()
 }
 
+/// Refuses a change of many objects that would not fit the one value that commits it.
 pub(crate) fn check_size(change: &Change, catalog: &Catalog) -> Result<(), PlanError> {
-    // A replacement also removes its temporary job.
     let edits =
-        if change.jobs.is_empty() { change.edits.len() } else { change.all_edits(catalog).len() + change.jobs.len() };
-    match edits + change.sequence_restarts.len() {
-        keys if keys > MAX_CHANGE_KEYS => Err(PlanError::new(
-            PlanErrorKind::TooLarge,
-            format!("the statement changes {keys} objects at once, and the limit is {MAX_CHANGE_KEYS}. Split it"),
-        )),
-        _ => Ok(()),
+        if change.jobs.is_empty() { Cow::Borrowed(&change.edits) } else { Cow::Owned(change.all_edits(catalog)) };
+    if edits.len() > MAX_CHANGE_KEYS && serde_json::to_vec(&edits).is_ok_and(|json| json.len() > MAX_CHANGE_BYTES) {
+        let (objects, limit) = (edits.len(), MAX_CHANGE_BYTES >> 20);
+        let message = format!("the statement changes {objects} objects, which take more than {limit} MiB. Split it");
+        return Err(PlanError::new(PlanErrorKind::TooLarge, message));
     }
+    Ok(())
 }
 
 /// The tables that a change leaves behind, as the procedure's output.

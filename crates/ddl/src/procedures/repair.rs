@@ -142,6 +142,7 @@ impl Repair {
         let mends = plan.tables.iter().map(|table| Work {
             table: &table.name,
             routes: &table.routes,
+            hosts: table.hosts(),
             action: RegionAction::Mend(Arc::new(plan.outcome_of(table).region_schema())),
         });
         let mends: Vec<_> = mends.collect();
@@ -196,7 +197,7 @@ impl Repair {
                 }
             }
             for (change, routes) in strays {
-                let undo = [Work { table: &table.name, routes: &routes, action: RegionAction::Undo }];
+                let undo = [Work { table: &table.name, routes: &routes, hosts: &[], action: RegionAction::Undo }];
                 if let refused @ Err(_) =
                     self.state.dispatch_for(context, change, &undo, &Vec::new()).await?.verdict()?
                 {
@@ -219,20 +220,23 @@ impl Repair {
 /// Mends each region that the change has yet to reach to its own schema, and a missing one to the catalog's.
 fn mends_before<'a>(
     decided: &'a Decided,
-    tables: &[Arc<Table>],
+    tables: &'a [Arc<Table>],
     reports: &BTreeMap<RegionId, RegionReport>,
 ) -> Vec<Work<'a>> {
     let mut mends = Vec::new();
     for work in &decided.change().regions {
         let WorkAction::Alter(change) = &work.action else { continue };
+        let table = tables.iter().find(|table| table.id == change.target.table);
         for route in &work.routes {
+            let host = table.and_then(|table| table.routes.iter().zip(table.hosts()).find(|(own, _)| *own == route));
             let schema = match reports.get(&route.region).and_then(|report| report.schema.as_ref()) {
                 Some(held) => (held.version == change.from_version).then(|| held.clone()),
-                None => tables.iter().find(|table| table.id == change.target.table).map(|table| table.region_schema()),
+                None => table.map(|table| table.region_schema()),
             };
             let mend = |schema| Work {
                 table: &work.table,
                 routes: std::slice::from_ref(route),
+                hosts: host.map_or(&[], |(_, host)| std::slice::from_ref(host)),
                 action: RegionAction::Mend(Arc::new(schema)),
             };
             mends.extend(schema.map(mend));
@@ -277,7 +281,7 @@ impl Procedure for Repair {
     }
 
     fn lock_key(&self) -> LockKey {
-        planning::lock_key(self.names().flat_map(doubt::table_locks).collect())
+        planning::lock_key(self.names().flat_map(|name| self.state.locks(&doubt::touch(name))).collect())
     }
 
     /// None before its first step, which is how it is admitted on a poisoned table.

@@ -10,9 +10,11 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
+use super::packed::{Packed, object_writes};
+use super::sequences::Sequences;
 use super::{TermState, stored};
 use crate::Result;
-use crate::limits::WATCH_BUFFER_CHANGES;
+use crate::limits::{MAX_CHANGE_KEYS, WATCH_BUFFER_CHANGES};
 
 pub(crate) struct Cached {
     pub(crate) catalog: Catalog,
@@ -25,6 +27,8 @@ pub(crate) struct Cached {
 pub(super) struct Logged {
     pub(super) revision: u64,
     pub(super) edits: Arc<[Edit]>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) restarts: Vec<(SequenceId, i64)>,
 }
 
 pub(crate) struct CatalogCache {
@@ -32,13 +36,14 @@ pub(crate) struct CatalogCache {
     /// The revision of the last change sent to the store, applied or not.
     sent_revision: AtomicU64,
     next_id: AtomicU64,
+    pub(super) packed: Packed,
     pub(super) changes: broadcast::Sender<Logged>,
 }
 
 impl CatalogCache {
     pub(super) async fn load(term: &Term) -> Result<Self> {
-        let (revision, next_id) =
-            futures::future::try_join(stored::get(term, stored::REVISION), stored::get(term, stored::NEXT_ID)).await?;
+        let (revision, next_id) = (stored::get(term, stored::REVISION), stored::get(term, stored::NEXT_ID));
+        let (revision, next_id, packed) = futures::future::try_join3(revision, next_id, Packed::load(term)).await?;
         let mut catalog = Catalog::default();
         let mut pages = term.pages(stored::OBJECTS);
         while let Some(page) = pages.next().await? {
@@ -46,11 +51,15 @@ impl CatalogCache {
                 catalog.apply(&Edit::Put(stored::decode(&key, &bytes)?));
             }
         }
+        if let Some(change) = packed.change() {
+            change.edits.iter().for_each(|edit| catalog.apply(edit));
+        }
         let revision = revision.unwrap_or(0);
         Ok(Self {
             cached: RwLock::new(Cached { catalog, revision }),
             sent_revision: revision.into(),
             next_id: next_id.unwrap_or(1).into(),
+            packed,
             changes: broadcast::Sender::new(WATCH_BUFFER_CHANGES),
         })
     }
@@ -106,25 +115,23 @@ impl TermState {
         edits: Vec<Edit>,
         restarts: Vec<(SequenceId, i64)>,
     ) -> impl FnOnce(&mut WriteBatch) + Send + 'static {
-        let mut objects = WriteBatch::new();
-        for edit in &edits {
-            let key = stored::key(stored::OBJECTS, edit.object().id().0);
-            match edit {
-                Edit::Put(object) => objects.put(key, stored::encode(object)),
-                Edit::Remove(_) => objects.delete(key),
-            };
-        }
+        let objects = (edits.len() + restarts.len() <= MAX_CHANGE_KEYS).then(|| object_writes(&edits));
         let state = self.clone();
         move |batch| {
             let revision = state.catalog.sent_revision.fetch_add(1, Relaxed) + 1;
-            let change = Logged { revision, edits: edits.into() };
-            batch.append(objects);
+            let change = Logged { revision, edits: edits.into(), restarts };
+            state.catalog.packed.unpack(&state.term);
+            match objects {
+                Some(objects) => {
+                    batch.append(objects).append(Sequences::restart_writes(&change.restarts, revision));
+                }
+                None => state.catalog.packed.pack(&change, batch),
+            }
             batch.put(stored::change_log_key(revision), stored::encode(&change));
             batch.put(stored::REVISION, stored::encode(&revision));
             state.catalog.write_next_id(batch);
-            state.sequences.write_restarts(batch, &restarts, revision);
             batch.on_applied(move || {
-                state.sequences.restart(&restarts, revision);
+                state.sequences.restart(&change.restarts, revision);
                 state.catalog.apply(change.clone());
                 for edit in change.edits.iter() {
                     if let Edit::Remove(Object::Sequence(sequence)) = edit {

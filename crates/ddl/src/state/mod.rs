@@ -3,6 +3,7 @@
 mod catalog;
 mod environment;
 mod nodes;
+mod packed;
 mod sequences;
 mod stored;
 mod watch;
@@ -46,6 +47,9 @@ impl TermState {
             Sequences::load(&term),
         )
         .await?;
+        if let Some(change) = catalog.packed.change() {
+            sequences.restart_unless_moved(&change.restarts, change.revision);
+        }
         let is_new = cluster.is_none();
         let cluster = cluster.unwrap_or_else(|| Cluster::new(format!("{:016x}", random.u64(..))));
         let cluster_id = cluster.id.clone();

@@ -103,10 +103,22 @@ impl Sequences {
         self.0.lock().iter().filter_map(next).collect()
     }
 
-    pub(super) fn write_restarts(&self, batch: &mut WriteBatch, restarts: &[(SequenceId, i64)], revision: u64) {
+    pub(super) fn restart_writes(restarts: &[(SequenceId, i64)], revision: u64) -> WriteBatch {
+        let mut batch = WriteBatch::new();
         for (id, value) in restarts {
             let position = Position::restarted(*value, revision);
             batch.put(stored::key(stored::SEQUENCE_RESTARTS, id.0), stored::encode(&position));
+        }
+        batch
+    }
+
+    /// For restarts that were loaded from the change log: a sequence may have served values since.
+    pub(super) fn restart_unless_moved(&self, restarts: &[(SequenceId, i64)], revision: u64) {
+        let mut positions = self.0.lock();
+        for (id, value) in restarts {
+            if positions.get(id).is_none_or(|known| known.restart < revision) {
+                positions.insert(*id, Position::restarted(*value, revision));
+            }
         }
     }
 

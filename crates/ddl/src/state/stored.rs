@@ -15,6 +15,8 @@ const FORMAT: u32 = 1;
 pub(super) const CLUSTER: &str = "ddl/cluster";
 pub(super) const NEXT_ID: &str = "ddl/next-id";
 pub(super) const REVISION: &str = "ddl/revision";
+/// The revision of the last change, if its objects are in the change log and not yet all under their own keys.
+pub(super) const PACKED_REVISION: &str = "ddl/packed-revision";
 pub(super) const OBJECTS: &str = "ddl/object/";
 pub(super) const NODES: &str = "ddl/node/";
 pub(super) const REMOVED_NODES: &str = "ddl/removed-node/";

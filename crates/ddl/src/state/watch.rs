@@ -62,7 +62,7 @@ impl CatalogWatch {
             };
             let change = change.filter(|change| change.revision == position + 1);
             self.position = change.as_ref().map(|change| change.revision);
-            if let Some(Logged { revision, edits }) = change {
+            if let Some(Logged { revision, edits, .. }) = change {
                 return Ok(CatalogUpdate::Change { revision, edits });
             }
         }

@@ -2,8 +2,8 @@
 
 use metasrv_catalog::{
     Column, Constraint, ConstraintKind, Database, Deferral, Edit, EngineKind, Enum, ForeignKey, Identity, Index,
-    IndexKey, IndexMethod, IndexTarget, Key, Object, PartitionRule, ReferentialAction, Route, Schema, Sequence,
-    SequenceOwner, StorageOption, Table, WalOptions,
+    IndexKey, IndexMethod, IndexTarget, Key, Object, PartitionRule, PhysicalTable, ReferentialAction, Route, Schema,
+    Sequence, SequenceOwner, StorageOption, Table, WalOptions,
 };
 
 use super::model::{Result, enumeration, field, message, oneof, wrapper};
@@ -24,8 +24,9 @@ message!(SequenceOwner = v1::sequence::Owner { table as table_id, column as colu
 
 message!(Table = v1::Table {
     id, name, version, region_version, columns, constraints, indexes, time_index, partition, routes, wal, comment,
-    last_column_id, last_constraint_id,
+    last_column_id, last_constraint_id, physical,
 } where has_a_route_for_each_partition);
+message!(PhysicalTable = v1::PhysicalTable { name, regions as region_ids });
 message!(Column = v1::Column { id, name, data_type as r#type, not_null, default, identity, collation, comment });
 enumeration!(Identity = v1::Identity { Always, ByDefault });
 message!(Route = v1::Route { region as region_id, node as node_id });

@@ -22,7 +22,7 @@ message!(RegionIndexKey = v1::RegionIndexKey { target, descending, nulls_first, 
 message!(ColumnSource = v1::RegionColumnSource { column as column_id, expr });
 message!(SerialFill = v1::RegionSerialFill { column as column_id, sequence as sequence_id, increment });
 message!(Fence = v1::Fence { term, sequence });
-message!(RegionTarget = v1::RegionTarget { region as region_id, first_values });
+message!(RegionTarget = v1::RegionTarget { region as region_id, first_values, host as physical_region_id });
 message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor, change_id, action, regions });
 message!(RegionError = v1::RegionError { kind, message });
 message!(RegionReport = v1::RegionReport { region as region_id, schema, prepared as prepared_change_id, drift });
@@ -32,7 +32,7 @@ enumeration!(RegionErrorKind = v1::RegionErrorKind {
 
 impl Model<v1::RegionSchema> for RegionSchema {
     fn encode(&self) -> v1::RegionSchema {
-        let Self { table, version, columns, primary_key, unique_keys, checks, indexes, wal } = self;
+        let Self { table, version, columns, primary_key, unique_keys, checks, indexes, wal, logical } = self;
         v1::RegionSchema {
             table_id: table.0,
             version: *version,
@@ -42,6 +42,7 @@ impl Model<v1::RegionSchema> for RegionSchema {
             checks: checks.encode(),
             indexes: indexes.encode(),
             skip_wal: wal.skip_wal,
+            logical: *logical,
         }
     }
 
@@ -55,6 +56,7 @@ impl Model<v1::RegionSchema> for RegionSchema {
             checks: field("checks", wire.checks)?,
             indexes: field("indexes", wire.indexes)?,
             wal: WalOptions { skip_wal: wire.skip_wal },
+            logical: wire.logical,
         })
     }
 }
@@ -229,6 +231,7 @@ mod tests {
             checks: vec![RegionCheck { name: name.clone(), expr: expr.clone(), not_valid: true }],
             indexes: vec![RegionIndex { name, keys, predicate: Some(expr.clone()), ..Default::default() }],
             wal: WalOptions { skip_wal: true },
+            logical: true,
             ..RegionSchema::new(TableId(4), 2, vec![column])
         };
         RegionChange {
@@ -253,7 +256,7 @@ mod tests {
                 floor: Fence { term: 2, sequence: 3 },
                 change_id: "p".into(),
                 action,
-                regions: vec![RegionTarget { region: RegionId(7), first_values: vec![-4] }],
+                regions: vec![RegionTarget { region: RegionId(7), first_values: vec![-4], host: Some(RegionId(6)) }],
             };
             assert_eq!(RegionCall::try_from(v1::RegionCall::from(&call)), Ok(call));
         }

@@ -27,7 +27,18 @@ message!(DropSchema = v1::DropSchema { names, if_exists, cascade });
 message!(DropObjects = v1::DropObjects { names, if_exists, cascade });
 
 message!(
-    CreateTable = v1::CreateTable { name, if_not_exists, columns, like, constraints, time_index, partition, wal, from }
+    CreateTable = v1::CreateTable {
+        name,
+        if_not_exists,
+        columns,
+        like,
+        constraints,
+        time_index,
+        partition,
+        wal,
+        from,
+        on_physical_table,
+    }
 );
 message!(LikeTable = v1::LikeTable { table, position, defaults, constraints, indexes, identity, comments });
 message!(ColumnDefinition = v1::ColumnDefinition { name, data_type as r#type, nullable, default, identity, collation });

@@ -197,23 +197,27 @@ fn summary(table: Arc<Table>) -> v1::TableSummary {
         version: table.version,
         columns: table.columns.len() as u32,
         regions: table.routes.len() as u32,
+        physical_table: table.physical.as_ref().map(|physical| (&physical.name).into()),
     }
 }
 
 fn placements(table: &Table, nodes: &BTreeMap<NodeId, NodeInfo>) -> Vec<v1::RegionPlacement> {
-    let placement = |route: &Route| {
-        let node = nodes.get(&route.node);
+    let placement = |(partition, route): (usize, &Route)| {
+        let (node, host) = (nodes.get(&route.node), table.hosts().get(partition));
+        let location = |node: &NodeInfo| {
+            let (own, host) = (route.region.to_string(), host.unwrap_or(&route.region).to_string());
+            node.location_template.replace("{id}", &own).replace("{host}", &host)
+        };
         v1::RegionPlacement {
             id: route.region.0,
             table: Some((&table.name).into()),
             node_id: route.node.0,
             address: node.map(|node| node.address.clone()).unwrap_or_default(),
-            location: node
-                .map(|node| node.location_template.replace("{id}", &route.region.to_string()))
-                .unwrap_or_default(),
+            location: node.map(location).unwrap_or_default(),
+            physical_region_id: host.map(|host| host.0),
         }
     };
-    table.routes.iter().map(placement).collect()
+    table.routes.iter().enumerate().map(placement).collect()
 }
 
 fn finding(finding: Finding) -> v1::Finding {

@@ -78,7 +78,10 @@ fn is_whole(object: &Object, catalog: &Catalog) -> bool {
         Object::Table(table) => {
             let mut enums = table.columns.iter().filter_map(|column| column.data_type.enum_ref());
             let mut sequences = table.columns.iter().flat_map(|column| &column.default).flat_map(|it| it.sequences());
+            let is_hosted =
+                |(route, host): (&Route, _)| catalog.region_group(host).first().map(|it| it.1.node) == Some(route.node);
             catalog.table(&table.name) == Some(table)
+                && table.routes.iter().zip(table.hosts().iter().copied()).all(is_hosted)
                 && enums.all(|used| catalog.enum_type(&used.name).is_some_and(|it| it.labels == used.labels))
                 && sequences.all(|name| catalog.sequence(name).is_some())
         }

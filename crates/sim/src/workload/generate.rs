@@ -25,6 +25,7 @@ const MAKERS: &[(u32, Maker)] = &[
     (4, |g| Op::CreateSchema(g.schema())),
     (1, |g| Op::DropSchema(g.schema())),
     (12, |g| Op::CreateTable { table: g.table(), regions: g.random.usize(1..5), column: g.column(), kind: g.kind() }),
+    (8, |g| Op::CreateLogical { table: g.table(), on: g.table() }),
     (4, |g| Op::DropTable(g.table())),
     (2, |g| Op::RenameTable { table: g.table(), to: g.pick(TABLES) }),
     (8, |g| Op::AddColumn { table: g.table(), column: g.column(), kind: g.kind() }),

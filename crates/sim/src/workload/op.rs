@@ -26,6 +26,10 @@ pub(crate) enum Op {
         column: String,
         kind: Kind,
     },
+    CreateLogical {
+        table: Name,
+        on: Name,
+    },
     DropTable(Name),
     RenameTable {
         table: Name,
@@ -121,6 +125,9 @@ impl fmt::Display for Op {
             Self::CreateTable { table, regions, column, kind } => {
                 write!(f, "CREATE TABLE {} (id int PRIMARY KEY, {column} {kind})", local(table))?;
                 if *regions > 1 { write!(f, " PARTITION BY HASH (id) PARTITIONS {regions}") } else { Ok(()) }
+            }
+            Self::CreateLogical { table, on } => {
+                write!(f, "CREATE TABLE {} (id int PRIMARY KEY) WITH (on_physical_table = {})", local(table), local(on))
             }
             Self::DropTable(table) => write!(f, "DROP TABLE {} CASCADE", local(table)),
             Self::RenameTable { table, to } => write!(f, "ALTER TABLE {} RENAME TO {to}", local(table)),

@@ -14,7 +14,7 @@ use metasrv_catalog::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Metasrv,
-    /// Plain PostgreSQL: no partitions, sources or sinks, and a time index is an ordinary index.
+    /// Plain PostgreSQL: no partitions, sources or sinks. A logical table and a time index are ordinary ones.
     Postgres,
 }
 
@@ -65,6 +65,7 @@ enum Section {
     Enums,
     Sources,
     Tables,
+    LogicalTables,
     /// Sequence owners, and the defaults and constraints that cannot stand in `CREATE TABLE`.
     Alterations,
     Indexes,
@@ -85,7 +86,7 @@ struct Dump<'a> {
 impl Dump<'_> {
     fn add(&mut self, section: Section, statement: &str) {
         let text = self.sections.entry(section).or_default();
-        if section == Section::Tables && !text.is_empty() {
+        if matches!(section, Section::Tables | Section::LogicalTables) && !text.is_empty() {
             text.push('\n');
         }
         text.extend([statement, ";\n"]);

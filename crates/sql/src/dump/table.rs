@@ -24,12 +24,10 @@ impl Dump<'_> {
         let body = elements.iter().map(|element| format!("\n    {element}")).collect::<Vec<_>>().join(",");
         let statement = match self.dialect {
             Dialect::Metasrv => {
-                let partition = when(!table.partition.is_single(), &format!(" {}", table.partition));
+                let has_own_rule = !table.partition.is_single() && table.physical.is_none();
+                let partition = when(has_own_rule, &format!(" {}", table.partition));
                 let feed = self.feed(table).unwrap_or_default();
-                format!(
-                    "CREATE TABLE {name} ({body}\n){feed}{partition}{}",
-                    when(table.wal.skip_wal, " WITH (skip_wal = true)")
-                )
+                format!("CREATE TABLE {name} ({body}\n){feed}{partition}{}", table_options(table))
             }
             Dialect::Postgres => {
                 // PostgreSQL lets no logged table refer to an unlogged one.
@@ -38,7 +36,7 @@ impl Dump<'_> {
                 format!("CREATE{} TABLE {name} ({body}\n)", when(unlogged, " UNLOGGED"))
             }
         };
-        self.add(Section::Tables, &statement);
+        self.add(if table.physical.is_some() { Section::LogicalTables } else { Section::Tables }, &statement);
 
         let mut indexes: Vec<_> = table.indexes.iter().collect();
         indexes.sort_by_key(|index| &index.name);
@@ -110,6 +108,13 @@ impl Dump<'_> {
     fn index_comment(&mut self, table: &QualifiedName, index: &str, comment: &Option<String>) {
         self.comment(format_args!("INDEX {}.{}", quote_identifier(&table.schema), quote_identifier(index)), comment);
     }
+}
+
+fn table_options(table: &Table) -> String {
+    let physical =
+        table.physical.iter().map(|host| format!("on_physical_table = {}", quote_literal(&local(&host.name))));
+    let options = list(physical.chain(table.wal.skip_wal.then(|| "skip_wal = true".to_owned())));
+    when(!options.is_empty(), &format!(" WITH ({options})"))
 }
 
 /// `nextval('name'::text)` keeps its name as written, perhaps under a search path that the dump's reader lacks.

@@ -1,10 +1,12 @@
 //! `CREATE TABLE`, and the column definitions that `ALTER TABLE` shares.
 
 use metasrv_catalog::{
-    ColumnDefinition, ConstraintDefinition, CreateTable, Expr, LikeTable, PartitionRule, StorageOption, TableFeed, Task,
+    ColumnDefinition, ConstraintDefinition, CreateTable, Expr, LikeTable, PartitionRule, QualifiedName, StorageOption,
+    TableFeed, Task,
 };
 use sqlparser::tokenizer::{Location, Token};
 
+use super::expr::relation_name;
 use super::settings::boolean;
 use super::words::{Words, is_word};
 use super::{Reader, STORAGE_IGNORED, set_once};
@@ -46,7 +48,7 @@ impl Reader<'_, '_> {
             if self.eat("PARTITION") {
                 set_once(&mut partition, self.partition()?, at, "PARTITION")?;
             } else if self.eat("WITH") {
-                self.table_options(&mut skip_wal, &mut relation)?;
+                self.table_options(&mut table, &mut skip_wal, &mut relation)?;
             } else if self.eat_any(&["TABLESPACE", "USING"]) {
                 self.ignore_storage_name()?;
             } else if self.eat("FROM") {
@@ -192,9 +194,21 @@ impl Reader<'_, '_> {
         Ok(PartitionRule::Hash { columns, partitions })
     }
 
-    fn table_options(&mut self, skip_wal: &mut Option<bool>, relation: &mut Option<bool>) -> Result<()> {
-        let options = self.list(|reader| Ok((reader.here(), reader.storage_option()?)))?;
-        for (at, option) in options {
+    fn table_options(
+        &mut self,
+        table: &mut CreateTable,
+        skip_wal: &mut Option<bool>,
+        relation: &mut Option<bool>,
+    ) -> Result<()> {
+        let options = self.list(|reader| {
+            let at = reader.here();
+            if !reader.eat("ON_PHYSICAL_TABLE") {
+                return Ok(Some((at, reader.storage_option()?)));
+            }
+            set_once(&mut table.on_physical_table, reader.physical_table()?.into(), at, "on_physical_table")?;
+            Ok(None)
+        })?;
+        for (at, option) in options.into_iter().flatten() {
             if option.name == "relation" {
                 let value = boolean(&option.value).ok_or_else(|| Refusal::syntax(at, "relation must be true or false"));
                 set_once(relation, value?, at, "relation")?;
@@ -212,16 +226,29 @@ impl Reader<'_, '_> {
         Ok(())
     }
 
+    /// `= name`, bare or in a string.
+    fn physical_table(&mut self) -> Result<QualifiedName> {
+        self.expect_token(&Token::Eq)?;
+        if matches!(self.peek_token_ref().token, Token::Word(_)) {
+            return self.qualified_name();
+        }
+        let (at, text) = (self.here(), self.string()?);
+        relation_name(&text, self.session).map_err(|refusal| Refusal::syntax(at, refusal.message))
+    }
+
     pub(super) fn ignore_table_option(&mut self, at: Location, name: &str) -> Result<()> {
         if STORAGE_PARAMETERS.contains(&name) || name.starts_with("autovacuum_") || name.starts_with("toast.") {
             self.session.warn(at, STORAGE_IGNORED);
             Ok(())
         } else if name == "on_physical_table" {
-            Err(Refusal::unsupported(at, "a logical table (on_physical_table)"))
+            Err(Refusal::unsupported(at, "changing on_physical_table"))
         } else if name == "skip_wal" {
             Err(Refusal::unsupported(at, "changing skip_wal"))
         } else {
-            Err(Refusal::syntax(at, format!("unknown table option {name}: use skip_wal or a storage parameter")))
+            Err(Refusal::syntax(
+                at,
+                format!("unknown table option {name}: use skip_wal, on_physical_table or a storage parameter"),
+            ))
         }
     }
 

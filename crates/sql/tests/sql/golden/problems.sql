@@ -36,7 +36,7 @@ CREATE TABLE t (a int GENERATED ALWAYS AS (1) STORED);
 CREATE TABLE t (a int, EXCLUDE USING gist (a WITH =));
 CREATE TABLE t (a int CHECK (a IN (SELECT 1)));
 CREATE TABLE t (a int CHECK (sum(a) OVER () > 0));
-CREATE TABLE t (a int) WITH (on_physical_table = 'm');
+ALTER TABLE t SET (on_physical_table = 'm');
 CREATE TYPE pair AS (a int, b int);
 CREATE INDEX ON t USING gin (a public.gin_trgm_ops);
 ALTER TABLE t ADD b int, ENABLE ROW LEVEL SECURITY;
