@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use metasrv_catalog::{
-    ColumnId, Expr, OnConflict, RegionAction, RegionCall, RegionChange, RegionIndexTarget, RegionSchema,
+    ColumnId, Expr, MoveStep, OnConflict, RegionAction, RegionCall, RegionChange, RegionIndexTarget, RegionSchema,
 };
 
 use crate::limits::MAX_COLUMNS;
@@ -12,7 +12,7 @@ type Result = std::result::Result<(), String>;
 
 pub(crate) fn call(call: &RegionCall) -> Result {
     match &call.action {
-        RegionAction::Create(target) | RegionAction::Mend(target) => {
+        RegionAction::Create(target) | RegionAction::Mend(target) | RegionAction::Move(MoveStep::Receive(target)) => {
             let hosted =
                 call.regions.iter().all(|it| it.host.is_some() == target.logical && it.host != Some(it.region));
             require(hosted, "each region of a logical table, and of no other, needs another as its physical region")?;
@@ -24,7 +24,7 @@ pub(crate) fn call(call: &RegionCall) -> Result {
             require(complete, "each region needs a first value for each serial fill")?;
             change(planned)
         }
-        RegionAction::Drop | RegionAction::Undo => Ok(()),
+        RegionAction::Drop | RegionAction::Undo | RegionAction::Move(_) => Ok(()),
     }
 }
 

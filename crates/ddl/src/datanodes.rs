@@ -6,9 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::StreamExt;
 use metasrv_catalog::{
-    ActorStatus, Fence, InputState, NodeId, QualifiedName, RegionAction, RegionCall, RegionDone, RegionError,
-    RegionErrorKind, RegionId, RegionOutcome, RegionReport, RegionTarget, RegionWork, Route, SourceDescription,
-    SourceQuery, StreamCall,
+    ActorStatus, Fence, InputState, MoveCall, MoveProgress, NodeId, QualifiedName, RegionAction, RegionCall,
+    RegionDone, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport, RegionTarget, RegionWork, Route,
+    SourceDescription, SourceQuery, StreamCall,
 };
 use metasrv_procedure::{Context, ProcedureId, StepError};
 
@@ -47,6 +47,11 @@ pub trait Datanodes: Send + Sync {
         _query: &SourceQuery,
     ) -> Result<SourceDescription, RegionError> {
         Err(runs_no_jobs())
+    }
+
+    /// Moving regions is optional too.
+    async fn move_regions(&self, _address: &str, _call: MoveCall) -> Result<MoveProgress, RegionError> {
+        Err(RegionError::new(RegionErrorKind::Failed, "the datanode cannot move regions"))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use snafu::Snafu;
 
-use super::{RegionSchema, is_default};
+use super::{MoveStep, RegionMove, RegionSchema, is_default};
 use crate::{ColumnId, Expr, NodeId, RegionId, SequenceId, Value};
 
 /// Orders calls across leaders. The sender draws a higher one for every attempt.
@@ -116,6 +116,8 @@ pub enum RegionAction {
     /// Brings the engine's real schema back to this one, which must have the region's version, if that loses no
     /// data. A missing region is created empty. A prepared change stays prepared.
     Mend(Arc<RegionSchema>),
+    /// A node makes these for itself, from a [`MoveCall`](super::MoveCall).
+    Move(MoveStep),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -200,6 +202,8 @@ pub struct RegionReport {
     pub schema: Option<RegionSchema>,
     /// The id of a change that is prepared and neither applied nor undone.
     pub prepared: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moving: Option<RegionMove>,
     /// How the engine's real schema differs from `schema`.
     pub drift: Vec<String>,
 }

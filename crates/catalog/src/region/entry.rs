@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fence, RegionAction, RegionCall, RegionChange, RegionError, RegionErrorKind, RegionReport, RegionSchema};
+use super::{
+    Fence, RegionAction, RegionCall, RegionChange, RegionError, RegionErrorKind, RegionMove, RegionReport, RegionSchema,
+};
 use crate::RegionId;
 
 /// All that a node remembers of a region, rows aside.
@@ -28,6 +30,8 @@ pub struct RegionState {
     /// The id of the last change applied. The version alone would not tell a repeated insert from a new one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moving: Option<RegionMove>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,13 +42,19 @@ pub struct PreparedChange {
 
 impl RegionState {
     pub fn new(schema: Arc<RegionSchema>) -> Self {
-        Self { schema, prepared: None, applied: None }
+        Self { schema, prepared: None, applied: None, moving: None }
     }
 
     /// The report of a region in this state whose engine differs from it by `drift`.
     pub fn report(&self, region: RegionId, drift: Vec<String>) -> RegionReport {
         let prepared = self.prepared.as_ref().map(|prepared| prepared.id.clone());
-        RegionReport { region, schema: Some(RegionSchema::clone(&self.schema)), prepared, drift }
+        RegionReport {
+            region,
+            schema: Some(RegionSchema::clone(&self.schema)),
+            prepared,
+            moving: self.moving.clone(),
+            drift,
+        }
     }
 }
 
@@ -77,14 +87,18 @@ pub enum RegionEffect {
     Mend(Arc<RegionSchema>),
 }
 
-type Step = Result<(Option<RegionState>, RegionEffect), String>;
+pub(super) type Step = Result<(Option<RegionState>, RegionEffect), String>;
 
 impl Transition {
     pub(super) fn of(call: &RegionCall, region: RegionId, old: Option<&RegionEntry>) -> Result<Self, RegionError> {
         let (id, state) = (call.change_id.as_str(), old.and_then(|entry| entry.state.as_ref()));
         let named_host = || call.regions.iter().find(|target| target.region == region)?.host;
         let host = old.and_then(|entry| entry.host).or_else(named_host);
-        let step = match (&call.action, state) {
+        let failed = |cause| RegionError::new(RegionErrorKind::Failed, format!("region {region} {cause}"));
+        let keeps_move = matches!(call.action, RegionAction::Drop | RegionAction::Undo | RegionAction::Move(_));
+        let settled = state.filter(|_| !keeps_move).map(RegionState::settled).transpose().map_err(failed)?;
+        let step = match (&call.action, settled.as_ref().or(state)) {
+            (RegionAction::Move(step), state) => step.take(id, state),
             (RegionAction::Drop, _) => Ok((None, RegionEffect::Drop)),
             (RegionAction::Undo, None) => Ok((None, RegionEffect::None)),
             (RegionAction::Undo, Some(state)) => undo(state, id),
@@ -99,10 +113,8 @@ impl Transition {
             (RegionAction::Prepare(change), Some(state)) => prepare(state, id, change),
             (RegionAction::Apply(change), Some(state)) => apply(state, id, change),
         };
-        match step {
-            Ok((state, effect)) => Ok(Self { entry: RegionEntry { fence: call.fence, state, host }, effect }),
-            Err(cause) => Err(RegionError::new(RegionErrorKind::Failed, format!("region {region} {cause}"))),
-        }
+        let (state, effect) = step.map_err(failed)?;
+        Ok(Self { entry: RegionEntry { fence: call.fence, state, host }, effect })
     }
 }
 
@@ -126,7 +138,7 @@ fn apply(state: &RegionState, id: &str, change: &Arc<RegionChange>) -> Step {
         return unchanged(state);
     }
     expect(state, &change.target, change.from_version)?;
-    let next = RegionState { schema: Arc::new(change.target.clone()), prepared: None, applied: Some(id.to_owned()) };
+    let next = RegionState { applied: Some(id.to_owned()), ..RegionState::new(Arc::new(change.target.clone())) };
     Ok((Some(next), RegionEffect::Apply { from: state.schema.clone(), change: change.clone() }))
 }
 

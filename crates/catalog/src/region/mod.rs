@@ -4,6 +4,7 @@
 mod admission;
 mod call;
 mod entry;
+mod moving;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ pub use call::{
     RegionErrorKind, RegionOutcome, RegionReport, RegionTarget, SerialFill,
 };
 pub use entry::{PreparedChange, RegionEffect, RegionEntry, RegionState, Transition};
+pub use moving::{MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, MoveStep, RegionMove};
 pub use schema::{
     RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema, WalOptions,
 };

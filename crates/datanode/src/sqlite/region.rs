@@ -154,7 +154,7 @@ impl<'a> Region<'a> {
         let path = self.path();
         let Some(state) = self.entry.as_ref().and_then(|entry| entry.state.as_ref()) else {
             let drift = vec![format!("{path} has no manifest entry")];
-            let orphan = RegionReport { region: self.id, schema: None, prepared: None, drift };
+            let orphan = RegionReport { region: self.id, schema: None, prepared: None, moving: None, drift };
             return Ok((!matches!(self.contents, Contents::Empty)).then_some(orphan));
         };
         let drift = match &self.contents {

@@ -4,6 +4,7 @@ mod actor;
 mod expr;
 mod job;
 mod model;
+mod moving;
 mod names;
 mod object;
 mod region;

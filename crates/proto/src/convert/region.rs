@@ -25,7 +25,7 @@ message!(Fence = v1::Fence { term, sequence });
 message!(RegionTarget = v1::RegionTarget { region as region_id, first_values, host as physical_region_id });
 message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor, change_id, action, regions });
 message!(RegionError = v1::RegionError { kind, message });
-message!(RegionReport = v1::RegionReport { region as region_id, schema, prepared as prepared_change_id, drift });
+message!(RegionReport = v1::RegionReport { region as region_id, schema, prepared as prepared_change_id, moving, drift });
 enumeration!(RegionErrorKind = v1::RegionErrorKind {
     Unavailable, Busy, WrongNode, StaleTerm, StaleFence, BadData, Failed
 } else Failed);
@@ -130,6 +130,8 @@ impl Model<Option<Action>> for RegionAction {
             Self::Apply(change) => Action::Apply(change.encode()),
             Self::Undo => Action::Undo(v1::RegionUndo {}),
             Self::Mend(schema) => Action::Mend(schema.encode()),
+            // It travels as a MoveCall.
+            Self::Move(_) => return None,
         })
     }
 

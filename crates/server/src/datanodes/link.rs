@@ -8,6 +8,7 @@ use metasrv_catalog::{RegionError, RegionErrorKind, RegionReport};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::actor_service_client::ActorServiceClient;
+use metasrv_proto::v1::region_move_service_client::RegionMoveServiceClient;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
@@ -22,6 +23,7 @@ pub(super) struct Link {
     address: String,
     client: RegionServiceClient<Channel>,
     actors: ActorServiceClient<Channel>,
+    moves: RegionMoveServiceClient<Channel>,
     broken: CancellationToken,
     cause: OnceLock<RegionError>,
 }
@@ -36,11 +38,13 @@ impl Link {
             .keep_alive_timeout(NODE_PING_TIMEOUT)
             .connect_lazy();
         let actors = ActorServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let moves = RegionMoveServiceClient::new(channel.clone());
         let client = RegionServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self {
             address: address.to_owned(),
             client,
             actors,
+            moves,
             broken: CancellationToken::new(),
             cause: OnceLock::new(),
         })
@@ -89,8 +93,21 @@ impl Link {
     where
         F: Future<Output = std::result::Result<Response<T>, Status>>,
     {
-        let answer = call(self.actors.clone()).map_err(|status| match status.code() {
-            Code::Unimplemented => Status::unimplemented("the datanode does not run stream jobs"),
+        self.optional(call(self.actors.clone()), "the datanode does not run stream jobs").await
+    }
+
+    pub async fn move_regions(&self, call: v1::MoveCall) -> Result<v1::MoveCallResult> {
+        self.optional(self.moves.clone().execute(call), "the datanode cannot move regions").await
+    }
+
+    /// Awaits a call to a service that the node may lack, which `absence` then says.
+    async fn optional<T>(
+        &self,
+        call: impl Future<Output = std::result::Result<Response<T>, Status>>,
+        absence: &'static str,
+    ) -> Result<T> {
+        let answer = call.map_err(|status| match status.code() {
+            Code::Unimplemented => Status::unimplemented(absence),
             _ => status,
         });
         let kind = |code| match code {

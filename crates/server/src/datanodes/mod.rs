@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use metasrv_catalog::{
-    ActorStatus, InputState, NodeId, RegionAction, RegionCall, RegionError, RegionId, RegionOutcome, RegionReport,
-    SourceDescription, SourceQuery, StreamCall,
+    ActorStatus, InputState, MoveCall, MoveProgress, NodeId, RegionAction, RegionCall, RegionError, RegionId,
+    RegionOutcome, RegionReport, SourceDescription, SourceQuery, StreamCall,
 };
 use metasrv_proto::v1;
 use parking_lot::Mutex;
@@ -100,5 +100,9 @@ impl metasrv_ddl::Datanodes for GrpcDatanodes {
         let request =
             v1::DescribeSourceRequest { cluster_id: cluster_id.to_owned(), node_id: node.0, query: Some(query.into()) };
         self.peer(address)?.link.about_jobs(|mut node| async move { node.describe_source(request).await }).await?.into()
+    }
+
+    async fn move_regions(&self, address: &str, call: MoveCall) -> Result<MoveProgress> {
+        self.peer(address)?.link.move_regions((&call).into()).await?.into()
     }
 }

@@ -166,6 +166,7 @@ fn effect_of(call: &RegionCall) -> Effect {
         RegionAction::Apply(_) => Effect::Apply,
         RegionAction::Undo => Effect::Undo,
         RegionAction::Mend(_) => Effect::Mend,
+        RegionAction::Move(_) => Effect::Move,
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Effect {
     Mend,
     /// Any call about a stream job.
     Job,
+    /// Any call that moves regions.
+    Move,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

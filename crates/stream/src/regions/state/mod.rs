@@ -8,12 +8,14 @@ mod ledger;
 mod outbox;
 mod step;
 mod storage;
+mod transfer;
 
 use metasrv_catalog::{Fence, InputState, RegionId, RegionState, StateTableId, StateTableKind};
 
 use self::ledger::{Input, Ledger};
 pub use self::storage::{Chunk, Log, Mark, Storage};
-use super::{Access, CursorState, RegionsError, Reply, Request};
+pub use self::transfer::{Belongings, ledgers_agree};
+use super::{Access, CursorState, RegionsError, RegionsErrorKind, Reply, Request};
 
 /// What a leader does to a state table.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +58,7 @@ impl<'a, S: Storage> StateTables<'a, S> {
 
     /// Only a seal has an answer.
     pub async fn change(mut self, id: StateTableId, change: StateChange) -> Result<Option<InputState>, S::Error> {
+        self.check_serves()?;
         let mut sealed = None;
         match change {
             StateChange::Attach { kind: StateTableKind::Cursor, max_outbox_bytes } => {
@@ -82,6 +85,7 @@ impl<'a, S: Storage> StateTables<'a, S> {
 
     /// A read does not wait here.
     pub async fn access(mut self, access: &Access) -> Result<Reply, S::Error> {
+        self.check_serves()?;
         let Access { state: id, epoch, .. } = *access;
         let reply = match &access.request {
             Request::OpenInput => {
@@ -111,6 +115,10 @@ impl<'a, S: Storage> StateTables<'a, S> {
         };
         self.save().await?;
         Ok(reply)
+    }
+
+    fn check_serves(&self) -> Result<(), RegionsError> {
+        self.state.check_serves().map_err(|reason| RegionsError::new(RegionsErrorKind::Retry, reason))
     }
 
     fn input_state(&mut self, id: StateTableId) -> Result<InputState, RegionsError> {

@@ -1,0 +1,42 @@
+//! The leader's calls in `move.proto`.
+
+use metasrv_catalog::{MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, RegionError, RegionMove};
+
+use super::InvalidMessage;
+use super::model::{Model, enumeration, message, oneof};
+use super::region::lenient;
+use crate::v1;
+
+message!(MoveCall = v1::MoveCall {
+    cluster_id, node as node_id, fence, floor, move_id, regions as region_ids, action
+} where is_whole);
+oneof!(MoveAction = move_call::Action { Check, Capture, Copy(_), Seal, Finish, Activate, Release });
+message!(MoveSource = v1::MoveSource { node as node_id, address, schemas });
+message!(MoveProgress = v1::MoveProgress { rows_copied, lag_bytes, caught_up });
+message!(RegionMove = v1::RegionMove { id as move_id, phase });
+enumeration!(MovePhase = v1::MovePhase { Leaving, Sealed, Incoming, Complete });
+
+fn is_whole(call: &MoveCall) -> Result<(), InvalidMessage> {
+    match &call.action {
+        MoveAction::Copy(source) if source.schemas.len() != call.regions.len() => {
+            Err(InvalidMessage::new("must have one for each region").within("copy.schemas"))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl From<Result<MoveProgress, RegionError>> for v1::MoveCallResult {
+    fn from(result: Result<MoveProgress, RegionError>) -> Self {
+        match result {
+            Ok(progress) => Self { error: None, progress: progress.encode() },
+            Err(error) => Self { error: error.encode(), progress: None },
+        }
+    }
+}
+
+impl From<v1::MoveCallResult> for Result<MoveProgress, RegionError> {
+    fn from(result: v1::MoveCallResult) -> Self {
+        let v1::MoveProgress { rows_copied, lag_bytes, caught_up } = result.progress.unwrap_or_default();
+        result.error.map_or(Ok(MoveProgress { rows_copied, lag_bytes, caught_up }), |error| Err(lenient(error)))
+    }
+}
