@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 
 use crate::fault::{Fault, Result};
 use crate::limits::{PAGE_BYTES, PAGE_ROWS, SCAN_STALL_TIMEOUT};
+use crate::moves::Transfer;
 
 /// The node's admission rule as it stands. An engine asks it for each region's transition.
 pub(crate) type Gate = Arc<RwLock<Admission>>;
@@ -30,7 +31,7 @@ pub(crate) struct Opened {
 
 /// Callers run whatever writes to its end: an engine need not survive their being dropped halfway.
 #[async_trait]
-pub(crate) trait Engine: Send + Sync {
+pub(crate) trait Engine: Transfer {
     fn kind(&self) -> EngineKind;
 
     /// Where a region is kept, with `{id}` for its id, or `{host}` for its physical region's if it has one.
@@ -109,6 +110,7 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub fn read(state: &RegionState, texts: Vec<TextRow>) -> Result<Self> {
+        state.check_serves().map_err(Fault::Stale)?;
         if state.prepared.as_ref().is_some_and(|prepared| !prepared.change.serial_fills.is_empty()) {
             return Err(Fault::busy("its rows are being numbered for a new column"));
         }

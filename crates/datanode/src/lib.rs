@@ -12,6 +12,7 @@ mod fault;
 mod heartbeat;
 mod limits;
 mod locks;
+mod moves;
 mod node;
 mod postgres;
 mod run;

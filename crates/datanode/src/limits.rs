@@ -40,6 +40,24 @@ pub(crate) const PEER_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a batch that marks, sweeps or truncates every row.
 pub(crate) const PEER_WHOLE_REGION_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// How long one `Copy` works before it reports its progress.
+pub(crate) const MOVE_SLICE: Duration = Duration::from_secs(1);
+/// The size of each of a copy's two spools: snapshots, whose reader waits for room, and writes, which fail the move.
+pub(crate) const MOVE_SPOOL_BYTES: u64 = 1 << 30;
+/// Pages of writes are small, because a paced writer waits for the target to apply one.
+pub(crate) const MOVE_WRITES_PAGE_BYTES: usize = 128 << 10;
+/// The most that is left to copy when a region is sealed, one write aside.
+pub(crate) const MOVE_CAUGHT_UP_BYTES: u64 = 64 << 10;
+/// How much a target fetches beyond three times its first lag before it stops trying to catch up.
+pub(crate) const MOVE_CHASE_BYTES: u64 = 16 << 20;
+/// A paced writer waits for the next fetch for twice as long as the last took to come, within these.
+pub(crate) const MOVE_SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+pub(crate) const MOVE_LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A source gives up a copy from which nothing was fetched for this long.
+pub(crate) const MOVE_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the drop of a region that has moved waits for the scans that began before it was sealed.
+pub(crate) const MOVE_SCAN_GRACE: Duration = Duration::from_secs(10);
+
 /// Each open SQLite file takes three descriptors, and several nodes may share a process limited to 1,024.
 pub(crate) const SQLITE_IDLE_FILES: usize = 32;
 pub(crate) const SQLITE_BUSY_FILES: usize = 16;
@@ -67,3 +85,4 @@ const _: () = assert!(REGIONS_AT_ONCE < SQLITE_BUSY_FILES);
 const _: () = assert!(MAX_COLUMNS < SQLITE_MAX_COLUMNS);
 const _: () = assert!(SCAN_STALL_TIMEOUT.as_secs() < POSTGRES_IDLE_TRANSACTION_TIMEOUT.as_secs());
 const _: () = assert!(OUTBOX_WAIT.as_secs() < DRAIN_TIMEOUT.as_secs());
+const _: () = assert!(MOVE_LONGEST_PAUSE.as_secs() < REGION_WAIT.as_secs());

@@ -15,6 +15,7 @@ use crate::engine::{Engine, Gate, Opened};
 use crate::error::{Error, RefusedSnafu, StorageSnafu, UsageSnafu};
 use crate::fault::{Fault, Result};
 use crate::limits::{JOIN_WAIT, PROBE_TIMEOUT, REGIONS_AT_ONCE};
+use crate::moves::Moves;
 use crate::state::Streams;
 use crate::{postgres, sqlite, validate};
 
@@ -28,6 +29,7 @@ struct Shared {
     instance: String,
     joined: SetOnce<()>,
     streams: Streams,
+    moves: Moves,
     /// The admission state that is durable.
     saved: Mutex<Admission>,
     /// Its term, to be read without waiting for a save.
@@ -54,6 +56,7 @@ impl Datanode {
             instance,
             joined,
             streams: Streams::default(),
+            moves: Moves::default(),
             saved: Mutex::new(saved),
             saved_term,
         })))
@@ -101,6 +104,7 @@ impl Datanode {
 
     /// Lets go of the storage. [`Self::run`] does so when it ends.
     pub async fn close(&self) {
+        self.0.moves.close();
         self.sweep().await;
         self.0.engine.close().await;
     }
@@ -114,7 +118,10 @@ impl Datanode {
         if call.fence.term > self.0.saved_term.load(Ordering::Acquire) {
             self.save().await.map_err(whole_node)?;
         }
-        let outcomes = self.0.engine.execute(&Arc::new(call)).await;
+        self.await_last_scans(&call).await;
+        let call = Arc::new(call);
+        let outcomes = self.0.engine.execute(&call).await;
+        self.0.moves.after_call(&call, &outcomes);
         outcomes.iter().for_each(|outcome| self.0.streams.watchers.wake(outcome.region));
         Ok(outcomes)
     }
@@ -185,6 +192,10 @@ impl Datanode {
 
     pub(crate) fn streams(&self) -> &Streams {
         &self.0.streams
+    }
+
+    pub(crate) fn moves(&self) -> &Moves {
+        &self.0.moves
     }
 
     pub(crate) fn engine(&self) -> &dyn Engine {

@@ -19,6 +19,7 @@ use tonic_health::server::HealthReporter;
 use crate::actors::Actors;
 use crate::error::{Error, ServeSnafu};
 use crate::limits::{DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, SWEEP_PERIOD};
+use crate::moves::MoveService;
 use crate::service::Service;
 use crate::state::StateService;
 use crate::{Datanode, heartbeat};
@@ -105,6 +106,7 @@ impl Datanode {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 .with_service_name(metasrv_proto::v1::region_service_server::SERVICE_NAME)
                 .with_service_name(metasrv_proto::v1::region_stream_service_server::SERVICE_NAME)
+                .with_service_name(metasrv_proto::v1::region_move_service_server::SERVICE_NAME)
                 .with_service_name(metasrv_proto::v1::actor_service_server::SERVICE_NAME)
                 .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
         };
@@ -112,6 +114,7 @@ impl Datanode {
         let regions = RegionServiceServer::new(Service::new(self.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(regions)
             .add_service(StateService::server(self.clone()))
+            .add_service(MoveService::server(self.clone()))
             .add_service(Actors::server(self.clone(), host))
             .add_service(health)
             .add_service(reflection().build_v1().boxed().context(ServeSnafu)?)

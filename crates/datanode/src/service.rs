@@ -82,7 +82,7 @@ impl RegionService for Service {
         self.check_identity(&cluster_id, node_id).await?;
         let (node, region) = (self.node.clone(), RegionId(region_id));
         let rows = rows.into_iter().map(v1::RegionRow::into_texts).collect();
-        let written = tokio::spawn(async move { node.engine().put(region, schema_version, rows).await }).await;
+        let written = tokio::spawn(async move { node.put_rows(region, schema_version, rows).await }).await;
         self.node.streams().watchers.wake(region);
         let refusal = match written.unwrap_or_else(|error| Err(error.into())) {
             Ok(()) => None,
@@ -99,7 +99,7 @@ impl RegionService for Service {
         self.check_identity(&cluster_id, node_id).await?;
         let (node, region) = (self.node.clone(), RegionId(region_id));
         let (sender, receiver) = mpsc::channel(1);
-        let scan = tokio::spawn(async move { node.engine().scan(region, schema_version, &Pages(sender)).await });
+        let scan = tokio::spawn(async move { node.scan_rows(region, schema_version, &Pages(sender)).await });
         // The stream ends as the task did, so that a scan cut short never looks complete.
         let end = async { scan.await.unwrap_or_else(|error| Err(error.into())).err().map(Err) };
         let pages = ReceiverStream::new(receiver).map(Ok).chain(stream::once(end).filter_map(std::future::ready));

@@ -169,6 +169,19 @@ pub(super) async fn begin_read(site: &Site<'_>) -> Result<Option<RegionEntry>> {
     entry(site, &format!("{}; {}", begin_patiently(), select(site))).await
 }
 
+/// Begins a transaction that sees the region as it is now. It first waits for any write that an earlier, broken
+/// connection may yet commit.
+pub(super) async fn begin_snapshot(site: &Site<'_>) -> Result<Stored> {
+    begin_write(site).await?;
+    let patience = POSTGRES_ROWS_LOCK_TIMEOUT.as_millis();
+    let begin = format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = {patience}");
+    stored(site, &format!("ROLLBACK; {begin}; {}", select(site))).await
+}
+
+pub(super) async fn read_ledger(site: &Site<'_>) -> Result<Option<String>> {
+    site.session.text(&format!("SELECT ledger FROM {}.regions WHERE id = {}", site.namespace, site.region)).await
+}
+
 pub(super) async fn read(site: &Site<'_>) -> Result<Option<RegionEntry>> {
     entry(site, &select(site)).await
 }

@@ -21,6 +21,7 @@ mod pool;
 mod rows;
 mod site;
 mod state;
+mod transfer;
 
 use std::sync::Arc;
 
@@ -33,7 +34,7 @@ use metasrv_catalog::{
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply};
 use parking_lot::RwLock;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use self::manifest::{Manifest, Stored};
@@ -83,6 +84,12 @@ impl Postgres {
             Err(fault) if fault.is_busy() => Err(self.site(&lease, region).blockers().await.map_or(fault, Fault::busy)),
             other => other,
         }
+    }
+
+    /// Long reads get only some of the connections.
+    async fn scan_turn(&self) -> Result<SemaphorePermit<'_>> {
+        let turn = timeout(POSTGRES_POOL_WAIT, self.scans.acquire()).await.ok().and_then(Result::ok);
+        turn.ok_or_else(|| Fault::busy(format!("the node is already running {POSTGRES_SCANS} scans")))
     }
 
     async fn execute_one(&self, call: &RegionCall, target: &RegionTarget) -> Result<RegionDone> {
@@ -207,9 +214,7 @@ impl Engine for Postgres {
 
     /// Takes no region lock: the table's own lock keeps its schema still.
     async fn scan(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()> {
-        let Ok(_turn) = timeout(POSTGRES_POOL_WAIT, self.scans.acquire()).await else {
-            return Err(Fault::busy(format!("the node is already running {POSTGRES_SCANS} scans")));
-        };
+        let _turn = self.scan_turn().await?;
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let locked = async {

@@ -38,7 +38,7 @@ pub(super) fn create_tables(namespace: &str) -> String {
 }
 
 pub(super) fn load<'a>(site: &'a Site<'a>, state: &'a RegionState, ledger: Option<&str>) -> Result<Tables<'a>> {
-    StateTables::load(Held { site, state }, site.region, state, ledger)
+    StateTables::load(Held::new(site, state), site.region, state, ledger)
 }
 
 /// Runs `perform`, which does an effect that leaves a region with state tables in `state`, and tells the outbox what
@@ -78,7 +78,7 @@ async fn rehearse_insert(site: &Site<'_>, change: &RegionChange) -> Result<Vec<T
     site.session.rows(&super::guard::rehearsal(&sql)).await
 }
 
-async fn remove(site: &Site<'_>) -> Result<()> {
+pub(super) async fn remove(site: &Site<'_>) -> Result<()> {
     let (Site { namespace, region, .. }, number) = (site, site.region.0.cast_signed());
     site.run(&format!(
         "UPDATE {namespace}.regions SET ledger = NULL WHERE id = {region};
@@ -88,7 +88,11 @@ async fn remove(site: &Site<'_>) -> Result<()> {
     .await
 }
 
-impl Held<'_> {
+impl<'a> Held<'a> {
+    pub fn new(site: &'a Site<'a>, state: &'a RegionState) -> Self {
+        Self { site, state }
+    }
+
     async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
         let answer = self.site.session.client.query_typed(sql, parameters).await;
         answer

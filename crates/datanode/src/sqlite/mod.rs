@@ -31,6 +31,7 @@ mod mend;
 mod region;
 mod rows;
 mod state;
+mod transfer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -38,8 +39,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use metasrv_catalog::{
-    Admission, EngineKind, InputState, NodeId, RegionCall, RegionDone, RegionEntry, RegionId, RegionOutcome,
-    RegionReport, RegionTarget, StateTableId,
+    Admission, EngineKind, InputState, MoveStep, NodeId, RegionAction, RegionCall, RegionDone, RegionEntry, RegionId,
+    RegionOutcome, RegionReport, RegionTarget, StateTableId,
 };
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply};
@@ -139,15 +140,17 @@ impl Sqlite {
         task.await?
     }
 
-    /// Adds a region to `batch` if it is free, is not logical, has no file, needs none, and accepts the call.
+    /// Adds a region to `batch` if it is free, is not logical, has no file, needs none, and accepts the call. The steps
+    /// of a move that writers wait for touch no file, so they take any region, and a whole group needs one commit.
     fn stage(&self, batch: &mut Fileless, call: &RegionCall, target: &RegionTarget) -> Option<()> {
         let region = target.region;
         let guard = self.locks.try_lock(region)?;
-        if target.host.or_else(|| self.storage.host_of(region)).is_some() {
-            return None;
-        }
         let record = self.storage.manifest.get(region);
-        if record.as_ref().is_some_and(|record| record.has_file) || self.storage.folder.holds(region) {
+        let has_file = record.as_ref().is_some_and(|record| record.has_file);
+        let is_logical = target.host.or_else(|| self.storage.host_of(region)).is_some();
+        let is_switch =
+            matches!(call.action, RegionAction::Move(MoveStep::Seal | MoveStep::Complete | MoveStep::Activate));
+        if !is_switch && (is_logical || has_file || self.storage.folder.holds(region)) {
             return None;
         }
         let old = record.map(|record| record.entry);
@@ -161,7 +164,7 @@ impl Sqlite {
                 batch.last.insert((old, Arc::new(transition.entry))).1.clone()
             }
         };
-        batch.records.push((region, Record { entry, has_file: false }));
+        batch.records.push((region, Record { entry, has_file }));
         batch.guards.push(guard);
         Some(())
     }

@@ -229,7 +229,16 @@ impl<'a> Region<'a> {
         rows::page(&self.file()?.connection, &Layout::new(&schema), start)
     }
 
-    fn ensure_file(&mut self) -> Result<()> {
+    pub fn entry(&self) -> Option<&RegionEntry> {
+        self.entry.as_deref()
+    }
+
+    /// `None` if the region has never had a write.
+    pub fn written_file(&mut self) -> Result<Option<&mut RegionFile>> {
+        if matches!(self.contents, Contents::Empty) { Ok(None) } else { self.file().map(Some) }
+    }
+
+    pub fn ensure_file(&mut self) -> Result<()> {
         let (Contents::Empty, Some(entry)) = (&self.contents, self.entry.clone()) else { return Ok(()) };
         let Some(state) = &entry.state else { return Ok(()) };
         let mut file = match self.host {

@@ -54,14 +54,9 @@ pub(super) fn create(connection: &Connection, schema: &RegionSchema) -> Result<(
 }
 
 pub(super) fn load<'a>(connection: &'a Connection, region: RegionId, state: &'a RegionState) -> Result<Tables<'a>> {
-    let [ledger, chunks, marks] = STATE_TABLES.map(|name| side_table(&state.schema, name));
-    let mut stored = None::<String>;
-    if exists(connection, &state.schema)? {
-        let mut select = connection.prepare_cached(&format!("SELECT ledger FROM {ledger}"))?;
-        stored = select.query_row([], |row| row.get(0)).optional()?;
-    }
-    let held = Held { connection, state, layout: Layout::new(&state.schema), ledger, chunks, marks };
-    StateTables::load(held, region, state, stored.as_deref())
+    let held = Held::new(connection, state);
+    let ledger = held.stored_ledger()?;
+    StateTables::load(held, region, state, ledger.as_deref())
 }
 
 /// Refuses a client's rows, or tells the outbox of them.
@@ -114,7 +109,20 @@ pub(super) fn around_effect(
     }
 }
 
-impl Held<'_> {
+impl<'a> Held<'a> {
+    pub fn new(connection: &'a Connection, state: &'a RegionState) -> Self {
+        let [ledger, chunks, marks] = STATE_TABLES.map(|name| side_table(&state.schema, name));
+        Self { connection, state, layout: Layout::new(&state.schema), ledger, chunks, marks }
+    }
+
+    pub fn stored_ledger(&self) -> Result<Option<String>> {
+        if !exists(self.connection, &self.state.schema)? {
+            return Ok(None);
+        }
+        let mut select = self.connection.prepare_cached(&format!("SELECT ledger FROM {}", self.ledger))?;
+        Ok(select.query_row([], |row| row.get(0)).optional()?)
+    }
+
     /// The condition that finds a row by its key, and how each of the key's values is bound in it.
     fn by_key(&self) -> (String, impl Fn(&[Value]) -> Vec<Cell>) {
         let compared = self.layout.primary_key().map(|key| self.layout.compared(key)).unwrap_or_default();

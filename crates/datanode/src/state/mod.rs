@@ -3,7 +3,7 @@
 mod peers;
 mod service;
 mod watchers;
-mod wire;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,6 +19,7 @@ use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Regions, RegionsError, RegionsErrorKind, Reply, Request};
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::peers::peer_channel;
 use self::peers::{Directory, Peers};
 pub(crate) use self::service::StateService;
 use self::watchers::Watchers;
@@ -97,6 +98,7 @@ impl Datanode {
         let call = &Arc::new(fencing(&call, &[]));
         let one = |region| async move {
             let changed = self.engine().change_state(call, region, state, change).await;
+            self.moves().interrupt(region);
             self.streams().watchers.wake(region);
             changed.map_err(|fault| fault.in_region(region))
         };
@@ -125,7 +127,7 @@ impl Datanode {
         let node = self.clone();
         let task = tokio::spawn(async move {
             let wakes = matches!(access.request, Request::Write(_) | Request::OpenCursor);
-            let reply = node.engine().access(region, access).await;
+            let reply = node.access_region(region, access).await;
             if wakes {
                 node.streams().watchers.wake(region);
             }

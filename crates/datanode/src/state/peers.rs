@@ -59,15 +59,19 @@ impl Directory {
     }
 }
 
+/// The way to another node. It connects at its first use.
+pub(crate) fn peer_channel(node: NodeId, address: &str) -> std::result::Result<Channel, String> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))
+        .map_err(|_| format!("node {node} advertises {address:?}, which is not HOST:PORT"))?
+        .connect_timeout(PEER_CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PEER_PING_PERIOD)
+        .keep_alive_timeout(PEER_PING_TIMEOUT);
+    Ok(endpoint.connect_lazy())
+}
+
 impl Peer {
     fn new(node: NodeId, address: String) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(format!("http://{address}"));
-        let channel = endpoint
-            .map_err(|_| retry(format!("node {node} advertises {address:?}, which is not HOST:PORT")))?
-            .connect_timeout(PEER_CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PEER_PING_PERIOD)
-            .keep_alive_timeout(PEER_PING_TIMEOUT)
-            .connect_lazy();
+        let channel = peer_channel(node, &address).map_err(retry)?;
         let service = RegionStreamServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self { address, service, is_doubted: false })
     }

@@ -26,7 +26,7 @@ const REFUSALS: [(RegionsErrorKind, StateRefusalKind); 7] = [
     (RegionsErrorKind::OutboxFull, StateRefusalKind::OutboxFull),
 ];
 
-pub(super) fn encode_access(cluster_id: String, route: Route, access: Access) -> v1::StateAccessRequest {
+pub(crate) fn encode_access(cluster_id: String, route: Route, access: Access) -> v1::StateAccessRequest {
     let Epoch { fence: Fence { term, sequence }, attempt } = access.epoch;
     let request = match access.request {
         Request::OpenInput => Asked::OpenInput(v1::StateOpen {}),
@@ -53,7 +53,7 @@ pub(super) fn encode_access(cluster_id: String, route: Route, access: Access) ->
     }
 }
 
-pub(super) fn decode_access(message: v1::StateAccessRequest) -> Decoded<Access> {
+pub(crate) fn decode_access(message: v1::StateAccessRequest) -> Decoded<Access> {
     let v1::StreamEpoch { fence, attempt } = required(message.epoch, "epoch")?;
     let v1::Fence { term, sequence } = fence.unwrap_or_default();
     let request = match message.request {

@@ -2,6 +2,7 @@
 
 mod crash;
 mod engines;
+mod moves;
 mod rules;
 
 use std::sync::Arc;

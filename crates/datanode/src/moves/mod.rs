@@ -1,0 +1,184 @@
+//! Moves regions between nodes while they take writes.
+//!
+//! The source spools a snapshot of each region, and beside it every write that follows. The target fetches both and
+//! runs the writes again, through the same rules, so that its outbox gets the same offsets. Only the regions' entries
+//! are durable: if either process ends, or a write's outcome is unknown, the copy starts over.
+
+mod incoming;
+mod outgoing;
+mod pacer;
+mod piece;
+mod scans;
+mod service;
+mod spool;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use metasrv_catalog::{
+    MoveAction, MoveCall, MovePhase, MoveProgress, MoveStep, RegionAction, RegionCall, RegionError, RegionErrorKind,
+    RegionId, RegionOutcome, RegionState,
+};
+use metasrv_stream::regions::{Access, Reply, Request};
+use parking_lot::Mutex;
+
+use self::incoming::Incoming;
+use self::outgoing::Outgoing;
+pub(crate) use self::piece::{Pause, Piece, Pieces, Transfer, check_final, export, receiving, store, values};
+use self::scans::Scans;
+pub(crate) use self::service::MoveService;
+use crate::Datanode;
+use crate::engine::{Pages, TextRow};
+use crate::fault::{Fault, Result};
+use crate::limits::REGIONS_AT_ONCE;
+use crate::locks::RegionLocks;
+
+#[derive(Default)]
+pub(crate) struct Moves {
+    /// Held from before a write until it is spooled, and while a snapshot is pinned.
+    write_order: RegionLocks,
+    /// Under each region of the group.
+    outgoing: Mutex<HashMap<RegionId, Arc<Outgoing>>>,
+    /// Under the first region of the group. A call takes its copy out, and puts it back only if it can go on.
+    incoming: Mutex<HashMap<RegionId, Incoming>>,
+    /// Held for the whole of a `Copy` or a `Finish`.
+    pulls: RegionLocks,
+    scans: Scans,
+}
+
+impl Moves {
+    fn outgoing(&self, region: RegionId) -> Option<Arc<Outgoing>> {
+        self.outgoing.lock().get(&region).cloned()
+    }
+
+    /// Ends the copy of a region that has changed in a way that the spool does not show.
+    pub fn interrupt(&self, region: RegionId) {
+        if let Some(outgoing) = self.outgoing(region) {
+            outgoing.close();
+        }
+    }
+
+    pub fn after_call(&self, call: &RegionCall, outcomes: &[RegionOutcome]) {
+        let is_late =
+            |error: &RegionError| matches!(error.kind, RegionErrorKind::StaleFence | RegionErrorKind::StaleTerm);
+        for RegionOutcome { region, .. } in outcomes.iter().filter(|it| !it.result.as_ref().is_err_and(is_late)) {
+            match call.action {
+                RegionAction::Move(MoveStep::Seal) => self.outgoing(*region).iter().for_each(|it| it.pacer.stop()),
+                RegionAction::Move(MoveStep::Release) => self.interrupt(*region),
+                RegionAction::Move(_) | RegionAction::Undo => {}
+                _ => {
+                    self.interrupt(*region);
+                    self.incoming.lock().remove(region);
+                }
+            }
+        }
+    }
+
+    pub fn close(&self) {
+        self.outgoing.lock().values().for_each(|outgoing| outgoing.close());
+    }
+
+    /// Runs a write, and spools it if the region is being copied.
+    async fn write<W, T, F: Future<Output = Result<T>>>(
+        &self,
+        region: RegionId,
+        write: W,
+        describe: fn(&W) -> Piece,
+        perform: impl FnOnce(W) -> F,
+    ) -> Result<T> {
+        let paced = self.outgoing(region);
+        let _turn = match &paced {
+            Some(outgoing) => outgoing.turn().await,
+            None => None,
+        };
+        let _order = self.write_order.lock(region).await?;
+        let Some(outgoing) = self.outgoing(region).filter(|outgoing| outgoing.follows(region)) else {
+            return perform(write).await;
+        };
+        let piece = describe(&write);
+        let result = perform(write).await;
+        match result.as_ref().map(drop).map_err(Fault::kind) {
+            Ok(()) => outgoing.record(region, piece).await,
+            Err(RegionErrorKind::Unavailable) => outgoing.close(),
+            Err(_) => {}
+        }
+        result
+    }
+}
+
+impl Datanode {
+    /// Runs a call as the RegionMove service does, to its end even if this future is dropped.
+    pub async fn move_regions(&self, call: MoveCall) -> Result<MoveProgress, RegionError> {
+        let node = self.clone();
+        let ended = tokio::spawn(async move { node.move_here(&call).await }).await;
+        ended.map_err(|error| RegionError::new(RegionErrorKind::Unavailable, Fault::from(error).to_string()))?
+    }
+
+    async fn move_here(&self, call: &MoveCall) -> Result<MoveProgress, RegionError> {
+        self.check_identity(&call.cluster_id, call.node).await?;
+        match (&call.action, call.regions.first()) {
+            (MoveAction::Copy(source), Some(first)) => self.copy(call, source, *first).await,
+            (MoveAction::Finish, Some(first)) => self.finish(call, *first).await,
+            _ => self.take_steps(call.region_calls()).await.map(|()| MoveProgress::default()),
+        }
+    }
+
+    /// The first goes alone, because it may create the region that hosts the others.
+    async fn take_steps(&self, mut calls: Vec<RegionCall>) -> Result<(), RegionError> {
+        let take = |call: RegionCall| async move {
+            self.execute(call).await?.into_iter().try_for_each(|outcome| outcome.result.map(drop))
+        };
+        if calls.is_empty() {
+            return Ok(());
+        }
+        take(calls.remove(0)).await?;
+        stream::iter(calls).map(take).buffer_unordered(REGIONS_AT_ONCE).try_collect().await
+    }
+
+    async fn phase(&self, region: RegionId, move_id: &str) -> Result<Option<MovePhase>> {
+        Ok(self.state(region).await?.and_then(|state| state.phase_in(move_id)))
+    }
+
+    async fn state(&self, region: RegionId) -> Result<Option<RegionState>> {
+        Ok(self.engine().peek(region).await?.and_then(|entry| entry.state))
+    }
+
+    pub(crate) async fn put_rows(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()> {
+        let put = |rows| self.engine().put(region, version, rows);
+        self.moves().write(region, rows, |rows| Piece::Put(rows.clone()), put).await
+    }
+
+    pub(crate) async fn access_region(&self, region: RegionId, access: Arc<Access>) -> Result<Reply> {
+        let serve = |access| self.engine().access(region, access);
+        if matches!(access.request, Request::Read { .. }) {
+            return serve(access).await;
+        }
+        self.moves().write(region, access, |access| Piece::Access(Access::clone(access)), serve).await
+    }
+
+    /// A scan that began before a seal goes on, since a sealed region holds all that it must return.
+    pub(crate) async fn scan_rows(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()> {
+        let scan = async {
+            self.state(region).await?.iter().try_for_each(RegionState::check_serves).map_err(Fault::Stale)?;
+            self.engine().scan(region, version, pages).await
+        };
+        self.moves().scans.run(region, scan).await
+    }
+
+    /// Gives the scans of regions that have moved away some time to end, before the regions are dropped.
+    pub(crate) async fn await_last_scans(&self, call: &RegionCall) {
+        let scans = &self.moves().scans;
+        let wait = |region: RegionId| async move {
+            if self.state(region).await.is_ok_and(|state| state.is_some_and(|it| it.check_serves().is_err())) {
+                scans.end(region).await;
+            }
+        };
+        if call.action == RegionAction::Drop {
+            let scanned: Vec<_> = call.regions.iter().map(|it| it.region).filter(|id| scans.reads(*id)).collect();
+            join_all(scanned.into_iter().map(wait)).await;
+        }
+    }
+}

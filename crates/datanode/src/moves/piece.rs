@@ -1,0 +1,146 @@
+//! The pieces in which a region travels, what an engine does with them, and the parts of that which all do alike.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use metasrv_catalog::{MovePhase, RegionEntry, RegionId, RegionState, StateTableId, Value};
+use metasrv_stream::regions::Access;
+use metasrv_stream::regions::state::{Belongings, Chunk, Log, Mark, Storage, ledgers_agree};
+use tokio::sync::mpsc;
+
+use crate::engine::{Batch, TextRow};
+use crate::fault::{Fault, Result};
+use crate::locks::RegionGuard;
+
+/// See `MovePiece` in `move.proto`.
+pub(crate) enum Piece {
+    Begin { version: u64 },
+    Rows(Vec<TextRow>),
+    Ledger(String),
+    Chunk(Log, Chunk),
+    Marks(StateTableId, Vec<Mark>),
+    End,
+    Put(Vec<TextRow>),
+    Access(Access),
+    FinalLedger(String),
+}
+
+pub(crate) type Pieces = mpsc::Sender<Piece>;
+
+/// Holds back a region's writers until its guard is dropped. Every write after that is spooled.
+pub(crate) type Pause<'a> = BoxFuture<'a, Result<RegionGuard>>;
+
+#[async_trait]
+pub(crate) trait Transfer: Send + Sync {
+    fn spool_folder(&self) -> PathBuf;
+
+    /// The region's entry as last committed. It waits for no other request.
+    async fn peek(&self, region: RegionId) -> Result<Option<RegionEntry>>;
+
+    async fn ledger(&self, region: RegionId) -> Result<Option<String>>;
+
+    /// Pins a snapshot during `pause`, and then sends it, from `Begin` to `End`. It may be dropped halfway.
+    async fn export(&self, region: RegionId, pause: Pause<'_>, pieces: Pieces) -> Result<()>;
+
+    /// Applies pieces in one durable transaction, if the region is [`receiving`].
+    async fn import(&self, region: RegionId, move_id: &str, pieces: Vec<Piece>) -> Result<()>;
+}
+
+/// Sends all that `storage` holds. `None` is a region that has never had a write.
+pub(crate) async fn export<S: Storage<Error = Fault>>(
+    storage: Option<S>,
+    version: u64,
+    ledger: Option<String>,
+    pieces: &Pieces,
+) -> Result<()> {
+    send(pieces, Piece::Begin { version }).await?;
+    if let Some(mut storage) = storage {
+        export_rows(&mut storage, pieces).await?;
+        if let Some(ledger) = ledger {
+            export_state_tables(&mut storage, ledger, pieces).await?;
+        }
+    }
+    send(pieces, Piece::End).await
+}
+
+async fn export_rows<S: Storage<Error = Fault>>(storage: &mut S, pieces: &Pieces) -> Result<()> {
+    let mut from = None;
+    loop {
+        let (rows, next) = storage.scan(from).await?;
+        if !rows.is_empty() {
+            send(pieces, Piece::Rows(rows)).await?;
+        }
+        if next.is_none() {
+            return Ok(());
+        }
+        from = next;
+    }
+}
+
+async fn export_state_tables<S: Storage<Error = Fault>>(
+    storage: &mut S,
+    ledger: String,
+    pieces: &Pieces,
+) -> Result<()> {
+    let Belongings { logs, marked } = Belongings::of(&ledger)?;
+    send(pieces, Piece::Ledger(ledger)).await?;
+    for log in logs {
+        let mut chunks = storage.chunks(log, 0).await?;
+        while let Some(last) = chunks.last().map(|chunk| chunk.last) {
+            for chunk in chunks {
+                send(pieces, Piece::Chunk(log, chunk)).await?;
+            }
+            chunks = storage.chunks(log, last).await?;
+        }
+    }
+    for input in marked {
+        let mut marks = storage.marks(input, &[]).await?;
+        while let Some(last) = marks.last().map(|mark| mark.key.clone()) {
+            send(pieces, Piece::Marks(input, marks)).await?;
+            marks = storage.marks(input, &last).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn send(pieces: &Pieces, piece: Piece) -> Result<()> {
+    pieces.send(piece).await.map_err(|_| Fault::busy("its copy was given up"))
+}
+
+/// The state under which pieces are applied to a region that is incoming in this move: that of an ordinary one.
+pub(crate) fn receiving(entry: Option<&RegionEntry>, move_id: &str, pieces: &[Piece]) -> Result<RegionState> {
+    let state = entry.and_then(|entry| entry.state.as_ref());
+    let Some(state) = state.filter(|state| state.phase_in(move_id) == Some(MovePhase::Incoming)) else {
+        return Err(Fault::busy("it is no longer being copied here"));
+    };
+    let version = state.schema.version;
+    if pieces.iter().any(|piece| matches!(piece, Piece::Begin { version: sent } if *sent != version)) {
+        return Err(Fault::drifted(format!("its source is not at schema version {version}")));
+    }
+    Ok(RegionState::new(state.schema.clone()))
+}
+
+/// Stores a piece of a snapshot that needs no more than [`Storage`].
+pub(crate) async fn store<S: Storage<Error = Fault>>(mut storage: S, state: &RegionState, piece: Piece) -> Result<()> {
+    match piece {
+        Piece::Rows(rows) => storage.upsert(&values(state, rows)?).await,
+        Piece::Ledger(ledger) => storage.save(Some(ledger)).await,
+        Piece::Chunk(log, chunk) => storage.append(log, chunk).await,
+        Piece::Marks(input, marks) => storage.mark(input, marks).await,
+        Piece::Begin { .. } | Piece::End | Piece::Put(_) | Piece::Access(_) | Piece::FinalLedger(_) => Ok(()),
+    }
+}
+
+pub(crate) fn values(state: &RegionState, texts: Vec<TextRow>) -> Result<Vec<Vec<Value>>> {
+    let Batch { rows, misfit } = Batch::read(state, texts)?;
+    misfit.map_or(Ok(rows), Err)
+}
+
+/// A sink would miss records, or get some twice, from a copy whose offsets differ.
+pub(crate) fn check_final(ledger: Option<&str>, of_source: &str) -> Result<()> {
+    if ledgers_agree(ledger, Some(of_source))? {
+        return Ok(());
+    }
+    Err(Fault::failed("its stream state differs from its source's. Move it again while the table is quiet"))
+}

@@ -1,0 +1,35 @@
+//! The RegionMove service: the leader's calls, and the target's fetches.
+
+use metasrv_catalog::{MoveCall, NodeId, RegionError, RegionErrorKind};
+use metasrv_proto::limits::MAX_MESSAGE_BYTES;
+use metasrv_proto::v1;
+use metasrv_proto::v1::region_move_service_server::{RegionMoveService, RegionMoveServiceServer};
+use tonic::{Request, Response, Status};
+
+use crate::Datanode;
+use crate::service::status;
+
+pub(crate) struct MoveService(Datanode);
+
+impl MoveService {
+    pub fn server(node: Datanode) -> RegionMoveServiceServer<Self> {
+        RegionMoveServiceServer::new(Self(node)).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+#[tonic::async_trait]
+impl RegionMoveService for MoveService {
+    async fn execute(&self, request: Request<v1::MoveCall>) -> Result<Response<v1::MoveCallResult>, Status> {
+        let result = match MoveCall::try_from(request.into_inner()) {
+            Ok(call) => self.0.move_regions(call).await,
+            Err(error) => Err(RegionError::new(RegionErrorKind::Failed, format!("malformed call: {error}"))),
+        };
+        Ok(Response::new(result.into()))
+    }
+
+    async fn fetch(&self, request: Request<v1::MoveFetchRequest>) -> Result<Response<v1::MoveFetchResponse>, Status> {
+        let request = request.into_inner();
+        self.0.check_identity(&request.cluster_id, NodeId(request.node_id)).await.map_err(status)?;
+        self.0.fetch(request).await.map(Response::new).map_err(status)
+    }
+}

@@ -1,0 +1,56 @@
+//! Pieces as the messages of `move.proto`.
+
+use metasrv_catalog::{NodeId, RegionId, Route, StateTableId};
+use metasrv_proto::v1::move_piece::Piece as Sent;
+use metasrv_proto::{InvalidMessage, v1};
+use metasrv_stream::regions::state::{Chunk, Log, Mark};
+
+use super::Piece;
+use crate::engine::TextRow;
+use crate::state::wire::{decode_access, encode_access};
+
+pub(super) fn encode(region: RegionId, piece: Piece) -> v1::MovePiece {
+    let rows = |rows: Vec<TextRow>| v1::MoveRows { rows: rows.into_iter().map(v1::RegionRow::from_iter).collect() };
+    let piece = match piece {
+        Piece::Begin { version } => Sent::Begin(version),
+        Piece::Rows(texts) => Sent::Rows(rows(texts)),
+        Piece::Ledger(ledger) => Sent::Ledger(ledger),
+        Piece::Chunk(log, Chunk { last, start_bytes, body }) => {
+            let state_table_id = if let Log::Copy(cursor) = log { Some(cursor.0) } else { None };
+            Sent::Chunk(v1::MoveChunk { state_table_id, last, start_bytes, body })
+        }
+        Piece::Marks(input, marks) => Sent::Marks(v1::MoveMarks {
+            state_table_id: input.0,
+            marks: marks.into_iter().map(|Mark { key, body }| v1::MoveMark { key, body }).collect(),
+        }),
+        Piece::End => Sent::End(()),
+        Piece::Put(texts) => Sent::Put(rows(texts)),
+        Piece::Access(access) => {
+            Sent::Access(encode_access(String::new(), Route { region, node: NodeId::default() }, access))
+        }
+        Piece::FinalLedger(ledger) => Sent::FinalLedger(ledger),
+    };
+    v1::MovePiece { region_id: region.0, piece: Some(piece) }
+}
+
+pub(super) fn decode(message: v1::MovePiece) -> Result<Piece, InvalidMessage> {
+    let rows = |rows: v1::MoveRows| rows.rows.into_iter().map(v1::RegionRow::into_texts).collect();
+    Ok(match message.piece {
+        Some(Sent::Begin(version)) => Piece::Begin { version },
+        Some(Sent::Rows(texts)) => Piece::Rows(rows(texts)),
+        Some(Sent::Ledger(ledger)) => Piece::Ledger(ledger),
+        Some(Sent::Chunk(v1::MoveChunk { state_table_id, last, start_bytes, body })) => {
+            let log = state_table_id.map_or(Log::Outbox, |cursor| Log::Copy(StateTableId(cursor)));
+            Piece::Chunk(log, Chunk { last, start_bytes, body })
+        }
+        Some(Sent::Marks(v1::MoveMarks { state_table_id, marks })) => {
+            let marks = marks.into_iter().map(|v1::MoveMark { key, body }| Mark { key, body });
+            Piece::Marks(StateTableId(state_table_id), marks.collect())
+        }
+        Some(Sent::End(())) => Piece::End,
+        Some(Sent::Put(texts)) => Piece::Put(rows(texts)),
+        Some(Sent::Access(access)) => Piece::Access(decode_access(access)?),
+        Some(Sent::FinalLedger(ledger)) => Piece::FinalLedger(ledger),
+        _ => return Err(InvalidMessage::new("is of a kind that this metasrv does not know").within("piece")),
+    })
+}

@@ -1,0 +1,94 @@
+//! Reads a leaving region from one transaction's snapshot, and writes an incoming one.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use metasrv_catalog::{RegionEntry, RegionId, RegionState};
+use metasrv_stream::regions::Request;
+
+use super::manifest::{self, Stored};
+use super::objects::{Object, Table};
+use super::site::Site;
+use super::state::{self, Held};
+use super::{Postgres, rows};
+use crate::fault::Result;
+use crate::moves::{self, Pause, Piece, Pieces, Transfer};
+use crate::state::no_region;
+
+#[async_trait]
+impl Transfer for Postgres {
+    fn spool_folder(&self) -> PathBuf {
+        std::env::temp_dir()
+    }
+
+    async fn peek(&self, region: RegionId) -> Result<Option<RegionEntry>> {
+        let mut lease = self.pool.lease().await?;
+        let entry = manifest::begin_read(&self.site(&lease, region)).await;
+        lease.finish(entry).await
+    }
+
+    async fn ledger(&self, region: RegionId) -> Result<Option<String>> {
+        let mut lease = self.pool.lease().await?;
+        let stored = manifest::begin_write(&self.site(&lease, region)).await;
+        Ok(lease.finish(stored).await?.ledger)
+    }
+
+    async fn export(&self, region: RegionId, pause: Pause<'_>, pieces: Pieces) -> Result<()> {
+        let _turn = self.scan_turn().await?;
+        let mut lease = self.pool.lease().await?;
+        let site = self.site(&lease, region);
+        let paused = pause.await?;
+        let Stored { entry, ledger } = manifest::begin_snapshot(&site).await?;
+        drop(paused);
+        let state = entry.and_then(|entry| entry.state).ok_or_else(no_region)?;
+        moves::export(Some(Held::new(&site, &state)), state.schema.version, ledger, &pieces).await?;
+        lease.finish(Ok(())).await
+    }
+
+    async fn import(&self, region: RegionId, move_id: &str, pieces: Vec<Piece>) -> Result<()> {
+        let _guard = self.locks.lock(region).await?;
+        let lease = self.pool.lease().await?;
+        let site = self.site(&lease, region);
+        let work = async {
+            // The transaction begins as an actor's would, since it may run an actor's batches.
+            let Stored { entry, mut ledger } = manifest::begin_access(&site, &Request::OpenInput).await?;
+            let state = moves::receiving(entry.as_ref(), move_id, &pieces)?;
+            for piece in pieces {
+                let may_change_ledger = ledger.is_some() || matches!(piece, Piece::Ledger(_));
+                apply(&site, &state, ledger.as_deref(), piece).await?;
+                if may_change_ledger {
+                    ledger = manifest::read_ledger(&site).await?;
+                }
+            }
+            Ok(())
+        };
+        let result = work.await;
+        self.finish(lease, region, result).await
+    }
+}
+
+async fn apply(site: &Site<'_>, state: &RegionState, ledger: Option<&str>, piece: Piece) -> Result<()> {
+    let table = Table::rows(site, &state.schema);
+    match piece {
+        Piece::Begin { .. } => {
+            state::remove(site).await?;
+            let lift = unvalidated(state, |check| table.drop(check.kind(), &table.name(check)));
+            site.run(&format!("TRUNCATE {}; {lift}", site.table())).await
+        }
+        Piece::End => site.run(&unvalidated(state, |check| table.add(check))).await,
+        Piece::Put(texts) => {
+            let rows = moves::values(state, texts)?;
+            state::load(site, state, ledger)?.before_put(&rows).await?;
+            rows::put(site, state, &rows).await
+        }
+        Piece::Access(access) => state::load(site, state, ledger)?.access(&access).await.map(drop),
+        Piece::FinalLedger(of_source) => moves::check_final(ledger, &of_source),
+        other => moves::store(Held::new(site, state), state, other).await,
+    }
+}
+
+/// A statement for each NOT VALID check. The rows that were there before it are exempt, so a snapshot must be too.
+fn unvalidated(state: &RegionState, statement: impl Fn(Object) -> String) -> String {
+    let checks = state.schema.checks.iter().filter(|check| check.not_valid);
+    checks.map(|check| statement(Object::Check(check))).collect::<Vec<_>>().join(";")
+}

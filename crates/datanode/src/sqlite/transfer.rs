@@ -1,0 +1,116 @@
+//! Reads a leaving region through a connection of its own, which no writer waits for, and writes an incoming one.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use metasrv_catalog::{RegionEntry, RegionId, RegionState};
+use metasrv_stream::regions::state::Storage;
+use rusqlite::Connection;
+use tokio::runtime::Handle;
+
+use super::file::{Durability, RegionFile};
+use super::region::Region;
+use super::state::{self, Held, now};
+use super::{Sqlite, guard};
+use crate::fault::{Fault, Result};
+use crate::moves::{self, Pause, Piece, Pieces, Transfer};
+use crate::state::no_region;
+
+/// A region as it was at one moment. The file is in a read transaction, and absent if there has been no write.
+struct Snapshot {
+    state: RegionState,
+    file: Option<RegionFile>,
+    ledger: Option<String>,
+}
+
+#[async_trait]
+impl Transfer for Sqlite {
+    fn spool_folder(&self) -> PathBuf {
+        self.storage.folder.manifest_path().with_file_name("")
+    }
+
+    async fn peek(&self, region: RegionId) -> Result<Option<RegionEntry>> {
+        Ok(self.storage.manifest.get(region).map(|record| Arc::unwrap_or_clone(record.entry)))
+    }
+
+    async fn ledger(&self, region: RegionId) -> Result<Option<String>> {
+        self.with_region(region, |region| {
+            let state = state_of(region)?;
+            region.written_file()?.map_or(Ok(None), |file| Held::new(&file.connection, &state).stored_ledger())
+        })
+        .await
+    }
+
+    async fn export(&self, region: RegionId, pause: Pause<'_>, pieces: Pieces) -> Result<()> {
+        let paused = pause.await?;
+        let snapshot = self.with_region(region, Snapshot::pin).await?;
+        drop(paused);
+        tokio::task::spawn_blocking(move || snapshot.send(&pieces)).await?
+    }
+
+    async fn import(&self, id: RegionId, move_id: &str, pieces: Vec<Piece>) -> Result<()> {
+        let move_id = move_id.to_owned();
+        self.with_region(id, move |region| {
+            let state = moves::receiving(region.entry(), &move_id, &pieces)?;
+            if pieces.iter().any(|piece| !matches!(piece, Piece::Begin { .. } | Piece::End)) {
+                region.ensure_file()?;
+            }
+            let Some(file) = region.written_file()? else { return Ok(()) };
+            file.write(Durability::Synced, |connection| {
+                pieces.into_iter().try_for_each(|piece| apply(connection, id, &state, piece))
+            })
+        })
+        .await
+    }
+}
+
+impl Snapshot {
+    fn pin(region: &mut Region) -> Result<Self> {
+        let state = state_of(region)?;
+        let Some(written) = region.written_file()? else { return Ok(Self { state, file: None, ledger: None }) };
+        let path = written.connection.path().ok_or_else(|| Fault::failed("the path of its file is not UTF-8"))?;
+        let file = RegionFile::open(Path::new(path))?;
+        // The snapshot is taken by the first read.
+        file.connection.execute_batch("BEGIN")?;
+        file.is_blank()?;
+        let ledger = Held::new(&file.connection, &state).stored_ledger()?;
+        Ok(Self { state, file: Some(file), ledger })
+    }
+
+    fn send(self, pieces: &Pieces) -> Result<()> {
+        let Self { state, file, ledger } = self;
+        let held = file.as_ref().map(|file| Held::new(&file.connection, &state));
+        let sent = Handle::current().block_on(moves::export(held, state.schema.version, ledger, pieces));
+        if let Some(RegionFile { connection, .. }) = &file {
+            // The log has grown all this while. Otherwise the next writer would stop to empty it.
+            connection.execute_batch("COMMIT")?;
+            connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+        }
+        sent
+    }
+}
+
+fn state_of(region: &Region) -> Result<RegionState> {
+    region.entry().and_then(|entry| entry.state.clone()).ok_or_else(no_region)
+}
+
+fn apply(connection: &Connection, region: RegionId, state: &RegionState, piece: Piece) -> Result<()> {
+    let held = || Held::new(connection, state);
+    match piece {
+        Piece::Begin { .. } => now(held().truncate()).and_then(|()| now(held().save(None))),
+        Piece::Put(texts) => {
+            let rows = moves::values(state, texts)?;
+            state::before_put(connection, region, state, &rows)?;
+            guard::put(connection, state, &rows)
+        }
+        Piece::Access(access) => now(state::load(connection, region, state)?.access(&access)).map(drop),
+        Piece::FinalLedger(of_source) => moves::check_final(held().stored_ledger()?.as_deref(), &of_source),
+        other => {
+            if matches!(other, Piece::Ledger(_)) {
+                state::create(connection, &state.schema)?;
+            }
+            now(moves::store(held(), state, other))
+        }
+    }
+}
