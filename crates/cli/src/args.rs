@@ -156,7 +156,7 @@ pub(crate) struct ServiceArgs {
     /// The gRPC address
     #[arg(long, env = "METASRV_LISTEN", value_name = "ADDR", value_parser = socket, default_value = DEFAULT_ADDRESS)]
     pub(crate) listen: SocketAddr,
-    /// The HTTP address, for /health and /ready [default: 127.0.0.1:4000, if it is free]
+    /// The HTTP address, for /health, /ready and /metrics [default: 127.0.0.1:4000, if it is free]
     #[arg(long, env = "METASRV_HTTP", value_name = "ADDR", value_parser = socket)]
     pub(crate) http: Option<SocketAddr>,
     /// How many times a step is tried before its procedure pauses
@@ -193,7 +193,7 @@ pub(crate) struct DatanodeArgs {
     /// The address at which servers and clients reach this node [default: --listen]
     #[arg(long, env = "METASRV_ADVERTISE", value_name = "ADDR")]
     pub(crate) advertise: Option<String>,
-    /// An HTTP address, for /health [default: none]
+    /// An HTTP address, for /health, /ready and /metrics [default: none]
     #[arg(long, env = "METASRV_HTTP", value_name = "ADDR", value_parser = socket)]
     pub(crate) http: Option<SocketAddr>,
     #[command(flatten)]

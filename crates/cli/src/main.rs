@@ -7,6 +7,7 @@ mod demo;
 mod error;
 mod input;
 mod limits;
+mod node_http;
 mod output;
 mod redact;
 mod services;

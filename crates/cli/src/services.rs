@@ -4,9 +4,9 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use metasrv_catalog::NodeId;
 use metasrv_client::Client;
 use metasrv_datanode::{Datanode, Folders};
@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::args::{DEFAULT_ADDRESS, DatanodeArgs, DevArgs, FolderArgs, ServerArgs, ServiceArgs};
 use crate::error::{Error, Result};
 use crate::limits::STARTUP_PATIENCE;
+use crate::node_http::{self, LocalNodes};
 use crate::output::{Output, count, note};
 use crate::signals::stop_requests;
 
@@ -46,7 +47,7 @@ pub(crate) async fn datanode(args: DatanodeArgs, servers: &str, output: &Output)
     let advertise = listeners.advertise(args.advertise)?;
     output.item(&listeners.to_json(), format_args!("metasrv datanode {} is listening on {listeners}", args.id))?;
     if let Some(http) = listeners.http {
-        tokio::spawn(serve_health(node.clone(), http));
+        tokio::spawn(serve_http(node.clone(), http));
     }
     node.run(vec![servers.to_owned()], advertise, folders, listeners.grpc, stop).await.map_err(Error::failed)
 }
@@ -66,12 +67,14 @@ pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
     );
 
     let mut parts = JoinSet::new();
-    let (options, ip) = (server_options(&args.service, address.clone()), listeners.address.ip());
+    let (mut options, ip) = (server_options(&args.service, address.clone()), listeners.address.ip());
+    let nodes = Arc::new(LocalNodes::default());
+    options.other_metrics = Some(nodes.clone());
     let serving = metasrv_server::run(store, options, listeners.grpc, listeners.http, stop.clone());
     parts.spawn(async { serving.await.map_err(Error::failed) });
     for id in 1..=args.datanodes {
         let engine = format!("sqlite:{folder}/node{id}");
-        parts.spawn(dev_node(id, engine, folders.clone(), ip, address.clone(), stop.clone()));
+        parts.spawn(dev_node(id, engine, folders.clone(), ip, address.clone(), nodes.clone(), stop.clone()));
     }
     let client = Client::new([&address])?;
     let announcing = async {
@@ -93,9 +96,11 @@ async fn dev_node(
     folders: Folders,
     ip: IpAddr,
     server: String,
+    nodes: Arc<LocalNodes>,
     stop: CancellationToken,
 ) -> Result {
     let node = open_node(id, &engine).await?;
+    nodes.add(node.clone()).await;
     let listeners = Listeners::bind(SocketAddr::new(ip, 0), None).await?;
     let advertise = reachable(listeners.address).to_string();
     node.run(vec![server], advertise, folders, listeners.grpc, stop).await.map_err(Error::failed)
@@ -171,14 +176,8 @@ fn server_options(args: &ServiceArgs, advertise: String) -> metasrv_server::Opti
     options
 }
 
-async fn serve_health(node: Datanode, listener: TcpListener) {
-    let health = move || async move {
-        match node.is_healthy().await {
-            true => (StatusCode::OK, "ok\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "the engine cannot be reached\n"),
-        }
-    };
-    if let Err(error) = axum::serve(listener, axum::Router::new().route("/health", axum::routing::get(health))).await {
+async fn serve_http(node: Datanode, listener: TcpListener) {
+    if let Err(error) = axum::serve(listener, node_http::router(node)).await {
         tracing::error!(%error, "the HTTP listener stopped");
     }
 }

@@ -139,12 +139,26 @@ impl Client {
     where
         F: Future<Output = Result<Response<Streaming<T>>, Status>>,
     {
+        self.list_reduced(request, open, |piece| piece).await
+    }
+
+    /// Like `list`, and keeps only what `reduce` makes of each piece.
+    pub(crate) async fn list_reduced<Q: Clone, T, R, F>(
+        &self,
+        request: Q,
+        open: impl Fn(Services, Q) -> F,
+        reduce: impl Fn(T) -> R,
+    ) -> Result<Vec<R>>
+    where
+        F: Future<Output = Result<Response<Streaming<T>>, Status>>,
+    {
+        let reduce = &reduce;
         self.call(Effect::None, request, |services, request| {
             let opening = open(services, request);
             async move {
                 let (mut stream, mut pieces) = (opening.await?.into_inner(), Vec::new());
                 while let Some(piece) = stream.message().await? {
-                    pieces.push(piece);
+                    pieces.push(reduce(piece));
                 }
                 Ok(Response::new(pieces))
             }

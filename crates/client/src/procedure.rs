@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use metasrv_proto::v1::{
-    CancelProcedureResponse, ControlProcedureRequest, GetProcedureRequest, ListLocksRequest, ListPoisonsRequest,
-    ListProceduresRequest, ListProceduresResponse, Lock, Poison, Procedure, WaitProcedureRequest,
+    CancelProcedureResponse, ControlProcedureRequest, ExportProceduresRequest, GetProcedureRequest, ListLocksRequest,
+    ListPoisonsRequest, ListProceduresRequest, ListProceduresResponse, Lock, Poison, Procedure, WaitProcedureRequest,
 };
 use tokio::time::Instant;
 
-use crate::client::{Client, Effect};
+use crate::client::{Client, Effect, Services};
 use crate::error::{Result, required};
 use crate::limits::WAIT_SLICE;
 
@@ -27,6 +27,17 @@ impl Client {
     /// One page of live and finished procedures, newest first.
     pub async fn procedures(&self, request: ListProceduresRequest) -> Result<ListProceduresResponse> {
         self.call(Effect::None, request, |to, request| async { to.procedures().list_procedures(request).await }).await
+    }
+
+    /// Every procedure, live and finished, in no promised order. `reduce` turns each piece into what is kept of it, so
+    /// that a long history is never in memory whole. After a failover it is given every piece again.
+    pub async fn export_procedures<T>(
+        &self,
+        request: ExportProceduresRequest,
+        reduce: impl Fn(Vec<Procedure>) -> T,
+    ) -> Result<Vec<T>> {
+        let open = |to: Services, request| async move { to.procedures().export_procedures(request).await };
+        self.list_reduced(request, open, |piece| reduce(piece.procedures)).await
     }
 
     /// Waits until a procedure ends, through any number of failovers. A paused procedure has not ended.

@@ -12,6 +12,7 @@ mod fault;
 mod heartbeat;
 mod limits;
 mod locks;
+mod metrics;
 mod moves;
 mod node;
 mod postgres;
@@ -23,6 +24,7 @@ mod validate;
 
 pub use error::Error;
 pub use metasrv_stream::Folders;
+pub use metrics::scrape;
 pub use node::Datanode;
 pub use run::{Options, run};
 pub use state::JobGuard;

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+/// A node with more regions counts them for its metrics only once in this period.
+pub(crate) const REGIONS_COUNTED_AT_EACH_SCRAPE: usize = 1_000;
+pub(crate) const RECOUNT_PERIOD: Duration = Duration::from_secs(60);
+
 pub(crate) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 /// How long one heartbeat looks for a leader before the engine is probed again.
 pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -15,6 +15,7 @@ use crate::engine::{Engine, Gate, Opened};
 use crate::error::{Error, RefusedSnafu, StorageSnafu, UsageSnafu};
 use crate::fault::{Fault, Result};
 use crate::limits::{JOIN_WAIT, PROBE_TIMEOUT, REGIONS_AT_ONCE};
+use crate::metrics::Activity;
 use crate::moves::Moves;
 use crate::state::Streams;
 use crate::{postgres, sqlite, validate};
@@ -30,6 +31,7 @@ struct Shared {
     joined: SetOnce<()>,
     streams: Streams,
     moves: Moves,
+    activity: Activity,
     /// The admission state that is durable.
     saved: Mutex<Admission>,
     /// Its term, to be read without waiting for a save.
@@ -57,6 +59,7 @@ impl Datanode {
             joined,
             streams: Streams::default(),
             moves: Moves::default(),
+            activity: Activity::default(),
             saved: Mutex::new(saved),
             saved_term,
         })))
@@ -100,6 +103,12 @@ impl Datanode {
     /// Whether the engine answers.
     pub async fn is_healthy(&self) -> bool {
         self.probe().await.is_ok()
+    }
+
+    /// Why the node would not serve a call just now, if it would not.
+    pub async fn readiness(&self) -> Result<(), String> {
+        self.probe().await.map_err(|fault| format!("the engine is down: {fault}"))?;
+        self.0.joined.get().copied().ok_or_else(|| "no leader has answered a heartbeat yet".to_owned())
     }
 
     /// Lets go of the storage. [`Self::run`] does so when it ends.
@@ -196,6 +205,10 @@ impl Datanode {
 
     pub(crate) fn moves(&self) -> &Moves {
         &self.0.moves
+    }
+
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.0.activity
     }
 
     pub(crate) fn engine(&self) -> &dyn Engine {

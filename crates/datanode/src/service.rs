@@ -16,6 +16,7 @@ use crate::Datanode;
 use crate::engine::{Page, Pages};
 use crate::fault::{Fault, Misfit};
 use crate::limits::{MAX_RUNNING_CALLS, PAGE_REPORTS};
+use crate::metrics::action_name;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -38,7 +39,7 @@ impl Service {
         };
         let call = RegionCall::try_from(call)
             .map_err(|error| RegionError::new(RegionErrorKind::Failed, format!("malformed call: {error}")))?;
-        self.node.execute(call).await
+        self.node.activity().record_call(action_name(&call.action), self.node.execute(call)).await
     }
 
     async fn check_identity(&self, cluster_id: &str, node: u64) -> Result<(), Status> {
@@ -81,11 +82,15 @@ impl RegionService for Service {
         let v1::PutRowsRequest { cluster_id, node_id, region_id, schema_version, rows } = request.into_inner();
         self.check_identity(&cluster_id, node_id).await?;
         let (node, region) = (self.node.clone(), RegionId(region_id));
+        let count = rows.len();
         let rows = rows.into_iter().map(v1::RegionRow::into_texts).collect();
         let written = tokio::spawn(async move { node.put_rows(region, schema_version, rows).await }).await;
         self.node.streams().watchers.wake(region);
         let refusal = match written.unwrap_or_else(|error| Err(error.into())) {
-            Ok(()) => None,
+            Ok(()) => {
+                self.node.activity().rows_put.add(count);
+                None
+            }
             Err(Fault::Misfit(Misfit { row, column, reason })) => {
                 Some(v1::RowRefusal { row: row.try_into().unwrap_or(u32::MAX), column, reason })
             }
@@ -103,8 +108,11 @@ impl RegionService for Service {
         // The stream ends as the task did, so that a scan cut short never looks complete.
         let end = async { scan.await.unwrap_or_else(|error| Err(error.into())).err().map(Err) };
         let pages = ReceiverStream::new(receiver).map(Ok).chain(stream::once(end).filter_map(std::future::ready));
-        let message =
-            |page: Page| v1::ScanRowsResponse { rows: page.rows.into_iter().map(v1::RegionRow::from_iter).collect() };
+        let node = self.node.clone();
+        let message = move |page: Page| {
+            node.activity().rows_scanned.add(page.rows.len());
+            v1::ScanRowsResponse { rows: page.rows.into_iter().map(v1::RegionRow::from_iter).collect() }
+        };
         Ok(Response::new(pages.map_ok(message).map_err(move |fault| rows_status(fault, region)).boxed()))
     }
 }

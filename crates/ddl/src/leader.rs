@@ -9,7 +9,7 @@ use metasrv_catalog::{Catalog, Change, NodeId, PlanErrorKind, QualifiedName, Seq
 use metasrv_kv::Term;
 use metasrv_procedure::{Manager, ProcedureId};
 
-use crate::jobs::Supervisor;
+use crate::jobs::{JobSighting, Supervisor};
 use crate::limits::MAX_STATEMENTS;
 use crate::procedures::{self, ClearPoison, RemoveNode, Repair, RestartJob, Script, doubt};
 use crate::state::{TermState, node_of_resource, node_resource};
@@ -116,6 +116,11 @@ impl Leader {
     /// Every job that has an actor, by name, with what its datanode says of it now.
     pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
         self.state.jobs(&self.procedures).await
+    }
+
+    /// The jobs as the supervisor last saw them, a moment ago. It asks no datanode.
+    pub fn jobs_last_seen(&self) -> Result<Vec<JobSighting>> {
+        self.state.if_current(self.state.jobs_last_seen.lock().clone())
     }
 
     /// Reads the catalog at its revision. Commits wait meanwhile: copy what takes long, and call no other method.

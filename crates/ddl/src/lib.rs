@@ -17,7 +17,7 @@ mod verify;
 
 pub use datanodes::Datanodes;
 pub use error::{Error, Problem, Result};
-pub use jobs::JobInfo;
+pub use jobs::{JobInfo, JobSighting};
 pub use leader::Leader;
 pub use metasrv_procedure as procedure;
 pub use options::Options;

@@ -11,7 +11,7 @@ use crate::backend::{Backend, Claim, Leader, MemoryBackend};
 use crate::limits::{DEFAULT_LEASE_TTL, MAX_LEASE_TTL, MIN_LEASE_TTL};
 use crate::retry::{Backoff, bounded, within};
 use crate::term::HeldLease;
-use crate::{Error, Result, Term};
+use crate::{Error, Observer, Result, Term};
 
 /// A server that wants to lead.
 #[derive(Clone, Debug)]
@@ -40,12 +40,19 @@ impl Candidate {
 pub struct Store {
     backend: Arc<dyn Backend>,
     trouble: Arc<Mutex<Option<String>>>,
+    observer: Arc<dyn Observer>,
 }
 
 impl Store {
     /// A store on any back end.
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, trouble: Arc::default() }
+        Self { backend, trouble: Arc::default(), observer: Arc::new(()) }
+    }
+
+    /// Has the terms that this handle and its clones win report their commits.
+    #[must_use]
+    pub fn with_observer(self, observer: Arc<dyn Observer>) -> Self {
+        Self { observer, ..self }
     }
 
     /// An empty store that lasts as long as its handles.
@@ -109,7 +116,8 @@ impl Store {
         let Some(term) = within(lease.ttl, self.backend.elect(lease.id, &candidate.address)).await? else {
             return Ok(None);
         };
-        Term::start(self.backend(), Claim { lease: lease.id, term }, held, asked).await.map(Some)
+        let claim = Claim { lease: lease.id, term };
+        Term::start(self.backend(), self.observer.clone(), claim, held, asked).await.map(Some)
     }
 }
 

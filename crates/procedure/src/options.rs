@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
+use crate::Observer;
+
 /// How a [`Manager`](crate::Manager) behaves. Start from `Options::default()` and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -34,6 +36,8 @@ pub struct Options {
     pub clock: Clock,
     /// Seeds ids and jitter, together with the term.
     pub seed: u64,
+    /// Hears of ends and of waits for locks, for metrics.
+    pub observer: Arc<dyn Observer>,
 }
 
 impl Default for Options {
@@ -51,6 +55,7 @@ impl Default for Options {
             max_queued_per_key: 16_384,
             clock: Clock::new(SystemTime::now),
             seed: fastrand::u64(..),
+            observer: Arc::new(()),
         }
     }
 }

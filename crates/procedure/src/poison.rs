@@ -98,6 +98,10 @@ impl PoisonTable {
         self.by_owner.values().flatten().cloned().collect()
     }
 
+    pub(crate) fn count(&self, of_owner: impl Fn(ProcedureId) -> bool) -> usize {
+        self.by_owner.iter().filter(|(owner, _)| of_owner(**owner)).map(|(_, list)| list.len()).sum()
+    }
+
     pub(crate) fn is_owner(&self, id: ProcedureId) -> bool {
         self.by_owner.contains_key(&id)
     }

@@ -12,6 +12,7 @@ const FORMAT: u32 = 1;
 
 pub(crate) const COUNTERS: &str = "procedure/counters";
 pub(crate) const LIVE: &str = "procedure/live/";
+pub(crate) const FINISHED: &str = "procedure/finished/";
 pub(crate) const POISONS: &str = "procedure/poison/";
 pub(crate) const INDEX: &str = "procedure/index/";
 
@@ -20,7 +21,7 @@ pub(crate) fn live_key(id: ProcedureId) -> String {
 }
 
 pub(crate) fn finished_key(id: ProcedureId) -> String {
-    format!("procedure/finished/{id}")
+    format!("{FINISHED}{id}")
 }
 
 pub(crate) fn poison_key(owner: ProcedureId) -> String {

@@ -10,15 +10,23 @@ use tracing::info;
 
 use crate::datanodes::GrpcDatanodes;
 use crate::limits::STAND_BACK;
+use crate::metrics::Activity;
 use crate::seat::{Office, Role, Seat};
 use crate::{CampaignSnafu, Error, Options, TakeoverSnafu};
 
 /// Runs until `stop` fires, or until the store turns out to be one that this server cannot lead.
-pub(crate) async fn run(store: &Store, options: &Options, seat: &Seat, stop: &CancellationToken) -> Result<(), Error> {
+pub(crate) async fn run(
+    store: &Store,
+    options: &Options,
+    seat: &Seat,
+    activity: &Activity,
+    stop: &CancellationToken,
+) -> Result<(), Error> {
     let candidate = Candidate::new(&options.advertise).lease_ttl(options.lease_ttl);
     let _stopped = StoppedOnDrop(seat);
     while let Some(elected) = stop.run_until_cancelled(store.campaign(&candidate)).await {
         let term = elected.context(CampaignSnafu)?;
+        activity.term_won();
         let resigned = CancellationToken::new();
         let led = stop.run_until_cancelled(lead(&term, options, seat, &resigned)).await;
         seat.set_role(if stop.is_cancelled() { Role::Stopped } else { Role::Candidate });

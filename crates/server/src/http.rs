@@ -14,8 +14,14 @@ use tokio_util::sync::CancellationToken;
 use crate::Error;
 use crate::seat::{Location, Role, Seat};
 
-pub(crate) async fn serve(listener: TcpListener, seat: Arc<Seat>, stop: CancellationToken) -> Result<(), Error> {
-    let routes = Router::new().route("/health", get(health)).route("/ready", get(ready)).with_state(seat);
+pub(crate) async fn serve(
+    listener: TcpListener,
+    seat: Arc<Seat>,
+    metrics: Router,
+    stop: CancellationToken,
+) -> Result<(), Error> {
+    let routes =
+        Router::new().route("/health", get(health)).route("/ready", get(ready)).with_state(seat).merge(metrics);
     let served = axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).await;
     served.map_err(|error| Error::Serve { protocol: "HTTP", source: error.into() })
 }

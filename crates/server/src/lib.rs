@@ -10,6 +10,7 @@ mod election;
 mod grpc;
 mod http;
 mod limits;
+mod metrics;
 mod seat;
 
 use std::sync::Arc;
@@ -21,6 +22,8 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::limits::{DEFAULT_LEASE_TTL, SHUTDOWN_GRACE};
+use crate::metrics::Activity;
+pub use crate::metrics::{METRICS_TYPE, OtherMetrics};
 use crate::seat::Seat;
 
 /// How a server behaves.
@@ -31,11 +34,18 @@ pub struct Options {
     /// How long a silent leader keeps its seat.
     pub lease_ttl: Duration,
     pub ddl: metasrv_ddl::Options,
+    /// Added to `/metrics`.
+    pub other_metrics: Option<Arc<dyn OtherMetrics>>,
 }
 
 impl Options {
     pub fn new(advertise: impl Into<String>) -> Self {
-        Self { advertise: advertise.into(), lease_ttl: DEFAULT_LEASE_TTL, ddl: metasrv_ddl::Options::default() }
+        Self {
+            advertise: advertise.into(),
+            lease_ttl: DEFAULT_LEASE_TTL,
+            ddl: metasrv_ddl::Options::default(),
+            other_metrics: None,
+        }
     }
 }
 
@@ -56,23 +66,27 @@ pub enum Error {
 /// Serves on the listeners until `shutdown` fires, and then hands leadership over and returns.
 pub async fn run(
     store: Store,
-    options: Options,
+    mut options: Options,
     grpc: TcpListener,
     http: Option<TcpListener>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
     snafu::ensure!(metasrv_proto::is_address(&options.advertise), AdvertiseSnafu { address: &options.advertise });
+    let activity = Arc::new(Activity::new());
+    let store = store.with_observer(activity.clone());
+    options.ddl.procedures.observer = activity.clone();
     let seat = Arc::new(Seat::new(store.clone(), options.advertise.clone()));
     let stop = shutdown.child_token();
     let (elected, grpc, http) = tokio::join!(
         async {
             let _stop_the_rest = stop.drop_guard_ref();
-            election::run(&store, &options, &seat, &stop).await
+            election::run(&store, &options, &seat, &activity, &stop).await
         },
         listen(grpc::serve(grpc, seat.clone(), stop.clone()), &stop),
         async {
             let Some(http) = http else { return Ok(()) };
-            listen(http::serve(http, seat.clone(), stop.clone()), &stop).await
+            let metrics = metrics::routes(seat.clone(), activity.clone(), options.other_metrics.clone());
+            listen(http::serve(http, seat.clone(), metrics, stop.clone()), &stop).await
         },
     );
     elected.and(grpc).and(http)

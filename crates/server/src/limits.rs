@@ -34,6 +34,9 @@ pub(crate) const MAX_FILE_NAME_BYTES: usize = 4096;
 /// The problems that an error status spells out.
 pub(crate) const MAX_STATUS_PROBLEMS: usize = 5;
 
+/// The jobs that one metric names.
+pub(crate) const MAX_NAMED_JOBS: usize = 50;
+
 pub(crate) const NODE_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// With calls in flight, a frozen node is noticed within the sum of these two.
 pub(crate) const NODE_PING_INTERVAL: Duration = Duration::from_secs(1);

@@ -27,6 +27,7 @@ use crate::Datanode;
 use crate::fault::Fault;
 use crate::limits::{OUTBOX_WAIT, REGIONS_AT_ONCE};
 use crate::locks::{RegionGuard, RegionLocks};
+use crate::metrics::rows_in;
 
 pub(crate) struct Streams {
     pub watchers: Watchers,
@@ -127,7 +128,9 @@ impl Datanode {
         let node = self.clone();
         let task = tokio::spawn(async move {
             let wakes = matches!(access.request, Request::Write(_) | Request::OpenCursor);
+            let rows = rows_in(&access.request);
             let reply = node.access_region(region, access).await;
+            node.activity().rows_streamed.add(if reply.is_ok() { rows } else { 0 });
             if wakes {
                 node.streams().watchers.wake(region);
             }

@@ -6,5 +6,5 @@ mod supervisor;
 
 pub(crate) use calls::Descriptions;
 pub(crate) use cleanup::Cleanup;
-pub use supervisor::JobInfo;
+pub use supervisor::{JobInfo, JobSighting};
 pub(crate) use supervisor::{Supervisor, needs_restart};

@@ -25,12 +25,19 @@ pub struct JobInfo {
     pub status: Result<ActorStatus, JobError>,
 }
 
+/// A job, and its actor if a node reported one.
+pub type JobSighting = (Arc<Job>, Option<ActorStatus>);
+
 type Actors = Result<Vec<ActorStatus>, RegionError>;
 
 fn actor_of<'a>(job: &Job, actors: &'a [ActorStatus]) -> Option<&'a ActorStatus> {
     actors.iter().find(|actor| {
         Some(actor.actor) == job.actor() && actor.version == job.version && actor.state != ActorState::Idle
     })
+}
+
+fn reported_actor<'a>(job: &Job, by_node: &'a BTreeMap<NodeId, Actors>) -> Option<&'a ActorStatus> {
+    actor_of(job, by_node.get(&job.node)?.as_ref().ok()?)
 }
 
 /// A node that is alive but did not answer is given time: its actor may well be running.
@@ -85,7 +92,7 @@ impl TermState {
             JobError { cause, fix }
         };
         let describe = |job: Arc<Job>| {
-            let status = actors.get(&job.node).and_then(|actors| actor_of(&job, actors.as_ref().ok()?)).cloned();
+            let status = reported_actor(&job, &actors).cloned();
             JobInfo { status: status.ok_or_else(|| absence(&job)), job }
         };
         Ok(jobs.into_iter().map(describe).collect())
@@ -116,10 +123,9 @@ impl Supervisor {
     async fn restart_missing(&mut self) -> Result<()> {
         self.restarted.retain(|_, at| at.elapsed() < RESTART_INTERVAL);
         let mut jobs = self.state.jobs_with_actors();
-        if jobs.is_empty() {
-            return Ok(());
-        }
         let actors = self.state.look_at(&jobs).await;
+        let sight = |job: &Arc<Job>| (job.clone(), reported_actor(job, &actors).cloned());
+        *self.state.jobs_last_seen.lock() = jobs.iter().map(sight).collect();
         let alive = self.state.nodes.alive();
         jobs.retain(|job| !self.restarted.contains_key(&job.id) && needs_restart(job, actors.get(&job.node), &alive));
         if jobs.is_empty() {

@@ -23,7 +23,7 @@ pub(crate) use sequences::last_of_run;
 use stored::Cluster;
 pub use watch::{CatalogUpdate, CatalogWatch};
 
-use crate::{Datanodes, Error, Options, Result};
+use crate::{Datanodes, Error, JobSighting, Options, Result};
 
 pub(crate) struct TermState {
     pub(crate) term: Term,
@@ -33,6 +33,7 @@ pub(crate) struct TermState {
     pub(crate) catalog: CatalogCache,
     pub(crate) nodes: Nodes,
     pub(crate) sequences: Sequences,
+    pub(crate) jobs_last_seen: Mutex<Vec<JobSighting>>,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -53,8 +54,9 @@ impl TermState {
         let is_new = cluster.is_none();
         let cluster = cluster.unwrap_or_else(|| Cluster::new(format!("{:016x}", random.u64(..))));
         let cluster_id = cluster.id.clone();
-        let random = Mutex::new(random);
-        let state = Arc::new(Self { term, options, datanodes, cluster_id, catalog, nodes, sequences, random });
+        let (random, jobs_last_seen) = (Mutex::new(random), Mutex::default());
+        let state =
+            Arc::new(Self { term, options, datanodes, cluster_id, catalog, nodes, sequences, jobs_last_seen, random });
         if is_new {
             let mut batch = WriteBatch::new();
             batch.put(stored::CLUSTER, stored::encode(&cluster));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::Shared;
 use super::layout::{Blob, data_key, is_pointer};
@@ -179,8 +180,14 @@ impl Committer {
         let transaction = Arc::new(Transaction { sequence: self.sequence, ops });
 
         let commit = || shared.backend.commit(shared.claim, &transaction);
-        shared.persist("commit", commit, |error| *shared.trouble.lock() = Some(error.to_string())).await?;
+        let failed = |error: &Error| {
+            *shared.trouble.lock() = Some(error.to_string());
+            shared.observer.commit_failed();
+        };
+        let started = Instant::now();
+        shared.persist("commit", commit, failed).await?;
 
+        shared.observer.committed(self.group.waiters.len(), started.elapsed());
         *shared.trouble.lock() = None;
         shared.ledger.written(&transaction.ops);
         {

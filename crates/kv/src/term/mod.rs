@@ -25,7 +25,7 @@ pub use self::reader::Pages;
 use crate::backend::{Backend, Claim};
 use crate::error::TermEndedSnafu;
 use crate::retry::{Backoff, bounded};
-use crate::{Error, Result, WriteBatch};
+use crate::{Error, Observer, Result, WriteBatch};
 
 /// The right to read and write, from one election until the lease is lost or given up. Clones share the term, and
 /// dropping the last one resigns.
@@ -62,12 +62,14 @@ impl Term {
     /// Starts a term whose lease was asked for at `asked`.
     pub(crate) async fn start(
         backend: Arc<dyn Backend>,
+        observer: Arc<dyn Observer>,
         claim: Claim,
         lease: HeldLease,
         asked: Instant,
     ) -> Result<Self> {
         let shared = Arc::new(Shared {
             backend,
+            observer,
             claim,
             deadline: Mutex::new(asked + lease.ttl()),
             lease,
@@ -185,6 +187,7 @@ impl Drop for StepDownOnDrop {
 
 struct Shared {
     backend: Arc<dyn Backend>,
+    observer: Arc<dyn Observer>,
     claim: Claim,
     lease: HeldLease,
     deadline: Mutex<Instant>,

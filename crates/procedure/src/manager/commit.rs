@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use metasrv_kv::{Pending, WriteBatch};
 use serde_json::Value;
@@ -144,6 +145,9 @@ impl Shared {
     /// The end has applied: frees the locks and tells everyone.
     fn retire(&self, live: &Live, record: &Record, entry: Entry) {
         let info = Arc::new(ProcedureInfo::detailed(record, entry.state));
+        let took = self.options.clock.since_epoch().saturating_sub(Duration::from_millis(info.submitted_ms));
+        self.options.observer.ended(&info, took);
+        self.roll.lock().remove(live);
         let mut state = self.state.lock();
         state.live.remove(&live.id);
         state.by_ticket.remove(&live.ticket);

@@ -192,13 +192,17 @@ impl Shared {
         }
         let key = stored::finished_key(id);
         let Some(bytes) = self.term.get(&key).await? else { return Ok(None) };
-        let record = match Record::decode(&key, &bytes) {
+        self.read_finished(id, key, &bytes).map(Some)
+    }
+
+    pub(super) fn read_finished(&self, id: ProcedureId, key: String, bytes: &[u8]) -> Result<Arc<ProcedureInfo>> {
+        let record = match Record::decode(&key, bytes) {
             Ok(record) => record,
-            Err(error) => return self.stand_in(id, &bytes, error).map(Some),
+            Err(error) => return self.stand_in(id, bytes, error),
         };
         let state = record.body.end.as_ref().map(|end| end.state);
         let state = state.ok_or_else(|| Error::Unreadable { key, reason: "it records no end".into() })?;
-        Ok(Some(Arc::new(ProcedureInfo::detailed(&record, state))))
+        Ok(Arc::new(ProcedureInfo::detailed(&record, state)))
     }
 
     /// What the index knows of a finished procedure whose record is unreadable, so that lists and watches get past it.

@@ -1,9 +1,11 @@
 //! The manager: one term's procedures, from submission to history.
 
+mod census;
 mod commit;
 mod control;
 mod inspect;
 mod recovery;
+mod scan;
 mod submit;
 mod trim;
 mod watch;
@@ -12,11 +14,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+pub use census::{Census, LiveCount};
 pub(crate) use commit::{Ending, Staged};
 pub use control::Cancellation;
 pub use inspect::Filter;
 use metasrv_kv::Term;
 use parking_lot::Mutex;
+pub use scan::Scan;
 pub use submit::Submission;
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
@@ -45,6 +49,7 @@ pub(crate) struct Shared {
     pub(crate) registry: Registry,
     pub(crate) state: Mutex<ManagerState>,
     pub(crate) fences: Mutex<Fences>,
+    pub(crate) roll: Mutex<census::Roll>,
     random: Mutex<fastrand::Rng>,
     last_ticket: AtomicU64,
     order: Mutex<commit::CommitOrder>,

@@ -41,6 +41,7 @@ impl Manager {
             registry,
             state: Mutex::new(state),
             fences: Mutex::default(),
+            roll: Mutex::default(),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             last_ticket: AtomicU64::new(counters.submitted),
             order: Mutex::new(CommitOrder { finished: counters.finished, poisons }),
@@ -54,7 +55,7 @@ impl Manager {
     }
 }
 
-fn id_in(key: &str) -> Result<ProcedureId> {
+pub(super) fn id_in(key: &str) -> Result<ProcedureId> {
     let id = key.rsplit('/').next().unwrap_or_default().parse();
     id.map_err(|error: Error| Error::Unreadable { key: key.to_owned(), reason: error.to_string() })
 }

@@ -55,12 +55,25 @@ pub(crate) struct Runner {
     brood: Option<children::Brood>,
     /// What the manager was last told: whether it is paused, and what it waits for.
     announced: (bool, Option<String>),
+    /// The state that the census has it in.
+    counted: Option<State>,
+    queued_since: Option<Instant>,
 }
 
 impl Runner {
     pub(crate) fn new(shared: Arc<Shared>, live: Arc<Live>, mailbox: UnboundedReceiver<Signal>) -> Self {
-        let announced = (false, None);
-        Self { shared, live, mailbox, procedure: None, unloadable: None, backoff_until: None, brood: None, announced }
+        Self {
+            shared,
+            live,
+            mailbox,
+            procedure: None,
+            unloadable: None,
+            backoff_until: None,
+            brood: None,
+            announced: (false, None),
+            counted: None,
+            queued_since: None,
+        }
     }
 
     pub(crate) fn with(self, procedure: Box<dyn Procedure>) -> Self {
@@ -141,6 +154,13 @@ impl Runner {
     fn announce(&mut self) {
         let now = self.read(|record| (record.body.paused, record.body.waiting_for.clone()));
         self.announce_as(now);
+        let (state, submitted_ms) = {
+            let live = self.live.lock();
+            (live.state(), live.record.body.submitted_ms)
+        };
+        if self.counted.replace(state) != Some(state) {
+            self.shared.roll.lock().enter(&self.live, state, submitted_ms);
+        }
     }
 
     /// Tells the lock table whether this procedure, and so each ancestor, is stuck, and the manager what it awaits.
@@ -164,8 +184,12 @@ impl Runner {
 
     async fn acquire_locks(&mut self) -> Result<Flow> {
         if !self.shared.state.lock().locks.is_held(self.live.ticket) {
+            self.queued_since.get_or_insert_with(Instant::now);
             self.shared.store_if_changed(&self.live).await?;
             return self.next_signal().await;
+        }
+        if let Some(since) = self.queued_since.take() {
+            self.shared.options.observer.waited_for_locks(since.elapsed());
         }
         let Some(procedure) = &self.procedure else { return Ok(Flow::Continue) };
         let wanted = procedure.lock_key();

@@ -7,6 +7,7 @@ mod example;
 mod history;
 mod lifecycle;
 mod locks;
+mod observing;
 mod poison;
 mod recovery;
 mod support;

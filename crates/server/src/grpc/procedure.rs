@@ -5,17 +5,19 @@ use metasrv_catalog::QualifiedName;
 use metasrv_procedure::{Cancellation, Filter};
 use metasrv_proto::v1::procedure_service_server::ProcedureService;
 use metasrv_proto::v1::{self, CancelOutcome, ControlProcedureRequest, ControlProcedureResponse};
+use prost::Message;
 use tonic::Request;
 
 use super::gate::{Gate, Reply, Stream, take_page};
 use super::refusal::{Result, invalid};
 use super::submit::Wait;
 use super::view;
-use crate::limits::{DEFAULT_PAGE_PROCEDURES, MAX_PAGE_PROCEDURES, MAX_UNARY_PAGE_BYTES};
+use crate::limits::{DEFAULT_PAGE_PROCEDURES, MAX_PAGE_PROCEDURES, MAX_UNARY_PAGE_BYTES, PAGE_BYTES};
 
 #[async_trait]
 impl ProcedureService for Gate {
     type WatchProceduresStream = Stream<v1::WatchProceduresResponse>;
+    type ExportProceduresStream = Stream<v1::ExportProceduresResponse>;
     type ListLocksStream = Stream<v1::ListLocksResponse>;
     type ListPoisonsStream = Stream<v1::ListPoisonsResponse>;
 
@@ -37,6 +39,31 @@ impl ProcedureService for Gate {
             let last = found[..procedures.len()].last().filter(|_| found.len() > procedures.len());
             let next_page_token = last.map(|info| info.sequence.to_string()).unwrap_or_default();
             Ok(v1::ListProceduresResponse { procedures, next_page_token })
+        })
+        .await
+    }
+
+    async fn export_procedures(
+        &self,
+        request: Request<v1::ExportProceduresRequest>,
+    ) -> Reply<Self::ExportProceduresStream> {
+        let view = if request.get_ref().events { view::procedure_with_events } else { view::procedure };
+        self.stream(|office, sink| async move {
+            let mut scan = office.leader.procedures().scan().await?;
+            loop {
+                let (mut procedures, mut bytes) = (Vec::new(), 0);
+                while bytes < PAGE_BYTES
+                    && let Some(info) = scan.next().await?
+                {
+                    let procedure = view(&info);
+                    bytes += procedure.encoded_len();
+                    procedures.push(procedure);
+                }
+                sink.send(v1::ExportProceduresResponse { procedures }).await?;
+                if bytes < PAGE_BYTES {
+                    return Ok(());
+                }
+            }
         })
         .await
     }

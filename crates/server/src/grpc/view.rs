@@ -45,15 +45,19 @@ pub(super) fn procedure(info: &ProcedureInfo) -> v1::Procedure {
     }
 }
 
+pub(super) fn procedure_with_events(info: &ProcedureInfo) -> v1::Procedure {
+    let Some(detail) = &info.detail else { return procedure(info) };
+    let events = detail.events.iter().map(event).collect();
+    v1::Procedure { events, dropped_events: detail.dropped_events, ..procedure(info) }
+}
+
 pub(super) fn procedure_in_full(info: &ProcedureInfo) -> v1::Procedure {
     let Some(detail) = &info.detail else { return procedure(info) };
     v1::Procedure {
         locks: detail.locks.iter().map(|(key, exclusive)| v1::LockKey { key: key.to_owned(), exclusive }).collect(),
         children: detail.children.iter().map(child).collect(),
-        events: detail.events.iter().map(event).collect(),
-        dropped_events: detail.dropped_events,
         dump_json: serde_json::to_string(&detail.dump).unwrap_or_default(),
-        ..procedure(info)
+        ..procedure_with_events(info)
     }
 }
 
