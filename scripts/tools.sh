@@ -98,6 +98,27 @@ find_program() {
 find_etcd() { find_program etcd METASRV_TEST_ETCD etcd-server; }
 find_shellcheck() { find_program shellcheck METASRV_TEST_SHELLCHECK shellcheck; }
 
+# Debian 12 has promtool inside its prometheus package, and later releases have it apart.
+fetch_promtool() {
+    local package=promtool
+    update_lists promtool METASRV_TEST_PROMTOOL
+    [[ -n $(apt-cache "${apt_options[@]}" madison promtool 2>/dev/null) ]] || package=prometheus
+    fetch_program promtool METASRV_TEST_PROMTOOL "$package" "$1"
+}
+
+find_promtool() {
+    [[ -n ${METASRV_TEST_PROMTOOL:-} ]] || command -v promtool >/dev/null || cached promtool fetch_promtool
+    find_program promtool METASRV_TEST_PROMTOOL
+}
+
+find_chdb() {
+    if [[ -z ${METASRV_TEST_CHDB:-} ]] && ! command -v chdb >/dev/null; then
+        python_env chdb chdb==4.5.1 chdb-core==26.11.1
+        METASRV_TEST_CHDB=$python_env/bin/chdb
+    fi
+    find_program chdb METASRV_TEST_CHDB
+}
+
 # Debian ships protoc's include files apart, so a protoc that is installed may still be of no use.
 protoc_has_includes() { protoc --descriptor_set_out=/dev/null google/protobuf/descriptor.proto 2>/dev/null; }
 

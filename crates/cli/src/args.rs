@@ -116,6 +116,8 @@ pub(crate) enum ClientCommand {
     },
     /// Compare the catalog with what the engines really hold; exit 1 if they differ
     Verify,
+    /// Run a SELECT over procedures, locks, nodes, tables and jobs
+    Query(crate::commands::query::QueryArgs),
     /// Measure a running cluster
     Bench(BenchArgs),
 }

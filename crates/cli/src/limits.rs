@@ -33,6 +33,15 @@ pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// How long `demo` and `dev` wait for their own processes.
 pub(crate) const STARTUP_PATIENCE: Duration = Duration::from_secs(60);
 
+/// How many rows `query` prints without `--limit`: for people, and as JSON.
+pub(crate) const DEFAULT_SHOWN_QUERY_ROWS: u64 = 10_000;
+pub(crate) const DEFAULT_QUERY_ROWS: u64 = 1_000_000;
+pub(crate) const MAX_QUERY_ROWS: u64 = 1_000_000_000;
+/// How long a ClickHouse query may take without `--timeout`.
+pub(crate) const DEFAULT_WORKER_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const DEFAULT_POOL_SIZE: u32 = 4;
+pub(crate) const MAX_POOL_SIZE: i64 = 64;
+
 /// The most datanodes that `dev` runs.
 pub(crate) const MAX_DEV_DATANODES: u64 = 64;
 /// The most concurrent clients of `bench`.

@@ -22,11 +22,13 @@ use crate::limits::{PROBE_TIMEOUT, RECOUNT_PERIOD, REGIONS_COUNTED_AT_EACH_SCRAP
 
 const CALL_SECONDS: [f64; 13] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1., 5., 30., 600.];
 
+type ActionAndOutcome = (&'static str, &'static str);
+
 /// What a node has done since it started.
 #[derive(Default)]
 pub(crate) struct Activity {
-    /// By action and outcome.
-    calls: Mutex<BTreeMap<(&'static str, &'static str), Histogram>>,
+    /// How many there were, and how long they took.
+    calls: Mutex<BTreeMap<ActionAndOutcome, (u64, Histogram)>>,
     pub rows_put: Rows,
     pub rows_streamed: Rows,
     pub rows_scanned: Rows,
@@ -57,7 +59,9 @@ impl Activity {
         };
         let key = (action, error.map_or("ok", |error| error_name(error.kind)));
         let mut calls = self.calls.lock();
-        calls.entry(key).or_insert_with(|| Histogram::new(CALL_SECONDS)).observe(started.elapsed().as_secs_f64());
+        let (count, seconds) = calls.entry(key).or_insert_with(|| (0, Histogram::new(CALL_SECONDS)));
+        *count += 1;
+        seconds.observe(started.elapsed().as_secs_f64());
         result
     }
 }
@@ -104,9 +108,9 @@ pub async fn scrape(nodes: &[Datanode]) -> String {
             regions.add(node, &[], ConstGauge::new(count));
         }
         let activity = node.activity();
-        for (&(action, outcome), histogram) in &*activity.calls.lock() {
+        for (&(action, outcome), (count, histogram)) in &*activity.calls.lock() {
             let labels = [("action", action), ("outcome", outcome)];
-            calls.add(node, &labels, ConstCounter::new(histogram.count()));
+            calls.add(node, &labels, ConstCounter::new(*count));
             seconds.add(node, &labels, histogram.clone());
         }
         let total = |rows: &Rows| ConstCounter::new(rows.0.load(Relaxed));

@@ -32,6 +32,16 @@ pub fn grpcurl() -> PathBuf {
     tool("METASRV_TEST_GRPCURL")
 }
 
+/// Prometheus's checker of metrics and rules.
+pub fn promtool() -> PathBuf {
+    tool("METASRV_TEST_PROMTOOL")
+}
+
+/// ClickHouse's `chdb` command.
+pub fn chdb() -> PathBuf {
+    tool("METASRV_TEST_CHDB")
+}
+
 fn tool(variable: &str) -> PathBuf {
     std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run scripts/test")).into()
 }

@@ -134,12 +134,17 @@ impl Member {
 
     /// The whole response to a GET on its HTTP port.
     pub fn http_get(&self, path: &str) -> String {
-        let (mut stream, mut response) = (TcpStream::connect(&self.http).unwrap(), String::new());
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
-        stream.read_to_string(&mut response).unwrap();
-        response
+        http_get(&self.http, path)
     }
+}
+
+/// The whole response to a GET.
+pub fn http_get(address: &str, path: &str) -> String {
+    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
 }
 
 impl Deref for Member {

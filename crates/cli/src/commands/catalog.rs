@@ -30,6 +30,10 @@ impl Listed for RegionLine {
 }
 
 pub(super) async fn regions(context: &Context, table: Option<&str>) -> Result {
+    context.output.list(&region_lines(context, table).await?, "no regions")
+}
+
+pub(super) async fn region_lines(context: &Context, table: Option<&str>) -> Result<Vec<impl Listed>> {
     let request = ListRegionsRequest {
         table: table.map(|table| context.table_name(table)).transpose()?.as_ref().map(Name::from),
         database: context.db.clone().unwrap_or_default(),
@@ -41,7 +45,7 @@ pub(super) async fn regions(context: &Context, table: Option<&str>) -> Result {
         location: region.location,
         physical_region: region.physical_region_id,
     });
-    context.output.list(&regions.collect::<Vec<_>>(), "no regions")
+    Ok(regions.collect())
 }
 
 pub(super) async fn repair(context: &Context, table: &str, args: SubmitArgs) -> Result {

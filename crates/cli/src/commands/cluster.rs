@@ -40,6 +40,11 @@ pub(super) fn engine_name(engine: EngineKind) -> &'static str {
 }
 
 pub(super) async fn nodes(context: &Context) -> Result {
+    let when_empty = format!("no datanodes. Start one with: {} datanode --id 1 --engine sqlite:DIR", context.program);
+    context.output.list(&node_lines(context).await?, &when_empty)
+}
+
+pub(super) async fn node_lines(context: &Context) -> Result<Vec<impl Listed>> {
     let nodes = context.read(context.client.nodes()).await?.into_iter().map(|node| NodeLine {
         engine: engine_name(node.engine()),
         id: node.id,
@@ -47,8 +52,7 @@ pub(super) async fn nodes(context: &Context) -> Result {
         alive: node.alive,
         regions: node.regions,
     });
-    let when_empty = format!("no datanodes. Start one with: {} datanode --id 1 --engine sqlite:DIR", context.program);
-    context.output.list(&nodes.collect::<Vec<_>>(), &when_empty)
+    Ok(nodes.collect())
 }
 
 pub(super) async fn remove_node(context: &Context, node_id: u64, args: SubmitArgs) -> Result {

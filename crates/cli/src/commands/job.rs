@@ -92,9 +92,14 @@ fn size(bytes: Option<u64>) -> String {
 }
 
 pub(super) async fn list(context: &Context) -> Result {
+    context
+        .output
+        .list(&job_lines(context).await?, "no jobs. CREATE TABLE ... FROM a source, or CREATE SINK, starts one")
+}
+
+pub(super) async fn job_lines(context: &Context) -> Result<Vec<impl Listed>> {
     let request = ListJobsRequest { database: context.db.clone().unwrap_or_default() };
-    let jobs: Vec<_> = context.read(context.client.jobs(request)).await?.into_iter().map(JobLine::new).collect();
-    context.output.list(&jobs, "no jobs. CREATE TABLE ... FROM a source, or CREATE SINK, starts one")
+    Ok(context.read(context.client.jobs(request)).await?.into_iter().map(JobLine::new).collect())
 }
 
 pub(super) async fn snapshot(context: &Context, name: &str, args: SubmitArgs) -> Result {

@@ -7,6 +7,7 @@ mod follow;
 mod job;
 mod procedure;
 pub(crate) mod procedure_view;
+pub(crate) mod query;
 mod rows;
 pub(crate) mod sql;
 mod table;
@@ -56,6 +57,7 @@ async fn dispatch(context: &Context, command: ClientCommand) -> Result {
         ClientCommand::Repair { table, submit } => catalog::repair(context, &table, submit).await,
         ClientCommand::Dump { postgres } => catalog::dump(context, postgres).await,
         ClientCommand::Verify => catalog::verify(context).await,
+        ClientCommand::Query(args) => query::run(context, args).await,
         ClientCommand::Bench(args) => bench::run(context, args).await,
     }
 }

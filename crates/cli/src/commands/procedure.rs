@@ -166,13 +166,17 @@ impl Listed for LockLine {
 }
 
 pub(super) async fn locks(context: &Context) -> Result {
+    context.output.list(&lock_lines(context).await?, "no locks")
+}
+
+pub(super) async fn lock_lines(context: &Context) -> Result<Vec<impl Listed>> {
     let locks = context.read(context.client.locks()).await?.into_iter().map(|lock| LockLine {
         key: lock.key,
         procedure_id: lock.procedure_id,
         exclusive: lock.exclusive,
         held: lock.held,
     });
-    context.output.list(&locks.collect::<Vec<_>>(), "no locks")
+    Ok(locks.collect())
 }
 
 #[derive(Serialize)]
@@ -192,6 +196,10 @@ impl Listed for PoisonLine {
 }
 
 pub(super) async fn poisons(context: &Context) -> Result {
+    context.output.list(&poison_lines(context).await?, "nothing is poisoned")
+}
+
+pub(super) async fn poison_lines(context: &Context) -> Result<Vec<impl Listed>> {
     let poisons = context.read(context.client.poisons()).await?.into_iter();
     let lines = poisons.map(|poison| PoisonLine {
         key: poison.key,
@@ -199,7 +207,7 @@ pub(super) async fn poisons(context: &Context) -> Result {
         cause: poison.cause,
         remedy: poison.remedy,
     });
-    context.output.list(&lines.collect::<Vec<_>>(), "nothing is poisoned")
+    Ok(lines.collect())
 }
 
 pub(super) async fn clear_poison(context: &Context, key: String, force: bool, args: SubmitArgs) -> Result {

@@ -96,25 +96,26 @@ pub(super) struct Full<'a> {
 
 impl<'a> Full<'a> {
     pub(super) fn new(procedure: &'a Procedure) -> Self {
-        let event = |event: &ProcedureEvent| {
-            json!({
-                "time": rfc3339(event.time),
-                "kind": event.kind,
-                "step": event.step,
-                "detail": event.detail,
-                "user_metadata": embedded(&event.user_metadata_json),
-            })
-        };
         let child = |child: &Procedure| json!({ "id": child.id, "type": child.r#type, "state": child_state(child), "summary": child.summary });
         Self {
             brief: Brief::new(procedure),
             locks: procedure.locks.iter().map(|lock| json!({ "key": lock.key, "exclusive": lock.exclusive })).collect(),
             children: procedure.children.iter().map(child).collect(),
-            events: procedure.events.iter().map(event).collect(),
+            events: procedure.events.iter().map(event_line).collect(),
             dump: embedded(&procedure.dump_json),
             output: embedded(&procedure.output_json),
         }
     }
+}
+
+pub(super) fn event_line(event: &ProcedureEvent) -> Value {
+    json!({
+        "time": rfc3339(event.time),
+        "kind": event.kind,
+        "step": event.step,
+        "detail": event.detail,
+        "user_metadata": embedded(&event.user_metadata_json),
+    })
 }
 
 /// A record that cannot be read is shown as the text that it is.

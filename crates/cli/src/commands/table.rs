@@ -33,6 +33,10 @@ impl Listed for TableLine {
 }
 
 pub(super) async fn list(context: &Context) -> Result {
+    context.output.list(&table_lines(context).await?, "no tables")
+}
+
+pub(super) async fn table_lines(context: &Context) -> Result<Vec<impl Listed>> {
     let request = ListTablesRequest { database: context.db.clone().unwrap_or_default(), ..Default::default() };
     let tables = context.read(context.client.tables(request)).await?.into_iter().map(|table| {
         let Name { database, schema, name } = table.name.unwrap_or_default();
@@ -40,7 +44,7 @@ pub(super) async fn list(context: &Context) -> Result {
         let physical_table = table.physical_table.map(|physical| qualified(Some(&physical)));
         TableLine { database, schema, name, id, version, region_count, physical_table }
     });
-    context.output.list(&tables.collect::<Vec<_>>(), "no tables")
+    Ok(tables.collect())
 }
 
 #[derive(Serialize)]
@@ -65,7 +69,7 @@ struct Shown<'a> {
 }
 
 #[derive(Serialize)]
-struct ColumnLine<'a> {
+pub(super) struct ColumnLine<'a> {
     name: &'a str,
     r#type: String,
     nullable: bool,
@@ -75,7 +79,7 @@ struct ColumnLine<'a> {
 }
 
 impl<'a> ColumnLine<'a> {
-    fn new(column: &'a Column) -> Self {
+    pub(super) fn new(column: &'a Column) -> Self {
         Self {
             name: &column.name,
             r#type: column.data_type.to_string(),
