@@ -266,6 +266,16 @@ pub(crate) enum TableCommand {
 pub(crate) enum RegionCommand {
     /// List the regions of a table, of --db, or of every database
     List { table: Option<String> },
+    /// Move a region to another datanode, while it takes writes
+    Migrate {
+        /// Its id, from `region list`
+        region: u64,
+        /// The datanode to move it to
+        #[arg(long, value_name = "NODE")]
+        to: u64,
+        #[command(flatten)]
+        submit: SubmitArgs,
+    },
 }
 
 #[derive(Subcommand)]
@@ -286,12 +296,20 @@ pub(crate) enum JobCommand {
 pub(crate) enum NodeCommand {
     /// List the datanodes
     List,
-    /// Forget a datanode that will never return
-    Remove {
-        node: u64,
-        #[command(flatten)]
-        submit: SubmitArgs,
-    },
+    /// Move every region off a datanode, and keep new ones off it
+    Drain(NodeArgs),
+    /// Let a drained datanode take regions again
+    Undrain(NodeArgs),
+    /// Forget a datanode that will never return, or that a drain has emptied
+    Remove(NodeArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct NodeArgs {
+    /// Its id, from `node list`
+    pub(crate) node: u64,
+    #[command(flatten)]
+    pub(crate) submit: SubmitArgs,
 }
 
 #[derive(Subcommand)]

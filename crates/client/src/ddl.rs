@@ -1,8 +1,8 @@
 //! The calls that start a procedure.
 
 use metasrv_proto::v1::{
-    ClearPoisonRequest, ExecuteRequest, ExecuteResponse, ExecuteSqlRequest, Procedure, RemoveNodeRequest,
-    RepairRequest, SnapshotJobRequest, SubmitOptions,
+    ClearPoisonRequest, DrainNodeRequest, ExecuteRequest, ExecuteResponse, ExecuteSqlRequest, MigrateRegionRequest,
+    Procedure, RemoveNodeRequest, RepairRequest, SnapshotJobRequest, SubmitOptions, UndrainNodeRequest,
 };
 
 use crate::client::{Client, Effect};
@@ -41,7 +41,31 @@ impl Client {
         required(sending.await?.procedure, "procedure")
     }
 
-    /// Forgets a datanode that will never return.
+    /// Moves a region to another datanode while it takes writes.
+    pub async fn migrate_region(&self, mut request: MigrateRegionRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.cluster().migrate_region(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Keeps new regions and actors off a datanode, and moves those that it has to the others.
+    pub async fn drain_node(&self, mut request: DrainNodeRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.cluster().drain_node(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Lets a drained datanode take regions again, and cancels its drain if that is under way.
+    pub async fn undrain_node(&self, mut request: UndrainNodeRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.cluster().undrain_node(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Forgets a datanode that will never return, or that a drain has emptied.
     pub async fn remove_node(&self, mut request: RemoveNodeRequest) -> Result<Procedure> {
         let id = self.identify(&mut request.options);
         let sending =

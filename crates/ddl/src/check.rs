@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use metasrv_catalog::{
-    Catalog, Change, Connection, EngineKind, NodeId, PlanError, ScratchEnvironment, Task, WorkAction,
+    Catalog, Change, Connection, EngineKind, NodeId, PlanError, PlanErrorKind, ScratchEnvironment, Task, WorkAction,
 };
 use metasrv_procedure::Poison;
 use tokio::time::Instant;
@@ -49,7 +49,10 @@ impl TermState {
                 descriptions
                     .into_iter()
                     .for_each(|(query, description)| scratch.environment.describe(query, description));
-                scratch.run(task)
+                scratch.run(task).map_err(|error| match error.kind() {
+                    PlanErrorKind::NoDatanode => self.nodes.all_drained().unwrap_or(error),
+                    _ => error,
+                })
             });
             match planned {
                 Ok(change) => changes.push(change),
@@ -65,10 +68,10 @@ impl TermState {
         if problems.is_empty() { Ok(changes) } else { Err(Error::Problems { problems }) }
     }
 
-    /// The live nodes, lightest first.
+    /// The nodes that take new regions, lightest first.
     fn likely_nodes(&self, region_counts: &BTreeMap<NodeId, usize>) -> Vec<(NodeId, EngineKind)> {
         let mut nodes = self.nodes.list(region_counts);
-        nodes.retain(|node| node.alive);
+        nodes.retain(|node| node.alive && !node.drained);
         nodes.sort_by_key(|node| node.regions);
         nodes.into_iter().map(|node| (node.id, node.engine)).collect()
     }

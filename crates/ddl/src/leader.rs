@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use metasrv_catalog::{Catalog, Change, NodeId, PlanErrorKind, QualifiedName, SequenceId};
+use metasrv_catalog::{Catalog, Change, NodeId, PlanErrorKind, QualifiedName, RegionId, SequenceId};
 use metasrv_kv::Term;
-use metasrv_procedure::{Manager, ProcedureId};
+use metasrv_procedure::{Filter, Manager, Procedure, ProcedureId};
 
 use crate::jobs::{JobSighting, Supervisor};
 use crate::limits::MAX_STATEMENTS;
-use crate::procedures::{self, ClearPoison, RemoveNode, Repair, RestartJob, Script, doubt};
+use crate::procedures::{
+    self, ClearPoison, DrainNode, MigrateRegion, RemoveNode, Repair, RestartJob, Script, UndrainNode, doubt,
+};
 use crate::state::{TermState, node_of_resource, node_resource};
 use crate::{
     CatalogWatch, Datanodes, Error, Finding, Heartbeat, JobInfo, NodeInfo, Options, Origin, Request, Result, Statement,
@@ -106,6 +108,32 @@ impl Leader {
 
     pub async fn remove_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
         Ok(self.procedures.submit(RemoveNode::new(node, &self.state), origin.submission()).await?)
+    }
+
+    pub async fn migrate_region(&self, region: RegionId, to: NodeId, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(MigrateRegion::new(region, to, &self.state), origin.submission()).await?)
+    }
+
+    pub async fn drain_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(DrainNode::new(node, &self.state), origin.submission()).await?)
+    }
+
+    /// Cancels any drain of the node that is under way, and lifts its mark.
+    pub async fn undrain_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
+        let by = origin.requester.clone();
+        let submission = origin.submission().fingerprint(format!("undrain {node}").as_bytes());
+        // A resend must leave a later drain alone.
+        if let Some(id) = self.procedures.find(&submission).await? {
+            return Ok(id);
+        }
+        let (mut live, drain) = (Filter::default(), DrainNode::new(node, &self.state).summary());
+        (live.live_only, live.limit) = (true, usize::MAX);
+        for info in self.procedures.list(&live).await? {
+            if info.type_name == DrainNode::TYPE_NAME && info.summary == drain && info.cancellable {
+                self.procedures.cancel(info.id, &by).await?;
+            }
+        }
+        Ok(self.procedures.submit(UndrainNode::new(node, &self.state), submission).await?)
     }
 
     /// Has a table's job copy its source again, while it runs.

@@ -9,6 +9,7 @@ mod error;
 mod jobs;
 mod leader;
 mod limits;
+mod moves;
 mod options;
 mod procedures;
 mod request;

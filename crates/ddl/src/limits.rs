@@ -16,6 +16,10 @@ pub(crate) const WATCH_BUFFER_CHANGES: usize = 4_096;
 pub(crate) const CONCURRENT_CALLS: usize = 64;
 /// Tables that a `CASCADE` drops at once.
 pub(crate) const CONCURRENT_DROPS: usize = 32;
+/// Regions that one drain moves at once.
+pub(crate) const CONCURRENT_MOVES: usize = 4;
+/// Regions that one drain moves in all. Its record lists each.
+pub(crate) const MAX_DRAIN_MOVES: usize = 50_000;
 pub(crate) const MAX_NODES: usize = 10_000;
 /// The longest address, location or instance id of a node.
 pub(crate) const MAX_NODE_TEXT_BYTES: usize = 1_024;

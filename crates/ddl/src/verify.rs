@@ -147,7 +147,13 @@ fn compare(
     };
     for report in reports {
         match expected.remove(&report.region) {
-            None => found(report.region, FindingKind::Orphan, None, "no table in the catalog has it".into()),
+            None => {
+                let detail = match &report.moving {
+                    Some(moving) => format!("it is {moving}, and the catalog does not route it here"),
+                    None => "no table in the catalog has it".into(),
+                };
+                found(report.region, FindingKind::Orphan, None, detail);
+            }
             Some(table) => {
                 let differences = differences(&table, &report);
                 if !differences.is_empty() {
@@ -178,5 +184,6 @@ fn differences(table: &Table, report: &RegionReport) -> Vec<String> {
     }
     differences
         .extend(report.prepared.iter().map(|change| format!("change {change} is prepared and was never finished")));
+    differences.extend(report.moving.iter().map(|moving| format!("it is still {moving}")));
     differences
 }

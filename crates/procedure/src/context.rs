@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::live::Live;
 use crate::manager::{Shared, Staged};
 use crate::record::Progress;
-use crate::{Fence, Poison, ProcedureId, ProcedureInfo, StepError};
+use crate::{Fence, Poison, PoisonKey, ProcedureId, ProcedureInfo, StepError};
 
 /// Lives for one attempt of one step.
 ///
@@ -90,6 +90,11 @@ impl Context {
     /// Every poison that is set.
     pub fn poisons(&self) -> Vec<Poison> {
         self.shared.state.lock().poisons.all()
+    }
+
+    /// As [`Manager::in_flux`](crate::Manager::in_flux).
+    pub fn in_flux(&self) -> Vec<PoisonKey> {
+        self.shared.state.lock().in_flux()
     }
 
     /// The ids of this procedure's children so far.

@@ -110,6 +110,8 @@ pub struct ProcedureInfo {
     pub state: State,
     /// The step that it is at, or ended at.
     pub step: String,
+    /// From [`Procedure::activity`](crate::Procedure::activity).
+    pub activity: Option<String>,
     /// Attempts of that step, or of the rollback.
     pub attempts: u32,
     /// The last error, or why it stopped.
@@ -203,6 +205,7 @@ impl ProcedureInfo {
             parent: record.parent(),
             state,
             step: body.step.clone(),
+            activity: body.activity.clone(),
             attempts: body.attempts,
             error: body.error.clone().or_else(|| body.undoing.clone()),
             blocked_by: Vec::new(),

@@ -63,6 +63,17 @@ pub trait Procedure: Send + 'static {
         String::new()
     }
 
+    /// One line on how far it has come, asked after each step. While it gives one, a step that is followed by a step of
+    /// the same name counts as going on: it logs no event, and keeps its start time.
+    fn activity(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether every child runs, and then its next step, even if some child ends other than `done`.
+    fn outlasts_failed_children(&self) -> bool {
+        false
+    }
+
     /// The names that lists can be filtered by.
     fn subjects(&self) -> Vec<String> {
         Vec::new()
@@ -90,7 +101,8 @@ pub enum Status {
         /// Without one, the next step must take a fence before it acts, or a rollback after a crash may miss it.
         persist: bool,
     },
-    /// The next step runs once all these are done. If one is not, no more start and the procedure ends `partial`.
+    /// The next step runs once all these are done. If one is not, no more start and the procedure ends `partial`,
+    /// unless it [outlasts failed children](Procedure::outlasts_failed_children).
     Suspended {
         /// Started in this order. If the parent holds locks, they lock only against each other.
         children: Vec<Box<dyn Procedure>>,

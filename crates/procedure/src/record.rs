@@ -60,6 +60,10 @@ pub(crate) struct Body {
     pub(crate) attempts: u32,
     pub(crate) progress: Progress,
     pub(crate) rollback_supported: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) activity: Option<String>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub(crate) outlasts_failed_children: bool,
     #[serde(default, skip_serializing_if = "is_false")]
     pub(crate) past_point_of_no_return: bool,
     #[serde(default, skip_serializing_if = "is_false")]
@@ -133,6 +137,8 @@ pub(crate) struct Snapshot {
     dump: Dump,
     step: String,
     rollback_supported: bool,
+    activity: Option<String>,
+    outlasts_failed_children: bool,
     poison_keys: Vec<PoisonKey>,
     user_metadata: Option<Value>,
 }
@@ -146,6 +152,8 @@ impl Snapshot {
             dump,
             step: procedure.step().to_owned(),
             rollback_supported: procedure.rollback_supported(),
+            activity: procedure.activity().map(clip),
+            outlasts_failed_children: procedure.outlasts_failed_children(),
             poison_keys: procedure.poison_keys(),
             user_metadata: procedure.user_metadata(),
         })
@@ -210,14 +218,16 @@ impl Record {
     pub(crate) fn complete_step(&mut self, now_ms: u64, next: Snapshot, point_of_no_return: bool) {
         let finished = std::mem::take(&mut self.body.step);
         self.adopt(next);
-        self.body.events.push(now_ms, "step", &finished, "");
+        if self.body.activity.is_none() || self.body.step != finished {
+            self.body.events.push(now_ms, "step", &finished, "");
+            self.body.step_since_ms = now_ms;
+        }
         if point_of_no_return && !self.body.past_point_of_no_return {
             self.body.past_point_of_no_return = true;
             self.body.events.push(now_ms, "point_of_no_return", &finished, "");
         }
         self.restart_attempts();
         self.body.progress = Progress::Acted;
-        self.body.step_since_ms = now_ms;
         self.body.error = None;
     }
 
@@ -233,6 +243,8 @@ impl Record {
         self.body.dump = snapshot.dump;
         self.body.step = snapshot.step;
         self.body.rollback_supported = snapshot.rollback_supported;
+        self.body.activity = snapshot.activity;
+        self.body.outlasts_failed_children = snapshot.outlasts_failed_children;
         self.body.events.set_metadata(snapshot.user_metadata);
     }
 
@@ -323,6 +335,8 @@ impl Body {
             attempts: 0,
             progress: Progress::Untouched,
             rollback_supported: false,
+            activity: None,
+            outlasts_failed_children: false,
             past_point_of_no_return: false,
             cancelled: false,
             undoing: None,

@@ -1,14 +1,16 @@
-//! `node` and `leader`.
+//! `node`, `leader` and `region migrate`.
 
 use std::convert::Infallible;
 
-use metasrv_client::v1::{EngineKind, Leader, RemoveNodeRequest};
+use metasrv_client::v1::{
+    DrainNodeRequest, EngineKind, Leader, MigrateRegionRequest, RemoveNodeRequest, UndrainNodeRequest,
+};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Context;
 use super::follow::start_and_follow;
-use crate::args::SubmitArgs;
+use crate::args::{NodeArgs, SubmitArgs};
 use crate::error::{Error, Result};
 use crate::limits::QUIET_WAIT;
 use crate::output::{Listed, note, one_line};
@@ -20,14 +22,21 @@ struct NodeLine {
     alive: bool,
     regions: u64,
     engine: &'static str,
+    drained: bool,
 }
 
 impl Listed for NodeLine {
-    const HEADER: &'static [&'static str] = &["ID", "ADDRESS", "ENGINE", "ALIVE", "REGIONS"];
+    const HEADER: &'static [&'static str] = &["ID", "ADDRESS", "ENGINE", "ALIVE", "REGIONS", "DRAINED"];
 
     fn cells(&self) -> Vec<String> {
         let alive = if self.alive { "yes" } else { "NO" };
-        vec![self.id.to_string(), self.address.clone(), self.engine.into(), alive.into(), self.regions.to_string()]
+        let drained = match (self.drained, self.regions) {
+            (false, _) => "no",
+            (true, 0) => "yes",
+            (true, _) => "partly",
+        };
+        let (id, regions) = (self.id.to_string(), self.regions.to_string());
+        vec![id, self.address.clone(), self.engine.into(), alive.into(), regions, drained.into()]
     }
 }
 
@@ -51,13 +60,30 @@ pub(super) async fn node_lines(context: &Context) -> Result<Vec<impl Listed>> {
         address: node.address,
         alive: node.alive,
         regions: node.regions,
+        drained: node.drained,
     });
     Ok(nodes.collect())
 }
 
-pub(super) async fn remove_node(context: &Context, node_id: u64, args: SubmitArgs) -> Result {
+pub(super) async fn migrate_region(context: &Context, region_id: u64, node_id: u64, args: SubmitArgs) -> Result {
+    let request = |options| MigrateRegionRequest { region_id, node_id, options: Some(options) };
+    start_and_follow(context, args, async |options| context.client.migrate_region(request(options)).await).await
+}
+
+pub(super) async fn drain_node(context: &Context, NodeArgs { node: node_id, submit }: NodeArgs) -> Result {
+    let send = async |options| context.client.drain_node(DrainNodeRequest { node_id, options: Some(options) }).await;
+    start_and_follow(context, submit, send).await
+}
+
+pub(super) async fn undrain_node(context: &Context, NodeArgs { node: node_id, submit }: NodeArgs) -> Result {
+    let send =
+        async |options| context.client.undrain_node(UndrainNodeRequest { node_id, options: Some(options) }).await;
+    start_and_follow(context, submit, send).await
+}
+
+pub(super) async fn remove_node(context: &Context, NodeArgs { node: node_id, submit }: NodeArgs) -> Result {
     let send = async |options| context.client.remove_node(RemoveNodeRequest { node_id, options: Some(options) }).await;
-    start_and_follow(context, args, send).await
+    start_and_follow(context, submit, send).await
 }
 
 pub(super) async fn leader(context: &Context) -> Result {

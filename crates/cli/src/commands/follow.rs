@@ -176,24 +176,27 @@ impl<'a> Wait<'a> {
 
     /// What a parent that stopped has done, and what it has not.
     async fn account(&self, parent: &Procedure) -> String {
-        let progress = parent.progress.unwrap_or_default();
+        let (progress, noun) = (parent.progress.unwrap_or_default(), view::child_noun(parent));
         let children = self.context.read(self.context.client.procedure(&parent.id)).await.map(|full| full.children);
         let (children, unstarted): (Vec<_>, Vec<_>) =
             children.unwrap_or_default().into_iter().partition(view::has_started);
         let (done, stopped): (Vec<_>, Vec<_>) =
             children.iter().partition(|child| child.state() == ProcedureState::Done);
-        let mut lines = vec![format!("Done, and kept: {} of {}", progress.done, count(progress.total, "statement"))];
+        let mut lines = vec![format!("Done, and kept: {} of {}", progress.done, count(progress.total, noun))];
         let hidden = done.len().saturating_sub(MAX_SHOWN_ITEMS);
         if hidden > 0 {
             lines.push(format!("  the first {hidden}, and then:"));
         }
         lines.extend(done[hidden..].iter().map(|child| indent(&one_line(&child.summary))));
-        for child in &stopped {
+        for child in stopped.iter().take(MAX_SHOWN_ITEMS) {
             lines.push(format!("Stopped, {}: {}", view::meaning(child.state()), one_line(&child.summary)));
+        }
+        if stopped.len() > MAX_SHOWN_ITEMS {
+            lines.push(format!("Stopped too: {} more", stopped.len() - MAX_SHOWN_ITEMS));
         }
         let rest = progress.total.saturating_sub(progress.done + stopped.len() as u64);
         if rest > 0 {
-            lines.push(format!("Not run: the remaining {}", count(rest, "statement")));
+            lines.push(format!("Not run: the remaining {}", count(rest, noun)));
         }
         lines.extend(unstarted.iter().take(MAX_SHOWN_ITEMS).map(|child| indent(&one_line(&child.summary))));
         if unstarted.len() > MAX_SHOWN_ITEMS {
@@ -226,7 +229,7 @@ pub(super) fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>) {
 /// Tells standard error how a procedure is getting on.
 struct Reporter<'a> {
     context: &'a Context,
-    /// Draws only on a terminal, and only for a parent.
+    /// Draws only on a terminal, and only for a parent or for long work.
     bar: Option<ProgressBar>,
     last_trouble: Option<String>,
 }
@@ -254,11 +257,17 @@ impl<'a> Reporter<'a> {
     }
 
     fn draw(&mut self, procedure: &Procedure) {
-        let Some(progress) = procedure.progress else { return };
+        let (template, message) = match procedure.progress {
+            Some(_) => ("{bar:40} {pos}/{len} {msg}s, {elapsed}", view::child_noun(procedure).to_owned()),
+            None if procedure.activity.is_empty() => return,
+            None => ("{spinner} {msg}, {elapsed}", one_line(&procedure.activity)),
+        };
+        let progress = procedure.progress.unwrap_or_default();
         let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{bar:40} {pos}/{len} statements, {elapsed}");
+            let style = ProgressStyle::with_template(template);
             ProgressBar::new(progress.total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         });
+        bar.set_message(message);
         bar.set_length(progress.total);
         bar.set_position(progress.done);
     }

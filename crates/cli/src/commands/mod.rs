@@ -41,11 +41,16 @@ async fn dispatch(context: &Context, command: ClientCommand) -> Result {
         ClientCommand::Table(TableCommand::List) => table::list(context).await,
         ClientCommand::Table(TableCommand::Show { table }) => table::show(context, &table).await,
         ClientCommand::Region(RegionCommand::List { table }) => catalog::regions(context, table.as_deref()).await,
+        ClientCommand::Region(RegionCommand::Migrate { region, to, submit }) => {
+            cluster::migrate_region(context, region, to, submit).await
+        }
         ClientCommand::Job(JobCommand::List) => job::list(context).await,
         ClientCommand::Job(JobCommand::Show { name }) => job::show(context, &name).await,
         ClientCommand::Job(JobCommand::Snapshot { name, submit }) => job::snapshot(context, &name, submit).await,
         ClientCommand::Node(NodeCommand::List) => cluster::nodes(context).await,
-        ClientCommand::Node(NodeCommand::Remove { node, submit }) => cluster::remove_node(context, node, submit).await,
+        ClientCommand::Node(NodeCommand::Drain(args)) => cluster::drain_node(context, args).await,
+        ClientCommand::Node(NodeCommand::Undrain(args)) => cluster::undrain_node(context, args).await,
+        ClientCommand::Node(NodeCommand::Remove(args)) => cluster::remove_node(context, args).await,
         ClientCommand::Leader(LeaderCommand::Show) => cluster::leader(context).await,
         ClientCommand::Leader(LeaderCommand::Resign) => cluster::resign(context).await,
         ClientCommand::Procedure(command) => procedure::run(context, command).await,

@@ -105,9 +105,7 @@ async fn cancel(context: &Context, id: &str) -> Result {
             ("will_undo", "has ended, and left nothing behind".to_owned())
         }
         (CancelOutcome::WillUndo, _) => ("will_undo", "is cancelled, and will end wholly undone".to_owned()),
-        (CancelOutcome::StopsPartway, _) => {
-            ("stops_partway", "will stop, but the statements that are done stay done".to_owned())
-        }
+        (CancelOutcome::StopsPartway, _) => ("stops_partway", "will stop, but what is done stays done".to_owned()),
         (_, state) if state.is_final() => {
             ("too_late", format!("cannot be cancelled: it has ended as {}", state.name()))
         }

@@ -25,6 +25,7 @@ pub(super) struct Brief<'a> {
     tables: &'a [String],
     parent_id: Option<&'a str>,
     progress: Option<Value>,
+    activity: Option<&'a str>,
     requester: Option<&'a str>,
     request_id: Option<&'a str>,
     submitted_at: Option<String>,
@@ -55,6 +56,7 @@ impl<'a> Brief<'a> {
             tables: &procedure.tables,
             parent_id: filled(&procedure.parent_id),
             progress: procedure.progress.map(|progress| json!({ "done": progress.done, "total": progress.total })),
+            activity: filled(&procedure.activity),
             requester: filled(&procedure.requester),
             request_id: filled(&procedure.request_id),
             submitted_at: rfc3339(procedure.submitted_at),
@@ -278,6 +280,7 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
         ("Submitted", moment(procedure.submitted_at)),
         ("State", format!("{} ({meaning})", state.name())),
         ("Step", step(procedure)),
+        ("Progress", active.unwrap_or(procedure).activity.clone()),
         ("Since", live(moment(procedure.step_since))),
         ("Attempts", if procedure.attempts == 0 { String::new() } else { procedure.attempts.to_string() }),
         ("Last error", procedure.error.clone().unwrap_or_default()),
@@ -300,9 +303,14 @@ fn tail(title: &str, mut rows: Vec<Vec<String>>) -> Option<String> {
     (total > 0).then(|| format!("{title}{cut}\n{}", indent(&table(&[], shown))))
 }
 
+/// What a parent's children are.
+pub(super) fn child_noun(parent: &Procedure) -> &'static str {
+    if parent.r#type.ends_with("::DrainNode") { "move" } else { "statement" }
+}
+
 fn step(procedure: &Procedure) -> String {
     match procedure.progress {
-        Some(progress) => format!("{} of {}", progress.done, count(progress.total, "statement")),
+        Some(progress) => format!("{} of {}", progress.done, count(progress.total, child_noun(procedure))),
         None => procedure.step.clone(),
     }
 }
@@ -310,7 +318,7 @@ fn step(procedure: &Procedure) -> String {
 fn remark(procedure: &Procedure) -> String {
     match procedure.blocked_by.first() {
         Some(blocker) => format!("blocked by {blocker}"),
-        None => procedure.error.clone().unwrap_or_default(),
+        None => procedure.error.clone().unwrap_or_else(|| procedure.activity.clone()),
     }
 }
 

@@ -117,6 +117,15 @@ impl TermState {
         self.send_all(context, calls.collect()).await.map(drop)
     }
 
+    /// Why the job's node cannot run it, if it cannot.
+    pub(crate) async fn try_build(
+        &self,
+        context: &mut Context,
+        job: &Arc<Job>,
+    ) -> Result<Option<StepError>, StepError> {
+        Ok(self.try_all(context, vec![(job.node, StreamAction::Build(job.clone()))]).await?.pop().flatten())
+    }
+
     /// An actor that cannot be started now is left to the supervisor, which may move it. Waiting here would hold the
     /// very lock that the move needs.
     pub(crate) async fn start_actors(&self, context: &mut Context, mut jobs: Vec<Arc<Job>>) -> Result<(), StepError> {
@@ -142,7 +151,7 @@ impl TermState {
     }
 
     /// An actor that is not reached ends by itself, once its regions refuse it.
-    pub(super) async fn stop_actors(&self, context: &mut Context, jobs: &[&Job]) -> Result<(), StepError> {
+    pub(crate) async fn stop_actors(&self, context: &mut Context, jobs: &[&Job]) -> Result<(), StepError> {
         let alive = self.nodes.alive();
         let reachable = jobs.iter().filter(|job| alive.contains(&job.node));
         let calls =

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{Edit, Job, JobId, NodeId, Object, Route, StateTableId, StreamAction};
+use metasrv_catalog::{Edit, Job, JobId, NodeId, Object, RegionId, Route, StateTableId, StreamAction};
 use metasrv_procedure::{Context, StepError};
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,11 @@ impl Cleanup {
         add(&mut self.retired, other.retired);
         add(&mut self.disconnected, other.disconnected);
         add(&mut self.temporary, other.temporary);
+    }
+
+    /// Whether it has a state table to remove from this region.
+    pub(crate) fn concerns(&self, region: RegionId) -> bool {
+        self.state_tables().into_iter().flat_map(|(_, routes)| routes).any(|route| route.region == region)
     }
 
     fn state_tables(&self) -> Vec<(StateTableId, &[Route])> {

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::jobs::Cleanup;
 use crate::limits::MAX_POISON_GUARDS;
+use crate::moves::Move;
 
 /// The detail of a table's poison.
 #[derive(Default, Serialize, Deserialize)]
@@ -20,6 +21,9 @@ pub(crate) struct Doubt {
     /// What jobs may have left behind.
     #[serde(default, skip_serializing_if = "Cleanup::is_empty")]
     pub(crate) cleanup: Cleanup,
+    /// A move that may have left a region sealed, and a copy of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) moving: Option<Move>,
 }
 
 /// The locks that a change past its point of no return was planned under, and whether each is exclusive. A poisoned
@@ -88,7 +92,7 @@ pub(super) fn touch(table: &QualifiedName) -> Task {
 }
 
 /// The locks of one who changes this table and nothing else, whether or not it exists.
-pub(super) fn table_locks(table: &QualifiedName) -> Vec<Lock> {
+pub(crate) fn table_locks(table: &QualifiedName) -> Vec<Lock> {
     metasrv_catalog::locks(&Catalog::default(), &touch(table))
 }
 
@@ -118,9 +122,16 @@ pub(crate) fn admit(poisons: &[Poison], catalog: &Catalog, task: &Task) -> Resul
         return Ok(());
     }
     let locks = metasrv_catalog::locks(catalog, task);
-    let lifted = lifted_by(poisons, task);
-    // A drop may read a poisoned table, so that the tables which refer to one can go first.
-    let drops = matches!(task, Task::DropTable(_));
+    admit_locks(poisons, &locks, &lifted_by(poisons, task), matches!(task, Task::DropTable(_)))
+}
+
+/// One who `drops` tables may read a poisoned one, so that the tables which refer to it can go first.
+pub(super) fn admit_locks(
+    poisons: &[Poison],
+    locks: &[Lock],
+    lifted: &[(QualifiedName, &Poison)],
+    drops: bool,
+) -> Result<(), PlanError> {
     for poison in poisons.iter().filter(|poison| !lifted.iter().any(|(_, own)| own.key == poison.key)) {
         let Poison { key, procedure_id, cause, remedy, .. } = poison;
         let table = table_of_key(key).unwrap_or(key);

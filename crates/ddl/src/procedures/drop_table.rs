@@ -110,8 +110,16 @@ impl Procedure for DropTable {
             }
             // An unreachable node or source is retried. A refusal pauses, since there is no way back.
             Step::DatanodeDropRegions(remains) => {
+                // A region that a stopped move left sealed refuses to part with its state tables, but goes whole.
+                let early = match remains.was_poisoned {
+                    true => Some(self.state.drop_regions(context, &remains.regions).await),
+                    false => None,
+                };
                 let cleaned = self.state.clean_up(context, &remains.jobs, remains.was_poisoned).await;
-                self.state.drop_regions(context, &remains.regions).await?;
+                match early {
+                    Some(dropped) => dropped?,
+                    None => self.state.drop_regions(context, &remains.regions).await?,
+                }
                 cleaned.map(|()| Status::done(json!({ "changed": true, "tables": [] })))
             }
         }

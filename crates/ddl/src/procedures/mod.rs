@@ -4,8 +4,10 @@ mod alter_table;
 mod clear_poison;
 mod create_table;
 pub(crate) mod doubt;
+mod drain_node;
 mod drop_container;
 mod drop_table;
+mod migrate_region;
 mod planning;
 mod remove_node;
 mod repair;
@@ -13,16 +15,19 @@ mod restart_job;
 mod script;
 mod serial;
 mod stream_job;
+mod undrain_node;
 
 use std::sync::Arc;
 
 use alter_table::AlterTable;
 pub(crate) use clear_poison::ClearPoison;
 use create_table::CreateTable;
+pub(crate) use drain_node::DrainNode;
 use drop_container::DropContainer;
 use drop_table::DropTable;
 use metasrv_catalog::Task;
 use metasrv_procedure::{Procedure, Registry};
+pub(crate) use migrate_region::MigrateRegion;
 pub(crate) use planning::check_size;
 pub use planning::refusal_kind;
 pub(crate) use remove_node::RemoveNode;
@@ -30,6 +35,7 @@ pub(crate) use repair::Repair;
 pub(crate) use restart_job::RestartJob;
 pub(crate) use script::Script;
 use stream_job::StreamJob;
+pub(crate) use undrain_node::UndrainNode;
 
 use crate::Statement;
 use crate::state::TermState;
@@ -64,6 +70,9 @@ pub(crate) fn registry(state: &Arc<TermState>) -> Registry {
     register!(AlterTable for each kind);
     register!(StreamJob for each kind);
     register!(RestartJob for each kind);
+    register!(MigrateRegion);
+    register!(DrainNode);
+    register!(UndrainNode);
     register!(Script);
     register!(Repair);
     register!(ClearPoison);

@@ -72,6 +72,10 @@ pub(super) fn refusal(error: PlanError) -> StepError {
     StepError::refused(&error).output(json!({ "refusal": error.kind() }))
 }
 
+pub(super) fn refuse(kind: PlanErrorKind, message: String) -> StepError {
+    refusal(PlanError::new(kind, message))
+}
+
 /// Why a procedure that ended `failed` was refused.
 pub fn refusal_kind(procedure: &ProcedureInfo) -> Option<PlanErrorKind> {
     PlanErrorKind::deserialize(procedure.output.get("refusal")?).ok()

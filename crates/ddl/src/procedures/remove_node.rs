@@ -1,4 +1,5 @@
-//! RemoveNode: forgets a datanode that will never return, so that nothing waits for it any longer.
+//! RemoveNode: forgets a datanode that will never return, so that nothing waits for it any longer, or one that a
+//! drain has emptied.
 
 use std::sync::Arc;
 
@@ -8,11 +9,16 @@ use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
 use serde_json::json;
 
 use super::DUMP_VERSION;
+use super::drain_node::in_flux_on;
 use crate::state::TermState;
 
 pub(crate) struct RemoveNode {
     state: Arc<TermState>,
     node: NodeId,
+}
+
+pub(super) fn node_lock(node: NodeId) -> LockKey {
+    LockKey::new().exclusive(format!("node/{node}"))
 }
 
 impl RemoveNode {
@@ -24,6 +30,20 @@ impl RemoveNode {
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
         Ok(Self::new(dump.read(DUMP_VERSION)?, state))
+    }
+
+    /// What removing the node would cost, and how to avoid that. `None` if a drain has emptied it.
+    fn loss(&self, context: &Context) -> Option<String> {
+        let (node, state) = (self.node, &self.state);
+        let is_empty = state.nodes.is_drained(node)
+            && !state.nodes.is_being_placed_on(node)
+            && in_flux_on(node, context).is_empty()
+            && !state.catalog.read().catalog.region_counts().contains_key(&node);
+        if !is_empty {
+            return Some(format!("loses its regions. Stop it first, or empty it with: metasrv node drain {node}"));
+        }
+        let job = state.jobs_running_on(node).pop()?;
+        Some(format!("stops job {}, which runs there. Drop that, or stop the node first", job.name))
     }
 }
 
@@ -43,10 +63,11 @@ impl Procedure for RemoveNode {
             return Err(StepError::refused(format!("there is no node {node}. See: metasrv node list")));
         }
         // A node that has only just stopped still counts as alive, so ask it.
-        if self.state.nodes.alive().contains(&node) && self.state.answers_probe(node).await {
-            return Err(StepError::refused(format!(
-                "node {node} is alive, and removing it loses its regions. Stop it first"
-            )));
+        if let Some(loss) = self.loss(context)
+            && self.state.nodes.alive().contains(&node)
+            && self.state.answers_probe(node).await
+        {
+            return Err(StepError::refused(format!("node {node} is alive, and removing it {loss}")));
         }
         let regions = self.state.catalog.read().catalog.region_counts().get(&node).copied().unwrap_or(0);
         if regions > 0 {
@@ -70,7 +91,7 @@ impl Procedure for RemoveNode {
     }
 
     fn lock_key(&self) -> LockKey {
-        LockKey::new().exclusive(format!("node/{}", self.node))
+        node_lock(self.node)
     }
 
     fn summary(&self) -> String {

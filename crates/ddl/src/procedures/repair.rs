@@ -1,7 +1,7 @@
 //! Repair: brings a table's regions and the catalog back together, and lifts its poison.
 //!
-//! A change that stopped after its point of no return is finished. One that stopped before it is undone. Then every
-//! region is mended to the catalog's schema, where that loses no data.
+//! A change that stopped after its point of no return is finished. One that stopped before it is undone, and so with
+//! a move. Then every region is mended to the catalog's schema, where that loses no data.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,6 +23,7 @@ use super::stream_job::StreamJob;
 use super::{DUMP_VERSION, planning};
 use crate::datanodes::{Refusal, Work};
 use crate::jobs::Cleanup;
+use crate::moves::{self, Move, Settled};
 use crate::state::TermState;
 
 #[derive(Serialize, Deserialize)]
@@ -30,12 +31,15 @@ struct Stored {
     table: QualifiedName,
     /// The other tables that the same procedure had poisoned at submission. They are repaired together.
     siblings: Vec<QualifiedName>,
+    /// Whether a move had poisoned it at submission. Settling that takes the locks of the table's jobs too.
+    after_move: bool,
     step: Step,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Step {
     Prepare,
+    DatanodeSettleMove(Move, Vec<Route>),
     DatanodeRepairRegions(Arc<Plan>),
 }
 
@@ -63,6 +67,13 @@ fn poisons_with<'a>(poisons: &'a [Poison], table: &QualifiedName) -> Vec<(Qualif
     owned.filter_map(|poison| Some((doubt::table_of_key(&poison.key)?.parse().ok()?, poison))).collect()
 }
 
+/// The move that poisoned the table, and where it may have left regions.
+fn stopped_move(poisons: &[Poison], table: &QualifiedName) -> Option<(Move, Vec<Route>)> {
+    let Doubt { moving, regions, .. } =
+        Doubt::of(&poisons.iter().find(|poison| poison.key == table_key(table))?.detail);
+    Some((moving?, regions))
+}
+
 /// The change that a stopped procedure had begun to apply to its regions.
 fn unfinished_in(owner: &ProcedureInfo) -> Result<Option<Decided>, StepError> {
     let Some(detail) = &owner.detail else { return Ok(None) };
@@ -75,7 +86,8 @@ impl Repair {
     pub(crate) fn new(table: QualifiedName, poisons: &[Poison], state: &Arc<TermState>) -> Self {
         let siblings =
             poisons_with(poisons, &table).into_iter().map(|(name, _)| name).filter(|name| *name != table).collect();
-        Self { state: state.clone(), stored: Stored { table, siblings, step: Step::Prepare } }
+        let after_move = stopped_move(poisons, &table).is_some();
+        Self { state: state.clone(), stored: Stored { table, siblings, after_move, step: Step::Prepare } }
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
@@ -84,6 +96,17 @@ impl Repair {
 
     fn names(&self) -> impl Iterator<Item = &QualifiedName> {
         std::iter::once(&self.stored.table).chain(&self.stored.siblings)
+    }
+
+    async fn first_step(&self, context: &mut Context) -> Result<Step, StepError> {
+        let (name, plan) = (&self.stored.table, self.on_prepare(context).await?);
+        let Some((moving, touched)) = stopped_move(&context.poisons(), name) else {
+            return Ok(Step::DatanodeRepairRegions(Arc::new(plan)));
+        };
+        if !self.stored.after_move && self.state.jobs_on(moving.region).iter().any(|job| job.name != *name) {
+            return Err(StepError::refused(format!("a move of {name} stopped while this repair waited. Run it again")));
+        }
+        Ok(Step::DatanodeSettleMove(moving, touched))
     }
 
     async fn on_prepare(&self, context: &mut Context) -> Result<Plan, StepError> {
@@ -183,6 +206,11 @@ impl Repair {
         plan: &Plan,
         reports: &BTreeMap<RegionId, RegionReport>,
     ) -> Result<Result<(), Refusal>, StepError> {
+        for table in plan.tables.iter().filter(|_| plan.poisons.is_empty()) {
+            if let refused @ Err(_) = self.state.end_stray_moves(context, table, reports).await? {
+                return Ok(refused);
+            }
+        }
         let drops: Vec<_> = plan.leftovers.iter().map(|work| Work::of(work, RegionAction::Drop)).collect();
         if let refused @ Err(_) = self.state.dispatch(context, &drops).await?.verdict()? {
             return Ok(refused);
@@ -261,6 +289,7 @@ impl Procedure for Repair {
     fn step(&self) -> &str {
         match self.stored.step {
             Step::Prepare => "Prepare",
+            Step::DatanodeSettleMove(..) => "DatanodeSettleMove",
             Step::DatanodeRepairRegions(_) => "DatanodeRepairRegions",
         }
     }
@@ -268,8 +297,19 @@ impl Procedure for Repair {
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         match &self.stored.step {
             Step::Prepare => {
-                self.stored.step = Step::DatanodeRepairRegions(Arc::new(self.on_prepare(context).await?));
+                self.stored.step = self.first_step(context).await?;
                 context.pass_point_of_no_return();
+                Ok(Status::next())
+            }
+            // An unreachable node is retried. A refusal keeps the poison.
+            Step::DatanodeSettleMove(moving, touched) => {
+                match self.state.settle_move(context, moving, touched).await? {
+                    Err(Refusal(cause)) => return Ok(Status::Poisoned { cause }),
+                    Ok(Settled::RoutedBack) => {}
+                    Ok(Settled::Wholly) => {
+                        self.stored.step = Step::DatanodeRepairRegions(Arc::new(self.on_prepare(context).await?));
+                    }
+                }
                 Ok(Status::next())
             }
             Step::DatanodeRepairRegions(plan) => self.on_datanode_repair_regions(context, plan).await,
@@ -281,12 +321,22 @@ impl Procedure for Repair {
     }
 
     fn lock_key(&self) -> LockKey {
-        planning::lock_key(self.names().flat_map(|name| self.state.locks(&doubt::touch(name))).collect())
+        let mut locks: Vec<_> = self.names().flat_map(|name| self.state.locks(&doubt::touch(name))).collect();
+        if self.stored.after_move {
+            locks.extend(moves::locks(&self.state.catalog.read().catalog, &self.stored.table));
+        }
+        planning::lock_key(locks)
     }
 
     /// None before its first step, which is how it is admitted on a poisoned table.
     fn poison_keys(&self) -> Vec<PoisonKey> {
-        let Step::DatanodeRepairRegions(plan) = &self.stored.step else { return Vec::new() };
+        let plan = match &self.stored.step {
+            Step::Prepare => return Vec::new(),
+            Step::DatanodeSettleMove(moving, touched) => {
+                return vec![Doubt { regions: touched.clone(), ..Doubt::default() }.key(&moving.table)];
+            }
+            Step::DatanodeRepairRegions(plan) => plan,
+        };
         let mended = plan
             .tables
             .iter()

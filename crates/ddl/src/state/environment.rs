@@ -24,6 +24,17 @@ impl Placement {
         nodes.iter().for_each(|node| *placing.entry(*node).or_default() += 1);
         Self { state: state.clone(), nodes }
     }
+
+    /// Room for `regions` together, on the least loaded of the candidates that is not drained.
+    pub(crate) fn on_lightest(state: &Arc<TermState>, candidates: &[NodeId], regions: usize) -> Option<(NodeId, Self)> {
+        let cached = state.catalog.read();
+        let mut placing = state.nodes.placing.lock();
+        let count = |counts: &BTreeMap<NodeId, usize>, node| counts.get(&node).copied().unwrap_or(0);
+        let open = candidates.iter().copied().filter(|node| !state.nodes.is_drained(*node));
+        let node = open.min_by_key(|node| count(cached.catalog.region_counts(), *node) + count(&placing, *node))?;
+        *placing.entry(node).or_default() += regions;
+        Some((node, Self { state: state.clone(), nodes: vec![node; regions] }))
+    }
 }
 
 impl Drop for Placement {
@@ -70,16 +81,18 @@ impl Environment for LiveEnvironment<'_> {
     }
 
     fn place(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
-        let alive = self.state.nodes.alive();
+        // A drain that finds nothing being placed knows that later placements see its mark.
         let mut placing = self.state.nodes.placing.lock();
+        let open = self.state.nodes.open();
         let count = |counts: Option<&BTreeMap<_, usize>>, node| counts.and_then(|counts| counts.get(&node).copied());
         let load = |node| count(self.region_counts, node).unwrap_or(0) + count(Some(&placing), node).unwrap_or(0);
-        let mut lightest: BinaryHeap<_> = alive.into_iter().map(|node| Reverse((load(node), node))).collect();
+        let mut lightest: BinaryHeap<_> = open.into_iter().map(|node| Reverse((load(node), node))).collect();
         let mut nodes = Vec::with_capacity(regions);
         for _ in 0..regions {
             let Some(Reverse((load, node))) = lightest.pop() else {
                 let message = "no datanode is alive to hold a region. Start one with: metasrv datanode";
-                return Err(PlanError::new(PlanErrorKind::NoDatanode, message));
+                let none_alive = || PlanError::new(PlanErrorKind::NoDatanode, message);
+                return Err(self.state.nodes.all_drained().unwrap_or_else(none_alive));
             };
             lightest.push(Reverse((load + 1, node)));
             *placing.entry(node).or_default() += 1;
@@ -91,7 +104,11 @@ impl Environment for LiveEnvironment<'_> {
     }
 
     fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError> {
-        let alive = self.state.nodes.alive();
+        let mut alive = self.state.nodes.alive();
+        // A job on a drained node is better than one that cannot run.
+        if !alive.iter().all(|node| self.state.nodes.is_drained(*node)) {
+            alive.retain(|node| !self.state.nodes.is_drained(*node));
+        }
         let node = near.iter().map(|route| route.node).find(|node| alive.contains(node));
         let message = "no datanode is alive to run the job. Start one with: metasrv datanode";
         node.or(alive.into_iter().next()).ok_or_else(|| PlanError::new(PlanErrorKind::NoDatanode, message))

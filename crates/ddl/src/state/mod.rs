@@ -1,6 +1,7 @@
 //! All that a leader holds in memory. It is built from the store at election and dropped with the term.
 
 mod catalog;
+mod drained;
 mod environment;
 mod nodes;
 mod packed;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use metasrv_catalog::{EngineKind, NodeId, PlanErrorKind};
 use metasrv_kv::{Term, WriteBatch};
-use metasrv_procedure::Context;
+use metasrv_procedure::{Context, ProcedureId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -47,6 +47,8 @@ pub struct NodeInfo {
     pub engine: EngineKind,
     pub location_template: String,
     pub alive: bool,
+    /// It gets no new regions or actors.
+    pub drained: bool,
     pub regions: usize,
 }
 
@@ -79,17 +81,22 @@ pub(crate) struct Nodes {
     timeout: Duration,
     /// How many regions are being created on each node.
     pub(super) placing: Mutex<BTreeMap<NodeId, usize>>,
+    pub(super) drained: Mutex<BTreeMap<NodeId, ProcedureId>>,
 }
 
 impl Nodes {
     pub(super) async fn load(term: &Term, timeout: Duration) -> Result<Self> {
-        let (records, removed) =
-            futures::future::try_join(stored::scan(term, stored::NODES), stored::scan(term, stored::REMOVED_NODES))
-                .await?;
+        let (records, removed, drained) = futures::future::try_join3(
+            stored::scan(term, stored::NODES),
+            stored::scan(term, stored::REMOVED_NODES),
+            stored::scan(term, stored::DRAINED_NODES),
+        )
+        .await?;
+        let drained = Mutex::new(drained.into_iter().map(|(id, by)| (NodeId(id), by)).collect());
         let mut removed: BTreeMap<u64, String> = removed.into_iter().collect();
         let node = |(id, record)| (NodeId(id), Node { record, heard_at: Instant::now(), removed: removed.remove(&id) });
         let known = Mutex::new(records.into_iter().map(node).collect());
-        Ok(Self { known, writing: tokio::sync::Mutex::default(), timeout, placing: Mutex::default() })
+        Ok(Self { known, writing: tokio::sync::Mutex::default(), timeout, placing: Mutex::default(), drained })
     }
 
     /// Gives every node a full time-out from now, however long the takeover took.
@@ -122,6 +129,7 @@ impl Nodes {
             engine: node.record.engine,
             location_template: node.record.location_template.clone(),
             alive: self.is_alive(node),
+            drained: self.is_drained(*id),
             regions: region_counts.get(id).copied().unwrap_or(0),
         };
         self.known.lock().iter().filter(|(_, node)| !node.is_removed()).map(describe).collect()
@@ -228,5 +236,6 @@ impl TermState {
             state.nodes.known.lock().entry(id).and_modify(|node| node.removed = Some(instance));
         });
         context.stage(batch);
+        self.stage_drained(context, id, None);
     }
 }

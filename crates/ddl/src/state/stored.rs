@@ -20,6 +20,7 @@ pub(super) const PACKED_REVISION: &str = "ddl/packed-revision";
 pub(super) const OBJECTS: &str = "ddl/object/";
 pub(super) const NODES: &str = "ddl/node/";
 pub(super) const REMOVED_NODES: &str = "ddl/removed-node/";
+pub(super) const DRAINED_NODES: &str = "ddl/drained-node/";
 pub(super) const SEQUENCE_POSITIONS: &str = "ddl/sequence-position/";
 pub(super) const SEQUENCE_RESTARTS: &str = "ddl/sequence-restart/";
 

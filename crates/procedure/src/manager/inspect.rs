@@ -109,11 +109,7 @@ impl Manager {
 
     /// The poison keys of the procedures that hold their locks: all that may be changing just now.
     pub fn in_flux(&self) -> Result<Vec<PoisonKey>> {
-        let mut keys = Vec::new();
-        for live in self.shared.state.lock().by_ticket.values() {
-            let header = &live.lock().record.header;
-            keys.extend(header.poison_keys.iter().filter(|_| header.holds_locks).cloned());
-        }
+        let keys = self.shared.state.lock().in_flux();
         self.shared.if_current(keys)
     }
 
@@ -124,6 +120,15 @@ impl Manager {
 }
 
 impl ManagerState {
+    pub(crate) fn in_flux(&self) -> Vec<PoisonKey> {
+        let mut keys = Vec::new();
+        for live in self.by_ticket.values() {
+            let header = &live.lock().record.header;
+            keys.extend(header.poison_keys.iter().filter(|_| header.holds_locks).cloned());
+        }
+        keys
+    }
+
     /// What the record says, with what only the live procedures together know.
     pub(super) fn describe(&self, live: &Live, with_detail: bool) -> ProcedureInfo {
         let guard = live.lock();

@@ -40,10 +40,10 @@ impl Runner {
         if self.find_children().await? && self.read(|record| record.body.cancelled) {
             self.cancel_children("its parent").await?;
         }
-        let cancelled = self.read(|record| record.body.cancelled);
+        let (cancelled, outlasts) = self.read(|record| (record.body.cancelled, record.body.outlasts_failed_children));
         while let Some(brood) = &self.brood
             && let Some(&index) = brood.unstarted.last()
-            && !(cancelled || brood.any_failed || brood.running.len() >= concurrency)
+            && !(cancelled || (brood.any_failed && !outlasts) || brood.running.len() >= concurrency)
         {
             let id = self.start_child(index)?;
             let brood = self.brood.get_or_insert_default();
@@ -114,7 +114,7 @@ impl Runner {
             let entry = &mut record.body.children[index];
             (entry.ended, entry.dump) = (Some(child.state), None);
             record.warn(child.warnings.iter().cloned());
-            if is_first_failure && !record.body.cancelled {
+            if is_first_failure && !record.body.cancelled && !record.body.outlasts_failed_children {
                 let error = child.error.as_deref().unwrap_or_default();
                 record.body.stopped_by =
                     Some(clip(format!("{} ({}, {}): {error}", child.summary, child.id, child.state)));
@@ -125,13 +125,14 @@ impl Runner {
 
     async fn end_suspension(&mut self) -> Result<Flow> {
         self.brood = None;
-        let (all_done, stopped_by, can_turn_back) = self.live.change(|record| {
+        let (goes_on, stopped_by, can_turn_back) = self.live.change(|record| {
             record.end_suspension();
             let all_done = record.children_done() == record.body.children.len();
             record.body.cancelled &= !all_done;
-            (all_done, record.body.stopped_by.take().unwrap_or_default(), record.can_turn_back())
+            let goes_on = all_done || (record.body.outlasts_failed_children && !record.body.cancelled);
+            (goes_on, record.body.stopped_by.take().unwrap_or_default(), record.can_turn_back())
         });
-        match (all_done, can_turn_back) {
+        match (goes_on, can_turn_back) {
             (true, _) => Ok(Flow::Continue),
             (false, true) => self.turn_back("rolling_back", &stopped_by).await,
             (false, false) => self.finish(Staged::default(), Ending::stopped(State::Partial, stopped_by)).await,

@@ -1,7 +1,7 @@
 //! ClusterService.
 
 use async_trait::async_trait;
-use metasrv_catalog::NodeId;
+use metasrv_catalog::{NodeId, RegionId};
 use metasrv_ddl::{Heartbeat, NodeInfo};
 use metasrv_proto::v1;
 use metasrv_proto::v1::cluster_service_server::ClusterService;
@@ -51,6 +51,22 @@ impl ClusterService for Gate {
         .await
     }
 
+    async fn migrate_region(&self, request: Request<v1::MigrateRegionRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::MigrateRegionRequest { region_id, node_id, options } = request.into_inner();
+        let (region, to) = (RegionId(region_id), NodeId(node_id));
+        self.submit(options, |leader, origin| async move { leader.migrate_region(region, to, origin).await }).await
+    }
+
+    async fn drain_node(&self, request: Request<v1::DrainNodeRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::DrainNodeRequest { node_id, options } = request.into_inner();
+        self.submit(options, |leader, origin| async move { leader.drain_node(NodeId(node_id), origin).await }).await
+    }
+
+    async fn undrain_node(&self, request: Request<v1::UndrainNodeRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::UndrainNodeRequest { node_id, options } = request.into_inner();
+        self.submit(options, |leader, origin| async move { leader.undrain_node(NodeId(node_id), origin).await }).await
+    }
+
     async fn remove_node(&self, request: Request<v1::RemoveNodeRequest>) -> Reply<v1::SubmitResponse> {
         let v1::RemoveNodeRequest { node_id, options } = request.into_inner();
         self.submit(options, |leader, origin| async move { leader.remove_node(NodeId(node_id), origin).await }).await
@@ -70,6 +86,7 @@ pub(super) fn node(node: &NodeInfo) -> v1::Node {
         id: node.id.0,
         address: node.address.clone(),
         alive: node.alive,
+        drained: node.drained,
         regions: node.regions as u64,
         engine: v1::EngineKind::from(node.engine).into(),
     }

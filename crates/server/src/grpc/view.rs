@@ -22,6 +22,7 @@ pub(super) fn procedure(info: &ProcedureInfo) -> v1::Procedure {
         r#type: info.type_name.clone(),
         state: state(info.state),
         step: info.step.clone(),
+        activity: info.activity.clone().unwrap_or_default(),
         attempts: info.attempts,
         error: info.error.clone(),
         blocked_by: info.blocked_by.iter().map(ToString::to_string).collect(),

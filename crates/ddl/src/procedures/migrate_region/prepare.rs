@@ -1,0 +1,165 @@
+//! MigrateRegion's first step, which changes nothing: every reason to refuse, and the choice of a target.
+
+use std::sync::Arc;
+
+use metasrv_catalog::{NodeId, PlanError, PlanErrorKind, RegionId, Table, table_key};
+use metasrv_procedure::{Context, StepError};
+
+use super::{Goal, Order};
+use crate::datanodes::{Refusal, change_id};
+use crate::moves::{self, Move};
+use crate::procedures::doubt::{self, Doubt};
+use crate::procedures::planning::{refusal, refuse};
+use crate::state::{Placement, TermState, node_resource};
+
+/// The move, and the room that it takes on its target. `None` if a drain has nothing left to do for the region.
+pub(super) async fn plan(
+    state: &Arc<TermState>,
+    context: &mut Context,
+    Order { region, goal }: &Order,
+) -> Result<Option<(Move, Placement)>, StepError> {
+    let region = *region;
+    let found = {
+        let catalog = &state.catalog.read().catalog;
+        catalog.table_by_region(region).cloned().zip(moves::owner(catalog, region))
+    };
+    let (table, from) = match (found, goal) {
+        (Some((table, from)), Goal::Off { node, .. }) if from == *node && table.physical.is_none() => (table, from),
+        (_, Goal::Off { .. }) => return Ok(None),
+        (Some(found), Goal::To(_)) => found,
+        (None, Goal::To(_)) => return Err(no_region(region)),
+    };
+    if let Some((host, physical)) = table.host_of(region).zip(table.physical.as_ref()) {
+        let message = format!(
+            "region {region} of logical table {} lives in region {host} of table {}, and moves with it. Migrate that",
+            table.name, physical.name
+        );
+        return Err(refuse(PlanErrorKind::Invalid, message));
+    }
+    // A region that was made after the locks were derived is not under them.
+    let own = context.procedure(context.procedure_id()).await?;
+    if !own.detail.iter().flat_map(|detail| detail.locks.iter()).any(|(key, _)| key == table_key(&table.name)) {
+        return Err(no_region(region));
+    }
+    check_poisons(state, context, &table, region).map_err(refusal)?;
+    let (to, placement) = match goal {
+        Goal::To(to) => named_target(state, context, region, from, *to).await?,
+        Goal::Off { .. } => lightest_target(state, context, region, from).await?,
+    };
+    warn_of_enforcement(state, context, region, from, to);
+    let id = change_id(context.procedure_id());
+    Ok(Some((Move { id, table: table.name.clone(), region, from, to }, placement)))
+}
+
+fn no_region(region: RegionId) -> StepError {
+    refuse(PlanErrorKind::NotFound, format!("there is no region {region}. See: metasrv region list"))
+}
+
+/// A repair must find the regions where the poison says that they are.
+fn check_poisons(state: &TermState, context: &Context, table: &Table, region: RegionId) -> Result<(), PlanError> {
+    let poisons = context.poisons();
+    if poisons.is_empty() {
+        return Ok(());
+    }
+    let catalog = &state.catalog.read().catalog;
+    let mut locks = moves::locks(catalog, &table.name);
+    locks.extend(catalog.region_group(region).iter().flat_map(|(table, _)| doubt::table_locks(&table.name)));
+    doubt::admit_locks(&poisons, &locks, &[], false)?;
+    match poisons.iter().find(|poison| Doubt::of(&poison.detail).cleanup.concerns(region)) {
+        Some(poison) => {
+            Err(PlanError::new(PlanErrorKind::InUse, format!("a job may have left state in region {region}: {poison}")))
+        }
+        None => Ok(()),
+    }
+}
+
+async fn named_target(
+    state: &Arc<TermState>,
+    context: &Context,
+    region: RegionId,
+    from: NodeId,
+    to: NodeId,
+) -> Result<(NodeId, Placement), StepError> {
+    let placement = Placement::new(state, vec![to; state.moving_regions(region).len()]);
+    let (nodes, alive) = (&state.nodes, state.nodes.alive());
+    let unfit = |message| Err(refuse(PlanErrorKind::NoDatanode, message));
+    if to == from {
+        return Err(refuse(PlanErrorKind::AlreadyExists, format!("region {region} is already on node {to}")));
+    } else if nodes.address(to).is_none() {
+        return Err(refuse(PlanErrorKind::NotFound, format!("there is no node {to}. See: metasrv node list")));
+    } else if nodes.is_drained(to) {
+        return unfit(format!("node {to} is drained. Choose another, or run: metasrv node undrain {to}"));
+    } else if !alive.contains(&to) {
+        return unfit(format!("node {to} is not alive. Start it, or choose another from: metasrv node list"));
+    } else if nodes.address(from).is_none() {
+        return unfit(format!("node {from} was removed, and region {region} with it. See: metasrv verify"));
+    } else if !alive.contains(&from) {
+        return unfit(format!("node {from}, which has the only copy of region {region}, is not alive. Start it first"));
+    }
+    check_source(state, context, from).await?;
+    check_target(state, region, to).await?.map_err(unsupported)?;
+    Ok((to, placement))
+}
+
+/// Tries the nodes from the least loaded up. It waits for one that is down only if no other will do.
+async fn lightest_target(
+    state: &Arc<TermState>,
+    context: &Context,
+    region: RegionId,
+    from: NodeId,
+) -> Result<(NodeId, Placement), StepError> {
+    if !state.nodes.is_drained(from) {
+        return Err(refuse(PlanErrorKind::Invalid, format!("node {from} is no longer drained")));
+    }
+    check_source(state, context, from).await?;
+    let regions = state.moving_regions(region).len();
+    let (mut candidates, mut refused, mut silent) = (state.nodes.open(), None, None);
+    while let Some((to, placement)) = Placement::on_lightest(state, &candidates, regions) {
+        match check_target(state, region, to).await {
+            Ok(Ok(())) => return Ok((to, placement)),
+            Ok(Err(refusal)) => refused = Some(unsupported(refusal)),
+            Err(error) => silent = Some(error),
+        }
+        candidates.retain(|node| *node != to);
+    }
+    let down = state.nodes.list(&Default::default()).into_iter().find(|node| !node.alive && !node.drained);
+    let down = down.map(|node| {
+        let message = format!("no live node can take region {region}. Start node {}, or cancel the drain", node.id);
+        StepError::unreachable(node_resource(node.id), message)
+    });
+    let none = || refuse(PlanErrorKind::NoDatanode, format!("no other node is left to take region {region}"));
+    Err(silent.or(down).or(refused).unwrap_or_else(none))
+}
+
+fn unsupported(Refusal(cause): Refusal) -> StepError {
+    refuse(PlanErrorKind::Unsupported, cause)
+}
+
+async fn check_source(state: &TermState, context: &Context, node: NodeId) -> Result<(), StepError> {
+    context.checkpoint().await?;
+    state.check_can_move(node).await?.map_err(unsupported)
+}
+
+async fn check_target(state: &TermState, region: RegionId, node: NodeId) -> Result<Result<(), Refusal>, StepError> {
+    if let refused @ Err(_) = state.check_can_move(node).await? {
+        return Ok(refused);
+    }
+    Ok(match state.inspect(&state.routes_on(region, node)).await?.into_keys().next() {
+        Some(held) => Err(Refusal(format!("node {node} already has a stray region {held}. See: metasrv verify"))),
+        None => Ok(()),
+    })
+}
+
+fn warn_of_enforcement(state: &TermState, context: &mut Context, region: RegionId, from: NodeId, to: NodeId) {
+    let (old_engine, new_engine) = (state.nodes.engine(from), state.nodes.engine(to));
+    for (table, route) in state.catalog.read().catalog.region_group(region) {
+        let (before, after) = (table.unenforced(|_| old_engine), table.unenforced(|_| new_engine));
+        let subject = format!("table {}, region {}", table.name, route.region);
+        for lost in after.iter().filter(|found| !before.contains(found)) {
+            context.warn(format!("{subject}: node {to} does not enforce what node {from} does: {lost}"));
+        }
+        for gained in before.iter().filter(|found| !after.contains(found)) {
+            context.warn(format!("{subject}: node {to} enforces what node {from} does not: {gained}"));
+        }
+    }
+}
