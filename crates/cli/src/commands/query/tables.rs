@@ -40,7 +40,7 @@ pub(super) const TABLES: [Definition; 9] = [
         ("blocked_by", List), ("summary", Text), ("tables", List), ("parent_id", Text), ("progress", Text),
         ("requester", Text), ("request_id", Text), ("submitted_at", Time), ("step_since", Time),
         ("next_attempt_at", Time), ("finished_at", Time), ("waiting_for", Text), ("cancellable", Boolean),
-        ("undoing", Boolean), ("past_point_of_no_return", Boolean), ("warnings", List),
+        ("undoing", Boolean), ("past_point_of_no_return", Boolean), ("warnings", List), ("activity", Text),
     ] },
     Definition { name: "events", source: Source::Events, columns: &[
         ("procedure_id", Text), ("position", Integer), ("time", Time), ("kind", Text), ("step", Text),
@@ -54,6 +54,7 @@ pub(super) const TABLES: [Definition; 9] = [
     ] },
     Definition { name: "nodes", source: Source::Nodes, columns: &[
         ("id", Integer), ("address", Text), ("alive", Boolean), ("regions", Integer), ("engine", Text),
+        ("drained", Boolean),
     ] },
     Definition { name: "tables", source: Source::Tables, columns: &[
         ("database", Text), ("schema", Text), ("name", Text), ("id", Integer), ("version", Integer),
