@@ -161,21 +161,55 @@ find_postgres() {
     export METASRV_TEST_POSTGRES
 }
 
-fetch_grpcurl() {
-    say "fetching grpcurl into $2"
-    "$1" create --quiet --yes --prefix "$2" --override-channels --channel conda-forge grpcurl >&2 ||
-        die "cannot fetch grpcurl with $1. Install it, or set METASRV_TEST_GRPCURL"
+# fetch_conda CLIENT PACKAGE FOLDER
+fetch_conda() {
+    say "fetching $2 into $3"
+    "$1" create --quiet --yes --prefix "$3" --override-channels --channel conda-forge "$2" >&2 ||
+        die "cannot fetch $2 with $1. Install it, and put it on PATH"
 }
 
-# Debian has no grpcurl. Without a conda client to fetch it from conda-forge, the variable stays unset.
-find_grpcurl() {
+# find_conda PROGRAM VARIABLE PACKAGE: for what Debian lacks. Without a conda client, the variable stays unset.
+find_conda() {
     local conda
-    if [[ -z ${METASRV_TEST_GRPCURL:-} ]] && ! command -v grpcurl >/dev/null; then
-        if [[ ! -e $cache/grpcurl/complete ]]; then
+    if [[ -z ${!2:-} ]] && ! command -v "$1" >/dev/null; then
+        if [[ ! -e $cache/$1/complete ]]; then
             conda=$(command -v micromamba || command -v mamba || command -v conda) || return 0
-            cached grpcurl fetch_grpcurl "$conda"
+            cached "$1" fetch_conda "$conda" "$3"
         fi
-        METASRV_TEST_GRPCURL=$cache/grpcurl/bin/grpcurl
+        export "$2=$cache/$1/bin/$1"
     fi
-    find_program grpcurl METASRV_TEST_GRPCURL
+    find_program "$1" "$2"
+}
+
+find_grpcurl() { find_conda grpcurl METASRV_TEST_GRPCURL grpcurl; }
+find_helm() { find_conda helm METASRV_TEST_HELM kubernetes-helm; }
+find_compose() { find_conda docker-compose METASRV_TEST_COMPOSE docker-compose; }
+
+# fetch_python PIP_ARGUMENT... FOLDER
+fetch_python() {
+    local folder=${*: -1}
+    say "fetching Python packages into $folder"
+    python3 -m venv "$folder" >&2 || die "cannot make a Python environment. Install python3 and python3-venv"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check "${@:1:$#-1}" >&2 ||
+        die "cannot fetch ${*:1:$#-1} with pip. Check the network"
+}
+
+# python_env NAME REQUIREMENT...: sets python_env to a virtual environment with these packages.
+python_env() {
+    local name
+    name=python-$1-$(cksum <<<"$* $(python3 --version 2>&1)" | cut -d' ' -f1)
+    cached "$name" fetch_python "${@:2}"
+    python_env=$cache/$name
+}
+
+# The Python of the examples, which also has their linter and type checker, and the Kubernetes schemas.
+find_python() {
+    local examples requirements
+    if [[ -z ${METASRV_TEST_PYTHON:-} ]]; then
+        examples=$(dirname "${BASH_SOURCE[0]}")/../examples/python
+        mapfile -t requirements < <(grep -hv '^#' "$examples"/requirements{,-dev}.txt)
+        python_env examples "${requirements[@]}" kubernetes-validate==1.37.0
+        METASRV_TEST_PYTHON=$python_env/bin/python
+    fi
+    export METASRV_TEST_PYTHON
 }
