@@ -2,6 +2,7 @@
 
 mod chaos;
 mod client;
+mod conformance;
 mod crashes;
 mod demo;
 mod differential;

@@ -66,6 +66,12 @@ pub(crate) enum Command {
     Datanode(DatanodeArgs),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Test a datanode against the protocol, rule by rule; exit 1 if it breaks one
+    Conformance {
+        /// The datanode's HOST:PORT. It may be serving a cluster, or have joined none yet
+        #[arg(value_name = "ADDR")]
+        address: String,
+    },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

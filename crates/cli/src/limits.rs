@@ -22,6 +22,9 @@ pub(crate) const MAX_SHOWN_ITEMS: usize = 10;
 /// How many procedures `procedure list` prints for people, without `--limit`.
 pub(crate) const DEFAULT_LISTED_PROCEDURES: u32 = 50;
 
+/// How long `conformance` waits for each answer, without `--timeout`.
+pub(crate) const DATANODE_PATIENCE: Duration = Duration::from_secs(30);
+
 /// How often a wait looks at its procedure, to report progress and trouble.
 pub(crate) const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a procedure may be blocked or retrying before a wait mentions it.

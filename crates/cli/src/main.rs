@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod config;
+mod conformance;
 mod demo;
 mod error;
 mod input;
@@ -58,6 +59,7 @@ fn run(Cli { command, global }: Cli) -> Result {
             Command::Server(args) => services::server(args, &output).await,
             Command::Datanode(args) => services::datanode(args, &global.server, &output).await,
             Command::Client(command) => commands::run(command, global, output).await,
+            Command::Conformance { address } => conformance::run(&address, &global, &output).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "metasrv", &mut script);

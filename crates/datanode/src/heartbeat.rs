@@ -48,6 +48,7 @@ async fn send(node: &Datanode, client: &Client, advertise: &str) -> Result<Optio
         location_template: node.engine().location_template(),
         cluster_id: node.admission().cluster_id,
         instance: node.instance().to_owned(),
+        runs_jobs: true,
     };
     match client.heartbeat(request).await {
         Ok(answer) => match node.join(&answer.cluster_id).await {

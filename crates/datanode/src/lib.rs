@@ -20,6 +20,7 @@ mod run;
 mod service;
 mod sqlite;
 mod state;
+mod trial;
 mod validate;
 
 pub use error::Error;

@@ -8,7 +8,7 @@ use metasrv_catalog::{
     Admission, NodeId, RegionCall, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport,
 };
 use snafu::ensure;
-use tokio::sync::{Mutex, SetOnce};
+use tokio::sync::{Mutex, RwLock, SetOnce};
 use tokio::time::timeout;
 
 use crate::engine::{Engine, Gate, Opened};
@@ -18,7 +18,7 @@ use crate::limits::{JOIN_WAIT, PROBE_TIMEOUT, REGIONS_AT_ONCE};
 use crate::metrics::Activity;
 use crate::moves::Moves;
 use crate::state::Streams;
-use crate::{postgres, sqlite, validate};
+use crate::{postgres, sqlite, trial, validate};
 
 /// A cheap handle on a datanode that holds its storage.
 #[derive(Clone)]
@@ -29,6 +29,8 @@ struct Shared {
     gate: Gate,
     instance: String,
     joined: SetOnce<()>,
+    /// Shared by the calls that carry no cluster id, so that none is at work while the node joins.
+    trial: RwLock<()>,
     streams: Streams,
     moves: Moves,
     activity: Activity,
@@ -57,6 +59,7 @@ impl Datanode {
             gate,
             instance,
             joined,
+            trial: RwLock::default(),
             streams: Streams::default(),
             moves: Moves::default(),
             activity: Activity::default(),
@@ -65,14 +68,16 @@ impl Datanode {
         })))
     }
 
-    /// Binds the node to a cluster for good, as the first answer to a heartbeat does. Until then it takes no calls.
+    /// Binds the node to a cluster for good, as the first answer to a heartbeat does.
     pub async fn join(&self, cluster_id: &str) -> Result<(), Error> {
+        let _no_trial_calls = self.0.trial.write().await;
         let mut saved = self.0.saved.lock().await;
         if saved.cluster_id.is_empty() && !cluster_id.is_empty() {
             let joined = Admission::new(cluster_id, saved.node);
-            if let Err(fault) = self.0.engine.save(&joined).await {
+            if let Err(fault) = trial::end(self.engine(), &self.0.gate, &joined).await {
                 return StorageSnafu { storage: "the engine", reason: fault.to_string() }.fail();
             }
+            self.0.saved_term.store(0, Ordering::Release);
             *self.0.gate.write() = joined.clone();
             *saved = joined;
             self.0.joined.set(()).ok();
@@ -119,6 +124,7 @@ impl Datanode {
     }
 
     async fn execute_here(&self, call: RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
+        let _trial = if call.cluster_id.is_empty() { Some(self.0.trial.read().await) } else { None };
         self.check_identity(&call.cluster_id, call.node).await?;
         validate::call(&call)
             .map_err(|problem| RegionError::new(RegionErrorKind::Failed, format!("malformed call: {problem}")))?;
@@ -136,7 +142,8 @@ impl Datanode {
     }
 
     pub(crate) async fn check_identity(&self, cluster_id: &str, node: NodeId) -> Result<(), RegionError> {
-        if !self.0.joined.initialized() && timeout(JOIN_WAIT, self.0.joined.wait()).await.is_err() {
+        let is_early = !cluster_id.is_empty() && !self.0.joined.initialized();
+        if is_early && timeout(JOIN_WAIT, self.0.joined.wait()).await.is_err() {
             let message = format!("node {} has not joined a cluster yet", self.id());
             return Err(RegionError::new(RegionErrorKind::Unavailable, message));
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{StreamExt, TryStreamExt};
-use metasrv_catalog::{NodeId, RegionCall, RegionError, RegionErrorKind, RegionId, RegionOutcome};
+use metasrv_catalog::{Admission, NodeId, RegionCall, RegionError, RegionErrorKind, RegionId, RegionOutcome};
 use metasrv_proto::status::bounded;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_service_server::RegionService;
@@ -62,6 +62,12 @@ impl RegionService for Service {
         });
         let ended = results.collect::<FuturesUnordered<_>>().ready_chunks(count);
         Ok(Response::new(ended.map(|results| v1::ExecuteCallsResponse { results }).map(Ok).boxed()))
+    }
+
+    async fn identify(&self, _: Request<v1::IdentifyRequest>) -> Answer<v1::IdentifyResponse> {
+        let Admission { cluster_id, node, floor } = self.node.admission();
+        let floor = Some(v1::Fence { term: floor.term, sequence: floor.sequence });
+        Ok(Response::new(v1::IdentifyResponse { cluster_id, node_id: node.0, floor }))
     }
 
     async fn inspect(&self, request: Request<v1::InspectRequest>) -> Answer<Self::InspectStream> {

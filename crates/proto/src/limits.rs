@@ -16,6 +16,9 @@ pub const MAX_STATUS_MESSAGE_BYTES: usize = 2048;
 /// The most values that one `ReserveSequenceValues` call may ask for.
 pub const MAX_RESERVED_VALUES: u32 = 100_000;
 
+/// Region ids from here up belong to `metasrv conformance`. No catalog gives them out.
+pub const FIRST_TRIAL_REGION: u64 = 1 << 62;
+
 /// The longest address: a host name, a colon and a port.
 pub(crate) const MAX_ADDRESS_BYTES: usize = 253 + 6;
 

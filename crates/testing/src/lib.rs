@@ -42,6 +42,11 @@ pub fn chdb() -> PathBuf {
     tool("METASRV_TEST_CHDB")
 }
 
+/// A Python that has grpcio and grpcio-tools.
+pub fn python() -> PathBuf {
+    tool("METASRV_TEST_PYTHON")
+}
+
 fn tool(variable: &str) -> PathBuf {
     std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run scripts/test")).into()
 }

@@ -16,23 +16,27 @@ pub struct Unenforced {
     /// Its id within the table.
     pub id: u32,
     pub reason: UnenforcedReason,
+    /// Whether a region is on SQLite. Otherwise the cause is someone else's engine, of which nothing is known.
+    on_sqlite: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UnenforcedReason {
     ForeignKey,
-    CheckOnSqlite,
-    ExpressionIndexOnSqlite,
-    PartialIndexOnSqlite,
+    Check,
+    ExpressionIndex,
+    PartialIndex,
 }
 
 impl fmt::Display for Unenforced {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scope =
+            if self.on_sqlite { " on SQLite regions" } else { " on third-party datanodes, unless they choose to" };
         let (kind, scope) = match self.reason {
             UnenforcedReason::ForeignKey => ("foreign key", ""),
-            UnenforcedReason::CheckOnSqlite => ("check constraint", " on SQLite regions"),
-            UnenforcedReason::ExpressionIndexOnSqlite => ("expression index", " on SQLite regions"),
-            UnenforcedReason::PartialIndexOnSqlite => ("partial index", " on SQLite regions"),
+            UnenforcedReason::Check => ("check constraint", scope),
+            UnenforcedReason::ExpressionIndex => ("expression index", scope),
+            UnenforcedReason::PartialIndex => ("partial index", scope),
         };
         write!(f, "{kind} {} is recorded but not enforced{scope}", quote_identifier(&self.name))
     }
@@ -69,21 +73,23 @@ impl Table {
     /// What is not enforced, given the engine of each node that holds a region.
     pub fn unenforced(&self, engine: impl Fn(NodeId) -> EngineKind) -> Vec<Unenforced> {
         let on_sqlite = self.routes.iter().any(|route| engine(route.node) == EngineKind::Sqlite);
+        let only_recorded = self.routes.iter().any(|route| engine(route.node) != EngineKind::Postgres);
         let constraints = self.constraints.iter().filter_map(|constraint| {
             let reason = match constraint.kind {
                 ConstraintKind::ForeignKey(_) => UnenforcedReason::ForeignKey,
-                ConstraintKind::Check(_) if on_sqlite => UnenforcedReason::CheckOnSqlite,
+                ConstraintKind::Check(_) if only_recorded => UnenforcedReason::Check,
                 _ => return None,
             };
-            Some(Unenforced { name: constraint.name.clone(), id: constraint.id, reason })
+            Some(Unenforced { name: constraint.name.clone(), id: constraint.id, reason, on_sqlite })
         });
-        let indexes = self.indexes.iter().filter(|index| on_sqlite && index.plain_columns().is_none()).map(|index| {
-            let reason = match index.predicate {
-                Some(_) => UnenforcedReason::PartialIndexOnSqlite,
-                None => UnenforcedReason::ExpressionIndexOnSqlite,
-            };
-            Unenforced { name: index.name.clone(), id: index.id, reason }
-        });
+        let indexes =
+            self.indexes.iter().filter(|index| only_recorded && index.plain_columns().is_none()).map(|index| {
+                let reason = match index.predicate {
+                    Some(_) => UnenforcedReason::PartialIndex,
+                    None => UnenforcedReason::ExpressionIndex,
+                };
+                Unenforced { name: index.name.clone(), id: index.id, reason, on_sqlite }
+            });
         constraints.chain(indexes).collect()
     }
 

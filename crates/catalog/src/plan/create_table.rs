@@ -43,7 +43,7 @@ impl Planner<'_> {
         self.add_initial_constraints(id, &task.constraints, &models)?;
         if physical.is_none() && !self.draft.only_locks() {
             check_partition(self.draft.table(id))?;
-            self.place_regions(id)?;
+            self.place_regions(id, task.from.is_some())?;
         }
         // Spare capacity would stay in the leader's memory for as long as the table does.
         let table = self.draft.table_mut(id);
@@ -90,8 +90,9 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn place_regions(&mut self, table: TableId) -> Result {
-        let nodes = self.environment.place(self.draft.table(table).partition.region_count())?;
+    fn place_regions(&mut self, table: TableId, streamed: bool) -> Result {
+        let regions = self.draft.table(table).partition.region_count();
+        let nodes = if streamed { self.environment.place_streamed(regions) } else { self.environment.place(regions) }?;
         let routes = nodes.into_iter().map(|node| Route { region: RegionId(self.environment.next_id()), node });
         self.draft.table_mut(table).routes = routes.collect();
         Ok(())

@@ -13,6 +13,10 @@ pub trait Environment {
     fn next_id(&mut self) -> u64;
     /// A node for each of this many new regions.
     fn place(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError>;
+    /// The same for a table that a source feeds, which only nodes that run jobs can hold.
+    fn place_streamed(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
+        self.place(regions)
+    }
     fn engine(&self, node: NodeId) -> EngineKind;
     /// Since the Unix epoch.
     fn now_micros(&self) -> i64;

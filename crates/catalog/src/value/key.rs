@@ -20,7 +20,7 @@ pub fn encode_key<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<u8> {
     key
 }
 
-/// The hash that places a row, over its partition columns in order. docs/row-hash.md specifies it.
+/// The hash that places a row, over its partition columns in order. docs/datanodes.md specifies it.
 pub fn row_hash<'a>(values: impl IntoIterator<Item = &'a Value>) -> u64 {
     let mut hash: u64 = 0xcbf2_9ce4_8422_2325;
     let mut feed = |bytes: &[u8]| {

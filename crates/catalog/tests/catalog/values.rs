@@ -126,7 +126,7 @@ fn an_enum_sorts_by_position_and_keeps_its_key_when_labels_are_added() {
 
 #[test]
 fn the_documented_row_hashes_hold() {
-    let page = include_str!("../../../../docs/row-hash.md");
+    let page = include_str!("../../../../docs/datanodes.md");
     let (_, vectors) = page.split_once("## Test vectors").unwrap();
     let rows: Vec<Vec<&str>> =
         vectors.lines().filter(|line| line.starts_with("| `")).map(|line| line.split('`').collect()).collect();

@@ -67,14 +67,16 @@ impl Manifest {
 
     pub async fn save(&self, pool: &Pool, admission: &Admission) -> Result<()> {
         let (namespace, floor) = (&self.namespace, admission.floor);
-        // The floor goes in a column of its own, so that a save that lands late cannot lower it.
+        // The floor goes in a column of its own, so that a save that lands late cannot lower it. Only joining does.
         let sql = format!(
             "BEGIN;
-             UPDATE {namespace}.node SET admission = {}, floor = {floor} WHERE floor <= {floor};
+             UPDATE {namespace}.node SET admission = {}, floor = {floor}
+              WHERE (admission::json ->> 'cluster_id' <> '', floor) <= ({joined}, {floor});
              DELETE FROM {namespace}.regions WHERE id IN (
                  SELECT id FROM {namespace}.regions WHERE tombstone <= {floor} FOR UPDATE SKIP LOCKED)",
             quote_literal(&serde_json::to_string(admission)?),
             floor = fence_sql(floor),
+            joined = !admission.cluster_id.is_empty(),
         );
         let mut lease = pool.lease().await?;
         let saved = lease.rows(&sql).await.map(drop);

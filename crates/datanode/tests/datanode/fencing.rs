@@ -135,10 +135,10 @@ async fn a_drop_leaves_nothing(mut rig: Rig) {
 }
 
 #[tokio::test]
-async fn a_node_takes_no_calls_until_it_has_joined() {
+async fn a_node_takes_no_calls_of_a_cluster_until_it_has_joined() {
     let folder = tempfile::tempdir().unwrap();
     let node = Datanode::open(NODE, &format!("sqlite:{}", folder.path().display())).await.unwrap();
-    assert_eq!(node.inspect("", NODE, None).await.unwrap_err().kind, Unavailable);
+    assert_eq!(node.inspect(CLUSTER, NODE, None).await.unwrap_err().kind, Unavailable);
     node.join(CLUSTER).await.unwrap();
     assert_eq!(node.inspect(CLUSTER, NODE, None).await, Ok(Vec::new()));
 }

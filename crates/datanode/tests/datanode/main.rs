@@ -33,3 +33,4 @@ mod rows;
 mod serving;
 mod sqlite;
 mod state;
+mod trial;

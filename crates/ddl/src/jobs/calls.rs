@@ -57,6 +57,8 @@ impl TermState {
             let answer = match (self.nodes.address(node), action) {
                 (None, StreamAction::Detach { .. } | StreamAction::Stop { .. }) => Ok(Vec::new()),
                 (None, _) => Err(gone(node)),
+                // It holds nothing of any job, so an undo has nothing to ask of it.
+                (_, StreamAction::Detach { .. }) if self.nodes.lacks_jobs(node) => Ok(Vec::new()),
                 (Some(address), action) => {
                     let call = StreamCall { cluster_id: self.cluster_id.clone(), node, fence, floor, action };
                     within(limit, self.datanodes.stream(&address, call)).await
@@ -152,7 +154,7 @@ impl TermState {
 
     /// An actor that is not reached ends by itself, once its regions refuse it.
     pub(crate) async fn stop_actors(&self, context: &mut Context, jobs: &[&Job]) -> Result<(), StepError> {
-        let alive = self.nodes.alive();
+        let alive = self.nodes.alive_for_jobs();
         let reachable = jobs.iter().filter(|job| alive.contains(&job.node));
         let calls =
             reachable.filter_map(|job| Some((job.node, StreamAction::Stop { job: job.id, actor: job.actor()? })));
@@ -178,9 +180,9 @@ impl TermState {
     async fn describe(&self, query: &SourceQuery) -> Result<SourceDescription, PlanError> {
         let mut failure = PlanError::new(
             PlanErrorKind::NoDatanode,
-            "no datanode is alive to reach the source. Start one with: metasrv datanode",
+            "no datanode that runs stream jobs is alive to reach the source. Start one with: metasrv datanode",
         );
-        for node in self.nodes.alive().into_iter().take(DESCRIBE_ATTEMPTS) {
+        for node in self.nodes.alive_for_jobs().into_iter().take(DESCRIBE_ATTEMPTS) {
             let Some(address) = self.nodes.address(node) else { continue };
             let limit = self.options.procedures.step_timeout / (DESCRIBE_ATTEMPTS as u32 + 1);
             match within(limit, self.datanodes.describe(&address, &self.cluster_id, node, query)).await {

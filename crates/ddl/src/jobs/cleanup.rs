@@ -109,7 +109,7 @@ impl TermState {
 
     /// Only the node that was told to provision can refuse that call when it comes late, so an undo waits for it.
     fn releasing_node(&self, job: &Job, undo: bool) -> NodeId {
-        let alive = self.nodes.alive();
+        let alive = self.nodes.alive_for_jobs();
         let must_stay = !job.is_movable() || (undo && self.nodes.address(job.node).is_some());
         if must_stay || alive.contains(&job.node) { job.node } else { alive.first().copied().unwrap_or(job.node) }
     }

@@ -55,7 +55,7 @@ impl TermState {
 
     /// Asks the live nodes that should run these jobs.
     async fn look_at(&self, jobs: &[Arc<Job>]) -> BTreeMap<NodeId, Actors> {
-        let alive = self.nodes.alive();
+        let alive = self.nodes.alive_for_jobs();
         let nodes: BTreeSet<NodeId> = jobs.iter().map(|job| job.node).filter(|node| alive.contains(node)).collect();
         let looks = futures::stream::iter(nodes).map(|node| async move { (node, self.actors_on(node).await) });
         looks.buffered(CONCURRENT_CALLS).collect().await
@@ -126,7 +126,7 @@ impl Supervisor {
         let actors = self.state.look_at(&jobs).await;
         let sight = |job: &Arc<Job>| (job.clone(), reported_actor(job, &actors).cloned());
         *self.state.jobs_last_seen.lock() = jobs.iter().map(sight).collect();
-        let alive = self.state.nodes.alive();
+        let alive = self.state.nodes.alive_for_jobs();
         jobs.retain(|job| !self.restarted.contains_key(&job.id) && needs_restart(job, actors.get(&job.node), &alive));
         if jobs.is_empty() {
             return Ok(());

@@ -94,7 +94,7 @@ impl RestartJob {
             return Err(StepError::refused(poison));
         }
         let mut job = Job::clone(&stored);
-        let alive = self.state.nodes.alive();
+        let alive = self.state.nodes.alive_for_jobs();
         if self.type_name.ends_with(SNAPSHOT) {
             let no_source =
                 || StepError::refused(format!("{name} is a sink, and only a table's job has a source to copy"));

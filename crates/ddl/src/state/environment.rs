@@ -10,6 +10,7 @@ use metasrv_catalog::{
 };
 
 use super::TermState;
+use super::nodes::Nodes;
 use crate::jobs::Descriptions;
 
 /// Counts regions that are being created towards their nodes' load, until it is dropped.
@@ -73,20 +74,14 @@ impl<'a> LiveEnvironment<'a> {
     pub(crate) fn with_load(self, region_counts: &'a BTreeMap<NodeId, usize>) -> Self {
         Self { region_counts: Some(region_counts), ..self }
     }
-}
 
-impl Environment for LiveEnvironment<'_> {
-    fn next_id(&mut self) -> u64 {
-        self.state.catalog.next_id()
-    }
-
-    fn place(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
+    fn place_among(&mut self, regions: usize, fit: impl Fn(&Nodes, NodeId) -> bool) -> Result<Vec<NodeId>, PlanError> {
         // A drain that finds nothing being placed knows that later placements see its mark.
         let mut placing = self.state.nodes.placing.lock();
-        let open = self.state.nodes.open();
+        let open = self.state.nodes.open().into_iter().filter(|node| fit(&self.state.nodes, *node));
         let count = |counts: Option<&BTreeMap<_, usize>>, node| counts.and_then(|counts| counts.get(&node).copied());
         let load = |node| count(self.region_counts, node).unwrap_or(0) + count(Some(&placing), node).unwrap_or(0);
-        let mut lightest: BinaryHeap<_> = open.into_iter().map(|node| Reverse((load(node), node))).collect();
+        let mut lightest: BinaryHeap<_> = open.map(|node| Reverse((load(node), node))).collect();
         let mut nodes = Vec::with_capacity(regions);
         for _ in 0..regions {
             let Some(Reverse((load, node))) = lightest.pop() else {
@@ -102,15 +97,29 @@ impl Environment for LiveEnvironment<'_> {
         self.placements.push(Placement { state: self.state.clone(), nodes: nodes.clone() });
         Ok(nodes)
     }
+}
+
+impl Environment for LiveEnvironment<'_> {
+    fn next_id(&mut self) -> u64 {
+        self.state.catalog.next_id()
+    }
+
+    fn place(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
+        self.place_among(regions, |_, _| true)
+    }
+
+    fn place_streamed(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
+        self.place_among(regions, |nodes, node| !nodes.lacks_jobs(node))
+    }
 
     fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError> {
-        let mut alive = self.state.nodes.alive();
+        let mut alive = self.state.nodes.alive_for_jobs();
         // A job on a drained node is better than one that cannot run.
         if !alive.iter().all(|node| self.state.nodes.is_drained(*node)) {
             alive.retain(|node| !self.state.nodes.is_drained(*node));
         }
         let node = near.iter().map(|route| route.node).find(|node| alive.contains(node));
-        let message = "no datanode is alive to run the job. Start one with: metasrv datanode";
+        let message = "no datanode that runs stream jobs is alive. Start one with: metasrv datanode";
         node.or(alive.into_iter().next()).ok_or_else(|| PlanError::new(PlanErrorKind::NoDatanode, message))
     }
 

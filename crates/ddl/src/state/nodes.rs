@@ -38,6 +38,7 @@ pub struct Heartbeat {
     pub cluster_id: String,
     /// A random id kept in the node's storage.
     pub instance: String,
+    pub runs_jobs: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +59,7 @@ struct Record {
     engine: EngineKind,
     location_template: String,
     instance: String,
+    runs_jobs: bool,
     alive: bool,
 }
 
@@ -121,6 +123,15 @@ impl Nodes {
         self.known.lock().iter().filter(|(_, node)| self.is_alive(node)).map(|(id, _)| *id).collect()
     }
 
+    /// Whether a node has said that it runs no stream jobs.
+    pub(crate) fn lacks_jobs(&self, id: NodeId) -> bool {
+        self.known.lock().get(&id).is_some_and(|node| !node.record.runs_jobs)
+    }
+
+    pub(crate) fn alive_for_jobs(&self) -> Vec<NodeId> {
+        self.alive().into_iter().filter(|node| !self.lacks_jobs(*node)).collect()
+    }
+
     /// Every node that has not been removed.
     pub(crate) fn list(&self, region_counts: &BTreeMap<NodeId, usize>) -> Vec<NodeInfo> {
         let describe = |(id, node): (&NodeId, &Node)| NodeInfo {
@@ -146,7 +157,7 @@ impl Nodes {
 impl TermState {
     /// Returns whether the node is new, has moved, or is back.
     pub(crate) async fn heartbeat(self: &Arc<Self>, heartbeat: Heartbeat) -> Result<bool> {
-        let Heartbeat { node, address, engine, location_template, cluster_id, instance } = heartbeat;
+        let Heartbeat { node, address, engine, location_template, cluster_id, instance, runs_jobs } = heartbeat;
         let too_long = [&address, &location_template, &instance].iter().any(|text| text.len() > MAX_NODE_TEXT_BYTES);
         if too_long || address.is_empty() {
             let message =
@@ -161,7 +172,7 @@ impl TermState {
                 ),
             });
         }
-        let record = Record { address, engine, location_template, instance, alive: true };
+        let record = Record { address, engine, location_template, instance, runs_jobs, alive: true };
         if self.nodes.hear(node, &record) {
             return self.if_current(false);
         }

@@ -52,6 +52,10 @@ impl RegionService for Puppet {
         Ok(Response::new(UnboundedReceiverStream::new(stream).boxed()))
     }
 
+    async fn identify(&self, _: Request<v1::IdentifyRequest>) -> Reply<v1::IdentifyResponse> {
+        Err(Status::unimplemented("a leader knows its nodes"))
+    }
+
     async fn inspect(&self, _: Request<v1::InspectRequest>) -> Reply<Self::InspectStream> {
         Err(Status::failed_precondition("this is node 9"))
     }

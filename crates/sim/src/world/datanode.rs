@@ -77,6 +77,7 @@ impl Node {
             node: self.id,
             address: self.address.clone(),
             engine: EngineKind::Other,
+            runs_jobs: true,
             location_template: "memory/{id}".into(),
             cluster_id: self.admission.as_ref().map(|admission| admission.cluster_id.clone()).unwrap_or_default(),
             instance: self.instance.to_string(),
