@@ -6,6 +6,7 @@ mod conformance;
 mod crashes;
 mod demo;
 mod differential;
+mod drain;
 mod drift;
 mod failover;
 mod files;

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use metasrv_catalog::{Catalog, DEFAULT_DATABASE, NodeId, QualifiedName, Table};
-use metasrv_ddl::{Error, Leader, Options, Origin, Request, Statement};
+use metasrv_catalog::{Catalog, DEFAULT_DATABASE, EngineKind, NodeId, QualifiedName, RegionId, Table};
+use metasrv_ddl::{Error, Leader, NodeInfo, Options, Origin, Request, Statement};
 use metasrv_kv::Store;
 use metasrv_procedure::{Clock, ProcedureId, ProcedureInfo, State};
 use tokio::time::{Instant, sleep, timeout};
@@ -43,6 +43,9 @@ pub enum Ask {
     Repair(QualifiedName),
     ClearPoison { key: String, force: bool },
     RemoveNode(NodeId),
+    Migrate(RegionId, NodeId),
+    Drain(NodeId),
+    Undrain(NodeId),
 }
 
 impl From<&str> for Ask {
@@ -73,6 +76,9 @@ impl Ask {
             Self::Repair(table) => leader.repair(table.clone(), origin).await,
             Self::ClearPoison { key, force } => leader.clear_poison(key, *force, origin).await,
             Self::RemoveNode(node) => leader.remove_node(*node, origin).await,
+            Self::Migrate(region, node) => leader.migrate_region(*region, *node, origin).await,
+            Self::Drain(node) => leader.drain_node(*node, origin).await,
+            Self::Undrain(node) => leader.undrain_node(*node, origin).await,
         }
     }
 }
@@ -246,7 +252,44 @@ impl Cluster {
     /// Takes the node down, and its actors with it.
     pub fn kill(&self, node: NodeId) {
         self.set_up(node, false);
-        self.world.lock().node(node).streams.lose_memory();
+        self.world.lock().node(node).lose_memory();
+    }
+
+    /// Takes the node down for good.
+    pub fn lose(&self, node: NodeId) {
+        self.kill(node);
+        self.world.lock().node(node).lost = true;
+    }
+
+    pub(crate) async fn nodes(&self) -> Vec<NodeInfo> {
+        self.ask(async |leader| leader.nodes()).await.expect("a read needs only a term")
+    }
+
+    async fn until_node(&self, node: NodeId, what: &str, holds: impl Fn(&NodeInfo) -> bool) {
+        self.until(what, async || self.nodes().await.into_iter().find(|it| it.id == node && holds(it))).await;
+    }
+
+    pub async fn until_silent(&self, node: NodeId) {
+        self.until_node(node, "a node's silence", |node| !node.alive).await;
+    }
+
+    /// Changes the engine that the node claims to have.
+    pub async fn set_engine(&self, node: NodeId, engine: EngineKind) {
+        self.world.lock().node(node).engine = engine;
+        self.until_node(node, "a heartbeat", |node| node.engine == engine).await;
+    }
+
+    pub fn set_can_move(&self, node: NodeId, can: bool) {
+        self.world.lock().node(node).moves.unsupported = !can;
+    }
+
+    pub async fn drained(&self) -> Vec<NodeId> {
+        self.nodes().await.iter().filter(|node| node.drained).map(|node| node.id).collect()
+    }
+
+    /// The nodes that would take a write to the region.
+    pub fn owners(&self, region: RegionId) -> Vec<NodeId> {
+        self.world.lock().nodes.iter().filter(|node| node.serves(region)).map(|node| node.id).collect()
     }
 
     /// The replication slots at the source.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::future::{join_all, join3};
+use futures::future::{join_all, join4};
 use tokio::time::{sleep, timeout};
 
 use crate::workload::Workload;
@@ -62,7 +62,7 @@ async fn storm(cluster: &Cluster, workload: &Workload<'_>) {
     tokio::select! {
         biased;
         _ = timeout(LONGEST_STORM, clients) => {}
-        _ = join3(workload.nemesis(), workload.operator(), workload.take_sequence_values()) => {}
+        _ = join4(workload.nemesis(), workload.operator(), workload.mover(), workload.take_sequence_values()) => {}
     }
 }
 

@@ -50,7 +50,8 @@ fn was_abandoned(id: ProcedureId, ended: &[Arc<ProcedureInfo>]) -> bool {
 /// Nothing that needs a table may be done before an earlier procedure that named that table has ended.
 pub(super) fn ran_in_submission_order(ended: &[Arc<ProcedureInfo>]) -> Result<(), String> {
     let scope = |info: &ProcedureInfo| {
-        info.parent.filter(|parent| ended.iter().any(|it| it.id == *parent && kind(it) != "Script"))
+        info.parent
+            .filter(|parent| ended.iter().any(|it| it.id == *parent && !matches!(kind(it), "Script" | "DrainNode")))
     };
     let lock = |info: &ProcedureInfo, table: &str| {
         let mut locks = info.detail.iter().flat_map(|detail| detail.locks.iter());

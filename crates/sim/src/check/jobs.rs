@@ -46,8 +46,11 @@ fn differences<T: Ord + std::fmt::Debug>(what: &str, found: BTreeSet<T>, expecte
 }
 
 fn is_wired(job: &Job, catalog: &Catalog) -> bool {
-    let is_current =
-        |table: &Table| catalog.table(&table.name).is_some_and(|it| it.region_schema() == table.region_schema());
+    let is_current = |table: &Table| {
+        catalog
+            .table(&table.name)
+            .is_some_and(|it| it.region_schema() == table.region_schema() && it.routes == table.routes)
+    };
     let leads_to = |fragment: FragmentId, table: &Table| {
         is_current(table)
             && catalog.job(&table.name).and_then(|job| job.fragments.last()).is_some_and(|last| last.id == fragment)

@@ -55,7 +55,7 @@ fn regions_differing(catalog: &Catalog, nodes: &[Node]) -> Vec<String> {
         let schema = table.region_schema();
         for route in &table.routes {
             match held.remove(route) {
-                Some(state) if *state.schema == schema && state.prepared.is_none() => {}
+                Some(state) if *state.schema == schema && state.prepared.is_none() && state.moving.is_none() => {}
                 state => failures.push(format!("{route:?} of {} should hold {schema:?}: {state:?}", table.name)),
             }
         }
@@ -90,9 +90,10 @@ fn is_whole(object: &Object, catalog: &Catalog) -> bool {
 
 /// Whether the key has a reason to exist with no procedure live and nothing poisoned.
 fn belongs(key: &str, catalog: &Catalog) -> bool {
-    const LASTING: [&str; 9] = [
+    const LASTING: &[&str] = &[
         "ddl/change/",
         "ddl/cluster",
+        "ddl/drained-node/",
         "ddl/next-id",
         "ddl/node/",
         "ddl/removed-node/",

@@ -1,5 +1,6 @@
 //! What must hold once a cluster has healed. The store and the datanodes make their own checks as it runs.
 
+mod drains;
 mod history;
 mod jobs;
 mod leaks;
@@ -30,7 +31,7 @@ pub(crate) async fn everything(cluster: &Cluster, history: &RefCell<History>) {
     let ended = ended_in_order(&cluster.leader().await).await;
     at_rest(cluster).await;
     sleep(CATCH_UP_TIME).await;
-    let (stored, contents) = (cluster.catalog().await, cluster.contents().await);
+    let (stored, contents, nodes) = (cluster.catalog().await, cluster.contents().await, cluster.nodes().await);
 
     let (history, journal) = (history.borrow(), &mut cluster.world.lock().journal);
     for info in &ended {
@@ -43,6 +44,7 @@ pub(crate) async fn everything(cluster: &Cluster, history: &RefCell<History>) {
         (history.watched.0 == stored).then_some(()).ok_or_else(|| "the watcher's catalog differs".to_owned()),
         history::answers_hold(&history, &ended),
         history::ran_in_submission_order(&ended),
+        drains::drained_nodes_are_empty(&nodes, &ended),
         replay::matches_model(&history, &ended, contents),
     ];
     outcomes.into_iter().filter_map(Result::err).for_each(|failure| journal.violation(failure));

@@ -82,12 +82,13 @@ impl Generator {
         Self { random, makers, has_jobs, database: DEFAULT_DATABASE, last_unique: 0 }
     }
 
-    /// Two tables that share an enum, and perhaps a job with a sink, so that the first statements can collide.
+    /// Two tables that share an enum, an index, and perhaps a job with a sink, so that the first statements can collide.
     pub(crate) fn furniture(&self) -> Vec<Op> {
         let kind = Kind::Enum(public("mood"));
         let table =
             |name, regions| Op::CreateTable { table: public(name), regions, column: "a".into(), kind: kind.clone() };
         let mut ops = vec![Op::CreateEnum(public("mood")), table("t0", 3), table("t1", 1)];
+        ops.push(Op::CreateIndex { table: public("t1"), index: INDEXES[0].into() });
         if self.has_jobs {
             ops.push(Op::CreateSource(public(SOURCE)));
             ops.push(Op::CreateFed { table: public(FED[0]), source: public(SOURCE), regions: 3 });

@@ -2,6 +2,7 @@
 
 mod client;
 mod generate;
+mod mover;
 mod nemesis;
 mod op;
 mod operator;

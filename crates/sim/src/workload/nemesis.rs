@@ -27,9 +27,13 @@ impl Workload<'_> {
         }
     }
 
-    fn any_node(&self) -> NodeId {
+    pub(super) fn any_node(&self) -> NodeId {
         let nodes = self.cluster.world.lock().nodes.len();
         NodeId(1 + self.draw(nodes) as u64)
+    }
+
+    pub(super) fn any_node_but(&self, node: NodeId) -> NodeId {
+        std::iter::repeat_with(|| self.any_node()).find(|other| *other != node).expect("there are several")
     }
 
     fn strike_leader(&self) {
@@ -57,6 +61,7 @@ impl Workload<'_> {
             (Drop, Failed),
             (Mend, Failed),
             (Job, BadData),
+            (Move, BadData),
         ];
         let refusal = refusals.get(self.draw(refusals.len() * 3 / 2));
         let (for_good, is_killed) = (self.draw(6) == 0, self.draw(2) == 0);
@@ -72,9 +77,10 @@ impl Workload<'_> {
             node.up = false;
             // Otherwise it is frozen, and its actors come back with it.
             if is_killed {
-                node.streams.lose_memory();
+                node.lose_memory();
             }
             self.lost_node.set(self.lost_node.get().or(for_good.then_some(id)));
+            node.lost = self.lost_node.get() == Some(id);
         }
         let (up, refusal, lost) = (node.up, node.refusal, self.lost_node.get() == Some(id));
         state.journal.note(format_args!("node {id}: up {up}, lost {lost}, refuses {refusal:?}"));

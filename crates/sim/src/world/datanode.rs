@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use metasrv_catalog::{
-    ActorStatus, Admission, EngineKind, Fence, InputState, NodeId, RegionAction, RegionCall, RegionChange, RegionDone,
-    RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport, RegionTarget,
-    SourceDescription, SourceQuery, StreamCall, Value,
+    ActorStatus, Admission, EngineKind, Fence, InputState, MoveAction, MoveCall, MoveProgress, NodeId, RegionAction,
+    RegionCall, RegionChange, RegionDone, RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionId,
+    RegionOutcome, RegionReport, RegionTarget, SourceDescription, SourceQuery, StreamCall, Value,
 };
 use metasrv_ddl::{Datanodes, Heartbeat};
 use metasrv_kv::testing::Fault;
 use tokio::time::sleep;
 
+use super::moves::Moves;
 use super::streams::{self, Streams};
 use super::{Counter, Effect, Journal, Sabotage, State, World};
 
@@ -36,6 +37,9 @@ pub(crate) struct Node {
     pub(crate) id: NodeId,
     pub(crate) address: String,
     pub(crate) up: bool,
+    /// It will never be up again on this storage.
+    pub(crate) lost: bool,
+    pub(crate) engine: EngineKind,
     pub(crate) refusal: Option<Refusal>,
     /// How often its storage was replaced.
     pub(super) instance: u32,
@@ -44,6 +48,9 @@ pub(crate) struct Node {
     pub(crate) entries: BTreeMap<RegionId, RegionEntry>,
     pub(crate) rows: BTreeMap<RegionId, Vec<i64>>,
     pub(crate) streams: Streams,
+    pub(crate) moves: Moves,
+    /// The call that made each region, of which the network may still have a duplicate.
+    creates: BTreeMap<RegionId, RegionCall>,
     /// The highest fence that each region has obeyed. Only the checks read it, and it is never trimmed.
     obeyed: BTreeMap<RegionId, Fence>,
 }
@@ -54,12 +61,16 @@ impl Node {
             id,
             address: format!("node-{id}"),
             up: true,
+            lost: false,
+            engine: EngineKind::Other,
             refusal: None,
             instance: 0,
             admission: None,
             entries: BTreeMap::new(),
             rows: BTreeMap::new(),
             streams: Streams::default(),
+            moves: Moves::default(),
+            creates: BTreeMap::new(),
             obeyed: BTreeMap::new(),
         }
     }
@@ -72,11 +83,16 @@ impl Node {
         prepared.flat_map(|prepared| keys_of(&prepared.change)).chain(old.rows.into_values().flatten()).collect()
     }
 
+    pub(crate) fn lose_memory(&mut self) {
+        self.streams.lose_memory();
+        self.moves.sources.clear();
+    }
+
     pub(super) fn heartbeat(&self) -> Heartbeat {
         Heartbeat {
             node: self.id,
             address: self.address.clone(),
-            engine: EngineKind::Other,
+            engine: self.engine,
             runs_jobs: true,
             location_template: "memory/{id}".into(),
             cluster_id: self.admission.as_ref().map(|admission| admission.cluster_id.clone()).unwrap_or_default(),
@@ -123,8 +139,10 @@ impl Node {
         }
         *obeyed = call.fence.max(*obeyed);
         match &transition.effect {
+            RegionEffect::Create(_) => _ = self.creates.insert(region, call.clone()),
             RegionEffect::Drop => {
                 self.rows.remove(&region);
+                self.moves.writes.remove(&region);
                 self.streams.states.retain(|(on, _), _| *on != region);
             }
             RegionEffect::Apply { change, .. } => self.apply(change, target, &call.change_id, journal),
@@ -180,7 +198,7 @@ pub(super) fn listening<'a>(nodes: &'a mut [Node], address: &str) -> Result<&'a 
 }
 
 impl State {
-    fn deliver(&mut self, address: &str, call: &RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
+    pub(super) fn deliver(&mut self, address: &str, call: &RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
         let Self { nodes, journal, sabotage, .. } = self;
         let node = listening(nodes, address)?;
         let answer = node.execute(call, journal);
@@ -193,6 +211,11 @@ impl State {
         let regions: Vec<_> = call.regions.iter().map(|target| target.region.0).collect();
         let (id, effect, RegionCall { fence, change_id, .. }) = (node.id, effect_of(call), call);
         journal.note(format_args!("node {id}: {effect:?} {regions:?} at {fence} for {change_id}, errors {errors:?}"));
+        // The worst moment for a duplicate of a create is just after the drop.
+        if effect == Effect::Drop && self.weather.datanode_faults > 0 {
+            let duplicates: Vec<_> = call.regions.iter().filter_map(|it| node.creates.remove(&it.region)).collect();
+            duplicates.iter().for_each(|create| drop(self.deliver(address, create)));
+        }
         answer
     }
 }
@@ -273,6 +296,11 @@ impl Datanodes for Network {
     async fn stream(&self, address: &str, call: StreamCall) -> Result<Vec<InputState>, RegionError> {
         let address = address.to_owned();
         self.send(Some(Effect::Job), move |state| state.deliver_stream(&address, &call)).await
+    }
+
+    async fn move_regions(&self, address: &str, call: MoveCall) -> Result<MoveProgress, RegionError> {
+        let (address, effect) = (address.to_owned(), (call.action != MoveAction::Check).then_some(Effect::Move));
+        self.send(effect, move |state| state.deliver_move(&address, &call)).await
     }
 
     async fn actors(&self, address: &str, cluster_id: &str, id: NodeId) -> Result<Vec<ActorStatus>, RegionError> {

@@ -3,6 +3,7 @@
 mod datanode;
 mod faults;
 mod ledger;
+mod moves;
 mod server;
 mod store;
 mod streams;
@@ -16,7 +17,7 @@ pub use datanode::Refusal;
 pub use faults::{Effect, Mishap};
 pub(crate) use faults::{Trap, Weather};
 use ledger::Ledger;
-use metasrv_catalog::{ColumnId, NodeId, SequenceId, TableId};
+use metasrv_catalog::{ColumnId, NodeId, RegionId, SequenceId, TableId};
 use metasrv_ddl::Leader;
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use server::{LEASE_TTL, Server, send_heartbeats, serve};
@@ -52,6 +53,7 @@ pub(crate) struct State {
     pub(crate) nodes: Vec<Node>,
     /// The replication slots at the one source.
     pub(crate) slots: BTreeSet<String>,
+    written: BTreeMap<RegionId, moves::Written>,
     pub(crate) ledger: Ledger,
     pub(crate) journal: Journal,
 }
@@ -84,6 +86,7 @@ impl World {
             servers: (0..servers).map(|_| Server::default()).collect(),
             nodes: (1..=nodes).map(|id| Node::new(NodeId(id))).collect(),
             slots: BTreeSet::new(),
+            written: BTreeMap::new(),
             ledger: Ledger::default(),
             journal,
         })))

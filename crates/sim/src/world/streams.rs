@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use metasrv_catalog::{
     ActorState, ActorStatus, DataType, Fence, FragmentId, InputState, Job, JobId, NodeId, Position, ReaderProgress,
-    RegionAction, RegionCall, RegionError, RegionErrorKind, RegionId, Route, SnapshotAssignment, SourceColumn,
-    SourceDescription, SourceTable, StateTableId, StreamAction, StreamCall,
+    RegionAction, RegionCall, RegionError, RegionErrorKind, RegionId, RegionState, Route, SnapshotAssignment,
+    SourceColumn, SourceDescription, SourceTable, StateTableId, StreamAction, StreamCall,
 };
 
 use super::datanode::listening;
@@ -54,7 +54,7 @@ fn slot_of(job: &Job) -> Option<&String> {
 }
 
 impl Streams {
-    pub(crate) fn lose_memory(&mut self) {
+    pub(super) fn lose_memory(&mut self) {
         self.actors.clear();
         self.job_fences.clear();
     }
@@ -109,7 +109,11 @@ impl State {
     pub(super) fn deliver_stream(&mut self, address: &str, call: &StreamCall) -> Result<Vec<InputState>, RegionError> {
         let Self { nodes, journal, slots, .. } = self;
         let node = listening(nodes, address)?;
-        node.execute(&fence_of(call), journal)?.into_iter().try_for_each(|outcome| outcome.result.map(drop))?;
+        for outcome in node.execute(&fence_of(call), journal)? {
+            outcome.result?;
+            let serves = node.region(outcome.region).map_or(Ok(()), RegionState::check_serves);
+            serves.map_err(|cause| RegionError::new(RegionErrorKind::Failed, cause))?;
+        }
         let refuses = node.refusal.is_some_and(|refusal| refusal.effect == Effect::Job);
         let (streams, fence) = (&mut node.streams, call.fence);
         match &call.action {
@@ -166,8 +170,9 @@ impl State {
         for state in job.state_tables() {
             for route in &state.table.routes {
                 let node = self.node(route.node);
-                reached_all &= node.up;
-                if node.up {
+                let is_open = node.up && (node.serves(route.region) || node.region(route.region).is_none());
+                reached_all &= is_open;
+                if is_open {
                     node.streams.states.get_mut(&(route.region, state.id)).filter(|held| held.epoch <= epoch)?.epoch =
                         epoch;
                 }

@@ -1,20 +1,29 @@
 //! Each procedure, disturbed at each of its store commits and datanode calls, those of its undo included. It must
 //! leave what it leaves when it is not disturbed.
 
+use std::iter::StepBy;
+use std::ops::RangeFrom;
 use std::time::Duration;
 
+use metasrv_catalog::NodeId;
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::{Cancellation, State};
 use metasrv_sim::{Ask, Cluster, Effect, Mishap, Model, Refusal};
 
 use crate::jobs::{CREATE_FED, JOBS, SOURCE};
-use crate::{ADD_COLUMN, NODE_2, NODE_3};
+use crate::moves::first_region;
+use crate::{ADD_COLUMN, NODE_1, NODE_2, NODE_3};
 
 const FIXTURE: &str = "
     CREATE TYPE mood AS ENUM ('calm');
     CREATE TABLE t (id int PRIMARY KEY, a mood) PARTITION BY HASH (id) PARTITIONS 2;
     INSERT INTO t (id) VALUES (1), (2), (3);";
 const CREATE_U: &str = "CREATE TABLE u (id serial PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 3";
+
+const HOSTED: &str = "CREATE TABLE hosted (id int PRIMARY KEY) WITH (on_physical_table = 't')";
+const FED_ON_NODE_3: &str = "
+    CREATE SOURCE feed WITH (connector = 'postgres', url = 'postgres://source/app');
+    CREATE TABLE fed (id int PRIMARY KEY) FROM feed TABLE 'public.s';";
 
 #[derive(Clone, Copy, Debug)]
 enum Given {
@@ -28,7 +37,13 @@ enum Given {
     SpareNodeDown,
 }
 
-fn cases() -> Vec<(Given, Ask, State)> {
+/// What a cluster holds, how many regions of that are on node 1, and which nodes are drained.
+type Outcome = (Model, usize, Vec<NodeId>);
+
+async fn cases() -> Vec<(Given, Ask, State)> {
+    // Each cluster that is arranged alike gives the same ids.
+    let arranged = arrange(Given::Sql(JOBS)).await;
+    let (plain, fed) = (first_region(&arranged, "t").await, first_region(&arranged, "fed").await);
     let done = |sql: &str| (Given::Nothing, sql.into(), State::Done);
     let done_after = |given, sql: &str| (Given::Sql(given), sql.into(), State::Done);
     vec![
@@ -52,6 +67,10 @@ fn cases() -> Vec<(Given, Ask, State)> {
         (Given::RefusalOf(Effect::Create), CREATE_U.into(), State::RolledBack),
         (Given::RefusalOf(Effect::Prepare), ADD_COLUMN.into(), State::RolledBack),
         (Given::RefusalOf(Effect::Apply), ADD_COLUMN.into(), State::Poisoned),
+        (Given::Sql(HOSTED), Ask::Migrate(plain, NODE_3), State::Done),
+        (Given::Sql(JOBS), Ask::Migrate(fed, NODE_2), State::Done),
+        (Given::RefusalOf(Effect::Move), Ask::Migrate(plain, NODE_2), State::RolledBack),
+        (Given::Sql(FED_ON_NODE_3), Ask::Drain(NODE_3), State::Done),
         (Given::HalfAppliedAlter, Ask::repair("t"), State::Done),
         (Given::AbandonedCreate, Ask::clear_poison("u", false), State::Done),
         (Given::SpareNodeDown, Ask::RemoveNode(NODE_3), State::Done),
@@ -80,27 +99,32 @@ async fn arrange(given: Given) -> Cluster {
 }
 
 /// Checks that nothing is left over, after the repair that a poison asks for.
-async fn settle(cluster: &Cluster) -> Model {
+async fn settle(cluster: &Cluster) -> Outcome {
     cluster.set_refusal(NODE_2, None);
     for poison in cluster.leader().await.procedures().poisons().unwrap() {
         cluster.done(Ask::repair(poison.key.trim_start_matches("table/"))).await;
     }
     cluster.assert_clean().await;
-    cluster.contents().await
+    (cluster.contents().await, cluster.regions_on(NODE_1), cluster.drained().await)
 }
 
-async fn outcome_undisturbed(given: Given, ask: &Ask) -> Model {
+async fn outcome_undisturbed(given: Given, ask: &Ask) -> Outcome {
     let cluster = arrange(given).await;
     cluster.run(ask.clone()).await;
     settle(&cluster).await
 }
 
+/// Three mishaps make a call late. Unless the run is long, each takes its own `third` of the effects.
+fn share(third: usize) -> StepBy<RangeFrom<usize>> {
+    if crate::long() { (0..).step_by(1) } else { (third..).step_by(3) }
+}
+
 /// Returns how many late calls the store or a datanode turned away.
-async fn disturb_each_effect(mishap: Mishap) -> u64 {
+async fn disturb(effects: impl Iterator<Item = usize> + Clone, mishap: Mishap) -> u64 {
     let mut turned_away = 0;
-    for (given, ask, state) in cases() {
+    for (given, ask, state) in cases().await {
         let expected = outcome_undisturbed(given, &ask).await;
-        for effect in 0.. {
+        for effect in effects.clone() {
             println!("{mishap:?} at effect {effect} of {ask:?}, given {given:?}");
             let cluster = arrange(given).await;
             cluster.set_trap(None, effect, mishap);
@@ -120,28 +144,28 @@ async fn disturb_each_effect(mishap: Mishap) -> u64 {
 
 #[tokio::test(start_paused = true)]
 async fn a_leader_frozen_at_any_step_changes_nothing_when_it_thaws() {
-    assert!(disturb_each_effect(Mishap::Freeze(Duration::from_secs(5))).await > 0);
+    assert!(disturb(share(1), Mishap::Freeze(Duration::from_secs(5))).await > 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_after_any_effect_succeeds_once() {
-    disturb_each_effect(Mishap::CrashAfter).await;
+    disturb(0.., Mishap::CrashAfter).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_first_attempt_that_arrives_last_is_applied_once() {
-    assert!(disturb_each_effect(Mishap::Network(Fault::Late(Duration::from_secs(2)))).await > 0);
+    assert!(disturb(share(2), Mishap::Network(Fault::Late(Duration::from_secs(2)))).await > 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reply_that_comes_too_late_is_applied_once() {
-    disturb_each_effect(Mishap::Network(Fault::DelayReply(Duration::from_secs(11)))).await;
+    disturb(share(0), Mishap::Network(Fault::DelayReply(Duration::from_secs(11)))).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cancel_at_any_step_is_undone_or_too_late_and_done() {
     let mut answers = Vec::new();
-    for (given, ask, state) in cases() {
+    for (given, ask, state) in cases().await {
         let finished = outcome_undisturbed(given, &ask).await;
         let untouched = settle(&arrange(given).await).await;
         for effect in 0.. {

@@ -52,11 +52,11 @@ async fn statements_on_jobs_run_as_the_procedures_of_jobs() {
 /// Runs `sql` with one field of its stored plan emptied, and returns what is wrong as soon as it ends.
 async fn faults_without(field: &str, sql: &str, empty: impl Fn(&mut Value)) -> Vec<String> {
     let cluster = flowing().await;
-    cluster.set_latency(50);
+    cluster.set_trap(Some(Effect::Job), 0, Mishap::Network(Fault::HangBefore));
     let id = cluster.submit(sql).await;
+    cluster.until_trap_springs().await;
     let leader = cluster.leader().await;
     leader.procedures().pause(id, "test").await.unwrap();
-    cluster.set_latency(0);
 
     let key = format!("procedure/live/{id}");
     let record = String::from_utf8(leader.term().get(&key).await.unwrap().unwrap().to_vec()).unwrap();

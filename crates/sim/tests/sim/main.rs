@@ -1,8 +1,10 @@
 //! Seeded simulations, and scripted scenarios on the same simulated cluster.
 
+mod drain;
 mod every_step;
 mod jobs;
 mod leadership;
+mod moves;
 mod rescue;
 mod runner;
 mod schemas;
