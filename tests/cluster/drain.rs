@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use metasrv_testing::{PATIENCE, until};
 use serde_json::{Value, json};
 
-use crate::harness::{Cli, Cluster, text};
+use crate::harness::{Cli, Cluster, Running, metasrv, text};
 
 const SCHEMA: &str = "
     CREATE TABLE events (id int PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 6;
@@ -84,4 +84,27 @@ fn a_drained_node_takes_a_region_only_once_it_is_undrained() {
     assert_eq!(moved["activity"], "3 rows copied from node 2 to node 1");
     assert_eq!((&cli.one(&["region", "list", "t"])["node"], cli.scan("t").len()), (&json!(1), 3));
     cli.assert_settles();
+}
+
+#[test]
+fn dev_goes_on_without_a_removed_node_and_starts_again_without_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = || {
+        let mut command = metasrv();
+        command.current_dir(folder.path()).args(["dev", "--json", "--listen", "0", "--http", "0", "--datanodes", "2"]);
+        let mut dev = Running::start(command, b"");
+        dev.await_output("\"address\"");
+        let address = text(&serde_json::from_str(&dev.stdout()).unwrap(), "address");
+        (dev, Cli::new(&address))
+    };
+    let (mut dev, cli) = start();
+    cli.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    cli.ok(&["node", "drain", "1"]);
+    cli.ok(&["node", "remove", "1"]);
+    dev.await_output("node 1 was removed");
+    assert_eq!(cli.scan("t").len(), 1);
+    drop(dev);
+
+    let (_dev, cli) = start();
+    assert_eq!((&cli.one(&["node", "list"])["id"], cli.scan("t").len()), (&json!(2), 1));
 }

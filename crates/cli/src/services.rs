@@ -77,14 +77,21 @@ pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
         parts.spawn(dev_node(id, engine, folders.clone(), ip, address.clone(), nodes.clone(), stop.clone()));
     }
     let client = Client::new([&address])?;
-    let announcing = async {
-        await_nodes(&client, args.datanodes).await?;
-        output.item(&addresses, banner)?;
-        std::future::pending().await
-    };
-    let first = tokio::select! {
-        failed = announcing => failed,
-        Some(ended) = parts.join_next() => ended.map_err(Error::failed).flatten(),
+    let (mut running, mut is_announced) = (args.datanodes, false);
+    let first = loop {
+        tokio::select! {
+            ready = await_nodes(&client, running), if !is_announced => {
+                match ready.and_then(|()| output.item(&addresses, &banner)) {
+                    Ok(()) => is_announced = true,
+                    failed => break failed,
+                }
+            }
+            Some(ended) = parts.join_next() => match ended.map_err(Error::failed).flatten() {
+                // Short of a stop, only a datanode that the cluster has turned away ends without an error.
+                Ok(()) if !stop.is_cancelled() => running = running.saturating_sub(1),
+                ended => break ended,
+            },
+        }
     };
     stop.cancel();
     parts.join_all().await.into_iter().fold(first, Result::and)
@@ -103,7 +110,14 @@ async fn dev_node(
     nodes.add(node.clone()).await;
     let listeners = Listeners::bind(SocketAddr::new(ip, 0), None).await?;
     let advertise = reachable(listeners.address).to_string();
-    node.run(vec![server], advertise, folders, listeners.grpc, stop).await.map_err(Error::failed)
+    match node.run(vec![server], advertise, folders, listeners.grpc, stop).await {
+        // A node that was removed must not take the cluster with it.
+        Err(refusal @ metasrv_datanode::Error::Refused { .. }) => {
+            note(format_args!("warning: going on without a datanode: {refusal}"));
+            Ok(())
+        }
+        ended => ended.map_err(Error::failed),
+    }
 }
 
 /// Secrets are read at each connection, so their folder may yet be mounted.

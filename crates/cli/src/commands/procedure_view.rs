@@ -280,7 +280,8 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
         ("Submitted", moment(procedure.submitted_at)),
         ("State", format!("{} ({meaning})", state.name())),
         ("Step", step(procedure)),
-        ("Progress", active.unwrap_or(procedure).activity.clone()),
+        ("Progress", procedure.activity.clone()),
+        ("Under way", active.filter(|child| !child.activity.is_empty()).map(under_way).unwrap_or_default()),
         ("Since", live(moment(procedure.step_since))),
         ("Attempts", if procedure.attempts == 0 { String::new() } else { procedure.attempts.to_string() }),
         ("Last error", procedure.error.clone().unwrap_or_default()),
@@ -292,6 +293,10 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
         ("Cancellable", live(cancel.to_owned())),
         ("Finished", moment(procedure.finished_at)),
     ])
+}
+
+fn under_way(child: &Procedure) -> String {
+    format!("{}: {}", child.summary, child.activity)
 }
 
 /// The last few rows under a title, or nothing if there are none.

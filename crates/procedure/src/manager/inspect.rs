@@ -144,7 +144,10 @@ impl ManagerState {
             let state = child.lock().state();
             match state {
                 State::Paused => info.blocked_by.push(child.id),
-                State::Queued => info.blocked_by.extend(self.locks.blockers(child.ticket)),
+                State::Queued => {
+                    let is_sibling = |id: &ProcedureId| self.live.get(id).is_some_and(|it| it.parent == Some(live.id));
+                    info.blocked_by.extend(self.locks.blockers(child.ticket).into_iter().filter(|id| !is_sibling(id)));
+                }
                 _ => {}
             }
             if let Some(detail) = &mut info.detail {
