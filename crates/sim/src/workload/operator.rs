@@ -79,8 +79,9 @@ impl Workload<'_> {
         }
         self.resume_all().await?;
         while let Some(table) = self.choose(poisoned(&self.cluster.leader().await)) {
+            let is_host = self.cluster.catalog().await.logical_table_count(&table) > 0;
             let (ask, request_id) = match self.draw(4) {
-                0 => self.prepare(table.database.clone(), vec![Op::DropTable(table)]),
+                0 if !is_host => self.prepare(table.database.clone(), vec![Op::DropTable(table)]),
                 _ => (Ask::Repair(table), self.cluster.new_request_id()),
             };
             self.rescue(&ask, &request_id).await?;
