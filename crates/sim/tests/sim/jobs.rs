@@ -52,7 +52,8 @@ async fn statements_on_jobs_run_as_the_procedures_of_jobs() {
 /// Runs `sql` with one field of its stored plan emptied, and returns what is wrong as soon as it ends.
 async fn faults_without(field: &str, sql: &str, empty: impl Fn(&mut Value)) -> Vec<String> {
     let cluster = flowing().await;
-    cluster.set_trap(Some(Effect::Job), 0, Mishap::Network(Fault::HangBefore));
+    let first_call = if sql.ends_with("DROP CONNECTOR") { Effect::Job } else { Effect::Prepare };
+    cluster.set_trap(Some(first_call), 0, Mishap::Network(Fault::HangBefore));
     let id = cluster.submit(sql).await;
     cluster.until_trap_springs().await;
     let leader = cluster.leader().await;
