@@ -279,6 +279,13 @@ impl Cluster {
         self.until_node(node, "a heartbeat", |node| node.engine == engine).await;
     }
 
+    /// Has the node say that it runs no stream jobs.
+    pub async fn deny_jobs(&self, node: NodeId) {
+        self.world.lock().node(node).runs_jobs = false;
+        // Both travel in one heartbeat, and only the engine is listed.
+        self.set_engine(node, EngineKind::Sqlite).await;
+    }
+
     pub fn set_can_move(&self, node: NodeId, can: bool) {
         self.world.lock().node(node).moves.unsupported = !can;
     }

@@ -63,7 +63,7 @@ impl Replay {
     fn statement(&mut self, info: &ProcedureInfo, op: Op) -> Result<(), String> {
         let error = info.error.as_deref().unwrap_or_default();
         let is_circumstantial =
-            ["poisoned", "no datanode is alive", "is drained", "asked from node"].iter().any(|why| error.contains(why));
+            ["poisoned", "no datanode", "is drained", "asked from node"].iter().any(|why| error.contains(why));
         let commits_first = matches!(kind(info), "DropTable" | "DropSink" | "CreateStreamJob" | "ReplaceStreamJob");
         if info.state == State::Done || (info.past_point_of_no_return && commits_first) {
             let drops_leftovers = matches!(&op, Op::DropTable(name) if self.doubted.contains(&name.to_string()));

@@ -40,6 +40,7 @@ pub(crate) struct Node {
     /// It will never be up again on this storage.
     pub(crate) lost: bool,
     pub(crate) engine: EngineKind,
+    pub(crate) runs_jobs: bool,
     pub(crate) refusal: Option<Refusal>,
     /// How often its storage was replaced.
     pub(super) instance: u32,
@@ -63,6 +64,7 @@ impl Node {
             up: true,
             lost: false,
             engine: EngineKind::Other,
+            runs_jobs: true,
             refusal: None,
             instance: 0,
             admission: None,
@@ -93,7 +95,7 @@ impl Node {
             node: self.id,
             address: self.address.clone(),
             engine: self.engine,
-            runs_jobs: true,
+            runs_jobs: self.runs_jobs,
             location_template: "memory/{id}".into(),
             cluster_id: self.admission.as_ref().map(|admission| admission.cluster_id.clone()).unwrap_or_default(),
             instance: self.instance.to_string(),

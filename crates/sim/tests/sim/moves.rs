@@ -100,6 +100,17 @@ async fn a_move_that_cannot_work_is_refused_before_any_effect() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_region_that_jobs_use_stays_off_a_node_that_runs_none() {
+    let cluster = Cluster::start().await;
+    cluster.done(Ask::Drain(NODE_3)).await;
+    cluster.done(JOBS).await;
+    cluster.deny_jobs(NODE_3).await;
+    cluster.done(Ask::Undrain(NODE_3)).await;
+    let refused = cluster.run(Ask::Migrate(first_region(&cluster, "fed").await, NODE_3)).await;
+    assert_error_names(&refused, &["node 3 runs no stream jobs", "job default.public.fed"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_copy_shows_its_progress_and_can_be_cancelled() {
     let (cluster, region) = with_table().await;
     let id = held_at_call(&cluster, SECOND_COPY, region).await;

@@ -144,6 +144,9 @@ async fn check_target(state: &TermState, region: RegionId, node: NodeId) -> Resu
     if let refused @ Err(_) = state.check_can_move(node).await? {
         return Ok(refused);
     }
+    if let Some(job) = state.jobs_on(region).first().filter(|_| state.nodes.lacks_jobs(node)) {
+        return Ok(Err(Refusal(format!("node {node} runs no stream jobs, and job {} uses region {region}", job.name))));
+    }
     Ok(match state.inspect(&state.routes_on(region, node)).await?.into_keys().next() {
         Some(held) => Err(Refusal(format!("node {node} already has a stray region {held}. See: metasrv verify"))),
         None => Ok(()),
