@@ -14,6 +14,7 @@ mod grpcurl;
 pub mod harness;
 mod logical;
 mod metrics;
+mod moves;
 mod operating;
 mod query;
 mod regions;

@@ -107,7 +107,8 @@ impl Builder {
 /// A server or a datanode. It is also its [`Process`], to kill, freeze or signal.
 pub struct Member {
     process: Process,
-    listen: String,
+    /// The address behind its proxy.
+    pub listen: String,
     proxy: Option<Proxy>,
     /// The address that it advertises.
     pub address: String,

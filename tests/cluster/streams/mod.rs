@@ -4,4 +4,5 @@ mod audit;
 mod crashes;
 mod guide;
 mod lifecycle;
+mod moves;
 mod shop;

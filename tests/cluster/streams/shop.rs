@@ -113,7 +113,7 @@ impl Shop {
         self.end_session("load");
     }
 
-    fn await_changes(&self, more: u64) {
+    pub fn await_changes(&self, more: u64) {
         let changes = || self.source("SELECT count(*) FROM history").parse::<u64>().unwrap();
         let target = changes() + more;
         until(PATIENCE, || changes() >= target);
