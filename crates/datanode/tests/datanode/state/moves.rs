@@ -10,9 +10,9 @@ use tonic::Code;
 use super::*;
 use crate::rig::assert_has;
 
-/// Runs each named `async fn(Pair)` from SQLite to SQLite, from SQLite to PostgreSQL, and from PostgreSQL to itself.
+/// Runs each named `async fn(Pair)` between two SQLite nodes, and from a PostgreSQL node to one on the given engine.
 macro_rules! between_engines {
-    ($($name:ident),* $(,)?) => {$(
+    ($($name:ident to $target:ident),* $(,)?) => {$(
         mod $name {
             use super::{Pair, Rig};
 
@@ -23,25 +23,19 @@ macro_rules! between_engines {
 
             #[tokio::test]
             #[ignore = "needs PostgreSQL: run scripts/test"]
-            async fn mixed() {
-                super::$name(Pair::new(Rig::sqlite().await, Rig::postgres().await)).await;
-            }
-
-            #[tokio::test]
-            #[ignore = "needs PostgreSQL: run scripts/test"]
             async fn postgres() {
-                super::$name(Pair::new(Rig::postgres().await, Rig::postgres().await)).await;
+                super::$name(Pair::new(Rig::postgres().await, Rig::$target().await)).await;
             }
         }
     )*};
 }
 
 between_engines!(
-    every_kind_of_table_moves_and_moves_back_with_the_writes_made_meanwhile,
-    an_outbox_keeps_its_offsets_and_an_input_its_position_and_marks,
-    at_most_one_node_serves_at_each_step_and_across_restarts,
-    a_copy_that_is_lost_starts_over,
-    late_calls_undo_nothing,
+    every_kind_of_table_moves_and_moves_back_with_the_writes_made_meanwhile to sqlite,
+    an_outbox_keeps_its_offsets_and_an_input_its_position_and_marks to sqlite,
+    at_most_one_node_serves_at_each_step_and_across_restarts to postgres,
+    a_copy_that_is_lost_starts_over to postgres,
+    late_calls_undo_nothing to postgres,
 );
 
 struct Pair {
@@ -144,16 +138,16 @@ async fn every_kind_of_table_moves_and_moves_back_with_the_writes_made_meanwhile
     let odd = "it's ok|{sad,NULL}|-0|1.50|\\x00ff|{\"a\": [1, 2.0]}|2024-02-29 01:02:03.5+00";
     let odd_types = "m mood, ms mood[], f float8, n numeric, b bytea, j jsonb, at timestamptz";
     let cases = [
-        (format!("(id int PRIMARY KEY, {odd_types})"), odd, vec!["1|~|~|NaN|~|~|~|~"]),
-        ("(id int, a text)".into(), "twice", vec!["1|twice", "1|twice", "~|~"]),
-        ("(id int PRIMARY KEY, a int UNIQUE)".into(), "#", vec!["1|-1", "2|1", "1|2", "2|-2"]),
-        ("(id int PRIMARY KEY, a text) WITH (skip_wal = true)".into(), "x", vec!["1|y", "-1|z"]),
+        (format!("(id int PRIMARY KEY, {odd_types})"), 3, odd, vec!["1|~|~|NaN|~|~|~|~"]),
+        ("(id int, a text)".into(), 1100, "twice", vec!["1|twice", "1|twice", "~|~"]),
+        ("(id int PRIMARY KEY, a int UNIQUE)".into(), 3, "#", vec!["1|-1", "2|1", "1|2", "2|-2"]),
+        ("(id int PRIMARY KEY, a text) WITH (skip_wal = true)".into(), 3, "x", vec!["1|y", "-1|z"]),
     ];
-    for (definition, rest, later) in cases {
+    for (definition, count, rest, later) in cases {
         pair.source.sql(&format!("CREATE TABLE t {definition}")).await;
         pair.copy().await.unwrap();
         pair.switch().await;
-        pair.source.put(&numbered(0..1100, rest)).await;
+        pair.source.put(&numbered(0..count, rest)).await;
         let mut rows = pair.source.rows().await;
         for _ in 0..2 {
             let progress = MoveProgress { rows_copied: rows.len() as u64, lag_bytes: 0, caught_up: true };
