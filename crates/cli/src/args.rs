@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::limits::{MAX_BENCH_CLIENTS, MAX_DEV_DATANODES, MAX_DURATION};
+use crate::security::{Credentials, GuardArgs};
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:3002";
 
@@ -48,6 +49,8 @@ pub(crate) struct Global {
     /// Exit when standard input closes, so that a parent process leaves no orphan
     #[arg(long, global = true, hide = true)]
     pub(crate) exit_with_stdin: bool,
+    #[command(flatten)]
+    pub(crate) credentials: Credentials,
 }
 
 #[derive(Subcommand)]
@@ -185,6 +188,8 @@ pub(crate) struct ServiceArgs {
     /// How long a datanode may be silent before it counts as dead
     #[arg(long, env = "METASRV_NODE_TIMEOUT", value_name = "DURATION", value_parser = duration)]
     pub(crate) node_timeout: Option<Duration>,
+    #[command(flatten)]
+    pub(crate) guard: GuardArgs,
 }
 
 #[derive(Args)]
@@ -206,6 +211,8 @@ pub(crate) struct DatanodeArgs {
     pub(crate) http: Option<SocketAddr>,
     #[command(flatten)]
     pub(crate) folders: FolderArgs,
+    #[command(flatten)]
+    pub(crate) guard: GuardArgs,
 }
 
 /// What `datanode` and `dev` share.

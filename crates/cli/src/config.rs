@@ -28,7 +28,11 @@ pub(crate) fn parse(words: &[OsString]) -> Result<Result<Cli, clap::Error>> {
         command =
             with_file(command, service, &text).map_err(|cause| Error::usage(format!("{}: {cause}", source.name())))?;
     }
-    Ok(command.try_get_matches_from(words).and_then(|matches| Cli::from_arg_matches(&matches)))
+    Ok(command.try_get_matches_from(words).and_then(|matches| {
+        let mut cli = Cli::from_arg_matches(&matches)?;
+        cli.global.credentials.keep_stronger_token(&matches);
+        Ok(cli)
+    }))
 }
 
 fn with_file(mut command: Command, service: Option<&str>, text: &str) -> Result<Command, String> {
@@ -52,8 +56,11 @@ fn with_file(mut command: Command, service: Option<&str>, text: &str) -> Result<
             return Err(format!("key `{key}` is set twice"));
         }
         seen.push(flag);
-        let value =
-            flag_value(&value).and_then(|value| check(arg, value)).map_err(|cause| format!("key `{key}`: {cause}"))?;
+        let value = match value {
+            Value::Boolean(is_on) if !arg.get_action().takes_values() => Ok(is_on.to_string()),
+            value => flag_value(&value),
+        };
+        let value = value.and_then(|value| check(arg, value)).map_err(|cause| format!("key `{key}`: {cause}"))?;
         let set = |arg: Arg| arg.default_value(value).hide_default_value(true).required(false);
         if arg.is_global_set() {
             command = command.mut_arg(arg.get_id(), set);

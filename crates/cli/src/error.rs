@@ -47,6 +47,12 @@ impl Error {
     }
 }
 
+impl From<metasrv_client::CredentialsError> for Error {
+    fn from(error: metasrv_client::CredentialsError) -> Self {
+        Self::usage(error)
+    }
+}
+
 impl From<metasrv_client::Error> for Error {
     fn from(error: metasrv_client::Error) -> Self {
         use metasrv_client::Error::{InvalidAddress, OutcomeUnknown, Unreachable};

@@ -11,6 +11,7 @@ mod limits;
 mod node_http;
 mod output;
 mod redact;
+mod security;
 mod services;
 mod signals;
 
@@ -55,9 +56,9 @@ fn run(Cli { command, global }: Cli) -> Result {
     let result = runtime.block_on(async {
         match command {
             Command::Demo { file } => demo::run(file.as_deref(), &output).await,
-            Command::Dev(args) => services::dev(args, &output).await,
-            Command::Server(args) => services::server(args, &output).await,
-            Command::Datanode(args) => services::datanode(args, &global.server, &output).await,
+            Command::Dev(args) => services::dev(args, &global.credentials, &output).await,
+            Command::Server(args) => services::server(args, &global.credentials, &output).await,
+            Command::Datanode(args) => services::datanode(args, &global, &output).await,
             Command::Client(command) => commands::run(command, global, output).await,
             Command::Conformance { address } => conformance::run(&address, &global, &output).await,
             Command::Completions { shell } => {

@@ -10,37 +10,42 @@ use std::time::Duration;
 use metasrv_catalog::NodeId;
 use metasrv_client::Client;
 use metasrv_datanode::{Datanode, Folders};
+use metasrv_guard::Security;
 use metasrv_kv::Store;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{DEFAULT_ADDRESS, DatanodeArgs, DevArgs, FolderArgs, ServerArgs, ServiceArgs};
+use crate::args::{DEFAULT_ADDRESS, DatanodeArgs, DevArgs, FolderArgs, Global, ServerArgs, ServiceArgs};
 use crate::error::{Error, Result};
 use crate::limits::STARTUP_PATIENCE;
 use crate::node_http::{self, LocalNodes};
 use crate::output::{Output, count, note};
+use crate::security::Credentials;
 use crate::signals::stop_requests;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_HTTP_ADDRESS: SocketAddr = SocketAddr::new(LOOPBACK, 4000);
 
-pub(crate) async fn server(args: ServerArgs, output: &Output) -> Result {
+pub(crate) async fn server(args: ServerArgs, credentials: &Credentials, output: &Output) -> Result {
+    let security = args.service.guard.for_member(credentials, args.service.listen, args.service.http)?;
     let stop = stop_requests()?;
     let Some(store) = stop.run_until_cancelled(open_store(&args.store)).await.transpose()? else { return Ok(()) };
     let listeners = Listeners::for_server(&args.service).await?;
     let mut options = server_options(&args.service, listeners.advertise(args.advertise)?);
     options.lease_ttl = args.lease_ttl;
+    options.security = security;
     output.item(&listeners.to_json(), format_args!("metasrv server is listening on {listeners}"))?;
     metasrv_server::run(store, options, listeners.grpc, listeners.http, stop).await.map_err(Error::failed)
 }
 
-pub(crate) async fn datanode(args: DatanodeArgs, servers: &str, output: &Output) -> Result {
+pub(crate) async fn datanode(args: DatanodeArgs, global: &Global, output: &Output) -> Result {
+    let (servers, security) = (&global.server, args.guard.for_member(&global.credentials, args.listen, args.http)?);
     let stop = stop_requests()?;
     Client::new([servers])?;
     let folders = job_folders(args.folders)?;
-    let Some(node) = stop.run_until_cancelled(open_node(args.id, &args.engine)).await.transpose()? else {
+    let Some(node) = stop.run_until_cancelled(open_node(args.id, &args.engine, security)).await.transpose()? else {
         return Ok(());
     };
     let listeners = Listeners::bind(args.listen, args.http).await?;
@@ -52,7 +57,8 @@ pub(crate) async fn datanode(args: DatanodeArgs, servers: &str, output: &Output)
     node.run(vec![servers.to_owned()], advertise, folders, listeners.grpc, stop).await.map_err(Error::failed)
 }
 
-pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
+pub(crate) async fn dev(args: DevArgs, credentials: &Credentials, output: &Output) -> Result {
+    let (as_server, as_node) = args.service.guard.for_dev(credentials, args.service.listen, args.service.http)?;
     let stop = stop_requests()?;
     let folder = prepare_folder(&args.data_dir, args.datanodes)?;
     let folders = dev_folders(args.folders, &args.data_dir)?;
@@ -60,6 +66,7 @@ pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
     let listeners = Listeners::for_server(&args.service).await?;
     let (address, addresses) = (reachable(listeners.address).to_string(), listeners.to_json());
     let flag = if address == DEFAULT_ADDRESS { String::new() } else { format!(" --server {address}") };
+    let flag = flag + &args.service.guard.client_flags(credentials);
     let banner = format!(
         "metasrv is listening on {listeners}, with {} and its data in {folder}\n\
          Try: metasrv{flag} sql \"CREATE TABLE t (id bigint PRIMARY KEY, name text)\"",
@@ -70,13 +77,15 @@ pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
     let (mut options, ip) = (server_options(&args.service, address.clone()), listeners.address.ip());
     let nodes = Arc::new(LocalNodes::default());
     options.other_metrics = Some(nodes.clone());
+    options.security = as_server;
     let serving = metasrv_server::run(store, options, listeners.grpc, listeners.http, stop.clone());
     parts.spawn(async { serving.await.map_err(Error::failed) });
     for id in 1..=args.datanodes {
-        let engine = format!("sqlite:{folder}/node{id}");
-        parts.spawn(dev_node(id, engine, folders.clone(), ip, address.clone(), nodes.clone(), stop.clone()));
+        let (engine, security) = (format!("sqlite:{folder}/node{id}"), as_node.clone());
+        let opening = async move { open_node(id, &engine, security).await };
+        parts.spawn(dev_node(opening, folders.clone(), ip, address.clone(), nodes.clone(), stop.clone()));
     }
-    let client = Client::new([&address])?;
+    let client = Client::new([&address])?.with_connector(as_node.connector);
     let (mut running, mut is_announced) = (args.datanodes, false);
     let first = loop {
         tokio::select! {
@@ -98,15 +107,14 @@ pub(crate) async fn dev(args: DevArgs, output: &Output) -> Result {
 }
 
 async fn dev_node(
-    id: u64,
-    engine: String,
+    opening: impl Future<Output = Result<Datanode>>,
     folders: Folders,
     ip: IpAddr,
     server: String,
     nodes: Arc<LocalNodes>,
     stop: CancellationToken,
 ) -> Result {
-    let node = open_node(id, &engine).await?;
+    let node = opening.await?;
     nodes.add(node.clone()).await;
     let listeners = Listeners::bind(SocketAddr::new(ip, 0), None).await?;
     let advertise = reachable(listeners.address).to_string();
@@ -172,8 +180,8 @@ async fn open_store(url: &str) -> Result<Store> {
     Store::open(url).await.map_err(|error| if known { Error::failed(error) } else { Error::usage(error) })
 }
 
-async fn open_node(id: u64, engine: &str) -> Result<Datanode> {
-    let opened = Datanode::open(NodeId(id), engine).await;
+async fn open_node(id: u64, engine: &str, security: Security) -> Result<Datanode> {
+    let opened = Datanode::open_secured(NodeId(id), engine, security).await;
     opened.map_err(|error| if error.is_usage() { Error::usage(error) } else { Error::failed(error) })
 }
 
@@ -191,7 +199,8 @@ fn server_options(args: &ServiceArgs, advertise: String) -> metasrv_server::Opti
 }
 
 async fn serve_http(node: Datanode, listener: TcpListener) {
-    if let Err(error) = axum::serve(listener, node_http::router(node)).await {
+    let routes = node_http::router(node.clone());
+    if let Err(error) = node.guard().serve_http(listener, routes, std::future::pending()).await {
         tracing::error!(%error, "the HTTP listener stopped");
     }
 }

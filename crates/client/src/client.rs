@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use metasrv_net::{Channel, Connector, is_denial};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::status::{is_not_leader, is_retryable};
 use metasrv_proto::v1::catalog_service_client::CatalogServiceClient;
@@ -11,7 +12,6 @@ use metasrv_proto::v1::ddl_service_client::DdlServiceClient;
 use metasrv_proto::v1::job_service_client::JobServiceClient;
 use metasrv_proto::v1::procedure_service_client::ProcedureServiceClient;
 use tokio::time::Instant;
-use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
 use crate::connect::Backoff;
@@ -37,6 +37,14 @@ pub(crate) enum Effect<'a> {
     None,
     /// A change that is safe to repeat.
     Change { request_id: Option<&'a str> },
+}
+
+impl Effect<'_> {
+    /// An error says that nothing was changed, which is not so if an earlier attempt may have had this effect.
+    fn outweighs(self, error: Error) -> Error {
+        let Self::Change { request_id } = self else { return error };
+        Error::OutcomeUnknown { request_id: request_id.map(Into::into), message: error.to_string() }
+    }
 }
 
 /// The services of one server.
@@ -81,7 +89,31 @@ impl Client {
         self
     }
 
-    /// Sets who is asking, for the procedures' records.
+    /// Sets the TLS and the token of every connection, to servers and datanodes alike. If either is not accepted, calls
+    /// fail at once with [`Error::Refused`].
+    ///
+    /// ```no_run
+    /// use metasrv_client::{Client, Connector, TlsOptions, Token};
+    ///
+    /// # fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let connector =
+    ///     Connector::default().with_tls(TlsOptions::new("ca.pem").load()?).with_token(Token::from_file("app.token")?);
+    /// let client = Client::new(["meta1:3002", "meta2:3002"])?.with_connector(connector);
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn with_connector(mut self, connector: Connector) -> Self {
+        self.members = Arc::new(self.members.through(connector));
+        self
+    }
+
+    /// How this client connects.
+    pub fn connector(&self) -> &Connector {
+        &self.members.connector
+    }
+
+    /// Sets who is asking, for the procedures' records. A server that demands a token records the token's name instead.
     #[must_use]
     pub fn with_requester(mut self, requester: &str) -> Self {
         self.requester = requester.into();
@@ -107,12 +139,17 @@ impl Client {
         let mut in_doubt = Effect::None;
         loop {
             let since = failing.as_ref().map_or_else(Instant::now, |(since, _)| *since);
-            let Some(leader) = self.find_leader(since).await else {
-                return Err(self.no_leader(in_doubt));
+            let leader = match self.find_leader(since).await {
+                Some(Ok(leader)) => leader,
+                Some(Err(denial)) => return Err(in_doubt.outweighs(denial)),
+                None => return Err(self.no_leader(in_doubt)),
             };
             let sent = Instant::now();
-            match send(Services(leader.channel()), request.clone()).await {
+            match send(Services(leader.channel(self.connector())), request.clone()).await {
                 Ok(response) => return Ok(response.into_inner()),
+                Err(status) if is_denial(&status) && !is_retryable(&status) => {
+                    return Err(in_doubt.outweighs(Error::denied(&leader.address, &status)));
+                }
                 Err(status) if !is_retryable(&status) => return Err(Error::refused(&status)),
                 Err(status) => {
                     tracing::debug!(address = leader.address, %status, "looking for the leader again");
@@ -166,9 +203,9 @@ impl Client {
         .await
     }
 
-    async fn find_leader(&self, since: Instant) -> Option<Arc<Member>> {
+    async fn find_leader(&self, since: Instant) -> Option<Result<Arc<Member>>> {
         if let Some(leader) = self.members.current() {
-            return Some(leader);
+            return Some(Ok(leader));
         }
         // Patience grows once a member answers, so it is read again each time that it runs out.
         while let Some(left) = self.patience().checked_sub(since.elapsed()).filter(|left| !left.is_zero()) {
@@ -181,9 +218,6 @@ impl Client {
 
     fn no_leader(&self, effect: Effect<'_>) -> Error {
         let message = format!("no leader answered within {:?} ({})", self.patience(), self.members.answers());
-        match effect {
-            Effect::None => Error::Unreachable { message },
-            Effect::Change { request_id } => Error::OutcomeUnknown { request_id: request_id.map(Into::into), message },
-        }
+        effect.outweighs(Error::Unreachable { message })
     }
 }

@@ -23,7 +23,7 @@ pub enum Error {
     #[snafu(display("{message}"))]
     #[non_exhaustive]
     Refused {
-        /// The gRPC status code.
+        /// The gRPC status code. It is `Unauthenticated` for a fault in TLS as well as in the token.
         code: Code,
         /// The cause.
         message: String,
@@ -64,6 +64,12 @@ impl Error {
 
     pub(crate) fn refused(status: &Status) -> Self {
         Self::Refused { code: status.code(), message: describe(status) }
+    }
+
+    /// For a status of which [`metasrv_net::is_denial`] holds.
+    pub(crate) fn denied(place: &str, status: &Status) -> Self {
+        let code = if status.code() == Code::PermissionDenied { status.code() } else { Code::Unauthenticated };
+        Self::Refused { code, message: format!("{place}: {}", describe(status)) }
     }
 
     pub(crate) fn invalid_response(cause: impl ToString) -> Self {

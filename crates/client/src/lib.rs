@@ -45,6 +45,7 @@ mod watch;
 
 pub use client::Client;
 pub use error::{Error, Result};
+pub use metasrv_net::{Channel, Connector, Error as CredentialsError, Tls, TlsOptions, Token};
 pub use metasrv_proto::v1;
 pub use rows::{BadRow, PutError, RowOutcome, Rows, Scan};
 pub use watch::{CatalogChange, CatalogWatch, ProcedureWatch};

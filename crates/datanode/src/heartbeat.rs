@@ -17,7 +17,7 @@ use crate::limits::HEARTBEAT_PERIOD;
 pub(crate) async fn beat(node: &Datanode, client: Option<Client>, advertise: &str, health: &HealthReporter) -> Error {
     let mut ticks = interval(HEARTBEAT_PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut last_trouble = None;
+    let (mut last_trouble, mut was_accepted) = (None, false);
     loop {
         ticks.tick().await;
         let probe = node.probe().await;
@@ -25,8 +25,11 @@ pub(crate) async fn beat(node: &Datanode, client: Option<Client>, advertise: &st
         let trouble = match (probe, &client) {
             (Err(fault), _) => Some(format!("the engine is down: {fault}")),
             (Ok(()), None) => None,
-            (Ok(()), Some(client)) => match send(node, client, advertise).await {
-                Ok(trouble) => trouble,
+            (Ok(()), Some(client)) => match send(node, client, advertise, was_accepted).await {
+                Ok(trouble) => {
+                    was_accepted |= trouble.is_none();
+                    trouble
+                }
                 Err(refusal) => return refusal,
             },
         };
@@ -40,7 +43,10 @@ pub(crate) async fn beat(node: &Datanode, client: Option<Client>, advertise: &st
 }
 
 /// Sends one heartbeat, and returns any trouble that may pass.
-async fn send(node: &Datanode, client: &Client, advertise: &str) -> Result<Option<String>, Error> {
+///
+/// A token or certificate that is refused from the start is a mistake in the setup. Later it is a rotation gone wrong,
+/// which must not take the node's regions down.
+async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: bool) -> Result<Option<String>, Error> {
     let request = v1::HeartbeatRequest {
         node_id: node.id().0,
         address: advertise.to_owned(),
@@ -50,13 +56,17 @@ async fn send(node: &Datanode, client: &Client, advertise: &str) -> Result<Optio
         instance: node.instance().to_owned(),
         runs_jobs: true,
     };
+    let is_final = |code| match code {
+        Code::Unauthenticated | Code::PermissionDenied => !was_accepted,
+        _ => matches!(code, Code::FailedPrecondition | Code::InvalidArgument),
+    };
     match client.heartbeat(request).await {
         Ok(answer) => match node.join(&answer.cluster_id).await {
             Ok(()) => Ok(None),
             Err(refusal @ Error::Refused { .. }) => Err(refusal),
             Err(error) => Ok(Some(error.to_string())),
         },
-        Err(error) if matches!(error.code(), Some(Code::FailedPrecondition | Code::InvalidArgument)) => {
+        Err(error) if error.code().is_some_and(is_final) => {
             Err(Error::Refused { node: node.id(), reason: error.to_string() })
         }
         Err(error) => Ok(Some(error.to_string())),

@@ -7,6 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use metasrv_catalog::{
     Admission, NodeId, RegionCall, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport,
 };
+use metasrv_guard::{Guard, Security};
+use metasrv_net::Connector;
 use snafu::ensure;
 use tokio::sync::{Mutex, RwLock, SetOnce};
 use tokio::time::timeout;
@@ -34,6 +36,7 @@ struct Shared {
     streams: Streams,
     moves: Moves,
     activity: Activity,
+    security: Security,
     /// The admission state that is durable.
     saved: Mutex<Admission>,
     /// Its term, to be read without waiting for a save.
@@ -43,6 +46,11 @@ struct Shared {
 impl Datanode {
     /// Takes hold of `sqlite:DIR` or `postgres://...`, setting it up if it is new.
     pub async fn open(node: NodeId, engine: &str) -> Result<Self, Error> {
+        Self::open_secured(node, engine, Security::default()).await
+    }
+
+    /// [`open`](Self::open), with the TLS and the tokens that the node is to serve and call with.
+    pub async fn open_secured(node: NodeId, engine: &str, security: Security) -> Result<Self, Error> {
         let Opened { engine, gate, instance } = match engine.split_once(':') {
             Some(("sqlite", folder)) if !folder.is_empty() => sqlite::open(node, folder.into()).await?,
             Some(("postgres" | "postgresql", _)) => postgres::open(node, engine).await?,
@@ -63,9 +71,20 @@ impl Datanode {
             streams: Streams::default(),
             moves: Moves::default(),
             activity: Activity::default(),
+            security,
             saved: Mutex::new(saved),
             saved_term,
         })))
+    }
+
+    /// How this node calls servers and its peers.
+    pub fn connector(&self) -> &Connector {
+        &self.0.security.connector
+    }
+
+    /// What every listener of this node is served through.
+    pub fn guard(&self) -> &Guard {
+        &self.0.security.guard
     }
 
     /// Binds the node to a cluster for good, as the first answer to a heartbeat does.

@@ -13,7 +13,6 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic_health::server::HealthReporter;
 
 use crate::actors::Actors;
@@ -66,13 +65,16 @@ impl Datanode {
         shutdown: CancellationToken,
     ) -> Result<(), Error> {
         let client = (!servers.is_empty())
-            .then(|| Client::new(servers).map(|client| client.with_timeout(HEARTBEAT_TIMEOUT)))
+            .then(|| {
+                Client::new(servers)
+                    .map(|client| client.with_connector(self.connector().clone()).with_timeout(HEARTBEAT_TIMEOUT))
+            })
             .transpose();
         let client = client.map_err(|error| Error::Usage { message: error.to_string() })?;
         let regions = client.clone().map_or_else(|| self.regions_at(Vec::new()), |client| self.regions(client));
         let host = Host::new(regions, folders);
         let (routes, health) = self.routes(host.clone())?;
-        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let (incoming, routes) = self.guard().grpc(listener, routes);
         let stop = shutdown.child_token();
         let server = Server::builder().add_routes(routes).serve_with_incoming_shutdown(incoming, stop.cancelled());
         tracing::info!(node = %self.id(), address = advertise, engine = %self.engine().kind(), "datanode is serving");

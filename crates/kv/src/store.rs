@@ -67,6 +67,8 @@ impl Store {
     /// | `sqlite:FILE` | A file, made if it is missing, for one process at a time. |
     /// | `etcd://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...][/PREFIX]` | An etcd cluster. Needs the feature `etcd`. |
     ///
+    /// For TLS to etcd add `?cacert=FILE`, and for a client certificate `&cert=FILE&key=FILE`.
+    ///
     /// The prefix is `metasrv` by default, and the user and password may be percent-encoded. An etcd that does not
     /// answer yet is no error: [`campaign`](Self::campaign) waits for it.
     pub async fn open(url: impl AsRef<str>) -> Result<Self> {

@@ -42,7 +42,8 @@ pub(crate) async fn run(
 
 async fn lead(term: &Term, options: &Options, seat: &Seat, resigned: &CancellationToken) -> Result<(), Error> {
     seat.take_over(term);
-    let leader = match Leader::start(term.clone(), Arc::new(GrpcDatanodes::default()), options.ddl.clone()).await {
+    let datanodes = Arc::new(GrpcDatanodes::new(options.security.connector.clone()));
+    let leader = match Leader::start(term.clone(), datanodes, options.ddl.clone()).await {
         Ok(leader) => leader,
         Err(_) if !term.is_current() => return Ok(()),
         Err(error) => return Err(error).context(TakeoverSnafu),

@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use metasrv_guard::Guard;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -16,13 +17,14 @@ use crate::seat::{Location, Role, Seat};
 
 pub(crate) async fn serve(
     listener: TcpListener,
+    guard: &Guard,
     seat: Arc<Seat>,
     metrics: Router,
     stop: CancellationToken,
 ) -> Result<(), Error> {
     let routes =
         Router::new().route("/health", get(health)).route("/ready", get(ready)).with_state(seat).merge(metrics);
-    let served = axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).await;
+    let served = guard.serve_http(listener, routes, stop.cancelled_owned()).await;
     served.map_err(|error| Error::Serve { protocol: "HTTP", source: error.into() })
 }
 

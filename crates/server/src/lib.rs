@@ -16,6 +16,7 @@ mod seat;
 use std::sync::Arc;
 use std::time::Duration;
 
+use metasrv_guard::Security;
 use metasrv_kv::Store;
 use snafu::Snafu;
 use tokio::net::TcpListener;
@@ -36,6 +37,7 @@ pub struct Options {
     pub ddl: metasrv_ddl::Options,
     /// Added to `/metrics`.
     pub other_metrics: Option<Arc<dyn OtherMetrics>>,
+    pub security: Security,
 }
 
 impl Options {
@@ -45,6 +47,7 @@ impl Options {
             lease_ttl: DEFAULT_LEASE_TTL,
             ddl: metasrv_ddl::Options::default(),
             other_metrics: None,
+            security: Security::default(),
         }
     }
 }
@@ -82,11 +85,11 @@ pub async fn run(
             let _stop_the_rest = stop.drop_guard_ref();
             election::run(&store, &options, &seat, &activity, &stop).await
         },
-        listen(grpc::serve(grpc, seat.clone(), stop.clone()), &stop),
+        listen(grpc::serve(grpc, &options.security.guard, seat.clone(), stop.clone()), &stop),
         async {
             let Some(http) = http else { return Ok(()) };
             let metrics = metrics::routes(seat.clone(), activity.clone(), options.other_metrics.clone());
-            listen(http::serve(http, seat.clone(), metrics, stop.clone()), &stop).await
+            listen(http::serve(http, &options.security.guard, seat.clone(), metrics, stop.clone()), &stop).await
         },
     );
     elected.and(grpc).and(http)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{PATIENCE, Process, free_address, tool, until};
+use crate::{Authority, PATIENCE, Process, free_address, tool, until};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// "filler" in base64, as etcd's JSON gateway takes keys.
@@ -36,6 +36,7 @@ impl Default for EtcdOptions {
 pub struct Etcd {
     members: Vec<Process>,
     addresses: Vec<String>,
+    tls_addresses: Vec<String>,
     quota_bytes: u64,
     _folder: TempDir,
 }
@@ -52,12 +53,26 @@ impl Etcd {
     }
 
     pub fn with(options: &EtcdOptions) -> Self {
+        Self::launch(options, false)
+    }
+
+    /// Members that also listen on [`tls_addresses`](Self::tls_addresses), and demand a client certificate there.
+    pub fn with_tls(mut options: EtcdOptions, authority: &Authority) -> Self {
+        let own = authority.issue("etcd");
+        options.flags.extend([format!("--cert-file={}", own.cert), format!("--key-file={}", own.key)]);
+        options.flags.extend([format!("--trusted-ca-file={}", authority.ca), "--client-cert-auth".into()]);
+        Self::launch(&options, true)
+    }
+
+    fn launch(options: &EtcdOptions, has_tls: bool) -> Self {
         let folder = TempDir::with_prefix("metasrv-etcd-").expect("a temporary folder can be made");
         let addresses: Vec<String> = (0..options.members).map(|_| free_address()).collect();
+        let tls_addresses: Vec<String> = addresses.iter().filter(|_| has_tls).map(|_| free_address()).collect();
         let peers: Vec<String> = addresses.iter().map(|_| format!("http://{}", free_address())).collect();
         let cluster: Vec<String> = peers.iter().enumerate().map(|(index, peer)| format!("m{index}={peer}")).collect();
         let start = |index: usize| {
             let (name, peer, client) = (format!("m{index}"), &peers[index], format!("http://{}", addresses[index]));
+            let client = tls_addresses.get(index).map_or(client.clone(), |tls| format!("{client},https://{tls}"));
             let mut command = Command::new(tool("METASRV_TEST_ETCD"));
             command.args(["--name", &name, "--data-dir"]).arg(folder.path().join(&name));
             command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
@@ -73,7 +88,7 @@ impl Etcd {
         };
         let quota_bytes = options.quota_bytes.unwrap_or(DEFAULT_QUOTA_BYTES);
         let members = (0..options.members).map(start).collect();
-        let mut etcd = Self { members, addresses, quota_bytes, _folder: folder };
+        let mut etcd = Self { members, addresses, tls_addresses, quota_bytes, _folder: folder };
         etcd.wait_until_ready();
         etcd
     }
@@ -81,6 +96,10 @@ impl Etcd {
     /// Each member's `HOST:PORT` for clients.
     pub fn addresses(&self) -> &[String] {
         &self.addresses
+    }
+
+    pub fn tls_addresses(&self) -> &[String] {
+        &self.tls_addresses
     }
 
     /// `etcd://A,B,C`, to which `/PREFIX` may be added.

@@ -5,6 +5,7 @@
 
 mod etcd;
 mod grammar;
+mod pki;
 mod port;
 mod postgres;
 mod process;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 
 pub use etcd::{Etcd, EtcdOptions};
 pub use grammar::Grammar;
+pub use pki::{Authority, Issued};
 pub use port::free_address;
 pub use postgres::{Postgres, SCHEMA_FACTS};
 pub use process::Process;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::{Process, Signal, free_address, tool};
+use crate::{Issued, Process, Signal, free_address, tool};
 
 const SUPERUSER: &str = "postgres";
 const OWNER: &str = "app";
@@ -47,7 +47,7 @@ pub struct Postgres {
     process: Process,
     address: String,
     databases_made: AtomicUsize,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Postgres {
@@ -68,7 +68,7 @@ impl Postgres {
         let mut command = server_command("postgres", &data, account);
         command.args(["-p", port]).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         let process = Process::spawn(command, folder.path().join("postgres.log"));
-        let mut postgres = Self { process, address, databases_made: AtomicUsize::new(0), _folder: folder };
+        let mut postgres = Self { process, address, databases_made: AtomicUsize::new(0), folder };
         postgres.wait_until_ready();
         postgres.admin_sql("postgres", &format!("CREATE ROLE {OWNER} LOGIN REPLICATION"));
         postgres
@@ -140,6 +140,22 @@ impl Postgres {
         self.stop();
         self.process.restart();
         self.wait_until_ready();
+    }
+
+    /// Restarts with TLS, trusting client certificates from `ca`. `rules` are the lines of `pg_hba.conf` for everyone
+    /// but the superuser.
+    pub fn restart_with_tls(&mut self, own: &Issued, ca: &str, rules: &str) {
+        let data = self.folder.path().join("data");
+        for (name, source) in [("server.crt", own.cert.as_str()), ("server.key", &own.key), ("root.crt", ca)] {
+            std::fs::copy(source, data.join(name)).expect("a certificate can be copied");
+            if let Some((user, group)) = unprivileged_account() {
+                std::os::unix::fs::chown(data.join(name), Some(user), Some(group)).expect("root can give a file away");
+            }
+        }
+        let rules = format!("host all {SUPERUSER} 127.0.0.1/32 trust\n{rules}\n");
+        std::fs::write(data.join("pg_hba.conf"), rules).expect("the rules can be written");
+        self.admin_sql("postgres", "ALTER SYSTEM SET ssl = on; ALTER SYSTEM SET ssl_ca_file = 'root.crt'; CHECKPOINT");
+        self.restart();
     }
 
     /// All that the server has logged.

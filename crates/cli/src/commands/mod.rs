@@ -79,7 +79,8 @@ struct Context {
 
 impl Context {
     fn new(global: Global, output: Output) -> Result<Self> {
-        let mut client = Client::new([&global.server])?.with_requester(&requester());
+        let connector = global.credentials.connector()?;
+        let mut client = Client::new([&global.server])?.with_connector(connector).with_requester(&requester());
         if let Some(timeout) = global.timeout {
             client = client.with_timeout(timeout.max(GRACE));
         }
@@ -87,7 +88,7 @@ impl Context {
         let program = match global.server == implied {
             true => "metasrv".to_owned(),
             false => format!("metasrv --server {}", shell_word(&global.server)),
-        };
+        } + &global.credentials.flags();
         Ok(Self { client, output, db: global.db.filter(|db| !db.is_empty()), timeout: global.timeout, program })
     }
 

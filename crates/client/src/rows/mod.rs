@@ -8,12 +8,12 @@ use std::collections::HashMap;
 use std::fmt;
 
 use metasrv_catalog::{NodeId, Router, Table};
+use metasrv_net::{Channel, is_denial};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::status::is_retryable;
 use metasrv_proto::v1::Name;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
 use tokio::time::Instant;
-use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 pub use self::fit::BadRow;
@@ -83,7 +83,11 @@ impl Layout {
         for node in response.nodes {
             let channel = match connected.get(&NodeId(node.id)).filter(|known| known.address == node.address) {
                 Some(known) => known.channel.clone(),
-                None => endpoint(normalize(&node.address), NODE_PING_INTERVAL, NODE_PING_TIMEOUT)?.connect_lazy(),
+                None => client.connector().channel(endpoint(
+                    normalize(&node.address),
+                    NODE_PING_INTERVAL,
+                    NODE_PING_TIMEOUT,
+                )?),
             };
             nodes.insert(NodeId(node.id), Datanode { address: node.address, channel });
         }
@@ -108,7 +112,9 @@ impl Layout {
         let (cause, region) = (describe(status), format!("region {}: ", self.table.routes[partition].region));
         let message = format!("{}: {}", self.place(partition), cause.strip_prefix(&region).unwrap_or(&cause));
 
-        if matches!(status.code(), Code::FailedPrecondition | Code::Aborted) || never_connected(status) {
+        if is_denial(status) {
+            Failure::Final(Error::denied(&self.place(partition), status))
+        } else if matches!(status.code(), Code::FailedPrecondition | Code::Aborted) || never_connected(status) {
             Failure::NotDone(message)
         } else if is_retryable(status) {
             Failure::Unknown(message)

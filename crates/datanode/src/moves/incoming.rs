@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use metasrv_catalog::{MoveCall, MovePhase, MoveProgress, MoveSource, NodeId, RegionError, RegionErrorKind, RegionId};
+use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_move_service_client::RegionMoveServiceClient;
 use prost::Message;
 use tokio::time::{Instant, timeout};
-use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use super::{Piece, wire};
@@ -40,7 +40,7 @@ impl Datanode {
             Some(incoming) => incoming,
             None => {
                 self.take_steps(others).await?;
-                Incoming::new(call, source)?
+                Incoming::new(call, source, self.connector())?
             }
         };
         let started = Instant::now();
@@ -113,8 +113,8 @@ impl Datanode {
 }
 
 impl Incoming {
-    fn new(call: &MoveCall, source: &MoveSource) -> Result<Self> {
-        let channel = peer_channel(source.node, &source.address)
+    fn new(call: &MoveCall, source: &MoveSource, connector: &Connector) -> Result<Self> {
+        let channel = peer_channel(source.node, &source.address, connector)
             .map_err(|problem| RegionError::new(RegionErrorKind::Failed, problem))?;
         let next = v1::MoveFetchRequest {
             cluster_id: call.cluster_id.clone(),

@@ -4,13 +4,14 @@ use std::error::Error as _;
 use std::ops::Deref;
 use std::str::FromStr;
 
+use metasrv_stream::postgres::{ConnectError, Ssl};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::Host;
 use tokio_postgres::error::{DbError, SqlState};
-use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{Client, Config, SimpleQueryMessage, SimpleQueryRow};
 
 use crate::engine::TextRow;
 use crate::error::{Error, UsageSnafu};
@@ -22,25 +23,23 @@ use crate::limits::{
 
 pub(super) struct Pool {
     config: Config,
+    ssl: Ssl,
     idle: Mutex<Vec<Session>>,
     permits: Semaphore,
 }
 
 impl Pool {
     pub fn new(url: &str) -> Result<Self, Error> {
+        let usage = |message: String| Error::Usage { message };
+        let (url, ssl) = Ssl::take_from(url, |variable| std::env::var(variable).ok()).map_err(usage)?;
         // The parser's errors quote the URL, and an unescaped password spills into the host.
         let is_sound = |host: &Host| !matches!(host, Host::Tcp(name) if name.contains('@'));
-        let Some(mut config) = Config::from_str(url).ok().filter(|config| config.get_hosts().iter().all(is_sound))
+        let Some(mut config) = Config::from_str(&url).ok().filter(|config| config.get_hosts().iter().all(is_sound))
         else {
             let message = "the engine is not a valid URL. Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, and \
                            percent-encode any punctuation in the password";
             return UsageSnafu { message }.fail();
         };
-        if config.get_ssl_mode() == SslMode::Require {
-            let message = "this metasrv cannot reach PostgreSQL over TLS. Run the datanode beside its server, and \
-                           leave out sslmode";
-            return UsageSnafu { message }.fail();
-        }
         if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
             config.password(password);
         }
@@ -50,7 +49,7 @@ impl Pool {
         config
             .keepalives_idle(POSTGRES_IDLE_TRANSACTION_TIMEOUT / 3)
             .tcp_user_timeout(POSTGRES_IDLE_TRANSACTION_TIMEOUT);
-        Ok(Self { config, idle: Mutex::default(), permits: Semaphore::new(POSTGRES_CONNECTIONS) })
+        Ok(Self { config, ssl, idle: Mutex::default(), permits: Semaphore::new(POSTGRES_CONNECTIONS) })
     }
 
     /// Names the database without the credentials.
@@ -85,10 +84,12 @@ impl Pool {
         if self.permits.is_closed() {
             return Err(Fault::unavailable("the node has stopped"));
         }
-        let connected = timeout(POSTGRES_CONNECT_TIMEOUT, self.config.connect(NoTls)).await;
+        let connected = timeout(POSTGRES_CONNECT_TIMEOUT, self.ssl.connect(&self.config)).await;
         let connected = connected.map_err(|_| Fault::unavailable("PostgreSQL does not answer"))?;
-        let (client, connection) = connected.map_err(|error| Fault::unavailable(Fault::from(error)))?;
-        let driver = tokio::spawn(connection).abort_handle();
+        let (client, driver) = connected.map_err(|error| match error {
+            ConnectError::Postgres(error) => Fault::unavailable(Fault::from(error)),
+            ConnectError::Tls(reason) => Fault::unavailable(reason),
+        })?;
         // Text forms, quoting and durability must not depend on how the server or the role is configured.
         let settings = format!(
             "SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET TimeZone = 'UTC'; SET lc_monetary = 'C';

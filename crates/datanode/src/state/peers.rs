@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use metasrv_catalog::{NodeId, Route};
 use metasrv_client::Client;
+use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1::region_stream_service_client::RegionStreamServiceClient;
 use metasrv_stream::regions::{Access, RegionsError, RegionsErrorKind, Reply, Request, Transport, WriteOp};
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 
 use super::wire;
@@ -60,18 +61,18 @@ impl Directory {
 }
 
 /// The way to another node. It connects at its first use.
-pub(crate) fn peer_channel(node: NodeId, address: &str) -> std::result::Result<Channel, String> {
+pub(crate) fn peer_channel(node: NodeId, address: &str, connector: &Connector) -> std::result::Result<Channel, String> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
         .map_err(|_| format!("node {node} advertises {address:?}, which is not HOST:PORT"))?
         .connect_timeout(PEER_CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PEER_PING_PERIOD)
         .keep_alive_timeout(PEER_PING_TIMEOUT);
-    Ok(endpoint.connect_lazy())
+    Ok(connector.channel(endpoint))
 }
 
 impl Peer {
-    fn new(node: NodeId, address: String) -> Result<Self> {
-        let channel = peer_channel(node, &address).map_err(retry)?;
+    fn new(node: NodeId, address: String, connector: &Connector) -> Result<Self> {
+        let channel = peer_channel(node, &address, connector).map_err(retry)?;
         let service = RegionStreamServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self { address, service, is_doubted: false })
     }
@@ -89,7 +90,7 @@ impl Peers {
         }
         let peer = match (self.directory.address(node).await, known) {
             (Ok(address), Some(peer)) if address == peer.address => peer,
-            (Ok(address), _) => Peer::new(node, address)?,
+            (Ok(address), _) => Peer::new(node, address, self.node.connector())?,
             // Rows keep flowing while there is no leader.
             (Err(_), Some(peer)) => peer,
             (Err(error), None) => return Err(error),

@@ -149,7 +149,8 @@ async fn no_error_shows_the_password() {
         (format!("postgres://app:hunter2@{address}/db"), false),
         (format!("postgres://app:x@hunter2@{address}/db"), true),
         (format!("postgres://app@{address}/db?hunter2=1"), true),
-        (format!("postgres://app:hunter2@{address}/db?sslmode=require"), true),
+        (format!("postgres://app:hunter2@{address}/db?sslmode=require"), false),
+        (format!("postgres://app@{address}/db?sslmode=hunter2"), true),
         (format!("mysql://app:hunter2@{address}/db"), true),
     ] {
         let error = Datanode::open(NODE, &engine).await.err().unwrap();

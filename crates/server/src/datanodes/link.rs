@@ -5,13 +5,14 @@ use std::sync::OnceLock;
 
 use futures::TryFutureExt;
 use metasrv_catalog::{RegionError, RegionErrorKind, RegionReport};
+use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::actor_service_client::ActorServiceClient;
 use metasrv_proto::v1::region_move_service_client::RegionMoveServiceClient;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Code, Response, Status, Streaming};
 
 use super::Result;
@@ -30,13 +31,13 @@ pub(super) struct Link {
 
 impl Link {
     /// Connects on first use.
-    pub fn new(address: &str) -> Result<Self> {
-        let channel = Endpoint::from_shared(format!("http://{address}"))
+    pub fn new(address: &str, connector: &Connector) -> Result<Self> {
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .map_err(|_| RegionError::new(RegionErrorKind::Unavailable, format!("{address:?} is not HOST:PORT")))?
             .connect_timeout(NODE_CONNECT_TIMEOUT)
             .http2_keep_alive_interval(NODE_PING_INTERVAL)
-            .keep_alive_timeout(NODE_PING_TIMEOUT)
-            .connect_lazy();
+            .keep_alive_timeout(NODE_PING_TIMEOUT);
+        let channel = connector.channel(endpoint);
         let actors = ActorServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let moves = RegionMoveServiceClient::new(channel.clone());
         let client = RegionServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);

@@ -16,6 +16,7 @@ use metasrv_catalog::{
     ActorStatus, InputState, MoveCall, MoveProgress, NodeId, RegionAction, RegionCall, RegionError, RegionId,
     RegionOutcome, RegionReport, SourceDescription, SourceQuery, StreamCall,
 };
+use metasrv_net::Connector;
 use metasrv_proto::v1;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -29,6 +30,7 @@ type Result<T> = std::result::Result<T, RegionError>;
 /// The connections of one term, by address.
 #[derive(Default)]
 pub(crate) struct GrpcDatanodes {
+    connector: Connector,
     peers: Mutex<HashMap<String, Peer>>,
 }
 
@@ -40,6 +42,10 @@ struct Peer {
 }
 
 impl GrpcDatanodes {
+    pub fn new(connector: Connector) -> Self {
+        Self { connector, peers: Mutex::default() }
+    }
+
     fn peer(&self, address: &str) -> Result<Peer> {
         let mut peers = self.peers.lock();
         if let Some(peer) = peers.get_mut(address).filter(|peer| !peer.link.is_broken()) {
@@ -47,7 +53,7 @@ impl GrpcDatanodes {
             return Ok(peer.clone());
         }
         peers.retain(|_, peer| peer.used.elapsed() < NODE_IDLE_TIMEOUT);
-        let link = Arc::new(Link::new(address)?);
+        let link = Arc::new(Link::new(address, &self.connector)?);
         let peer = Peer { batcher: Batcher::spawn(link.clone()), link, used: Instant::now() };
         peers.insert(address.to_owned(), peer.clone());
         Ok(peer)

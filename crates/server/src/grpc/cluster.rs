@@ -9,6 +9,7 @@ use tonic::{Request, Response, Status};
 
 use super::gate::{Gate, Reply};
 use super::refusal::{Result, invalid};
+use super::submit::who_asks;
 use crate::seat::Location;
 
 #[async_trait]
@@ -38,6 +39,7 @@ impl ClusterService for Gate {
             )));
         }
         if term == current {
+            tracing::info!(term, by = who_asks("a client".into()), "asked to resign");
             office.resigned.cancel();
             office.term.resign().await;
         }

@@ -14,6 +14,7 @@ mod view;
 
 use std::sync::Arc;
 
+use metasrv_guard::Guard;
 use metasrv_proto::limits::{MAX_REQUEST_BYTES, MAX_SQL_REQUEST_BYTES};
 use metasrv_proto::v1::catalog_service_server::{self, CatalogServiceServer};
 use metasrv_proto::v1::cluster_service_server::{self, ClusterServiceServer};
@@ -24,7 +25,6 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
@@ -44,18 +44,24 @@ const HEALTH_SERVICE: &str = tonic_health::pb::health_server::SERVICE_NAME;
 /// The health service's name for the server as a whole.
 const WHOLE_SERVER: &str = "";
 
-pub(crate) async fn serve(listener: TcpListener, seat: Arc<Seat>, stop: CancellationToken) -> Result<(), Error> {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    guard: &Guard,
+    seat: Arc<Seat>,
+    stop: CancellationToken,
+) -> Result<(), Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let routes = services(Gate::new(seat.clone()))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(failure)?)
         .add_service(reflection().build_v1alpha().map_err(failure)?);
+    let (incoming, routes) = guard.grpc(listener, routes);
     let server = Server::builder()
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .http2_keepalive_interval(Some(CLIENT_PING_INTERVAL))
         .http2_keepalive_timeout(Some(CLIENT_PING_INTERVAL))
         .add_routes(routes)
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stop.cancelled());
+        .serve_with_incoming_shutdown(incoming, stop.cancelled());
     let served = async {
         let _stop_the_rest = stop.drop_guard_ref();
         server.await.map_err(failure)

@@ -10,7 +10,7 @@ use tonic::Request;
 
 use super::gate::{Gate, Reply, Stream, take_page};
 use super::refusal::{Result, invalid};
-use super::submit::Wait;
+use super::submit::{Wait, who_asks};
 use super::view;
 use crate::limits::{DEFAULT_PAGE_PROCEDURES, MAX_PAGE_PROCEDURES, MAX_UNARY_PAGE_BYTES, PAGE_BYTES};
 
@@ -94,7 +94,7 @@ impl ProcedureService for Gate {
     }
 
     async fn cancel_procedure(&self, request: Request<ControlProcedureRequest>) -> Reply<v1::CancelProcedureResponse> {
-        let request = request.into_inner();
+        let request = signed(request.into_inner());
         self.call(|office| async move {
             let (procedures, id) = (office.leader.procedures(), request.id.parse()?);
             let outcome = match procedures.cancel(id, &signature(&request)).await? {
@@ -155,6 +155,7 @@ enum Control {
 
 impl Gate {
     async fn control(&self, control: Control, request: ControlProcedureRequest) -> Reply<ControlProcedureResponse> {
+        let request = signed(request);
         self.call(|office| async move {
             let (procedures, id) = (office.leader.procedures(), request.id.parse()?);
             match control {
@@ -167,6 +168,10 @@ impl Gate {
         })
         .await
     }
+}
+
+fn signed(request: ControlProcedureRequest) -> ControlProcedureRequest {
+    ControlProcedureRequest { requester: who_asks(request.requester), ..request }
 }
 
 /// Who gave a command, and why if they said.

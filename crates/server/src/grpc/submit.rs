@@ -39,9 +39,15 @@ impl Wait {
     }
 }
 
+/// The name of the caller's token. What a request says of its sender counts only where no token is demanded.
+pub(super) fn who_asks(claimed: String) -> String {
+    metasrv_guard::caller().map_or(claimed, |caller| caller.name().to_owned())
+}
+
+/// Must be called on the task that handles the call, which alone knows the caller.
 pub(super) fn read_options(options: Option<v1::SubmitOptions>) -> Result<(Origin, Wait)> {
     let v1::SubmitOptions { request_id, requester, wait, wait_timeout } = options.unwrap_or_default();
-    let origin = Origin { request_id: Some(request_id).filter(|id| !id.is_empty()), requester };
+    let origin = Origin { request_id: Some(request_id).filter(|id| !id.is_empty()), requester: who_asks(requester) };
     Ok((origin, if wait { Wait::within(wait_timeout)? } else { Wait::No }))
 }
 

@@ -6,15 +6,18 @@ use std::path::Path;
 use metasrv_catalog::{ChangeEvent, Connection, Lsn};
 use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
 use tokio::time::timeout;
+use tokio_postgres::Config;
 
 use super::pgoutput::{Decoder, Projection};
 use crate::error::LOGIN_FIX;
 use crate::limits::{LOG_BUFFER_MESSAGES, POSTGRES_CONNECT_TIMEOUT, SLOT_FEEDBACK_INTERVAL};
+use crate::postgres::{Failed, Target, Tunnel};
 use crate::{Error, Result, postgres};
 
 pub struct ChangeStream {
     client: ReplicationClient,
     decoder: Decoder,
+    _tunnel: Option<Tunnel>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,8 +38,29 @@ impl ChangeStream {
         start: Lsn,
         projection: Projection,
     ) -> Result<Self> {
-        let config = postgres::config(connection, secrets)?;
-        let (host, port) = postgres::address(&config);
+        let Target { config, ssl } = postgres::config(connection, secrets)?;
+        let starting = ssl.attempt(&config, |tls| {
+            let (config, projection) = (&config, projection.clone());
+            async move {
+                let tunnel = match tls {
+                    Some(tls) => Some(Tunnel::open(postgres::address(config), tls).await?),
+                    None => None,
+                };
+                Self::start_through(tunnel, config, slot, start, projection).await
+            }
+        });
+        let started = timeout(POSTGRES_CONNECT_TIMEOUT, starting).await;
+        started.map_err(|_| Error::passing("the source does not start to replicate"))?
+    }
+
+    async fn start_through(
+        tunnel: Option<Tunnel>,
+        config: &Config,
+        slot: &str,
+        start: Lsn,
+        projection: Projection,
+    ) -> Result<Self, Failed<Error>> {
+        let (host, port) = tunnel.as_ref().map_or_else(|| postgres::address(config), Tunnel::address);
         let user = config.get_user().unwrap_or_default();
         let password = String::from_utf8_lossy(config.get_password().unwrap_or_default());
         let settings = postgres::SETTINGS.map(|(name, value)| format!(" -c {name}={value}")).concat();
@@ -48,9 +72,13 @@ impl ChangeStream {
             .with_status_interval(SLOT_FEEDBACK_INTERVAL)
             .with_wakeup_interval(SLOT_FEEDBACK_INTERVAL)
             .with_buffer_size(LOG_BUFFER_MESSAGES);
-        let mut stream = Self { client: ReplicationClient::connect(config).await?, decoder: Decoder::new(projection) };
-        let started = timeout(POSTGRES_CONNECT_TIMEOUT, stream.client.wait_started()).await;
-        started.map_err(|_| Error::passing("the source does not start to replicate"))??;
+        let failed = |error: PgWireError| {
+            let is_login = matches!(&error, PgWireError::Server(text) if text.contains("(SQLSTATE 28"));
+            if is_login { Failed::Login(error.into()) } else { Failed::Other(error.into()) }
+        };
+        let client = ReplicationClient::connect(config).await.map_err(failed)?;
+        let mut stream = Self { client, decoder: Decoder::new(projection), _tunnel: tunnel };
+        stream.client.wait_started().await.map_err(failed)?;
         Ok(stream)
     }
 

@@ -7,8 +7,8 @@ mod table;
 use std::path::Path;
 
 use metasrv_catalog::{Connection, Job, SourceDescription, SourceFragment, SourceQuery, Table, quote_identifier};
+use tokio_postgres::Client;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Config};
 
 pub(crate) use shape::Shape;
 pub(crate) use slot::Slot;
@@ -116,8 +116,8 @@ pub(crate) fn malformed(problem: &str) -> Error {
     Error::refused(format!("the job cannot run: {problem}"), RECREATE_FIX)
 }
 
-pub(crate) async fn connect(config: &Config) -> Result<Client> {
-    let client = postgres::connect_with(config).await?;
+pub(crate) async fn connect(target: &postgres::Target) -> Result<Client> {
+    let client = postgres::connect_with(target).await?;
     // A marker reaches the reader only once it is flushed, and need not wait for a standby.
     let settings = format!(
         "SET lock_timeout = {}; SET synchronous_commit = local; SET default_transaction_read_only = off;

@@ -12,6 +12,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Mutex;
 
+use super::tls;
 use super::url::Url;
 use crate::limits::CALL_TIMEOUT;
 use crate::limits::etcd::{CONNECT_TIMEOUT, NEXT_MEMBER_DELAY, NEXT_ROUND_DELAY, PING_INTERVAL, PING_TIMEOUT};
@@ -132,13 +133,27 @@ impl Members {
             // A member that is cut off from the others then refuses at once, and cancels its watches.
             .with_require_leader(true);
         if let Some((user, password)) = &self.url.login {
-            match Client::connect([endpoint], Some(options.clone().with_user(user, password))).await {
+            match self.dial(endpoint, options.clone().with_user(user, password)).await {
                 // Servers may be given their login before etcd starts to ask for it.
                 Err(error) if says(&error, "authentication is not enabled") => {}
                 outcome => return outcome,
             }
         }
-        Client::connect([endpoint], Some(options)).await
+        self.dial(endpoint, options).await
+    }
+
+    async fn dial(&self, endpoint: &str, options: ConnectOptions) -> Reply<Client> {
+        match &self.url.tls {
+            Some(settings) => tls::connect(endpoint, settings, options).await,
+            None => Client::connect([endpoint], Some(options)).await,
+        }
+    }
+
+    /// Tells a mistake in the TLS settings from an outage, when no member answers.
+    pub async fn check_tls(&self) -> Result<()> {
+        let checks = self.url.endpoints.iter().map(|endpoint| tls::mistake(endpoint, self.url.tls.as_ref()));
+        let mistake = futures::future::join_all(checks).await.into_iter().flatten().next();
+        mistake.map_or(Ok(()), |reason| Err(self.unusable(reason)))
     }
 
     /// The errors that every member would give.

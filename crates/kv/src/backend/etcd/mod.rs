@@ -8,6 +8,7 @@
 //! | `sequence` | `TERM SEQUENCE` of the last transaction, which the next one compares and raises |
 
 mod members;
+mod tls;
 mod url;
 
 use std::sync::Arc;
@@ -45,8 +46,9 @@ impl EtcdBackend {
         let url = Url::parse(url).map_err(|reason| Error::Unusable { store: "etcd://".into(), reason })?;
         let backend = Self { root: url.root.clone(), members: Members::new(url) };
         match within(OPEN_WAIT, backend.last_term()).await {
+            Ok(_) => Ok(backend),
             // Servers must be able to start during an outage. Each election makes the same check.
-            Ok(_) | Err(Error::Unavailable { .. }) => Ok(backend),
+            Err(Error::Unavailable { .. }) => backend.members.check_tls().await.map(|()| backend),
             Err(error) => Err(error),
         }
     }

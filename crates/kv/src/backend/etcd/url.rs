@@ -1,7 +1,11 @@
-//! `etcd://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/PREFIX]`. No error repeats the URL, which may hold a password.
+//! `etcd://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/PREFIX][?cacert=FILE[&cert=FILE&key=FILE]]`.
+//! No error repeats the URL, which may hold a password.
 
 use std::fmt;
 use std::net::Ipv6Addr;
+
+use metasrv_net::Tls;
+use metasrv_net::internal::{ClientFiles, File, Identity};
 
 use crate::limits::etcd::KEY_PREFIX_BYTES;
 
@@ -13,6 +17,7 @@ pub(super) struct Url {
     pub endpoints: Vec<String>,
     /// Begins and ends with a slash.
     pub root: String,
+    pub tls: Option<Tls>,
 }
 
 impl Url {
@@ -23,9 +28,10 @@ impl Url {
             Some((login, rest)) => (Some(parse_login(login)?), rest),
             None => (None, text),
         };
-        if text.contains(['?', '#']) {
-            return Err("it takes no options after ? or #. Remove them".into());
+        if text.contains('#') {
+            return Err("it has a #. Write it as %23".into());
         }
+        let (text, options) = text.split_once('?').unwrap_or((text, ""));
         let (hosts, prefix) = text.split_once('/').unwrap_or((text, ""));
         let endpoints = hosts.split(',').enumerate().map(|(index, host)| {
             parse_endpoint(host.trim()).ok_or(format!("its address number {} is not HOST:PORT", index + 1))
@@ -35,7 +41,7 @@ impl Url {
             return Err(format!("its prefix is longer than {KEY_PREFIX_BYTES} bytes. Shorten it"));
         }
         let root = format!("/{}/", if prefix.is_empty() { DEFAULT_PREFIX } else { &prefix });
-        Ok(Self { login, endpoints: endpoints.collect::<Result<_, _>>()?, root })
+        Ok(Self { login, endpoints: endpoints.collect::<Result<_, _>>()?, root, tls: parse_tls(options)? })
     }
 }
 
@@ -52,6 +58,27 @@ fn parse_login(text: &str) -> Result<(String, String), String> {
     }
     let (user, password) = text.split_once(':').ok_or("it has a user but no password. Write USER:PASSWORD@")?;
     Ok((decode(user)?, decode(password)?))
+}
+
+/// The options have the names of etcdctl's flags.
+fn parse_tls(options: &str) -> Result<Option<Tls>, String> {
+    const NAMES: [&str; 3] = ["cacert", "cert", "key"];
+    let mut files = [None, None, None];
+    for option in options.split('&').filter(|option| !option.is_empty()) {
+        let (name, path) = option.split_once('=').unwrap_or_default();
+        let index = NAMES.iter().position(|known| known.eq_ignore_ascii_case(name));
+        let index = index.ok_or("its only options are cacert=FILE, cert=FILE and key=FILE")?;
+        files[index] = Some(File::new(NAMES[index], decode(path)?));
+    }
+    let (ca, identity) = match files {
+        [None, None, None] => return Ok(None),
+        [Some(ca), None, None] => (ca, None),
+        [Some(ca), Some(cert), Some(key)] => (ca, Some(Identity { cert, key })),
+        _ => return Err("for TLS write ?cacert=FILE, or ?cacert=FILE&cert=FILE&key=FILE".into()),
+    };
+    let identity_settings = "cert=FILE and key=FILE in the URL";
+    let files = ClientFiles { ca: Some(ca), identity, checks_name: true, identity_settings };
+    files.for_grpc().map(Some).map_err(|error| error.to_string())
 }
 
 fn parse_endpoint(text: &str) -> Option<String> {

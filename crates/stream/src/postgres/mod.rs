@@ -1,13 +1,19 @@
-//! Connects to an outside PostgreSQL server, with the password from the node's secrets folder.
+//! Connects to an outside PostgreSQL server, with the password and TLS files from the node's secrets folder.
+
+mod ssl;
+mod tunnel;
 
 use std::io::Read;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use metasrv_catalog::{Connection, ExternalName, quote_identifier};
 use tokio::time::timeout;
-use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::config::Host;
+use tokio_postgres::{Client, Config};
 
+pub(crate) use self::ssl::Failed;
+pub use self::ssl::{ConnectError, Ssl};
+pub(crate) use self::tunnel::Tunnel;
 use crate::error::{Error, Result};
 use crate::limits::{MAX_SECRET_BYTES, POSTGRES_CONNECT_TIMEOUT, POSTGRES_SILENCE_TIMEOUT};
 
@@ -25,6 +31,12 @@ pub(crate) const SETTINGS: [(&str, &str); 9] = [
     ("row_security", "off"),
 ];
 
+/// A server, and how to log in to it.
+pub(crate) struct Target {
+    pub config: Config,
+    pub ssl: Ssl,
+}
+
 pub async fn connect(connection: &Connection, secrets: Option<&Path>) -> Result<Client> {
     connect_with(&config(connection, secrets)?).await
 }
@@ -34,10 +46,9 @@ pub fn quoted(table: &ExternalName) -> String {
     format!("{}.{}", quote_identifier(&table.schema), quote_identifier(&table.name))
 }
 
-pub(crate) async fn connect_with(config: &Config) -> Result<Client> {
+pub(crate) async fn connect_with(Target { config, ssl }: &Target) -> Result<Client> {
     let connect = async {
-        let (client, connection) = config.connect(NoTls).await?;
-        tokio::spawn(connection);
+        let (client, _driver) = ssl.connect(config).await?;
         client.batch_execute(&SETTINGS.map(|(name, value)| format!("SET {name} = '{value}';")).concat()).await?;
         Ok(client)
     };
@@ -48,19 +59,22 @@ pub(crate) async fn connect_with(config: &Config) -> Result<Client> {
     })
 }
 
-pub(crate) fn config(connection: &Connection, secrets: Option<&Path>) -> Result<Config> {
+pub(crate) fn config(connection: &Connection, secrets: Option<&Path>) -> Result<Target> {
+    let taken = Ssl::take_from(&connection.url, |_| None);
+    let (url, ssl) = taken.map_err(|cause| Error::refused(cause, "Correct the url"))?;
+    // Whoever writes the url must not be able to borrow other files of the node, such as its own key.
+    let ssl = ssl.locate(|setting, name| {
+        let fix = format!("Put the file in each datanode's --secrets-dir, and write {setting}=NAME");
+        find_secret(name, secrets).map_err(|problem| Error::refused(format!("{setting} {name:?} {problem}"), fix))
+    })?;
     // The parser's errors quote the URL, and a password with an unescaped `@` spills into the host.
     let is_sound = |config: &Config| {
         config.get_user().is_some() && config.get_hosts().len() == 1 && !address(config).0.contains('@')
     };
-    let Some(mut config) = connection.url.parse().ok().filter(is_sound) else {
+    let Some(mut config) = url.parse().ok().filter(is_sound) else {
         let fix = "Write postgres://USER@HOST:PORT/DATABASE";
         return Err(Error::refused("the url must name a user and one host", fix));
     };
-    if config.get_ssl_mode() == SslMode::Require {
-        let fix = "Leave out sslmode, and reach the server over a private network or a tunnel";
-        return Err(Error::refused("metasrv cannot reach PostgreSQL over TLS", fix));
-    }
     if let Some(name) = &connection.password_secret {
         config.password(read_secret(name, secrets)?);
     }
@@ -69,7 +83,7 @@ pub(crate) fn config(connection: &Connection, secrets: Option<&Path>) -> Result<
     }
     config.keepalives_idle(POSTGRES_SILENCE_TIMEOUT / 3).keepalives_interval(POSTGRES_SILENCE_TIMEOUT / 3);
     config.tcp_user_timeout(POSTGRES_SILENCE_TIMEOUT);
-    Ok(config)
+    Ok(Target { config, ssl })
 }
 
 /// A host name or the folder of a Unix socket, and the port.
@@ -89,23 +103,39 @@ fn read_secret(name: &str, folder: Option<&Path>) -> Result<String> {
         Error::refused(format!("secret {name:?} {problem}"), fix)
     };
     let unreadable = |error: std::io::Error| refuse(&format!("cannot be read: {error}"));
-    if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
-        return Err(refuse("is outside the secrets folder"));
-    }
-    let folder = folder.ok_or_else(|| refuse("cannot be read: the datanode has no --secrets-dir"))?;
-    let folder = folder.canonicalize().map_err(unreadable)?;
-    // Links are followed, as Kubernetes mounts secrets that way, but only within the folder.
-    let path = folder.join(name).canonicalize().map_err(unreadable)?;
-    if !path.starts_with(&folder) {
-        return Err(refuse("is outside the secrets folder"));
-    }
-    if !path.is_file() {
-        return Err(refuse("is not a file"));
-    }
+    let path = find_secret(name, folder).map_err(|problem| refuse(&problem))?;
     let mut text = String::new();
     let file = std::fs::File::open(path).map_err(unreadable)?;
     if file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text).map_err(unreadable)? as u64 > MAX_SECRET_BYTES {
         return Err(refuse(&format!("is longer than {MAX_SECRET_BYTES} bytes")));
     }
     Ok(text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']).to_owned())
+}
+
+/// The file of this name in the secrets folder, or else the rest of a sentence that says why there is none.
+fn find_secret(name: &str, folder: Option<&Path>) -> Result<PathBuf, String> {
+    const OUTSIDE: &str = "is outside the secrets folder";
+    let unreadable = |error: std::io::Error| format!("cannot be read: {error}");
+    if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
+        return Err(OUTSIDE.into());
+    }
+    let folder = folder.ok_or("cannot be read: the datanode has no --secrets-dir")?;
+    let folder = folder.canonicalize().map_err(unreadable)?;
+    // Links are followed, as Kubernetes mounts secrets that way, but only within the folder.
+    let path = folder.join(name).canonicalize().map_err(unreadable)?;
+    if !path.starts_with(&folder) {
+        return Err(OUTSIDE.into());
+    }
+    if path.is_file() { Ok(path) } else { Err("is not a file".into()) }
+}
+
+impl From<ConnectError> for Error {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::Postgres(error) => error.into(),
+            ConnectError::Tls(cause) => {
+                Self::refused(cause, "Check sslmode, sslrootcert, sslcert and sslkey in the url")
+            }
+        }
+    }
 }
