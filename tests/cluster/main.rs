@@ -19,6 +19,7 @@ mod operating;
 mod query;
 mod regions;
 mod rows;
+mod security;
 mod services;
 mod sql;
 mod streams;

@@ -32,8 +32,13 @@ impl Cli {
 
     /// A copy that passes `--db`.
     pub fn db(&self, database: &str) -> Self {
+        self.flags(["--db", database])
+    }
+
+    /// A copy that passes more flags.
+    pub fn flags(&self, flags: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let mut copy = self.clone();
-        copy.flags.extend(["--db".into(), database.into()]);
+        copy.flags.extend(flags.into_iter().map(Into::into));
         copy
     }
 

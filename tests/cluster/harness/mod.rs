@@ -3,6 +3,7 @@
 //! Every call blocks, and panics on failure. A [`Cluster`] stops its processes and removes its files when it is dropped.
 
 mod cli;
+mod keys;
 mod shards;
 
 use std::io::{Read, Write};
@@ -16,6 +17,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::cli::{Cli, Outcome, Running};
+pub use self::keys::Keys;
 pub(crate) use self::shards::on_both_engines;
 pub use self::shards::{Kind, Region, Shards};
 
@@ -45,6 +47,8 @@ pub struct Builder {
     stores: Vec<String>,
     engines: Vec<Engine>,
     server_flags: Vec<String>,
+    node_flags: Vec<String>,
+    client_flags: Vec<String>,
     proxied: bool,
 }
 
@@ -83,13 +87,34 @@ impl Builder {
         self
     }
 
+    /// Turns on mutual TLS and tokens. The cluster's command line has an admin token.
+    pub fn secured(mut self, keys: &Keys) -> Self {
+        self.server_flags.extend(keys.service_flags("meta"));
+        (self.node_flags, self.client_flags) = (keys.service_flags("nodes"), keys.client_flags("ann"));
+        self
+    }
+
     /// Returns once there is a leader and every datanode is alive.
-    pub fn start(mut self) -> Cluster {
+    pub fn start(self) -> Cluster {
+        let mut cluster = self.spawn();
+        cluster.await_nodes();
+        cluster
+    }
+
+    /// Returns once every process listens.
+    pub fn spawn(mut self) -> Cluster {
         let folder = tempfile::Builder::new().prefix("metasrv-test-").tempdir().unwrap();
         if self.stores.is_empty() {
             self.stores.push(format!("sqlite:{}", folder.path().join("meta.db").display()));
         }
-        let mut cluster = Cluster { servers: Vec::new(), nodes: Vec::new(), proxied: self.proxied, folder };
+        let mut cluster = Cluster {
+            servers: Vec::new(),
+            nodes: Vec::new(),
+            node_flags: self.node_flags,
+            client_flags: self.client_flags,
+            proxied: self.proxied,
+            folder,
+        };
         for (number, store) in (1..).zip(&self.stores) {
             let mut command = metasrv();
             command.args(["server", "--store", store]).args(&self.server_flags).env("METASRV_LEASE_TTL", "2s");
@@ -99,7 +124,6 @@ impl Builder {
         for engine in &self.engines {
             cluster.add_node(engine);
         }
-        cluster.await_nodes();
         cluster
     }
 }
@@ -166,6 +190,8 @@ pub struct Cluster {
     pub servers: Vec<Member>,
     /// Node `n` is at index `n - 1`.
     pub nodes: Vec<Member>,
+    node_flags: Vec<String>,
+    client_flags: Vec<String>,
     proxied: bool,
     /// Last, so that it outlives the processes.
     folder: TempDir,
@@ -173,7 +199,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn builder() -> Builder {
-        Builder { stores: Vec::new(), engines: vec![Engine::Sqlite; 3], server_flags: Vec::new(), proxied: false }
+        Builder {
+            stores: Vec::new(),
+            engines: vec![Engine::Sqlite; 3],
+            server_flags: Vec::new(),
+            node_flags: Vec::new(),
+            client_flags: Vec::new(),
+            proxied: false,
+        }
     }
 
     pub fn start() -> Self {
@@ -182,7 +215,7 @@ impl Cluster {
 
     /// The command line, pointed at every server. It borrows nothing, so threads may use it while processes are killed.
     pub fn cli(&self) -> Cli {
-        Cli::new(&self.addresses())
+        Cli::new(&self.addresses()).flags(&self.client_flags)
     }
 
     /// The servers, as `--server` takes them.
@@ -222,6 +255,7 @@ impl Cluster {
         let mut command = metasrv();
         command.args(["datanode", "--id", &id.to_string(), "--server", &self.addresses(), "--engine", &engine]);
         command.arg("--sink-dir").arg(self.folder().join("sinks")).arg("--secrets-dir").arg(self.folder());
+        command.args(&self.node_flags);
         let node = self.spawn(command, &format!("node{id}"));
         self.nodes.push(node);
         id

@@ -3,6 +3,8 @@
 mod conformance;
 #[cfg(feature = "etcd")]
 mod etcd;
+#[cfg(feature = "etcd")]
+mod etcd_security;
 mod faults;
 mod sqlite;
 mod support;
