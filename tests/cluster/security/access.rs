@@ -13,8 +13,9 @@ use crate::harness::Keys;
 
 /// What each lesser role may call, written apart from the guard's table. A method that is on no list is for admins.
 const FOR_EVERY_ROLE: &str = "ServerReflectionInfo GetLeader ListNodes";
-const FOR_READ_ONLY: &str = "Dump GetTable ListDatabases ListRegions ListSchemas ListTables Verify WatchCatalog GetJob \
-    ListJobs GetProcedure ListLocks ListPoisons ListProcedures WaitProcedure WatchProcedures Inspect ScanRows";
+const FOR_READ_ONLY: &str = "Dump ExportProcedures GetTable ListDatabases ListRegions ListSchemas ListTables Verify \
+    WatchCatalog GetJob ListJobs GetProcedure ListLocks ListPoisons ListProcedures WaitProcedure WatchProcedures \
+    Inspect ScanRows";
 const FOR_NODES: &str = "Heartbeat Access Fetch";
 
 const PAGES: [&str; 3] = ["/", "/metrics", "/no/such/page"];
