@@ -1,5 +1,6 @@
 //! Tests of the `metasrv` binary, as real processes on loopback.
 
+mod backup;
 mod chaos;
 mod client;
 mod conformance;
@@ -10,6 +11,7 @@ mod drain;
 mod drift;
 mod failover;
 mod files;
+mod formats;
 mod grpcurl;
 pub mod harness;
 mod logical;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use crate::commands::recovery::{DropRegionsArgs, RepairArgs, RestoreArgs, ResumeJobArgs};
 use crate::limits::{MAX_BENCH_CLIENTS, MAX_DEV_DATANODES, MAX_DURATION};
 use crate::security::{Credentials, GuardArgs};
 
@@ -67,6 +68,8 @@ pub(crate) enum Command {
     Server(ServerArgs),
     /// Run a datanode
     Datanode(DatanodeArgs),
+    /// Fill an empty store from a backup, while no server runs on it
+    Restore(RestoreArgs),
     #[command(flatten)]
     Client(ClientCommand),
     /// Test a datanode against the protocol, rule by rule; exit 1 if it breaks one
@@ -112,11 +115,9 @@ pub(crate) enum ClientCommand {
     #[command(subcommand)]
     Poison(PoisonCommand),
     /// Bring every region of a table in line with the catalog, and lift its poison
-    Repair {
-        table: String,
-        #[command(flatten)]
-        submit: SubmitArgs,
-    },
+    Repair(RepairArgs),
+    /// Write one consistent copy of the metadata to a file, while DDL runs
+    Backup { file: PathBuf },
     /// Print the database's schema as SQL
     Dump {
         /// Print plain DDL that PostgreSQL loads
@@ -289,6 +290,8 @@ pub(crate) enum RegionCommand {
         #[command(flatten)]
         submit: SubmitArgs,
     },
+    /// Delete orphan regions, which verify lists, with their rows
+    Drop(DropRegionsArgs),
 }
 
 #[derive(Subcommand)]
@@ -297,6 +300,8 @@ pub(crate) enum JobCommand {
     List,
     /// Show a job's progress, lag and fragments, and its last error with the fix
     Show { name: String },
+    /// Start a job that a restore has stopped
+    Resume(ResumeJobArgs),
     /// Copy a streamed table's source again, while its job runs
     Snapshot {
         name: String,

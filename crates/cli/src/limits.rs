@@ -53,3 +53,5 @@ pub(crate) const MAX_BENCH_CLIENTS: u64 = 4_096;
 pub(crate) const BENCH_ALTERS_PER_TABLE: u64 = 2_000;
 /// The longest duration that a flag accepts, so that deadlines cannot overflow.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+/// How often a backup starts over after losing its leader.
+pub(crate) const BACKUP_ATTEMPTS: usize = 5;

@@ -59,6 +59,7 @@ fn run(Cli { command, global }: Cli) -> Result {
             Command::Dev(args) => services::dev(args, &global.credentials, &output).await,
             Command::Server(args) => services::server(args, &global.credentials, &output).await,
             Command::Datanode(args) => services::datanode(args, &global, &output).await,
+            Command::Restore(args) => commands::recovery::restore(args, &output).await,
             Command::Client(command) => commands::run(command, global, output).await,
             Command::Conformance { address } => conformance::run(&address, &global, &output).await,
             Command::Completions { shell } => {

@@ -176,8 +176,13 @@ pub(crate) async fn await_nodes(client: &Client, expected: u64) -> Result {
 }
 
 async fn open_store(url: &str) -> Result<Store> {
+    Store::open(url).await.map_err(|error| store_error(url, error))
+}
+
+/// A URL that names no kind of store is wrong usage.
+pub(crate) fn store_error(url: &str, error: impl ToString) -> Error {
     let known = ["sqlite:", "etcd:"].iter().any(|scheme| url.trim().to_ascii_lowercase().starts_with(scheme));
-    Store::open(url).await.map_err(|error| if known { Error::failed(error) } else { Error::usage(error) })
+    if known { Error::failed(error) } else { Error::usage(error) }
 }
 
 async fn open_node(id: u64, engine: &str, security: Security) -> Result<Datanode> {

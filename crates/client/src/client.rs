@@ -11,6 +11,7 @@ use metasrv_proto::v1::cluster_service_client::ClusterServiceClient;
 use metasrv_proto::v1::ddl_service_client::DdlServiceClient;
 use metasrv_proto::v1::job_service_client::JobServiceClient;
 use metasrv_proto::v1::procedure_service_client::ProcedureServiceClient;
+use metasrv_proto::v1::recovery_service_client::RecoveryServiceClient;
 use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
 
@@ -65,6 +66,10 @@ impl Services {
 
     pub(crate) fn jobs(self) -> JobServiceClient<Channel> {
         JobServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn recovery(self) -> RecoveryServiceClient<Channel> {
+        RecoveryServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub(crate) fn cluster(self) -> ClusterServiceClient<Channel> {

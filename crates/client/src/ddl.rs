@@ -82,7 +82,7 @@ impl Client {
     }
 
     /// Fills in the requester and the request id, and returns the id.
-    fn identify(&self, options: &mut Option<SubmitOptions>) -> String {
+    pub(crate) fn identify(&self, options: &mut Option<SubmitOptions>) -> String {
         let options = options.get_or_insert_default();
         if options.request_id.is_empty() {
             options.request_id = uuid::Uuid::now_v7().to_string();

@@ -40,6 +40,7 @@ mod job;
 mod leader;
 mod limits;
 mod procedure;
+mod recovery;
 mod rows;
 mod watch;
 
@@ -47,5 +48,6 @@ pub use client::Client;
 pub use error::{Error, Result};
 pub use metasrv_net::{Channel, Connector, Error as CredentialsError, Tls, TlsOptions, Token};
 pub use metasrv_proto::v1;
+pub use recovery::Backup;
 pub use rows::{BadRow, PutError, RowOutcome, Rows, Scan};
 pub use watch::{CatalogChange, CatalogWatch, ProcedureWatch};

@@ -55,6 +55,8 @@ async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: b
         cluster_id: node.admission().cluster_id,
         instance: node.instance().to_owned(),
         runs_jobs: true,
+        highest_term: node.admission().floor.term,
+        accepted_before: was_accepted,
     };
     let is_final = |code| match code {
         Code::Unauthenticated | Code::PermissionDenied => !was_accepted,

@@ -15,6 +15,9 @@ use metasrv_procedure::{Context, ProcedureId, StepError};
 use crate::limits::CONCURRENT_CALLS;
 use crate::state::{TermState, node_resource};
 
+/// PostgreSQL's text form of each value of a row.
+pub type TextRow = Vec<Option<String>>;
+
 /// The transport to datanodes. Every transport failure is [`RegionErrorKind::Unavailable`].
 #[async_trait]
 pub trait Datanodes: Send + Sync {
@@ -29,6 +32,19 @@ pub trait Datanodes: Send + Sync {
         node: NodeId,
         regions: Option<&[RegionId]>,
     ) -> Result<Vec<RegionReport>, RegionError>;
+
+    /// Shows `visit` a region's rows until it returns false, and says whether it saw them all. Only a leader that was
+    /// restored from a backup reads rows.
+    async fn scan(
+        &self,
+        _address: &str,
+        _cluster_id: &str,
+        _route: Route,
+        _schema_version: u64,
+        _visit: &mut (dyn FnMut(TextRow) -> bool + Send),
+    ) -> Result<bool, RegionError> {
+        Err(RegionError::new(RegionErrorKind::Failed, "the datanode does not show its rows"))
+    }
 
     /// Only a seal answers with states. Stream jobs are optional, so this and the next two refuse by default.
     async fn stream(&self, _address: &str, _call: StreamCall) -> Result<Vec<InputState>, RegionError> {

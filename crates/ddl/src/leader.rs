@@ -26,8 +26,8 @@ const NODE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Every call may be dropped midway: a procedure that was submitted goes on.
 #[derive(Clone)]
 pub struct Leader {
-    state: Arc<TermState>,
-    procedures: Manager,
+    pub(crate) state: Arc<TermState>,
+    pub(crate) procedures: Manager,
 }
 
 impl Leader {
@@ -179,6 +179,10 @@ impl Leader {
     pub async fn reserve_values(&self, sequence: &QualifiedName, count: usize) -> Result<Vec<i64>> {
         let missing = || Error::refused(PlanErrorKind::NotFound, format!("sequence {sequence} does not exist"));
         let sequence = self.read(|catalog, _| catalog.sequence(sequence).cloned())?.ok_or_else(missing)?;
+        if self.state.sequences.is_held(sequence.id) {
+            let raised = self.state.raise_if_held(&sequence, &self.procedures.poisons()?).await;
+            self.state.if_current(raised)?.map_err(|message| Error::refused(PlanErrorKind::InUse, message))?;
+        }
         let mut values = vec![self.state.sequences.take(&sequence)?];
         values.extend((1..count).map_while(|_| self.state.sequences.take(&sequence).ok()));
         self.state.sequences.store(&self.state.term, sequence.id)?.await?;
@@ -211,6 +215,7 @@ impl Leader {
         tokio::select! {
             biased;
             () = self.state.term.ended() => {}
+            _ = self.reconcile_restore() => {}
             _ = futures::future::join3(note_silence, resume_waiters, supervise) => {}
         }
     }

@@ -3,6 +3,7 @@
 //! It knows nothing of gRPC or etcd. The store, the datanodes, time and randomness are passed in, so the same code
 //! runs in a server and in the simulation.
 
+mod backup;
 mod check;
 mod datanodes;
 mod error;
@@ -13,10 +14,12 @@ mod moves;
 mod options;
 mod procedures;
 mod request;
+mod restore;
 mod state;
 mod verify;
 
-pub use datanodes::Datanodes;
+pub use backup::{BACKUP_SIGNATURE, Backup, BackupError, BackupSummary, check_backup, restore_backup};
+pub use datanodes::{Datanodes, TextRow};
 pub use error::{Error, Problem, Result};
 pub use jobs::{JobInfo, JobSighting};
 pub use leader::Leader;

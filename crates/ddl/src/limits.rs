@@ -1,5 +1,7 @@
 //! The fixed bounds of this crate.
 
+use std::time::Duration;
+
 /// Statements in one request.
 pub(crate) const MAX_STATEMENTS: usize = 50_000;
 /// Objects written and sequences restarted in one transaction. A change of more is committed by its log entry alone.
@@ -23,6 +25,22 @@ pub(crate) const MAX_DRAIN_MOVES: usize = 50_000;
 pub(crate) const MAX_NODES: usize = 10_000;
 /// The longest address, location or instance id of a node.
 pub(crate) const MAX_NODE_TEXT_BYTES: usize = 1_024;
+
+/// How far a restore moves past the highest id and the term that it knows of, for those that no node can report.
+pub(crate) const RESTORE_ID_GAP: u64 = 1_000_000;
+pub(crate) const RESTORE_TERM_GAP: u64 = 1_000;
+/// A restore ignores higher ids, which no leader gave out, and refuses higher terms.
+pub(crate) const MAX_REPORTED_ID: u64 = 1 << 52;
+pub(crate) const MAX_REPORTED_TERM: u64 = 1 << 52;
+pub(crate) const RESTORE_BATCH_BYTES: usize = 1 << 20;
+pub(crate) const RESTORE_BATCHES_IN_FLIGHT: usize = 4;
+/// How long a restore waits for the lease of one that was killed.
+pub(crate) const RESTORE_SEAT_WAIT: Duration = Duration::from_secs(10);
+/// How long DDL waits after a restore before it is refused: for nodes to register, and for their regions to be compared.
+pub(crate) const RESTORE_NODE_WAIT: Duration = Duration::from_secs(2);
+pub(crate) const RESTORE_SURVEY_WAIT: Duration = Duration::from_secs(20);
+/// Restored sequences whose regions are read at once.
+pub(crate) const CONCURRENT_RAISES: usize = 8;
 
 /// The rest is for the change log, the counters, and the procedure's own record and poisons.
 const _: () = assert!(MAX_CHANGE_KEYS + 16 <= metasrv_kv::MAX_WRITE_KEYS);

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::datanodes::by_node;
 use crate::limits::CONCURRENT_CALLS;
 use crate::procedures::doubt::Doubt;
+use crate::restore::{describe_orphan, is_set_by_restore, unshown_differences};
 use crate::state::TermState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,8 +51,10 @@ impl Finding {
 }
 
 fn drop_claimed(findings: &mut Vec<Finding>, procedures: &Manager) -> Result<()> {
-    let claimed: BTreeSet<Route> =
-        procedures.in_flux()?.iter().flat_map(|key| Doubt::of(&key.detail).regions).collect();
+    // A restored procedure explains nothing about a table that has changed since the backup.
+    let diverged: BTreeSet<_> = procedures.poisons()?.into_iter().filter(is_set_by_restore).map(|it| it.key).collect();
+    let in_flux = procedures.in_flux()?.into_iter().filter(|key| !diverged.contains(&key.key));
+    let claimed: BTreeSet<Route> = in_flux.flat_map(|key| Doubt::of(&key.detail).regions).collect();
     findings.retain(|finding| finding.route().is_none_or(|route| !claimed.contains(&route)));
     Ok(())
 }
@@ -73,6 +76,7 @@ impl TermState {
         findings.retain(|finding| finding.region.is_none() || again.contains(finding));
         drop_claimed(&mut findings, procedures)?;
         findings.extend(again.into_iter().filter(|finding| finding.kind == FindingKind::Unreachable));
+        findings.extend(unshown_differences(self, &procedures.poisons()?, &findings));
         findings.sort();
         self.if_current(findings)
     }
@@ -150,7 +154,7 @@ fn compare(
             None => {
                 let detail = match &report.moving {
                     Some(moving) => format!("it is {moving}, and the catalog does not route it here"),
-                    None => "no table in the catalog has it".into(),
+                    None => describe_orphan(&report),
                 };
                 found(report.region, FindingKind::Orphan, None, detail);
             }

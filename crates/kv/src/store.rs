@@ -85,6 +85,12 @@ impl Store {
         bounded(self.backend.leader()).await
     }
 
+    /// The first keys with a prefix, up to `limit`, without an election and so without any write. A leader may change
+    /// them at any moment. Asks the store once.
+    pub async fn first_keys(&self, prefix: &str, limit: usize) -> Result<Vec<String>> {
+        bounded(crate::term::first_keys(&*self.backend, prefix, limit)).await
+    }
+
     /// Why the last attempt of a [`campaign`](Self::campaign) on this handle or a clone failed, if it did.
     pub fn trouble(&self) -> Option<String> {
         self.trouble.lock().clone()

@@ -28,7 +28,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::backend::{Backend, Claim, Leader, Lease, LeaseId, Page, Read, Transaction};
+use crate::backend::{Backend, Claim, Keys, Leader, Lease, LeaseId, Page, Read, Transaction};
 use crate::{Error, Result};
 
 /// A call that is about to be made.
@@ -190,5 +190,17 @@ impl Backend for FaultyBackend {
             async move { inner.read(claim, &read).await }
         };
         self.run(call(CallKind::Read, Some(claim)), send).await
+    }
+
+    async fn peek(&self, keys: &Keys) -> Result<Page> {
+        let send = |inner: Arc<dyn Backend>| {
+            let keys = keys.clone();
+            async move { inner.peek(&keys).await }
+        };
+        self.run(call(CallKind::Read, None), send).await
+    }
+
+    async fn pass_term(&self, claim: Claim, term: u64) -> Result<()> {
+        self.run(call(CallKind::Campaign, Some(claim)), |inner| async move { inner.pass_term(claim, term).await }).await
     }
 }

@@ -35,6 +35,11 @@ impl Context {
         self.live.id
     }
 
+    /// The id of its furthest ancestor, or its own.
+    pub fn root_id(&self) -> ProcedureId {
+        self.live.lock().record.header.family.map_or(self.live.id, |family| family.root)
+    }
+
     /// The term that it runs in, for reads. Writes that belong to the step go through [`stage`](Self::stage).
     pub fn term(&self) -> &Term {
         &self.shared.term

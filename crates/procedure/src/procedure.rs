@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::{Context, Dump, LockKey, PoisonKey, StepError};
+use crate::{Context, Dump, LockKey, Overseer, PoisonKey, StepError};
 
 /// A state machine whose state is stored between steps.
 ///
@@ -147,6 +147,7 @@ type Loader = Arc<dyn Fn(&Dump) -> Result<Box<dyn Procedure>, StepError> + Send 
 #[derive(Clone, Default)]
 pub struct Registry {
     loaders: HashMap<String, Loader>,
+    pub(crate) overseer: Option<Arc<dyn Overseer>>,
 }
 
 impl Registry {
@@ -163,6 +164,11 @@ impl Registry {
     ) -> Self {
         self.loaders.insert(type_name.into(), Arc::new(move |dump| Ok(Box::new(from_json(dump)?))));
         self
+    }
+
+    /// Sets who decides what may run after a restore. Without one, everything may.
+    pub fn overseer(self, overseer: Arc<dyn Overseer>) -> Self {
+        Self { overseer: Some(overseer), ..self }
     }
 
     pub(crate) fn knows(&self, type_name: &str) -> bool {

@@ -73,6 +73,9 @@ pub(crate) struct Body {
     pub(crate) undoing: Option<String>,
     #[serde(default, skip_serializing_if = "is_false")]
     pub(crate) paused: bool,
+    /// It came back from a backup, so the outside world may be ahead of this record.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub(crate) restored: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) waiting_for: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -341,6 +344,7 @@ impl Body {
             cancelled: false,
             undoing: None,
             paused: false,
+            restored: false,
             waiting_for: None,
             error: None,
             warnings: Vec::new(),

@@ -28,6 +28,12 @@ pub(crate) fn poison_key(owner: ProcedureId) -> String {
     format!("{POISONS}{owner}")
 }
 
+/// The procedure that a live record's or a poison list's key names.
+pub(crate) fn id_in(key: &str) -> Result<ProcedureId> {
+    let id = key.rsplit('/').next().unwrap_or_default().parse();
+    id.map_err(|error: Error| Error::Unreadable { key: key.to_owned(), reason: error.to_string() })
+}
+
 pub(crate) fn request_index_key(request_id: &str) -> String {
     format!("{INDEX}request/{request_id}")
 }

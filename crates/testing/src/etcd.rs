@@ -38,7 +38,7 @@ pub struct Etcd {
     addresses: Vec<String>,
     tls_addresses: Vec<String>,
     quota_bytes: u64,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Etcd {
@@ -88,7 +88,7 @@ impl Etcd {
         };
         let quota_bytes = options.quota_bytes.unwrap_or(DEFAULT_QUOTA_BYTES);
         let members = (0..options.members).map(start).collect();
-        let mut etcd = Self { members, addresses, tls_addresses, quota_bytes, _folder: folder };
+        let mut etcd = Self { members, addresses, tls_addresses, quota_bytes, folder };
         etcd.wait_until_ready();
         etcd
     }
@@ -110,6 +110,16 @@ impl Etcd {
     /// A member's process, to kill, freeze or restart.
     pub fn member(&mut self, index: usize) -> &mut Process {
         &mut self.members[index]
+    }
+
+    /// Kills every member, deletes its data, and starts them again empty on the same addresses.
+    pub fn wipe(&mut self) {
+        for (index, member) in self.members.iter_mut().enumerate() {
+            member.kill();
+            std::fs::remove_dir_all(self.folder.path().join(format!("m{index}"))).expect("etcd's data can be removed");
+        }
+        self.members.iter_mut().for_each(Process::restart);
+        self.wait_until_ready();
     }
 
     /// Waits until every member, all of which must be running, knows etcd's leader.

@@ -5,4 +5,4 @@ mod crashes;
 mod guide;
 mod lifecycle;
 mod moves;
-mod shop;
+pub mod shop;

@@ -3,6 +3,7 @@
 //! A task edits a [`Draft`], a private view of the catalog, much as PostgreSQL edits its own within a transaction.
 //! The difference between the two then gives the edits and the work on regions; the names touched give the locks.
 
+mod adopt;
 mod alter_column;
 mod alter_table;
 mod column;
@@ -39,6 +40,7 @@ mod stability;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use adopt::adopt;
 use draft::Draft;
 pub use environment::{Environment, ScratchEnvironment};
 use error::Result;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use snafu::Snafu;
 
 use super::{MoveStep, RegionMove, RegionSchema, is_default};
-use crate::{ColumnId, Expr, NodeId, RegionId, SequenceId, Value};
+use crate::{ColumnId, Expr, NodeId, RegionId, SequenceId, StateTableId, Value};
 
 /// Orders calls across leaders. The sender draws a higher one for every attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -204,6 +204,10 @@ pub struct RegionReport {
     pub prepared: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moving: Option<RegionMove>,
+    /// That change, if it leads to another schema version.
+    pub prepared_change: Option<Arc<RegionChange>>,
+    /// Those that jobs have on it.
+    pub state_tables: Vec<StateTableId>,
     /// How the engine's real schema differs from `schema`.
     pub drift: Vec<String>,
 }

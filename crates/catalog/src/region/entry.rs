@@ -48,11 +48,29 @@ impl RegionState {
     /// The report of a region in this state whose engine differs from it by `drift`.
     pub fn report(&self, region: RegionId, drift: Vec<String>) -> RegionReport {
         let prepared = self.prepared.as_ref().map(|prepared| prepared.id.clone());
+        let prepared_change = self.prepared.as_ref().map(|prepared| prepared.change.clone());
         RegionReport {
+            prepared_change: prepared_change.filter(|change| change.target.version != change.from_version),
             region,
             schema: Some(RegionSchema::clone(&self.schema)),
             prepared,
             moving: self.moving.clone(),
+            state_tables: Vec::new(),
+            drift,
+        }
+    }
+}
+
+impl RegionReport {
+    /// Of engine data that has no manifest entry.
+    pub fn without_entry(region: RegionId, drift: Vec<String>) -> Self {
+        Self {
+            region,
+            schema: None,
+            prepared: None,
+            prepared_change: None,
+            moving: None,
+            state_tables: Vec::new(),
             drift,
         }
     }

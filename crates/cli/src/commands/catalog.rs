@@ -9,7 +9,7 @@ use super::follow::start_and_follow;
 use super::{Context, qualified};
 use crate::args::SubmitArgs;
 use crate::error::{Error, Result};
-use crate::output::{Listed, count, shell_word};
+use crate::output::{Listed, count, one_line, shell_word};
 
 #[derive(Serialize)]
 struct RegionLine {
@@ -106,7 +106,23 @@ pub(super) async fn verify(context: &Context) -> Result {
     if findings.is_empty() {
         return Ok(());
     }
-    let error = Error::failed(format!("verify found {}", count(findings.len(), "problem")));
+    let mut error = Error::failed(format!("verify found {}", count(findings.len(), "problem")));
+    let program = &context.program;
+    if let Some(region) = findings.iter().filter(|finding| finding.kind == "orphan").find_map(|finding| finding.region)
+    {
+        error = error.and(format!(
+            "Keep the orphans of an unknown table with: {program} repair NAME --adopt --from TABLE_ID\n\
+             Or delete an orphan, with its rows: {program} region drop {region}"
+        ));
+    }
+    let poisons = context.read(context.client.poisons()).await.unwrap_or_default();
+    if let Some(poison) = poisons.iter().find(|poison| poison.remedy.ends_with(" --adopt")) {
+        return Err(error.and(format!(
+            "{} changed after the backup. {}",
+            one_line(&poison.key),
+            one_line(&poison.remedy)
+        )));
+    }
     let mendable = findings.iter().filter(|finding| matches!(finding.kind, "missing" | "drifted"));
     Err(match mendable.filter_map(|finding| finding.table.as_ref()).next() {
         Some(table) => error.and(format!("Mend a table with: {} repair {}", context.program, shell_word(table))),

@@ -8,6 +8,7 @@ mod job;
 mod procedure;
 pub(crate) mod procedure_view;
 pub(crate) mod query;
+pub(crate) mod recovery;
 mod rows;
 pub(crate) mod sql;
 mod table;
@@ -59,7 +60,11 @@ async fn dispatch(context: &Context, command: ClientCommand) -> Result {
         ClientCommand::Poison(PoisonCommand::Clear { key, force, submit }) => {
             procedure::clear_poison(context, key, force, submit).await
         }
-        ClientCommand::Repair { table, submit } => catalog::repair(context, &table, submit).await,
+        ClientCommand::Repair(args) if args.adopt => recovery::adopt(context, args).await,
+        ClientCommand::Repair(args) => catalog::repair(context, &args.table, args.submit).await,
+        ClientCommand::Backup { file } => recovery::backup(context, &file).await,
+        ClientCommand::Region(RegionCommand::Drop(args)) => recovery::drop_regions(context, args).await,
+        ClientCommand::Job(JobCommand::Resume(args)) => recovery::resume_job(context, args).await,
         ClientCommand::Dump { postgres } => catalog::dump(context, postgres).await,
         ClientCommand::Verify => catalog::verify(context).await,
         ClientCommand::Query(args) => query::run(context, args).await,

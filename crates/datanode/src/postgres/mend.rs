@@ -130,7 +130,7 @@ pub(super) async fn report(site: &Site<'_>, state: Option<&RegionState>) -> Resu
         (None, None) => None,
         (None, Some(_)) => {
             let drift = vec![format!("table {} has no manifest entry", site.table())];
-            Some(RegionReport { region: site.region, schema: None, prepared: None, moving: None, drift })
+            Some(RegionReport::without_entry(site.region, drift))
         }
         (Some(state), None) => Some(state.report(site.region, vec![missing(site)])),
         (Some(state), Some(real)) => {

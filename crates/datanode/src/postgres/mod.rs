@@ -31,7 +31,7 @@ use metasrv_catalog::{
     Admission, EngineKind, InputState, NodeId, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionId,
     RegionOutcome, RegionReport, RegionState, RegionTarget, StateTableId, Transition,
 };
-use metasrv_stream::regions::state::StateChange;
+use metasrv_stream::regions::state::{StateChange, state_table_ids};
 use metasrv_stream::regions::{Access, Reply};
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -185,8 +185,9 @@ impl Engine for Postgres {
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let work = async {
-            let entry = manifest::begin_read(&site).await?;
-            mend::report(&site, entry.and_then(|entry| entry.state).as_ref()).await
+            let (entry, ledger) = (manifest::begin_read(&site).await?, manifest::read_ledger(&site).await?);
+            let report = mend::report(&site, entry.and_then(|entry| entry.state).as_ref()).await?;
+            Ok(report.map(|report| RegionReport { state_tables: state_table_ids(ledger.as_deref()), ..report }))
         };
         let result = work.await;
         self.finish(lease, region, result).await

@@ -6,7 +6,7 @@ use metasrv_catalog::{
     InputState, RegionAction, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionErrorKind, RegionId,
     RegionReport, RegionState, StateTableId, Transition,
 };
-use metasrv_stream::regions::state::StateChange;
+use metasrv_stream::regions::state::{StateChange, state_table_ids};
 use metasrv_stream::regions::{Access, Reply, Request};
 use rusqlite::Connection;
 
@@ -154,7 +154,7 @@ impl<'a> Region<'a> {
         let path = self.path();
         let Some(state) = self.entry.as_ref().and_then(|entry| entry.state.as_ref()) else {
             let drift = vec![format!("{path} has no manifest entry")];
-            let orphan = RegionReport { region: self.id, schema: None, prepared: None, moving: None, drift };
+            let orphan = RegionReport::without_entry(self.id, drift);
             return Ok((!matches!(self.contents, Contents::Empty)).then_some(orphan));
         };
         let drift = match &self.contents {
@@ -163,7 +163,11 @@ impl<'a> Region<'a> {
             Contents::Damaged(reason) => vec![format!("{path} is unusable: {reason}")],
             Contents::File(file) => mend::describe_drift(&file.connection, &Layout::new(&state.schema))?,
         };
-        Ok(Some(state.report(self.id, drift)))
+        let ledger = match &self.contents {
+            Contents::File(file) => state::Held::new(&file.connection, state).stored_ledger()?,
+            _ => None,
+        };
+        Ok(Some(RegionReport { state_tables: state_table_ids(ledger.as_deref()), ..state.report(self.id, drift) }))
     }
 
     pub fn put(&mut self, version: u64, texts: Vec<TextRow>) -> Result<()> {

@@ -78,7 +78,7 @@ impl TermState {
     }
 
     /// Fails the step unless every call succeeds. A refusal outranks a retry.
-    pub(super) async fn send_all(&self, context: &mut Context, calls: Vec<Call>) -> Result<Vec<InputState>, StepError> {
+    pub(crate) async fn send_all(&self, context: &mut Context, calls: Vec<Call>) -> Result<Vec<InputState>, StepError> {
         let answers = self.send(context, calls).await?;
         let failures = answers.iter().filter_map(|(node, answer)| Some((*node, answer.as_ref().err()?)));
         let is_refusal = |error: &RegionError| matches!(error.kind, RegionErrorKind::BadData | RegionErrorKind::Failed);
@@ -132,6 +132,7 @@ impl TermState {
     /// very lock that the move needs.
     pub(crate) async fn start_actors(&self, context: &mut Context, mut jobs: Vec<Arc<Job>>) -> Result<(), StepError> {
         jobs.retain(|job| job.actor().is_some());
+        self.stage_jobs_resumed(context, &jobs);
         let calls = jobs.iter().map(|job| (job.node, StreamAction::Start(job.clone()))).collect();
         for (job, failure) in jobs.iter().zip(self.try_all(context, calls).await?) {
             if let Some(error) = failure {

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use crate::Result;
 use crate::limits::CONCURRENT_CALLS;
 use crate::procedures::RestartJob;
+use crate::procedures::doubt::shell_word;
 use crate::state::TermState;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -76,6 +77,9 @@ impl TermState {
                     )
                 } else if let Some(poison) = poisons.iter().find(|poison| poison.key == key) {
                     (format!("its table is poisoned: {}", poison.cause), poison.remedy.clone())
+                } else if self.is_stopped_by_restore(job.id) {
+                    let name = shell_word(&job.name.to_string());
+                    ("it was restored from a backup".into(), format!("Run: metasrv job resume {name}"))
                 } else if let Some(Ok(_)) = actors.get(&node) {
                     (format!("its actor is not running on node {node}"), "Wait: it is being started".into())
                 } else if job.is_movable() {
@@ -126,6 +130,7 @@ impl Supervisor {
         let actors = self.state.look_at(&jobs).await;
         let sight = |job: &Arc<Job>| (job.clone(), reported_actor(job, &actors).cloned());
         *self.state.jobs_last_seen.lock() = jobs.iter().map(sight).collect();
+        jobs.retain(|job| !self.state.is_stopped_by_restore(job.id));
         let alive = self.state.nodes.alive_for_jobs();
         jobs.retain(|job| !self.restarted.contains_key(&job.id) && needs_restart(job, actors.get(&job.node), &alive));
         if jobs.is_empty() {

@@ -91,7 +91,8 @@ impl Decided {
         context: &mut Context,
         planner: ProcedureId,
     ) -> Result<Result<(), Refusal>, StepError> {
-        let works = works_of(&self.change().regions, RegionAction::Apply);
+        let regions = state.not_yet_applied(planner, &self.change().regions).await?;
+        let works = works_of(&regions, RegionAction::Apply);
         state.dispatch_for(context, &change_id(planner), &works, &self.first_values).await?.verdict()
     }
 
@@ -139,6 +140,14 @@ impl AlterTable {
 
     pub(super) fn from_json(kind: &str, dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
         Ok(Self { state: state.clone(), type_name: type_name(kind), step: dump.read(DUMP_VERSION)? })
+    }
+
+    pub(super) fn change_in(dump: &Dump) -> Option<Change> {
+        match dump.read(DUMP_VERSION).ok()? {
+            Step::Prepare(_) => None,
+            Step::DatanodePrepareRegions(planned) => Some(planned.change.clone()),
+            Step::DatanodeApplyRegions(decided) | Step::UpdateMetadata(decided) => Some(decided.change().clone()),
+        }
     }
 
     fn works(&self) -> &[RegionWork] {
@@ -231,7 +240,8 @@ impl Procedure for AlterTable {
 
     /// Undoes on every region, since a prepare that timed out may have landed, or may yet.
     async fn rollback(&mut self, context: &mut Context) -> Result<(), StepError> {
-        let works = works_of(self.works(), |_| RegionAction::Undo);
+        let regions = self.state.not_yet_applied(context.procedure_id(), self.works()).await?;
+        let works = works_of(&regions, |_| RegionAction::Undo);
         self.state.dispatch(context, &works).await?.require_all().map(drop)
     }
 

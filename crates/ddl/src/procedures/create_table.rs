@@ -39,6 +39,13 @@ impl CreateTable {
         Ok(Self { state: state.clone(), step: dump.read(DUMP_VERSION)?, placements: Vec::new() })
     }
 
+    pub(super) fn change_in(dump: &Dump) -> Option<Change> {
+        match dump.read(DUMP_VERSION).ok()? {
+            Step::Prepare(_) => None,
+            Step::DatanodeCreateRegions(change) | Step::CreateMetadata(change) => Some(Arc::unwrap_or_clone(change)),
+        }
+    }
+
     fn works(&self) -> &[RegionWork] {
         match &self.step {
             Step::Prepare(_) => &[],

@@ -35,7 +35,7 @@ impl Doubt {
         Self::deserialize(detail).unwrap_or_default()
     }
 
-    pub(super) fn key(&self, table: &QualifiedName) -> PoisonKey {
+    pub(crate) fn key(&self, table: &QualifiedName) -> PoisonKey {
         let remedy = format!("Run: metasrv repair {}", shell_word(&table.to_string()));
         PoisonKey::new(table_key(table)).remedy(remedy).detail(serde_json::to_value(self).unwrap_or_default())
     }
@@ -46,7 +46,7 @@ pub(crate) fn table_of_key(key: &str) -> Option<&str> {
     key.strip_prefix("table/")
 }
 
-pub(super) fn shell_word(text: &str) -> String {
+pub(crate) fn shell_word(text: &str) -> String {
     match text.chars().all(|c| c.is_ascii_alphanumeric() || "._/".contains(c)) {
         true => text.to_owned(),
         false => format!("'{}'", text.replace('\'', r"'\''")),
@@ -86,7 +86,7 @@ pub(super) fn guards(locks: Vec<Lock>, works: &[RegionWork]) -> Result<Guards, P
 }
 
 /// A task that changes this table and nothing else, for the sake of its locks.
-pub(super) fn touch(table: &QualifiedName) -> Task {
+pub(crate) fn touch(table: &QualifiedName) -> Task {
     let target = metasrv_catalog::CommentTarget::Table(table.clone());
     Task::Comment(metasrv_catalog::Comment { target, text: None })
 }

@@ -8,7 +8,7 @@ mod drain_node;
 mod drop_container;
 mod drop_table;
 mod migrate_region;
-mod planning;
+pub(crate) mod planning;
 mod remove_node;
 mod repair;
 mod restart_job;
@@ -25,8 +25,8 @@ use create_table::CreateTable;
 pub(crate) use drain_node::DrainNode;
 use drop_container::DropContainer;
 use drop_table::DropTable;
-use metasrv_catalog::Task;
-use metasrv_procedure::{Procedure, Registry};
+use metasrv_catalog::{Change, Task};
+use metasrv_procedure::{Dump, Procedure, Registry};
 pub(crate) use migrate_region::MigrateRegion;
 pub(crate) use planning::check_size;
 pub use planning::refusal_kind;
@@ -44,7 +44,7 @@ use crate::state::TermState;
 pub const TYPE_PREFIX: &str = "metasrv-procedure::";
 
 /// The version of every dump here. It covers the catalog types inside them.
-const DUMP_VERSION: u32 = 1;
+pub(crate) const DUMP_VERSION: u32 = 1;
 
 fn type_name(kind: &str) -> String {
     [TYPE_PREFIX, kind].concat()
@@ -77,7 +77,17 @@ pub(crate) fn registry(state: &Arc<TermState>) -> Registry {
     register!(Repair);
     register!(ClearPoison);
     register!(RemoveNode);
-    registry
+    crate::restore::register(registry, state)
+}
+
+/// The change in a procedure's dump that its regions may have a part of, if it has one and can be read.
+pub(crate) fn change_in(type_name: &str, dump: &Dump) -> Option<Change> {
+    match type_name.strip_prefix(TYPE_PREFIX)? {
+        _ if type_name == CreateTable::TYPE_NAME => CreateTable::change_in(dump),
+        kind if AlterTable::KINDS.contains(&kind) => AlterTable::change_in(dump),
+        kind if StreamJob::KINDS.contains(&kind) => StreamJob::change_in(dump),
+        _ => None,
+    }
 }
 
 /// The procedure that runs one statement.

@@ -59,7 +59,7 @@ impl Statement {
     }
 }
 
-pub(super) fn lock_key(locks: Vec<Lock>) -> LockKey {
+pub(crate) fn lock_key(locks: Vec<Lock>) -> LockKey {
     locks.into_iter().fold(LockKey::new(), |all, Lock { key, exclusive }| match exclusive {
         false => all.shared(key),
         true if key.starts_with("schema/") || key.starts_with("database/") => all.exclusive_yielding(key),
@@ -68,7 +68,7 @@ pub(super) fn lock_key(locks: Vec<Lock>) -> LockKey {
 }
 
 /// Refuses a procedure, and keeps the kind of refusal for [`refusal_kind`].
-pub(super) fn refusal(error: PlanError) -> StepError {
+pub(crate) fn refusal(error: PlanError) -> StepError {
     StepError::refused(&error).output(json!({ "refusal": error.kind() }))
 }
 
@@ -112,7 +112,7 @@ pub(super) fn metadata<'a>(tables: impl IntoIterator<Item = &'a QualifiedName>) 
 }
 
 impl TermState {
-    pub(super) fn locks(&self, task: &Task) -> Vec<Lock> {
+    pub(crate) fn locks(&self, task: &Task) -> Vec<Lock> {
         metasrv_catalog::locks(&self.catalog.read().catalog, task)
     }
 
@@ -136,7 +136,12 @@ impl TermState {
             context.checkpoint().await?;
         }
         let descriptions = self.describe_all(queries).await.map_err(refusal)?;
-        self.plan_with(context, task, descriptions)
+        if self.restored.is_some() && matches!(task, Task::Insert(_)) {
+            self.raise_sequences_of(&task.tables(), &context.poisons()).await;
+        }
+        let plan = self.plan_with(context, task, descriptions)?;
+        self.spare_later_rows(context, &plan.0).await?;
+        Ok(plan)
     }
 
     fn plan_with(

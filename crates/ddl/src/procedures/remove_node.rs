@@ -22,7 +22,7 @@ pub(super) fn node_lock(node: NodeId) -> LockKey {
 }
 
 impl RemoveNode {
-    pub(super) const TYPE_NAME: &str = "metasrv-procedure::RemoveNode";
+    pub(crate) const TYPE_NAME: &str = "metasrv-procedure::RemoveNode";
 
     pub(crate) fn new(node: NodeId, state: &Arc<TermState>) -> Self {
         Self { state: state.clone(), node }

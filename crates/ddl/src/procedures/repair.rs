@@ -111,6 +111,7 @@ impl Repair {
 
     async fn on_prepare(&self, context: &mut Context) -> Result<Plan, StepError> {
         let name = &self.stored.table;
+        self.state.review_repair(context, name).await?;
         let all = context.poisons();
         let poisons = poisons_with(&all, name);
         if let Some((other, _)) = poisons.iter().find(|(other, _)| !self.names().any(|locked| locked == other)) {

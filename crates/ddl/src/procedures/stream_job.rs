@@ -144,6 +144,16 @@ impl StreamJob {
         })
     }
 
+    pub(super) fn change_in(dump: &Dump) -> Option<Change> {
+        match dump.read(DUMP_VERSION).ok()? {
+            Step::DatanodePrepareRegions(change) | Step::BuildActors(change) | Step::Barrier(change) => {
+                Some(Arc::unwrap_or_clone(change))
+            }
+            Step::DatanodeApplyRegions(switched) => Some(switched.regions.change().clone()),
+            Step::StartActors(_) | Step::DropOldActors(_) => None,
+        }
+    }
+
     /// An unreachable node is retried. Any refusal rolls back.
     async fn on_datanode_prepare_regions(&self, context: &mut Context, change: &Change) -> Result<(), StepError> {
         let mut works = create_table::creates_of(change)?;

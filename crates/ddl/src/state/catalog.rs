@@ -78,6 +78,10 @@ impl CatalogCache {
         self.next_id.load(Relaxed)
     }
 
+    pub(crate) fn skip_ids_below(&self, id: u64) {
+        self.next_id.fetch_max(id, Relaxed);
+    }
+
     fn write_next_id(&self, batch: &mut WriteBatch) {
         batch.put(stored::NEXT_ID, stored::encode(&self.first_free_id()));
     }
@@ -102,8 +106,12 @@ impl TermState {
         self: &Arc<Self>,
         context: &mut Context,
         edits: Vec<Edit>,
-        restarts: Vec<(SequenceId, i64)>,
+        mut restarts: Vec<(SequenceId, i64)>,
     ) {
+        // A plan from a backup knows nothing of the values served since, so its sequences are raised like the others.
+        if self.is_from_backup(context.procedure_id()) {
+            restarts.clear();
+        }
         if !edits.is_empty() || !restarts.is_empty() {
             context.stage_in_order(self.change_writer(edits, restarts));
         }

@@ -5,6 +5,7 @@ mod drained;
 mod environment;
 mod nodes;
 mod packed;
+pub(crate) mod restored;
 mod sequences;
 mod stored;
 mod watch;
@@ -19,6 +20,7 @@ use nodes::Nodes;
 pub use nodes::{Heartbeat, NodeInfo};
 pub(crate) use nodes::{node_of_resource, node_resource};
 use parking_lot::Mutex;
+use restored::Restored;
 use sequences::Sequences;
 pub(crate) use sequences::last_of_run;
 use stored::Cluster;
@@ -34,6 +36,8 @@ pub(crate) struct TermState {
     pub(crate) catalog: CatalogCache,
     pub(crate) nodes: Nodes,
     pub(crate) sequences: Sequences,
+    /// Present if the store was ever restored from a backup.
+    pub(crate) restored: Option<Restored>,
     pub(crate) jobs_last_seen: Mutex<Vec<JobSighting>>,
     random: Mutex<fastrand::Rng>,
 }
@@ -42,11 +46,11 @@ impl TermState {
     /// Reads the cluster from the store. An empty store gets a new one.
     pub(crate) async fn load(term: Term, datanodes: Arc<dyn Datanodes>, options: Options) -> Result<Arc<Self>> {
         let mut random = fastrand::Rng::with_seed(!options.procedures.seed ^ term.number().rotate_left(32));
-        let cluster = Cluster::read(&term).await?;
+        let (restored, cluster) = futures::future::try_join(Restored::load(&term), Cluster::read(&term)).await?;
         let (catalog, nodes, sequences) = futures::future::try_join3(
             CatalogCache::load(&term),
             Nodes::load(&term, options.node_timeout),
-            Sequences::load(&term),
+            Sequences::load(&term, restored.as_ref()),
         )
         .await?;
         if let Some(change) = catalog.packed.change() {
@@ -56,8 +60,18 @@ impl TermState {
         let cluster = cluster.unwrap_or_else(|| Cluster::new(format!("{:016x}", random.u64(..))));
         let cluster_id = cluster.id.clone();
         let (random, jobs_last_seen) = (Mutex::new(random), Mutex::default());
-        let state =
-            Arc::new(Self { term, options, datanodes, cluster_id, catalog, nodes, sequences, jobs_last_seen, random });
+        let state = Arc::new(Self {
+            term,
+            options,
+            datanodes,
+            cluster_id,
+            catalog,
+            nodes,
+            sequences,
+            restored,
+            jobs_last_seen,
+            random,
+        });
         if is_new {
             let mut batch = WriteBatch::new();
             batch.put(stored::CLUSTER, stored::encode(&cluster));

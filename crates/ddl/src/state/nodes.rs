@@ -39,6 +39,10 @@ pub struct Heartbeat {
     /// A random id kept in the node's storage.
     pub instance: String,
     pub runs_jobs: bool,
+    /// The term of the node's floor.
+    pub highest_term: u64,
+    /// Whether its cluster has accepted it since it started.
+    pub accepted_before: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -146,6 +150,12 @@ impl Nodes {
         self.known.lock().iter().filter(|(_, node)| !node.is_removed()).map(describe).collect()
     }
 
+    /// The stored form of each node that was not removed, as one that has not been heard from.
+    pub(super) fn as_silent(&self) -> Vec<(NodeId, Vec<u8>)> {
+        let silent = |node: &Node| stored::encode(&Record { alive: false, ..node.record.clone() });
+        self.known.lock().iter().filter(|(_, node)| !node.is_removed()).map(|(id, node)| (*id, silent(node))).collect()
+    }
+
     /// Notes a heartbeat that changes nothing, and says whether it was one.
     fn hear(&self, id: NodeId, record: &Record) -> bool {
         let mut known = self.known.lock();
@@ -157,12 +167,21 @@ impl Nodes {
 impl TermState {
     /// Returns whether the node is new, has moved, or is back.
     pub(crate) async fn heartbeat(self: &Arc<Self>, heartbeat: Heartbeat) -> Result<bool> {
-        let Heartbeat { node, address, engine, location_template, cluster_id, instance, runs_jobs } = heartbeat;
+        let is_stranger = self.joined_after_backup(&heartbeat);
+        self.move_past_term(&heartbeat, is_stranger).await?;
+        let Heartbeat { node, address, engine, location_template, cluster_id, instance, runs_jobs, accepted_before, .. } =
+            heartbeat;
         let too_long = [&address, &location_template, &instance].iter().any(|text| text.len() > MAX_NODE_TEXT_BYTES);
         if too_long || address.is_empty() {
             let message =
                 format!("a heartbeat needs an address, and its texts may have {MAX_NODE_TEXT_BYTES} bytes each");
             return Err(Error::refused(PlanErrorKind::Invalid, message));
+        }
+        if accepted_before && cluster_id != self.cluster_id {
+            let message = format!(
+                "the servers' store has lost cluster {cluster_id}. Stop them, and run: metasrv restore FILE --store STORE"
+            );
+            return Err(Error::refused(PlanErrorKind::NotFound, message));
         }
         if !cluster_id.is_empty() && cluster_id != self.cluster_id {
             return Err(Error::NodeRefused {
@@ -177,11 +196,25 @@ impl TermState {
             return self.if_current(false);
         }
         let _writing = self.nodes.writing.lock().await;
-        self.if_current(self.admit_node(node, &record, !cluster_id.is_empty()))?
+        self.if_current(if is_stranger { Ok(()) } else { self.admit_node(node, &record, !cluster_id.is_empty()) })?
             .map_err(|message| Error::NodeRefused { message })?;
         tracing::info!(%node, address = record.address, "a datanode is up");
-        self.term.commit(self.node_write(node, record)).await?;
+        let mut batch = WriteBatch::new();
+        self.restored.iter().filter(|_| is_stranger).for_each(|restored| restored.await_node(&mut batch, node));
+        batch.append(self.node_write(node, record));
+        self.term.commit(batch).await?;
         Ok(true)
+    }
+
+    /// Whether this is storage that joined the cluster after the backup, as a new node or in place of another.
+    fn joined_after_backup(&self, heartbeat: &Heartbeat) -> bool {
+        let Heartbeat { node: id, cluster_id, instance, .. } = heartbeat;
+        let Some(restored) = self.restored.as_ref().filter(|_| *cluster_id == self.cluster_id) else { return false };
+        let (is_awaited, known) = (restored.awaits(*id), self.nodes.known.lock());
+        known.get(id).map_or(known.len() < MAX_NODES, |node| {
+            let is_other = node.record.instance != *instance && node.removed.as_ref() != Some(instance);
+            is_other && (node.is_removed() || (is_awaited && !node.record.alive))
+        })
     }
 
     fn admit_node(&self, id: NodeId, record: &Record, has_joined: bool) -> Result<(), String> {

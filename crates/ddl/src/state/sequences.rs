@@ -10,6 +10,7 @@ use metasrv_kv::{Pending, Term, WriteBatch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::restored::Restored;
 use super::stored;
 use crate::Result;
 
@@ -36,7 +37,30 @@ impl Position {
 }
 
 /// A sequence with no position has served nothing.
-pub(crate) struct Sequences(Mutex<BTreeMap<SequenceId, Position>>);
+pub(crate) struct Sequences(Mutex<BTreeMap<SequenceId, Position>>, Hold);
+
+/// After a restore, a sequence with a lower id serves nothing until it has a position of this revision or a later one.
+#[derive(Default)]
+struct Hold {
+    first_new_id: u64,
+    revision: u64,
+}
+
+impl Hold {
+    fn holds(&self, id: SequenceId, position: Option<&Position>) -> bool {
+        id.0 < self.first_new_id && position.is_none_or(|position| position.restart < self.revision)
+    }
+}
+
+fn not_raised(sequence: &Sequence) -> PlanError {
+    let message = format!(
+        "sequence {0} was restored from a backup, and serves nothing until it is raised above the values in its \
+         regions. That is done by itself once they can be read (see: metasrv verify), or by: ALTER SEQUENCE {0} \
+         RESTART WITH VALUE",
+        sequence.name
+    );
+    PlanError::new(PlanErrorKind::InUse, message)
+}
 
 pub(crate) fn used_up(sequence: &Sequence) -> PlanError {
     let message = format!("sequence {} is used up. Widen or restart it with ALTER SEQUENCE", sequence.name);
@@ -44,7 +68,7 @@ pub(crate) fn used_up(sequence: &Sequence) -> PlanError {
 }
 
 impl Sequences {
-    pub(super) async fn load(term: &Term) -> Result<Self> {
+    pub(super) async fn load(term: &Term, restored: Option<&Restored>) -> Result<Self> {
         let (restarts, served) = futures::future::try_join(
             stored::scan::<Position>(term, stored::SEQUENCE_RESTARTS),
             stored::scan::<Position>(term, stored::SEQUENCE_POSITIONS),
@@ -56,7 +80,28 @@ impl Sequences {
                 positions.insert(SequenceId(id), position);
             }
         }
-        Ok(Self(Mutex::new(positions)))
+        let hold = restored.map(|it| Hold { first_new_id: it.backup.first_new_id, revision: it.backup.revision });
+        Ok(Self(Mutex::new(positions), hold.unwrap_or_default()))
+    }
+
+    pub(crate) fn is_held(&self, id: SequenceId) -> bool {
+        self.1.holds(id, self.0.lock().get(&id))
+    }
+
+    /// Moves the sequence on in memory, if it would yet serve any of the values that are `taken`.
+    pub(crate) fn raise(&self, sequence: &Sequence, taken: &[i64]) {
+        let mut positions = self.0.lock();
+        let position = positions.entry(sequence.id).or_insert(Position::restarted(sequence.start, 0));
+        for &value in taken {
+            if value == position.value || (value > position.value) == (sequence.increment > 0) {
+                *position = Position { value, served: true, ..*position };
+            }
+        }
+    }
+
+    /// Lets a restored sequence serve, in memory.
+    pub(crate) fn release(&self, id: SequenceId) {
+        self.0.lock().entry(id).and_modify(|position| position.restart = position.restart.max(self.1.revision));
     }
 
     /// Gives a sequence that has no position one, at its start.
@@ -77,6 +122,9 @@ impl Sequences {
     pub(crate) fn take_run(&self, sequence: &Sequence, count: u64) -> Result<i64, PlanError> {
         let mut positions = self.0.lock();
         let position = positions.entry(sequence.id).or_insert(Position::restarted(sequence.start, 0));
+        if self.1.holds(sequence.id, Some(position)) {
+            return Err(not_raised(sequence));
+        }
         let first = position.next(sequence).ok_or_else(|| used_up(sequence))?;
         let last = last_of_run(sequence, first, count)?;
         *position = Position { restart: position.restart, value: last, served: true };

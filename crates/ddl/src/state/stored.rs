@@ -46,8 +46,12 @@ impl Cluster {
     }
 
     pub(super) async fn read(term: &Term) -> Result<Option<Self>> {
-        match get::<Self>(term, CLUSTER).await? {
-            Some(Self { format, .. }) if format > FORMAT => Err(Error::unreadable(
+        get::<Self>(term, CLUSTER).await?.map(Self::checked).transpose()
+    }
+
+    pub(super) fn checked(self) -> Result<Self> {
+        match self {
+            Self { format, .. } if format > FORMAT => Err(Error::unreadable(
                 CLUSTER,
                 format!("the catalog has format {format}, and this build reads up to {FORMAT}: run a newer build"),
             )),

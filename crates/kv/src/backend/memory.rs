@@ -93,6 +93,14 @@ impl Backend for MemoryBackend {
             View::At(snapshot) => snapshot.downcast_ref().map(|entries| select(entries, &read.keys)),
         })
     }
+
+    async fn peek(&self, keys: &Keys) -> Result<Page> {
+        Ok(select(&self.data.lock().entries, keys))
+    }
+
+    async fn pass_term(&self, claim: Claim, term: u64) -> Result<()> {
+        self.seat.pass_term(claim, term)
+    }
 }
 
 fn select(entries: &Entries, keys: &Keys) -> Page {

@@ -48,6 +48,12 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Reads in key order, if the claim holds the seat. `None` if the snapshot that was asked for is no longer kept.
     async fn read(&self, claim: Claim, read: &Read) -> Result<Option<Page>>;
+
+    /// Reads the present in key order, whoever holds the seat, and writes nothing.
+    async fn peek(&self, keys: &Keys) -> Result<Page>;
+
+    /// Durably makes every later term higher than `term`, if the claim holds the seat.
+    async fn pass_term(&self, claim: Claim, term: u64) -> Result<()>;
 }
 
 /// The elected server.

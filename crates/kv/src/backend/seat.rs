@@ -23,6 +23,8 @@ struct State {
     leases: BTreeMap<LeaseId, Timer>,
     leases_granted: i64,
     term: u64,
+    /// The next term is higher than this too.
+    passed_term: u64,
     holder: Option<(LeaseId, String)>,
 }
 
@@ -83,7 +85,7 @@ impl Seat {
     pub fn elect(&self, lease: LeaseId, address: &str) -> Option<u64> {
         let mut state = self.current();
         if state.holder.is_none() && state.leases.contains_key(&lease) {
-            state.term += 1;
+            state.term = state.term.max(state.passed_term) + 1;
             state.holder = Some((lease, address.to_owned()));
         }
         state.holder.as_ref().filter(|(holder, _)| *holder == lease).map(|_| state.term)
@@ -97,6 +99,13 @@ impl Seat {
         let mut state = self.current();
         let timer = state.timer_of(claim)?;
         timer.expires = Instant::now() + timer.ttl;
+        Ok(())
+    }
+
+    pub fn pass_term(&self, claim: Claim, term: u64) -> Result<()> {
+        let mut state = self.current();
+        state.timer_of(claim)?;
+        state.passed_term = state.passed_term.max(term);
         Ok(())
     }
 

@@ -103,6 +103,20 @@ impl Backend for SqliteBackend {
         let read = read.clone();
         self.run(move |database| database.read(claim, &read)).await
     }
+
+    async fn peek(&self, keys: &Keys) -> Result<Page> {
+        let keys = keys.clone();
+        self.run(move |database| select(&database.connection, &keys).map_err(|error| database.failure(error))).await
+    }
+
+    async fn pass_term(&self, claim: Claim, term: u64) -> Result<()> {
+        self.seat.pass_term(claim, term)?;
+        self.run(move |database| {
+            let update = database.connection.execute("UPDATE election SET term = max(term, ?1)", [term.cast_signed()]);
+            update.map(drop).map_err(|error| database.failure(error))
+        })
+        .await
+    }
 }
 
 struct Database {

@@ -22,6 +22,7 @@ use self::committer::{Committer, Write};
 pub(crate) use self::lease::HeldLease;
 use self::parts::Ledger;
 pub use self::reader::Pages;
+pub(crate) use self::reader::first_keys;
 use crate::backend::{Backend, Claim};
 use crate::error::TermEndedSnafu;
 use crate::retry::{Backoff, bounded};
@@ -86,9 +87,16 @@ impl Term {
         Ok(term)
     }
 
-    /// One more than the term before it. The first is 1.
+    /// One more than the term before it, unless that one [passed](Self::pass) some. The first is 1.
     pub fn number(&self) -> u64 {
         self.0.shared.claim.term
+    }
+
+    /// Makes every later term higher than `term`, as when others remember terms that a restored store does not. This
+    /// one keeps its number.
+    pub async fn pass(&self, term: u64) -> Result<()> {
+        let shared = &self.0.shared;
+        shared.persist("raise the term", || shared.backend.pass_term(shared.claim, term), |_| ()).await
     }
 
     /// Whether the term has not ended and its lease cannot have run out. Check this before serving from a cache.

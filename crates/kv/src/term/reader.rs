@@ -8,7 +8,7 @@ use snafu::{OptionExt, ensure};
 
 use super::Shared;
 use super::layout::{Blob, DATA, data_key, is_pointer};
-use crate::backend::{Keys, Page, Read, View};
+use crate::backend::{Backend, Keys, Page, Read, View};
 use crate::error::{CorruptSnafu, Result};
 use crate::limits::{FIRST_PAGE_KEYS, MAX_PAGE_KEYS, PAGE_BYTES};
 
@@ -48,6 +48,18 @@ pub(super) async fn get(shared: &Shared, key: &str) -> Result<Option<Bytes>> {
         }
         wanted = View::Pin;
     }
+}
+
+pub(crate) async fn first_keys(backend: &dyn Backend, prefix: &str, limit: usize) -> Result<Vec<String>> {
+    let (prefix, mut keys) = (data_key(prefix), Vec::new());
+    let mut from = Some(prefix.clone());
+    while let Some(start) = from.filter(|_| keys.len() < limit) {
+        let page =
+            backend.peek(&Keys::Range { prefix: prefix.clone(), from: start, limit: limit - keys.len() }).await?;
+        from = page.entries.last().filter(|_| page.more).map(|(key, _)| format!("{key}\0"));
+        keys.extend(page.entries.iter().map(|(key, _)| key[DATA.len()..].to_owned()));
+    }
+    Ok(keys)
 }
 
 /// The value that a pointer stands for. `None` if the snapshot is gone.
@@ -136,6 +148,11 @@ impl Pages {
             self.join_some().await?;
         }
         Ok(Some(std::mem::take(&mut self.ready)))
+    }
+
+    /// Whether all pages so far show the same moment.
+    pub fn is_one_moment(&self) -> bool {
+        !self.cursor.moved
     }
 
     async fn join_some(&mut self) -> Result<()> {

@@ -15,8 +15,8 @@ use crate::live::Live;
 use crate::poison::{PoisonLists, PoisonTable};
 use crate::record::Record;
 use crate::runner::Runner;
-use crate::stored::{self, Counters};
-use crate::{Error, Options, ProcedureId, Registry, Result};
+use crate::stored::{self, Counters, id_in};
+use crate::{Error, Options, Registry, Result};
 
 impl Manager {
     /// Resumes the live procedures in the store, each with the locks that it held, and returns the manager of `term`.
@@ -53,11 +53,6 @@ impl Manager {
         shared.start_history(counters.finished > 0);
         Ok(Self { shared })
     }
-}
-
-pub(super) fn id_in(key: &str) -> Result<ProcedureId> {
-    let id = key.rsplit('/').next().unwrap_or_default().parse();
-    id.map_err(|error: Error| Error::Unreadable { key: key.to_owned(), reason: error.to_string() })
 }
 
 /// A stored record, and why it is only a stand-in if it is.

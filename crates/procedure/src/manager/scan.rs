@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use metasrv_kv::{Bytes, Pages};
 
-use super::recovery::id_in;
 use super::{Manager, Shared};
+use crate::stored::id_in;
 use crate::{Error, ProcedureId, ProcedureInfo, Result, stored};
 
 /// Every procedure once, with its detail: first those that were live when the scan began, and then history, by id.

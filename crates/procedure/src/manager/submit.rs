@@ -80,6 +80,11 @@ impl Manager {
         let by_dump = || digest(&[record.header.type_name.as_bytes(), record.body.dump.json().as_bytes()]);
         let request =
             submission.request_id.map(|id| RequestKey { id, digest: submission.digest.unwrap_or_else(by_dump) });
+        // A resend gets its first procedure, whatever the overseer says.
+        let admitted = match &shared.registry.overseer {
+            Some(overseer) => shared.within_term(overseer.admit(&record.header.type_name)).await?,
+            None => Ok(()),
+        };
         let in_store = match &request {
             Some(request) => shared.find_in_store(request).await?,
             None => None,
@@ -89,6 +94,7 @@ impl Manager {
             match request.as_ref().map(|request| state.find(request, in_store)).transpose()?.flatten() {
                 Some(earlier) => earlier,
                 None => {
+                    admitted.map_err(|message| Error::WrongState { message })?;
                     record.header.request = request;
                     let live = shared.admit(&mut state, record, procedure)?;
                     let stored = live.lock().stored();

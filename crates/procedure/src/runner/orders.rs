@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::{Flow, Runner, Signal, Unloadable};
 use crate::manager::{Ending, Staged};
 use crate::record::{Progress, Record};
-use crate::{Cancellation, Error, Result, State, stored};
+use crate::{Cancellation, Direction, Error, ProcedureInfo, Result, State, stored};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Command {
@@ -92,6 +92,10 @@ impl Runner {
     /// Boxed, because orders are rare and every runner's future would carry the space.
     pub(super) fn obey(&mut self, order: Order) -> futures::future::BoxFuture<'_, Result<Flow>> {
         Box::pin(async move {
+            if let Err(message) = self.review(&order.command).await {
+                order.answer(Err(Error::WrongState { message: format!("procedure {}: {message}", self.live.id) }));
+                return Ok(Flow::Continue);
+            }
             let by = order.attribution();
             let (flow, answer) = match &order.command {
                 Command::Cancel => {
@@ -105,6 +109,23 @@ impl Runner {
             order.answer(answer);
             Ok(flow)
         })
+    }
+
+    /// Asks the overseer before a restored procedure moves. One that has done nothing has nothing to get wrong yet.
+    async fn review(&mut self, command: &Command) -> Result<(), String> {
+        let (restored, progress, undoing) =
+            self.read(|record| (record.body.restored, record.body.progress, record.body.undoing.is_some()));
+        let Some(overseer) = self.shared.registry.overseer.clone().filter(|_| restored) else { return Ok(()) };
+        let direction = match command {
+            Command::Pause | Command::Abandon { .. } => return Ok(()),
+            Command::Cancel if progress == Progress::Untouched => return Ok(()),
+            Command::Resume | Command::Retry if progress == Progress::Untouched => Direction::Start,
+            Command::Resume | Command::Retry if !undoing => Direction::Forward,
+            Command::Cancel | Command::Resume | Command::Retry => Direction::Back,
+        };
+        let info = self.read(|record| ProcedureInfo::detailed(record, State::Paused));
+        let poisons = self.shared.state.lock().poisons.all();
+        overseer.review(&info, direction, &poisons).await
     }
 
     async fn cancel(&mut self, by: &str) -> Result<(Flow, Cancellation)> {

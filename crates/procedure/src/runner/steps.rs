@@ -126,7 +126,9 @@ impl Runner {
     async fn fail(&mut self, error: StepError) -> Result<Flow> {
         let StepError { kind, message, output } = error;
         let (progress, attempts, undoing, can_turn_back) = self.read(|record| {
-            (record.body.progress, record.body.attempts, record.body.undoing.is_some(), record.can_turn_back())
+            // A restored procedure turns back only on a cancel, which its overseer reviews.
+            let can_turn_back = record.can_turn_back() && !record.body.restored;
+            (record.body.progress, record.body.attempts, record.body.undoing.is_some(), can_turn_back)
         });
         let had_no_effect =
             progress == Progress::Untouched || (progress == Progress::Begun && kind == StepErrorKind::Refused);

@@ -25,7 +25,10 @@ message!(Fence = v1::Fence { term, sequence });
 message!(RegionTarget = v1::RegionTarget { region as region_id, first_values, host as physical_region_id });
 message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor, change_id, action, regions });
 message!(RegionError = v1::RegionError { kind, message });
-message!(RegionReport = v1::RegionReport { region as region_id, schema, prepared as prepared_change_id, moving, drift });
+message!(RegionReport = v1::RegionReport {
+    region as region_id, schema, prepared as prepared_change_id, prepared_change, moving,
+    state_tables as state_table_ids, drift
+});
 enumeration!(RegionErrorKind = v1::RegionErrorKind {
     Unavailable, Busy, WrongNode, StaleTerm, StaleFence, BadData, Failed
 } else Failed);

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use futures::TryFutureExt;
 use metasrv_catalog::{RegionError, RegionErrorKind, RegionReport};
+use metasrv_ddl::TextRow;
 use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
@@ -87,6 +88,17 @@ impl Link {
             }
         }
         Ok(reports)
+    }
+
+    pub async fn scan(&self, request: v1::ScanRowsRequest, mut visit: impl FnMut(TextRow) -> bool) -> Result<bool> {
+        let (mut client, kind) = (self.client.clone(), |_| RegionErrorKind::Unavailable);
+        let mut pages = self.guard(client.scan_rows(request), kind).await?.into_inner();
+        while let Some(page) = self.guard(pages.message(), kind).await? {
+            if !page.rows.into_iter().all(|row| visit(row.cells.into_iter().map(|cell| cell.text).collect())) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Makes a call to the Actor service, which a datanode need not have.

@@ -14,8 +14,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use metasrv_catalog::{
     ActorStatus, InputState, MoveCall, MoveProgress, NodeId, RegionAction, RegionCall, RegionError, RegionId,
-    RegionOutcome, RegionReport, SourceDescription, SourceQuery, StreamCall,
+    RegionOutcome, RegionReport, Route, SourceDescription, SourceQuery, StreamCall,
 };
+use metasrv_ddl::TextRow;
 use metasrv_net::Connector;
 use metasrv_proto::v1;
 use parking_lot::Mutex;
@@ -84,6 +85,19 @@ impl metasrv_ddl::Datanodes for GrpcDatanodes {
             region_ids: regions.unwrap_or_default().iter().map(|region| region.0).collect(),
         };
         self.peer(address)?.link.inspect(request).await
+    }
+
+    async fn scan(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        route: Route,
+        schema_version: u64,
+        visit: &mut (dyn FnMut(TextRow) -> bool + Send),
+    ) -> Result<bool> {
+        let (node_id, region_id) = (route.node.0, route.region.0);
+        let request = v1::ScanRowsRequest { cluster_id: cluster_id.to_owned(), node_id, region_id, schema_version };
+        self.peer(address)?.link.scan(request, visit).await
     }
 
     async fn stream(&self, address: &str, call: StreamCall) -> Result<Vec<InputState>> {

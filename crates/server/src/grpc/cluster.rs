@@ -97,11 +97,22 @@ pub(super) fn node(node: &NodeInfo) -> v1::Node {
 fn read_heartbeat(request: v1::HeartbeatRequest) -> Result<Heartbeat> {
     let engine = request.engine().try_into()?;
     let v1::HeartbeatRequest { node_id, address, location_template, cluster_id, instance, runs_jobs, .. } = request;
+    let (highest_term, accepted_before) = (request.highest_term, request.accepted_before);
     if !metasrv_proto::is_address(&address) {
         return Err(invalid(format!("node {node_id} must give its address as HOST:PORT")));
     }
     if instance.is_empty() {
         return Err(invalid(format!("node {node_id} must give the instance id that its storage keeps")));
     }
-    Ok(Heartbeat { node: NodeId(node_id), address, engine, location_template, cluster_id, instance, runs_jobs })
+    Ok(Heartbeat {
+        node: NodeId(node_id),
+        address,
+        engine,
+        location_template,
+        cluster_id,
+        instance,
+        runs_jobs,
+        highest_term,
+        accepted_before,
+    })
 }

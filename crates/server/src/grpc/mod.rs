@@ -6,6 +6,7 @@ mod ddl;
 mod gate;
 mod job;
 mod procedure;
+mod recovery;
 mod refusal;
 mod script;
 mod submit;
@@ -21,6 +22,7 @@ use metasrv_proto::v1::cluster_service_server::{self, ClusterServiceServer};
 use metasrv_proto::v1::ddl_service_server::{self, DdlServiceServer};
 use metasrv_proto::v1::job_service_server::{self, JobServiceServer};
 use metasrv_proto::v1::procedure_service_server::{self, ProcedureServiceServer};
+use metasrv_proto::v1::recovery_service_server::{self, RecoveryServiceServer};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -33,12 +35,13 @@ use crate::Error;
 use crate::limits::{CLIENT_PING_INTERVAL, MAX_CALLS_PER_CONNECTION};
 use crate::seat::{Role, Seat};
 
-const LEADER_SERVICES: [&str; 5] = [
+const LEADER_SERVICES: [&str; 6] = [
     catalog_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
     ddl_service_server::SERVICE_NAME,
     job_service_server::SERVICE_NAME,
     procedure_service_server::SERVICE_NAME,
+    recovery_service_server::SERVICE_NAME,
 ];
 const HEALTH_SERVICE: &str = tonic_health::pb::health_server::SERVICE_NAME;
 /// The health service's name for the server as a whole.
@@ -75,6 +78,7 @@ fn services(gate: Gate) -> Routes {
     Routes::new(ddl.clone().max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(CatalogServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ClusterServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(RecoveryServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(JobServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ProcedureServiceServer::new(gate).max_decoding_message_size(MAX_REQUEST_BYTES))
         .into_axum_router()

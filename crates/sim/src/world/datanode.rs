@@ -99,6 +99,8 @@ impl Node {
             location_template: "memory/{id}".into(),
             cluster_id: self.admission.as_ref().map(|admission| admission.cluster_id.clone()).unwrap_or_default(),
             instance: self.instance.to_string(),
+            highest_term: self.admission.as_ref().map_or(0, |admission| admission.floor.term),
+            accepted_before: false,
         }
     }
 

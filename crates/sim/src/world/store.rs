@@ -98,4 +98,12 @@ impl Backend for Observed {
         }
         Ok(page)
     }
+
+    async fn peek(&self, keys: &Keys) -> Result<Page> {
+        self.memory.peek(keys).await
+    }
+
+    async fn pass_term(&self, claim: Claim, term: u64) -> Result<()> {
+        self.memory.pass_term(claim, term).await
+    }
 }

@@ -128,7 +128,13 @@ impl EtcdBackend {
     }
 
     /// Asks for no order, because etcd loads a whole range to sort it, and returns keys in order anyway.
-    async fn range(&self, client: &Client, claim: Claim, keys: &Keys, revision: i64) -> Reply<Option<TxnResponse>> {
+    async fn range(
+        &self,
+        client: &Client,
+        claim: Option<Claim>,
+        keys: &Keys,
+        revision: i64,
+    ) -> Reply<Option<TxnResponse>> {
         let options = GetOptions::new().with_revision(revision);
         let (key, options, mut limit) = match keys {
             Keys::One(key) => (key, options, 1),
@@ -139,7 +145,8 @@ impl EtcdBackend {
         let mut kv = client.kv_client().max_decoding_message_size(REPLY_BYTES);
         loop {
             let get = TxnOp::get(self.key(key), Some(options.clone().with_limit(limit)));
-            match kv.txn(Txn::new().when([self.holds_seat(claim)]).and_then([get])).await {
+            let guard = Vec::from_iter(claim.map(|claim| self.holds_seat(claim)));
+            match kv.txn(Txn::new().when(guard).and_then([get])).await {
                 Err(error) if says(&error, "has been compacted") => return Ok(None),
                 Err(error) if says(&error, "message length too large") && limit > 1 => limit = (limit / 8).max(1),
                 reply => return reply.map(Some),
@@ -247,11 +254,34 @@ impl Backend for EtcdBackend {
             },
         };
         let pace = if matches!(read.keys, Keys::One(_)) { Pace::PROMPT } else { Pace::HEAVY };
-        let range = |client: Arc<Client>| async move { self.range(&client, claim, &read.keys, revision).await };
+        let range = |client: Arc<Client>| async move { self.range(&client, Some(claim), &read.keys, revision).await };
         let Some(reply) = self.members.ask(pace, range).await? else { return Ok(None) };
         // Only a claim that holds the seat gets a range back.
         let range = ranges(&reply).next().context(TermEndedSnafu)?;
         self.page(range, &read.view).map(Some)
+    }
+
+    async fn peek(&self, keys: &Keys) -> Result<Page> {
+        let range = |client: Arc<Client>| async move { self.range(&client, None, keys, 0).await };
+        let range = self.members.ask(Pace::HEAVY, range).await?.and_then(|reply| ranges(&reply).next());
+        self.page(range.ok_or_else(|| Error::unavailable("etcd's reply has no range"))?, &View::Latest)
+    }
+
+    async fn pass_term(&self, claim: Claim, term: u64) -> Result<()> {
+        let (last, revision) = self.last_term().await?;
+        let raise = || {
+            Txn::new()
+                .when([self.holds_seat(claim), Compare::mod_revision(self.key(TERM), CompareOp::Equal, revision)])
+                .and_then([TxnOp::put(self.key(TERM), last.max(term).to_string(), None)])
+                .or_else([self.get(LEADER)])
+        };
+        let reply = self.send(raise).await?;
+        if reply.succeeded() {
+            return Ok(());
+        }
+        let [leader] = found(&reply);
+        ensure!(leader.is_some_and(|leader| leader.lease() == claim.lease.0), TermEndedSnafu);
+        Err(Error::unavailable("another request raised the term meanwhile"))
     }
 }
 

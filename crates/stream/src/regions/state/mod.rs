@@ -25,6 +25,12 @@ pub enum StateChange {
     Detach,
 }
 
+/// The state tables in a stored ledger. One that cannot be read has none to show, and fails whoever uses it.
+pub fn state_table_ids(ledger: Option<&str>) -> Vec<StateTableId> {
+    let ledger = Ledger::decode(ledger).unwrap_or_default();
+    ledger.inputs.into_keys().chain(ledger.cursors.into_keys()).collect()
+}
+
 pub struct StateTables<'a, S> {
     storage: S,
     region: RegionId,

@@ -1,0 +1,306 @@
+//! AdoptTable: makes the catalog say of a table what the datanodes hold, and lifts its poison. It deletes no row.
+//!
+//! The first step looks, decides and commits, so each attempt starts from what the nodes hold then.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use metasrv_catalog::{
+    Change, DropObjects, Edit, Object, QualifiedName, RegionId, RegionWork, Route, Table, TableId, Task, WorkAction,
+    table_key,
+};
+use metasrv_procedure::{Context, Dump, LockKey, Procedure, ProcedureId, Status, StepError};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::drop_regions::ORPHANS_LOCK;
+use super::holdings::{Held, Holdings};
+use super::orphans;
+use super::review::change_of;
+use crate::procedures::doubt::Doubt;
+use crate::procedures::{DUMP_VERSION, check_size, planning};
+use crate::state::{LiveEnvironment, TermState};
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    table: QualifiedName,
+    step: Step,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Step {
+    Adopt(Request),
+    /// The empty regions that the table had before it took orphans.
+    DatanodeDropRegions(Vec<Route>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    /// The table id of the orphans to take.
+    from: Option<TableId>,
+    /// The restored procedures that had the table locked.
+    abandoned: Vec<ProcedureId>,
+    /// The regions that other procedures were working on.
+    claimed: Vec<RegionId>,
+}
+
+/// A definition of the table, and those of its sequences that only a procedure's plan has.
+struct Definition {
+    table: Arc<Table>,
+    sequences: Vec<Object>,
+}
+
+pub(super) struct AdoptTable {
+    state: Arc<TermState>,
+    stored: Stored,
+}
+
+fn regions(routes: &[Route]) -> Vec<RegionId> {
+    routes.iter().map(|route| route.region).collect()
+}
+
+impl AdoptTable {
+    pub(super) const TYPE_NAME: &str = "metasrv-procedure::AdoptTable";
+
+    pub(super) fn new(
+        table: QualifiedName,
+        from: Option<TableId>,
+        abandoned: Vec<ProcedureId>,
+        claimed: Vec<RegionId>,
+        state: &Arc<TermState>,
+    ) -> Self {
+        Self { state: state.clone(), stored: Stored { table, step: Step::Adopt(Request { from, abandoned, claimed }) } }
+    }
+
+    pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
+        Ok(Self { state: state.clone(), stored: dump.read(DUMP_VERSION)? })
+    }
+
+    /// It reaches all that an adoption can: the tables that refer to this one, its sequences and its jobs.
+    fn drop_task(&self) -> Task {
+        Task::DropTable(DropObjects { names: vec![self.stored.table.clone()], if_exists: true, cascade: true })
+    }
+
+    /// The catalog's definition, and then those that stopped procedures had planned, which know of new defaults.
+    async fn definitions(&self, context: &mut Context, request: &Request) -> Vec<Definition> {
+        let (name, key) = (&self.stored.table, table_key(&self.stored.table));
+        let stored = self.state.catalog.read().catalog.table(name).cloned();
+        let owner = context.poisons().iter().find(|poison| poison.key == key).map(|poison| poison.procedure_id);
+        let mut definitions = Vec::from_iter(stored.clone().map(|table| Definition { table, sequences: Vec::new() }));
+        for id in request.abandoned.iter().copied().chain(owner) {
+            let Some(change) = context.procedure(id).await.ok().and_then(|info| change_of(&info)) else { continue };
+            let put =
+                change.edits.iter().filter_map(|edit| if let Edit::Put(object) = edit { Some(object) } else { None });
+            let planned = put.clone().find_map(|object| match object {
+                Object::Table(table) if table.name == *name => Some(table.clone()),
+                _ => None,
+            });
+            let is_ahead = |table: &Arc<Table>| {
+                stored.as_ref().is_none_or(|known| known.id == table.id && known.region_version < table.region_version)
+            };
+            let Some(table) = planned.filter(is_ahead) else { continue };
+            let cached = self.state.catalog.read();
+            let sequences =
+                put.filter(|object| matches!(object, Object::Sequence(new) if cached.catalog.object(new.id).is_none()));
+            definitions.push(Definition { table, sequences: sequences.cloned().collect() });
+        }
+        definitions
+    }
+
+    /// Stages the adoption, and returns the regions that the table gives up for it.
+    async fn on_adopt(&self, context: &mut Context, request: &Request) -> Result<Vec<Route>, StepError> {
+        let (state, name) = (&self.state, &self.stored.table);
+        let mut definitions = self.definitions(context, request).await;
+        let own = definitions.first().map(|known| known.table.clone());
+        let takes_orphans = own.as_ref().is_none_or(|own| request.from.is_some_and(|from| from != own.id));
+        let own_routes = own.map_or(Vec::new(), |own| own.routes.clone());
+        let holdings = state.holdings((!takes_orphans).then(|| regions(&own_routes)).as_deref()).await?;
+        let known_routes = match takes_orphans {
+            false => own_routes.clone(),
+            true if definitions.is_empty() && request.from.is_none() && self.has_only_a_poison(context, &holdings) => {
+                return self.stage(context, Change::default()).map(|()| Vec::new());
+            }
+            true => orphans::find(state, &holdings, name, request.from, &request.claimed)?,
+        };
+        let copies: Vec<_> = known_routes.iter().filter_map(|route| holdings.truth(*route)).collect();
+        let held = copies.iter().filter_map(|held| held.report.schema.as_ref()).max_by_key(|schema| schema.version);
+        let Some(schema) = held else { return self.adopt_absence(context, &known_routes).map(|()| Vec::new()) };
+
+        let given_up = if takes_orphans { self.require_empty(&holdings, own_routes).await? } else { Vec::new() };
+        let is_reached = |known: &Definition| !takes_orphans && known.table.region_version <= schema.version;
+        let best = definitions.iter().rposition(is_reached).unwrap_or(0);
+        let Definition { table, sequences } = match definitions.is_empty() {
+            false => definitions.swap_remove(best),
+            true => {
+                let table = orphans::guess(name, schema, known_routes.len())?;
+                context.warn(format!("table {name} has no defaults, comments or foreign keys: regions keep none"));
+                Definition { table: Arc::new(table), sequences: Vec::new() }
+            }
+        };
+        let routes = self.routes(context, &holdings, &known_routes);
+        let change = {
+            let (cached, environment) = (state.catalog.read(), &mut LiveEnvironment::new(state));
+            metasrv_catalog::adopt(&cached.catalog, &table, &sequences, schema, routes, environment)
+        };
+        let change = change.map_err(planning::refusal)?;
+        let adopted = change.table(schema.table).cloned().unwrap_or(table);
+        state.settle_regions(context, name, &copies, schema).await?;
+        if takes_orphans {
+            self.take_in_rows(&adopted, &copies).await?;
+        }
+        self.stage(context, change).map(|()| given_up)
+    }
+
+    /// Whether the name's poison is all that is left of it, as after a drop that finished since the backup.
+    fn has_only_a_poison(&self, context: &Context, holdings: &Holdings) -> bool {
+        let poison = context.poisons().into_iter().find(|poison| poison.key == table_key(&self.stored.table));
+        let is_gone = |route: &Route| holdings.copies(route.region).is_empty();
+        poison.is_some_and(|poison| Doubt::of(&poison.detail).regions.iter().all(is_gone))
+    }
+
+    /// A table none of whose regions is anywhere was dropped, unless a lost node explains that.
+    fn adopt_absence(&self, context: &mut Context, routes: &[Route]) -> Result<(), StepError> {
+        let name = &self.stored.table;
+        if routes.iter().all(|route| self.state.nodes.address(route.node).is_none()) {
+            context.warn(format!("every region of table {name} was on a node that was removed. See: metasrv verify"));
+            return self.stage(context, Change::default());
+        }
+        let dropped = {
+            let cached = self.state.catalog.read();
+            metasrv_catalog::plan(&cached.catalog, &self.drop_task(), &mut LiveEnvironment::new(&self.state))
+        };
+        let dropped = dropped.map_err(planning::refusal)?;
+        context.warn(format!("no datanode holds table {name} any more, so it is gone from the catalog too"));
+        self.stage(context, Change { edits: dropped.edits, warnings: dropped.warnings, ..Change::default() })
+    }
+
+    async fn require_empty(&self, holdings: &Holdings, routes: Vec<Route>) -> Result<Vec<Route>, StepError> {
+        match self.state.first_with_rows(routes.iter().filter_map(|route| holdings.at(*route)).collect()).await? {
+            None => Ok(routes),
+            Some(_) => Err(StepError::refused(format!(
+                "table {} has rows of its own, so it cannot take other regions. Adopt them under another name",
+                self.stored.table
+            ))),
+        }
+    }
+
+    /// Where each region is. One that is nowhere keeps its route, for a plain repair to make it anew.
+    fn routes(&self, context: &mut Context, holdings: &Holdings, known: &[Route]) -> Vec<Route> {
+        let mut routes = Vec::new();
+        for &Route { region, node } in known {
+            let Some(found) = holdings.truth(Route { region, node }).map(|held| held.route) else {
+                context.warn(format!("no node holds region {region}, which was on node {node}. See: metasrv verify"));
+                routes.push(Route { region, node });
+                continue;
+            };
+            for spare in holdings.copies(region).iter().filter(|held| held.route != found) {
+                context.warn(format!(
+                    "region {region} is on node {}, and node {} has a spare copy. Delete that with: metasrv region drop \
+                     {region}",
+                    found.node, spare.route.node
+                ));
+            }
+            routes.push(found);
+        }
+        routes
+    }
+
+    /// Checks that orphans' rows lie where the table looks for them, and raises its sequences above them.
+    async fn take_in_rows(&self, table: &Table, copies: &[&Held]) -> Result<(), StepError> {
+        self.state.check_placement(table, copies).await?;
+        for sequence in self.state.sequences_of(table) {
+            let furthest = self.state.furthest_value(&sequence, table).await?;
+            self.state.sequences.raise(&sequence, furthest.as_slice());
+            drop(self.state.sequences.store(&self.state.term, sequence.id)?);
+        }
+        Ok(())
+    }
+
+    fn stage(&self, context: &mut Context, mut change: Change) -> Result<(), StepError> {
+        let key = table_key(&self.stored.table);
+        for poison in context.poisons().iter().filter(|poison| poison.key == key) {
+            change.edits.extend(self.state.removals_of(&Doubt::of(&poison.detail).cleanup.temporary));
+        }
+        check_size(&change, &self.state.catalog.read().catalog).map_err(planning::refusal)?;
+        change.warnings.into_iter().for_each(|warning| context.warn(warning));
+        self.state.stage_change(context, change.edits, Vec::new());
+        context.lift_poison(key);
+        Ok(())
+    }
+
+    /// A client may have written to the old regions until the commit, and then they stay, as orphans.
+    async fn on_datanode_drop_regions(&self, context: &mut Context, routes: &[Route]) -> Result<(), StepError> {
+        let holdings = self.state.holdings(Some(&regions(routes))).await?;
+        if let Some(Route { region, .. }) = self.state.first_with_rows(holdings.all().collect()).await? {
+            context.warn(format!("the table's former region {region} got rows meanwhile. See: metasrv verify"));
+            return Ok(());
+        }
+        let work = RegionWork { table: self.stored.table.clone(), routes: routes.to_vec(), action: WorkAction::Drop };
+        self.state.drop_regions(context, &[work]).await
+    }
+}
+
+#[async_trait]
+impl Procedure for AdoptTable {
+    fn type_name(&self) -> &str {
+        Self::TYPE_NAME
+    }
+
+    fn step(&self) -> &str {
+        match self.stored.step {
+            Step::Adopt(_) => "Adopt",
+            Step::DatanodeDropRegions(_) => "DatanodeDropRegions",
+        }
+    }
+
+    /// An unreachable node is retried, since it may hold a region.
+    async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
+        match &self.stored.step {
+            Step::Adopt(request) => {
+                let given_up = self.on_adopt(context, request).await?;
+                if !given_up.is_empty() {
+                    context.pass_point_of_no_return();
+                    self.stored.step = Step::DatanodeDropRegions(given_up);
+                    return Ok(Status::next());
+                }
+            }
+            Step::DatanodeDropRegions(routes) => self.on_datanode_drop_regions(context, routes).await?,
+        }
+        Ok(Status::done(json!({ "adopted": self.stored.table.to_string() })))
+    }
+
+    /// What it finished on regions had to be finished anyway, and the poison stays.
+    async fn rollback(&mut self, _context: &mut Context) -> Result<(), StepError> {
+        Ok(())
+    }
+
+    fn rollback_supported(&self) -> bool {
+        true
+    }
+
+    fn dump(&self) -> Result<Dump, StepError> {
+        Dump::new(DUMP_VERSION, &self.stored)
+    }
+
+    fn lock_key(&self) -> LockKey {
+        let locks = planning::lock_key(self.state.locks(&self.drop_task()));
+        let exists = self.state.catalog.read().catalog.table(&self.stored.table).is_some();
+        match &self.stored.step {
+            Step::Adopt(request) if !exists || request.from.is_some() => locks.exclusive(ORPHANS_LOCK),
+            _ => locks,
+        }
+    }
+
+    fn summary(&self) -> String {
+        format!("adopt {} from the datanodes", self.stored.table)
+    }
+
+    fn subjects(&self) -> Vec<String> {
+        vec![self.stored.table.to_string()]
+    }
+
+    fn step_timeout(&self) -> Option<Duration> {
+        Some(self.state.long_step_timeout())
+    }
+}

@@ -1,0 +1,109 @@
+//! What the datanodes hold, wherever the catalog thinks it is.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt};
+use metasrv_catalog::{MovePhase, NodeId, RegionId, RegionReport, RegionSchema, Route};
+use metasrv_procedure::StepError;
+
+use crate::datanodes::{TextRow, gone, within};
+use crate::limits::CONCURRENT_CALLS;
+use crate::state::{TermState, node_resource};
+
+/// One node's copy of a region.
+pub(super) struct Held {
+    pub(super) route: Route,
+    pub(super) report: RegionReport,
+}
+
+impl Held {
+    /// Whether it takes writes, and so may have rows that no other copy has.
+    pub(super) fn serves(&self) -> bool {
+        self.report.schema.is_some() && matches!(self.phase(), None | Some(MovePhase::Leaving))
+    }
+
+    pub(super) fn phase(&self) -> Option<MovePhase> {
+        self.report.moving.as_ref().map(|moving| moving.phase)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Holdings(BTreeMap<RegionId, Vec<Held>>);
+
+impl Holdings {
+    pub(super) fn all(&self) -> impl Iterator<Item = &Held> {
+        self.0.values().flatten()
+    }
+
+    pub(super) fn copies(&self, region: RegionId) -> &[Held] {
+        self.0.get(&region).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn at(&self, route: Route) -> Option<&Held> {
+        self.copies(route.region).iter().find(|held| held.route == route)
+    }
+
+    /// The copy that has the region's rows. If none serves, a move's sealed source and its complete copy are equal.
+    pub(super) fn truth(&self, route: Route) -> Option<&Held> {
+        let whole = self.copies(route.region).iter().filter(|held| held.report.schema.is_some());
+        let whole = whole.filter(|held| held.phase() != Some(MovePhase::Incoming));
+        whole.max_by_key(|held| (held.serves(), held.route == route, held.phase() == Some(MovePhase::Sealed)))
+    }
+}
+
+fn silent(node: NodeId, error: impl std::fmt::Display) -> StepError {
+    let way_on = format!("Start it, or if it is lost run: metasrv node remove {node}");
+    StepError::unreachable(node_resource(node), format!("node {node} did not answer: {error}. {way_on}"))
+}
+
+impl TermState {
+    /// Asks every node about these regions, or about all. Any node may have the only copy, so each must answer.
+    pub(super) async fn holdings(&self, regions: Option<&[RegionId]>) -> Result<Holdings, StepError> {
+        let nodes = self.nodes.list(&BTreeMap::new()).into_iter().map(|node| node.id).collect();
+        self.holdings_of(nodes, regions).await
+    }
+
+    pub(super) async fn holdings_of(
+        &self,
+        nodes: Vec<NodeId>,
+        regions: Option<&[RegionId]>,
+    ) -> Result<Holdings, StepError> {
+        let looks = futures::stream::iter(nodes).map(|node| async move {
+            self.inspect_node(node, regions).await.map(|reports| (node, reports)).map_err(|error| silent(node, error))
+        });
+        let mut holdings = Holdings::default();
+        for (node, reports) in looks.buffered(CONCURRENT_CALLS).try_collect::<Vec<_>>().await? {
+            for report in reports {
+                let route = Route { region: report.region, node };
+                holdings.0.entry(route.region).or_default().push(Held { route, report });
+            }
+        }
+        Ok(holdings)
+    }
+
+    /// Shows `visit` a region's rows until it returns false. Returns whether it saw them all.
+    pub(super) async fn all_rows(
+        &self,
+        route: Route,
+        schema: &RegionSchema,
+        mut visit: impl FnMut(TextRow) -> bool + Send,
+    ) -> Result<bool, StepError> {
+        let address = self.nodes.address(route.node).ok_or_else(|| StepError::fatal(gone(route.node)))?;
+        let scan = self.datanodes.scan(&address, &self.cluster_id, route, schema.version, &mut visit);
+        within(self.options.rewrite_timeout, scan).await.map_err(|error| {
+            let message = format!("cannot read region {} on node {}: {error}", route.region, route.node);
+            StepError::unreachable(node_resource(route.node), message)
+        })
+    }
+
+    /// The first of these that has a row, or data that cannot be read to tell.
+    pub(super) async fn first_with_rows(&self, copies: Vec<&Held>) -> Result<Option<Route>, StepError> {
+        for held in copies {
+            match &held.report.schema {
+                Some(schema) if held.serves() && self.all_rows(held.route, schema, |_| false).await? => {}
+                _ => return Ok(Some(held.route)),
+            }
+        }
+        Ok(None)
+    }
+}
