@@ -22,7 +22,7 @@ struct Scratch {
 impl TermState {
     /// What each statement would do, or every problem. A statement that fails is left out of what later ones see.
     pub(crate) async fn check(&self, statements: &[Statement], poisons: Vec<Poison>) -> Result<Vec<Change>> {
-        let mut catalog = self.catalog.read().catalog.clone();
+        let mut catalog = Catalog::clone(&self.catalog.read().catalog);
         let mut environment =
             ScratchEnvironment::new(self.catalog.first_free_id(), self.likely_nodes(catalog.region_counts()))
                 .at_micros(self.now_micros());

@@ -10,6 +10,8 @@ pub(crate) const MAX_CHANGE_KEYS: usize = 104;
 pub(crate) const MAX_CHANGE_BYTES: usize = 16 << 20;
 /// The tables that one change poisons, times the other objects that each of those poisons guards.
 pub(crate) const MAX_POISON_GUARDS: usize = 250_000;
+/// An `INSERT` of more values is planned without the catalog's lock.
+pub(crate) const LARGE_INSERT_VALUES: usize = 4_096;
 /// Catalog changes kept for watchers to resume from. An older watcher gets a snapshot.
 pub(crate) const CHANGE_LOG_REVISIONS: u64 = 16_384;
 /// Changes that a watcher may fall behind before it has to catch up from the store.

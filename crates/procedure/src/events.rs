@@ -70,6 +70,6 @@ impl EventLog {
         let removed = self.events.remove(index);
         let next = &mut self.events[index].user_metadata;
         *next = next.take().or(removed.user_metadata);
-        self.dropped += 1;
+        self.dropped = self.dropped.saturating_add(1);
     }
 }

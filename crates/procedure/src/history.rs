@@ -66,13 +66,13 @@ impl History {
             self.by_request.insert(request.id.clone(), entry.ticket);
         }
         self.by_order.insert(entry.order, entry.ticket);
-        self.bytes += entry.bytes;
-        self.bytes -= self.by_ticket.insert(entry.ticket, entry).map_or(0, |known| known.bytes);
+        let bytes = self.bytes.saturating_add(entry.bytes);
+        self.bytes = bytes.saturating_sub(self.by_ticket.insert(entry.ticket, entry).map_or(0, |known| known.bytes));
     }
 
     pub(crate) fn remove(&mut self, ticket: Ticket) {
         let Some(entry) = self.by_ticket.remove(&ticket) else { return };
-        self.bytes -= entry.bytes;
+        self.bytes = self.bytes.saturating_sub(entry.bytes);
         self.by_order.remove(&entry.order);
         self.recent.remove(&entry.id);
         if let Some(request) = &entry.request {

@@ -15,6 +15,8 @@ pub const MAX_BLOCKERS: usize = 16;
 /// The most waiters that may be letting others pass at once. Each is looked at whenever its key is released.
 pub const MAX_PASSED_WAITERS: usize = 256;
 
+/// A procedure with a larger dump runs off the async workers.
+pub(crate) const LARGE_DUMP_BYTES: usize = 256 << 10;
 /// Updates that a watcher may fall behind before it has to catch up from history.
 pub(crate) const WATCH_BUFFER_UPDATES: usize = 4_096;
 /// Results kept in memory, so that a wait that follows its submission reads nothing.

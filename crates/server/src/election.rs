@@ -48,7 +48,7 @@ async fn lead(term: &Term, options: &Options, seat: &Seat, resigned: &Cancellati
         Err(_) if !term.is_current() => return Ok(()),
         Err(error) => return Err(error).context(TakeoverSnafu),
     };
-    seat.set_role(Role::Leader(Arc::new(Office { term: term.clone(), leader, resigned: resigned.clone() })));
+    seat.set_role(Role::Leader(Arc::new(Office::new(leader, resigned.clone(), options.streams))));
     info!(term = term.number(), "leading");
     term.ended().await;
     Ok(())

@@ -22,6 +22,7 @@ use snafu::Snafu;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::limits::StreamLimits;
 use crate::limits::{DEFAULT_LEASE_TTL, SHUTDOWN_GRACE};
 use crate::metrics::Activity;
 pub use crate::metrics::{METRICS_TYPE, OtherMetrics};
@@ -34,6 +35,7 @@ pub struct Options {
     pub advertise: String,
     /// How long a silent leader keeps its seat.
     pub lease_ttl: Duration,
+    pub streams: StreamLimits,
     pub ddl: metasrv_ddl::Options,
     /// Added to `/metrics`.
     pub other_metrics: Option<Arc<dyn OtherMetrics>>,
@@ -45,6 +47,7 @@ impl Options {
         Self {
             advertise: advertise.into(),
             lease_ttl: DEFAULT_LEASE_TTL,
+            streams: StreamLimits::default(),
             ddl: metasrv_ddl::Options::default(),
             other_metrics: None,
             security: Security::default(),

@@ -21,6 +21,9 @@ pub(crate) const MAX_CALLS_PER_CONNECTION: u32 = 4096;
 pub(crate) const INLINE_REQUEST_BYTES: usize = 8 << 10;
 /// How many such jobs, dumps included, run at once. Each may take a core and hundreds of megabytes.
 pub(crate) const MAX_HEAVY_JOBS: usize = 2;
+/// The requests that wait for a turn at that, in all. Each counts as at least the size below, which bounds their number.
+pub(crate) const HEAVY_QUEUE_BYTES: usize = 512 << 20;
+pub(crate) const LEAST_QUEUED_BYTES: usize = 64 << 10;
 
 /// The size that the messages of a stream aim for, well under the 4 MiB that gRPC clients accept by default.
 pub(crate) const PAGE_BYTES: usize = 256 << 10;
@@ -36,6 +39,21 @@ pub(crate) const MAX_STATUS_PROBLEMS: usize = 5;
 
 /// The jobs that one metric names.
 pub(crate) const MAX_NAMED_JOBS: usize = 50;
+
+/// The bounds on a leader's streaming calls.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamLimits {
+    /// Watches of the catalog and of procedures, together.
+    pub max_watchers: usize,
+    /// A stream is cut off once its client has taken no message for this long.
+    pub stall_timeout: Duration,
+}
+
+impl Default for StreamLimits {
+    fn default() -> Self {
+        Self { max_watchers: 10_000, stall_timeout: Duration::from_secs(60) }
+    }
+}
 
 pub(crate) const NODE_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// With calls in flight, a frozen node is noticed within the sum of these two.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use metasrv_kv::{Store, Term};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::limits::{LEADER_LOOKUP_INTERVAL, TAKEOVER_WAIT};
+use crate::limits::{LEADER_LOOKUP_INTERVAL, StreamLimits, TAKEOVER_WAIT};
 
 /// All that belongs to one term. Whoever holds it must let go when the term ends.
 pub(crate) struct Office {
@@ -16,6 +16,16 @@ pub(crate) struct Office {
     pub leader: metasrv_ddl::Leader,
     /// Tells the election loop that the term was given up, not lost.
     pub resigned: CancellationToken,
+    pub streams: StreamLimits,
+    /// A permit for each watch that may yet be opened.
+    pub watchers: Arc<Semaphore>,
+}
+
+impl Office {
+    pub fn new(leader: metasrv_ddl::Leader, resigned: CancellationToken, streams: StreamLimits) -> Self {
+        let watchers = Arc::new(Semaphore::new(streams.max_watchers));
+        Self { term: leader.term().clone(), leader, resigned, streams, watchers }
+    }
 }
 
 #[derive(Clone)]

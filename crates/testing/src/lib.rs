@@ -5,6 +5,7 @@
 
 mod etcd;
 mod grammar;
+mod mutator;
 mod pki;
 mod port;
 mod postgres;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 
 pub use etcd::{Etcd, EtcdOptions};
 pub use grammar::Grammar;
+pub use mutator::Mutator;
 pub use pki::{Authority, Issued};
 pub use port::free_address;
 pub use postgres::{Postgres, SCHEMA_FACTS};

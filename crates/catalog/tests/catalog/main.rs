@@ -1,5 +1,6 @@
 //! The planner, driven by SQL. Every statement that a test runs also has its change and its locks checked.
 
+mod damaged;
 mod describe;
 mod expressions;
 mod generate;

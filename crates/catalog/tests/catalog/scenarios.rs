@@ -77,6 +77,12 @@ pub fn compare_with_postgres(postgres: &Postgres, statements: &[String]) -> Vec<
     differences
 }
 
+/// The statements of each script.
+pub fn all_statements() -> Vec<Vec<String>> {
+    let scripts = ["postgres", "metasrv"].into_iter().flat_map(|folder| scripts(folder).into_values());
+    scripts.map(|script| chunks(&script).into_iter().filter(|chunk| is_statement(chunk)).collect()).collect()
+}
+
 fn scripts(folder: &str) -> BTreeMap<PathBuf, String> {
     let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/scenarios").join(folder)).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());

@@ -100,6 +100,12 @@ fn oversized_statements_are_refused() {
         (format!("CREATE TABLE u (a int) PARTITION BY HASH (a) PARTITIONS {}", MAX_TABLE_REGIONS + 1), "partitions"),
         (format!("ALTER TABLE t {}", repeat(MAX_TABLE_CONSTRAINTS + 1, ", ", |_| "ADD UNIQUE (a)".into())), "indexes"),
         (format!("DROP TABLE IF EXISTS {}", repeat(MAX_STATEMENT_NAMES + 1, ", ", |n| format!("t{n}"))), "Split"),
+        (
+            format!("ALTER TABLE t {}", repeat(MAX_ALTER_ACTIONS + 1, ", ", |_| "ALTER a SET NOT NULL".into())),
+            "actions",
+        ),
+        (format!("CREATE TYPE e AS ENUM ({})", repeat(MAX_ENUM_LABELS + 1, ", ", |n| format!("'{n}'"))), "labels"),
+        (format!("INSERT INTO t VALUES {}", repeat(MAX_INSERT_ROWS + 1, ",", |_| "(1)".into())), "rows put"),
         (format!("COMMENT ON TABLE t IS '{}'", "x".repeat(MAX_COMMENT_BYTES + 1)), "Shorten"),
     ] {
         assert_refused(&mut session, &task(&sql), PlanErrorKind::TooLarge, words);

@@ -113,7 +113,7 @@ pub(super) fn metadata<'a>(tables: impl IntoIterator<Item = &'a QualifiedName>) 
 
 impl TermState {
     pub(crate) fn locks(&self, task: &Task) -> Vec<Lock> {
-        metasrv_catalog::locks(&self.catalog.read().catalog, task)
+        self.catalog.for_task(task, |catalog| metasrv_catalog::locks(catalog, task))
     }
 
     /// The tables that a task names, or else those that it reaches, as `DROP INDEX` does.
@@ -139,7 +139,7 @@ impl TermState {
         if self.restored.is_some() && matches!(task, Task::Insert(_)) {
             self.raise_sequences_of(&task.tables(), &context.poisons()).await;
         }
-        let plan = self.plan_with(context, task, descriptions)?;
+        let plan = self.catalog.for_task(task, |catalog| self.plan_with(context, catalog, task, descriptions))?;
         self.spare_later_rows(context, &plan.0).await?;
         Ok(plan)
     }
@@ -147,11 +147,10 @@ impl TermState {
     fn plan_with(
         self: &Arc<Self>,
         context: &mut Context,
+        catalog: &Catalog,
         task: &Task,
         descriptions: Descriptions,
     ) -> Result<Plan, StepError> {
-        let cached = self.catalog.read();
-        let catalog: &Catalog = &cached.catalog;
         let mut environment = LiveEnvironment::new(self).with_load(catalog.region_counts());
         environment.descriptions = descriptions;
         let planned = doubt::admit(&context.poisons(), catalog, task)

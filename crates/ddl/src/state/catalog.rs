@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use metasrv_catalog::{Catalog, Edit, Object, SequenceId};
+use metasrv_catalog::{Catalog, Edit, Object, SequenceId, Task};
 use metasrv_kv::{Term, WriteBatch};
 use metasrv_procedure::Context;
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -14,10 +14,11 @@ use super::packed::{Packed, object_writes};
 use super::sequences::Sequences;
 use super::{TermState, stored};
 use crate::Result;
-use crate::limits::{MAX_CHANGE_KEYS, WATCH_BUFFER_CHANGES};
+use crate::limits::{LARGE_INSERT_VALUES, MAX_CHANGE_KEYS, WATCH_BUFFER_CHANGES};
 
 pub(crate) struct Cached {
-    pub(crate) catalog: Catalog,
+    /// A commit copies it only if someone still holds a snapshot.
+    pub(crate) catalog: Arc<Catalog>,
     /// Rises by one with each change.
     pub(crate) revision: u64,
 }
@@ -56,7 +57,7 @@ impl CatalogCache {
         }
         let revision = revision.unwrap_or(0);
         Ok(Self {
-            cached: RwLock::new(Cached { catalog, revision }),
+            cached: RwLock::new(Cached { catalog: catalog.into(), revision }),
             sent_revision: revision.into(),
             next_id: next_id.unwrap_or(1).into(),
             packed,
@@ -67,6 +68,17 @@ impl CatalogCache {
     /// Commits wait for the guard, so hold it briefly and never twice.
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Cached> {
         self.cached.read()
+    }
+
+    /// Runs `work`, which takes about as long as planning `task` does, on the cache or else on a snapshot of it.
+    pub(crate) fn for_task<T>(&self, task: &Task, work: impl FnOnce(&Catalog) -> T) -> T {
+        match task {
+            Task::Insert(insert) if insert.rows.iter().map(Vec::len).sum::<usize>() > LARGE_INSERT_VALUES => {
+                let snapshot = self.read().catalog.clone();
+                work(&snapshot)
+            }
+            _ => work(&self.read().catalog),
+        }
     }
 
     /// The counter is stored with the checkpoint that first records the id, and no id is used before that.
@@ -88,7 +100,7 @@ impl CatalogCache {
 
     fn apply(&self, change: Logged) {
         let mut cached = self.cached.write();
-        change.edits.iter().for_each(|edit| cached.catalog.apply(edit));
+        change.edits.iter().for_each(|edit| Arc::make_mut(&mut cached.catalog).apply(edit));
         cached.revision = change.revision;
         let _ = self.changes.send(change);
     }

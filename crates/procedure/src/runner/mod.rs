@@ -4,6 +4,7 @@
 //! takes the same path as one that never stopped.
 
 mod children;
+mod large;
 mod orders;
 mod steps;
 
@@ -92,7 +93,7 @@ impl Runner {
 
     async fn run(mut self) {
         loop {
-            let failure = match AssertUnwindSafe(self.turn()).catch_unwind().await {
+            let failure = match AssertUnwindSafe(self.considerate_turn()).catch_unwind().await {
                 Ok(Ok(Flow::Continue)) => continue,
                 Ok(Ok(Flow::Ended) | Err(Error::TermEnded)) => return,
                 Ok(Err(error)) => error.to_string(),

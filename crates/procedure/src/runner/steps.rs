@@ -23,7 +23,7 @@ impl Runner {
         }
         let undoing = {
             let body = &mut self.live.lock().record.body;
-            body.attempts += 1;
+            body.attempts = body.attempts.saturating_add(1);
             body.undoing.is_some()
         };
         let limit = procedure.step_timeout().unwrap_or(self.shared.options.step_timeout);

@@ -6,6 +6,7 @@ mod crashes;
 mod example;
 mod history;
 mod lifecycle;
+mod limits;
 mod locks;
 mod observing;
 mod poison;

@@ -137,7 +137,7 @@ impl CatalogService for Gate {
     }
 
     async fn watch_catalog(&self, request: Request<v1::WatchCatalogRequest>) -> Reply<Self::WatchCatalogStream> {
-        self.stream(|office, sink| async move {
+        self.watch(|office, sink| async move {
             let mut watch = office.leader.watch_catalog(request.get_ref().after_revision)?;
             if let Some(revision) = watch.caught_up_at() {
                 send_edits(&sink, false, std::iter::empty(), revision).await?;

@@ -71,12 +71,13 @@ impl Gate {
     ) -> Result<v1::ExecuteResponse> {
         let (origin, wait) = read_options(job.options)?;
         let is_large = job.bytes > INLINE_REQUEST_BYTES;
-        let script = if is_large { self.heavy(async { read() }).await? } else { read()? };
+        let script = if is_large { self.heavy_jobs.run(job.bytes, async { read() }).await? } else { read()? };
 
         // All but a lone statement that is to run are checked against a copy of the whole catalog.
         let is_light = !is_large && !job.dry_run && script.statements.len() == 1 && script.problems.is_empty();
         let starting = start(office.leader.clone(), script, origin, job.dry_run);
-        let (mut script, outcome) = if is_light { starting.await? } else { self.heavy(starting).await? };
+        let (mut script, outcome) =
+            if is_light { starting.await? } else { self.heavy_jobs.run(job.bytes, starting).await? };
 
         let mut response = v1::ExecuteResponse { skipped: script.skipped, ..Default::default() };
         match outcome {

@@ -1,18 +1,20 @@
 //! Ties each call to one term: a call runs only on the leader, and ends when the term does.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use metasrv_proto::status::{is_retryable, no_election, not_leader, term_ended};
 use prost::Message;
-use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::SendTimeoutError;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
+use super::heavy::HeavyJobs;
 use super::refusal::{Refusal, Result};
-use crate::limits::{MAX_HEAVY_JOBS, PAGE_BYTES, STREAM_BUFFER_MESSAGES};
+use crate::limits::{PAGE_BYTES, STREAM_BUFFER_MESSAGES};
 use crate::seat::{Location, Office, Seat};
 
 pub(super) type Reply<T> = std::result::Result<Response<T>, Status>;
@@ -22,12 +24,12 @@ pub(super) type Stream<T> = BoxStream<'static, std::result::Result<T, Status>>;
 #[derive(Clone)]
 pub(super) struct Gate {
     pub seat: Arc<Seat>,
-    heavy_jobs: Arc<Semaphore>,
+    pub heavy_jobs: Arc<HeavyJobs>,
 }
 
 impl Gate {
     pub fn new(seat: Arc<Seat>) -> Self {
-        Self { seat, heavy_jobs: Arc::new(Semaphore::new(MAX_HEAVY_JOBS)) }
+        Self { seat, heavy_jobs: Arc::new(HeavyJobs::new()) }
     }
 
     /// The current term, or the status that sends the client on.
@@ -67,7 +69,8 @@ impl Gate {
         let office = self.office().await?;
         let term = office.term.clone();
         let (sender, messages) = mpsc::channel(STREAM_BUFFER_MESSAGES);
-        let produce = produce(office, Sink(sender.clone()));
+        let sink = Sink { sender: sender.clone(), stall_timeout: office.streams.stall_timeout };
+        let produce = produce(office, sink);
         let producer = tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -78,30 +81,57 @@ impl Gate {
         });
         let failure = stream::once(producer).filter_map(|ended| async {
             let status = Status::from(ended.map_err(Refusal::from).and_then(|produced| produced).err()?);
-            Some(Err(if is_retryable(&status) { not_leader(None) } else { status }))
+            let lost_term = is_retryable(&status) && status.code() != Code::DeadlineExceeded;
+            Some(Err(if lost_term { not_leader(None) } else { status }))
         });
         Ok(Response::new(ReceiverStream::new(messages).map(Ok).chain(failure).boxed()))
     }
 
-    /// Runs work that computes for long on a thread of its own. Once started it runs to its end, so it must not wait
-    /// for anything but the store.
+    /// Like [`Self::stream`], for one that does not end by itself.
+    pub async fn watch<T, F>(&self, produce: impl FnOnce(Arc<Office>, Sink<T>) -> F) -> Reply<Stream<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.stream(|office, sink| {
+            let (place, limit) = (office.watchers.clone().try_acquire_owned(), office.streams.max_watchers);
+            let watch = produce(office, sink);
+            async move {
+                let _place = place.map_err(|_| {
+                    let message = format!("{limit} watches are open, which is the limit. Close one, or try later");
+                    Refusal::new(Code::ResourceExhausted, message)
+                })?;
+                watch.await
+            }
+        })
+        .await
+    }
+
+    /// Runs work that computes for long and holds no large request. See [`HeavyJobs::run`].
     pub async fn heavy<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-        let permit = self.heavy_jobs.clone().acquire_owned().await;
-        let runtime = Handle::current();
-        let job = move || {
-            let _permit = permit;
-            runtime.block_on(work)
-        };
-        tokio::task::spawn_blocking(job).await?
+        self.heavy_jobs.run(0, work).await
     }
 }
 
 /// Where a streaming call puts its messages.
-pub(super) struct Sink<T>(mpsc::Sender<T>);
+pub(super) struct Sink<T> {
+    sender: mpsc::Sender<T>,
+    stall_timeout: Duration,
+}
 
 impl<T> Sink<T> {
     pub async fn send(&self, message: T) -> Result<()> {
-        self.0.send(message).await.map_err(|_| Status::cancelled("the client has gone").into())
+        self.sender.send_timeout(message, self.stall_timeout).await.map_err(|error| match error {
+            SendTimeoutError::Closed(_) => Status::cancelled("the client has gone").into(),
+            SendTimeoutError::Timeout(_) => {
+                let message = format!(
+                    "the stream was cut off, because its client read nothing for {:?}. Open it again; a watch goes on \
+                     from the last revision or cursor received",
+                    self.stall_timeout
+                );
+                Refusal::new(Code::DeadlineExceeded, message)
+            }
+        })
     }
 
     /// Sends `items` in as many messages as they need, and none if there are none.

@@ -4,6 +4,7 @@ mod catalog;
 mod cluster;
 mod ddl;
 mod gate;
+mod heavy;
 mod job;
 mod procedure;
 mod recovery;

@@ -81,7 +81,7 @@ impl ProcedureService for Gate {
         &self,
         request: Request<v1::WatchProceduresRequest>,
     ) -> Reply<Self::WatchProceduresStream> {
-        self.stream(|office, sink| async move {
+        self.watch(|office, sink| async move {
             let mut watch = office.leader.procedures().watch(request.get_ref().after_cursor).await?;
             sink.send(v1::WatchProceduresResponse { procedure: None, cursor: watch.cursor() }).await?;
             loop {

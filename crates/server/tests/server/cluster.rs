@@ -98,9 +98,18 @@ impl Server {
     }
 
     pub async fn start_on(store: &Store, grpc: TcpListener, lease_ttl: Duration) -> Self {
+        Self::start_with(store, grpc, |options| options.lease_ttl = lease_ttl).await
+    }
+
+    pub async fn start_with(
+        store: &Store,
+        grpc: TcpListener,
+        adjust: impl FnOnce(&mut metasrv_server::Options),
+    ) -> Self {
         let address = grpc.local_addr().unwrap().to_string();
         let (http_listener, http) = listen().await;
-        let options = metasrv_server::Options { lease_ttl, ..metasrv_server::Options::new(&address) };
+        let mut options = metasrv_server::Options { lease_ttl: LEASE_TTL, ..metasrv_server::Options::new(&address) };
+        adjust(&mut options);
         let store = store.clone();
         let running = Running::spawn(|shutdown| async {
             metasrv_server::run(store, options, grpc, Some(http_listener), shutdown).await.unwrap();

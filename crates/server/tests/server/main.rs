@@ -4,6 +4,7 @@ mod catalog;
 mod cluster;
 mod ddl;
 mod failover;
+mod limits;
 mod procedures;
 mod standard;
 mod typed;

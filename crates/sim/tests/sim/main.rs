@@ -3,6 +3,7 @@
 mod drain;
 mod every_step;
 mod jobs;
+mod large;
 mod leadership;
 mod moves;
 mod rescue;

@@ -1,6 +1,7 @@
 //! Inputs and outboxes, as a leader and its actors use them.
 
 mod crash;
+mod damaged;
 mod engines;
 mod moves;
 mod rules;

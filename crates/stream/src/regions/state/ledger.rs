@@ -78,7 +78,22 @@ impl Ledger {
                 format!("its stream state has format {format}, and this metasrv reads up to {FORMAT}. Upgrade metasrv");
             return Err(RegionsError::new(BadData, message));
         }
-        Ok(serde_json::from_str(json)?)
+        let ledger: Self = serde_json::from_str(json)?;
+        if !ledger.adds_up() {
+            return Err(RegionsError::new(
+                BadData,
+                "its stream state is damaged: the counters of its outbox are impossible",
+            ));
+        }
+        Ok(ledger)
+    }
+
+    /// Whether offsets can be computed from its counters without an overflow.
+    fn adds_up(&self) -> bool {
+        let Outbox { written, trimmed_bytes, .. } = self.outbox;
+        let of_cursors = self.cursors.values().flat_map(|it| [it.copy.records, it.copy.bytes, it.acknowledged]);
+        of_cursors.chain([written.records, written.bytes, trimmed_bytes]).all(|counter| counter < 1 << 62)
+            && self.cursors.values().all(|cursor| cursor.start <= written.records)
     }
 
     pub fn encode(&self) -> Result<Option<String>> {
