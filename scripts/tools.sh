@@ -213,3 +213,41 @@ find_python() {
     fi
     export METASRV_TEST_PYTHON
 }
+
+# Debian's headless build needs few libraries. The browser does not start on a machine without any font.
+fetch_chromium() {
+    update_lists Chromium METASRV_TEST_CHROMIUM
+    unpack "$1" chromium-headless-shell chromium-common fonts-dejavu-core
+    wrap "$1" "$1/root/usr/lib/chromium/chromium-headless-shell"
+    # libpulse looks for its other half at an absolute path.
+    find "$1/root" -name 'libpulsecommon-*.so' -execdir mv {} .. ';'
+    echo "<fontconfig><dir>$1/root/usr/share/fonts</dir><cachedir>$1/fonts</cachedir></fontconfig>" >"$1/fonts.conf"
+    sed -i "1a export FONTCONFIG_FILE=\"\${0%/bin/*}/fonts.conf\"" "$1/bin/chromium-headless-shell"
+}
+
+find_chromium() {
+    : "${METASRV_TEST_CHROMIUM:=$(command -v chromium-headless-shell || command -v chromium || command -v google-chrome)}"
+    if [[ -z $METASRV_TEST_CHROMIUM ]]; then
+        cached chromium fetch_chromium
+        METASRV_TEST_CHROMIUM=$cache/chromium/bin/chromium-headless-shell
+    fi
+    find_program chromium METASRV_TEST_CHROMIUM
+}
+
+# fetch_npm PACKAGE... FOLDER
+fetch_npm() {
+    local folder=${*: -1} packages=("${@:1:$#-1}")
+    command -v npm >/dev/null || die "npm is needed to fetch ${packages[*]}. Install Node.js"
+    say "fetching ${packages[*]} into $folder"
+    mkdir -p "$folder"
+    npm install --prefix "$folder" --silent --no-audit --no-fund --ignore-scripts "${packages[@]}" >&2 ||
+        die "cannot fetch ${packages[*]} with npm. Check the network"
+}
+
+# The console's type checker and linter. Their versions are fixed, since each release finds new faults.
+find_console_checkers() {
+    local typescript=7.1.2 biome=2.6.11
+    local name=typescript-$typescript-biome-$biome
+    cached "$name" fetch_npm "typescript@$typescript" "@biomejs/biome@$biome"
+    export METASRV_TEST_TSC=$cache/$name/node_modules/.bin/tsc METASRV_TEST_BIOME=$cache/$name/node_modules/.bin/biome
+}

@@ -47,6 +47,8 @@ pub(crate) struct Global {
     /// A TOML file of flags; flags and METASRV_* variables win over it
     #[arg(long, global = true, env = "METASRV_CONFIG", value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) log: crate::logging::LogArgs,
     /// Exit when standard input closes, so that a parent process leaves no orphan
     #[arg(long, global = true, hide = true)]
     pub(crate) exit_with_stdin: bool,

@@ -98,7 +98,7 @@ fn flag_value(value: &Value) -> Result<String, String> {
 
 /// Runs the flag's parser now, so that a bad value is blamed on the file.
 fn check(arg: &Arg, value: String) -> Result<String, String> {
-    let probe = Arg::new("value").value_parser(arg.get_value_parser().clone());
+    let probe = Arg::new("value").value_parser(arg.get_value_parser().clone()).ignore_case(arg.is_ignore_case_set());
     match Command::new("probe").arg(probe).try_get_matches_from(["probe", "--", &value]) {
         Ok(_) => Ok(value),
         Err(error) => {

@@ -29,8 +29,6 @@ pub(crate) const DATANODE_PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a procedure may be blocked or retrying before a wait mentions it.
 pub(crate) const QUIET_WAIT: Duration = Duration::from_secs(1);
-/// How long a step may run without an error before a wait mentions it.
-pub(crate) const SLOW_STEP: Duration = Duration::from_secs(5);
 /// How long a call in flight may still take after Ctrl-C or `--timeout`, so that its outcome can be told.
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// How long `demo` and `dev` wait for their own processes.

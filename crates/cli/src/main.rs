@@ -8,6 +8,7 @@ mod demo;
 mod error;
 mod input;
 mod limits;
+mod logging;
 mod node_http;
 mod output;
 mod redact;
@@ -15,12 +16,10 @@ mod security;
 mod services;
 mod signals;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use tokio::runtime::Builder;
-use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command};
 use crate::error::{Error, Result};
@@ -46,7 +45,7 @@ fn main() -> ExitCode {
 
 fn run(Cli { command, global }: Cli) -> Result {
     let is_service = matches!(command, Command::Server(_) | Command::Datanode(_) | Command::Dev(_));
-    start_logging(if is_service { "info" } else { "warn" });
+    logging::start(&global.log, is_service);
     if global.exit_with_stdin {
         signals::exit_with_stdin();
     }
@@ -71,15 +70,4 @@ fn run(Cli { command, global }: Cli) -> Result {
     });
     runtime.shutdown_timeout(limits::GRACE);
     result
-}
-
-fn start_logging(default_level: &str) {
-    let filter = EnvFilter::try_from_env("METASRV_LOG").unwrap_or_else(|_| EnvFilter::new(default_level));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        // It would report a closed standard error by panicking.
-        .log_internal_errors(false)
-        .init();
 }

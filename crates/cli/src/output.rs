@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use comfy_table::{Table, presets};
+pub(crate) use metasrv_explain::{count, join, shell_word};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
@@ -82,6 +83,9 @@ impl Output {
 
 /// Prints a line on standard error.
 pub(crate) fn note(text: impl Display) {
+    if crate::logging::divert(&text) {
+        return;
+    }
     // There is nowhere left to report that standard error failed.
     let _ = writeln!(io::stderr().lock(), "{text}");
 }
@@ -125,22 +129,6 @@ pub(crate) fn one_line(text: &str) -> String {
     result
 }
 
-/// "1 row", "2 rows".
-pub(crate) fn count(number: impl Display, noun: &str) -> String {
-    let number = number.to_string();
-    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
-}
-
-pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
-/// Quotes a word so that a suggested command can be pasted into a shell.
-pub(crate) fn shell_word(word: &str) -> String {
-    let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:,".contains(c));
-    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -149,11 +137,5 @@ mod tests {
     fn tables_align_wide_characters_and_escape_control_characters() {
         let rows = [vec!["注文".to_owned(), "1".to_owned()], vec!["a\nb".to_owned(), "2".to_owned()]];
         assert_eq!(table(&["NAME", "ID"], rows), "NAME  ID\n注文  1\na\\nb  2");
-    }
-
-    #[test]
-    fn suggested_words_survive_a_shell() {
-        assert_eq!(shell_word("table/default.public.t"), "table/default.public.t");
-        assert_eq!(shell_word("\"it's\""), r#"'"it'\''s"'"#);
     }
 }

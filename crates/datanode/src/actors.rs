@@ -9,6 +9,7 @@ use metasrv_stream::Host;
 use tonic::{Request, Response, Status};
 
 use crate::Datanode;
+use crate::log::{CallLog, procedure_of, stream_action_name};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -22,8 +23,16 @@ impl Actors {
         ActorServiceServer::new(Self { node, host }).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    async fn run(&self, call: v1::StreamCall) -> Result<Vec<InputState>, RegionError> {
-        let call = StreamCall::try_from(call).map_err(malformed)?;
+    async fn run_logged(&self, request: Request<v1::StreamCall>) -> Result<Vec<InputState>, RegionError> {
+        let procedure = procedure_of(&request);
+        let call = StreamCall::try_from(request.into_inner()).map_err(malformed)?;
+        let log = CallLog::begin(procedure, self.node.id(), stream_action_name(&call.action));
+        let result = self.run(call).await;
+        log.end(&result);
+        result
+    }
+
+    async fn run(&self, call: StreamCall) -> Result<Vec<InputState>, RegionError> {
         let _guard = match &call.action {
             StreamAction::Attach { .. } | StreamAction::Seal { .. } | StreamAction::Detach { .. } => {
                 return self.node.stream_state(call).await;
@@ -45,7 +54,7 @@ impl Actors {
 #[tonic::async_trait]
 impl ActorService for Actors {
     async fn execute(&self, request: Request<v1::StreamCall>) -> Answer<v1::StreamCallResult> {
-        Ok(Response::new(self.run(request.into_inner()).await.into()))
+        Ok(Response::new(self.run_logged(request).await.into()))
     }
 
     async fn list_actors(&self, request: Request<v1::ListActorsRequest>) -> Answer<v1::ListActorsResponse> {

@@ -12,6 +12,7 @@ mod fault;
 mod heartbeat;
 mod limits;
 mod locks;
+mod log;
 mod metrics;
 mod moves;
 mod node;

@@ -6,6 +6,9 @@ use std::time::Duration;
 pub(crate) const REGIONS_COUNTED_AT_EACH_SCRAPE: usize = 1_000;
 pub(crate) const RECOUNT_PERIOD: Duration = Duration::from_secs(60);
 
+/// A call that takes this long is logged even if it succeeds.
+pub(crate) const SLOW_CALL: Duration = Duration::from_secs(5);
+
 pub(crate) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 /// How long one heartbeat looks for a leader before the engine is probed again.
 pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -16,6 +16,7 @@ use crate::Datanode;
 use crate::engine::{Page, Pages};
 use crate::fault::{Fault, Misfit};
 use crate::limits::{MAX_RUNNING_CALLS, PAGE_REPORTS};
+use crate::log::{CallLog, procedure_of};
 use crate::metrics::action_name;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -32,14 +33,20 @@ impl Service {
         Self { node, running: Arc::new(Semaphore::new(MAX_RUNNING_CALLS)) }
     }
 
-    async fn call(self, call: v1::RegionCall) -> Result<Vec<RegionOutcome>, RegionError> {
+    async fn call(self, call: v1::RegionCall, procedure: Option<String>) -> Result<Vec<RegionOutcome>, RegionError> {
         let Ok(_permit) = self.running.try_acquire() else {
             let message = format!("node {} is already running {MAX_RUNNING_CALLS} calls", self.node.id());
             return Err(RegionError::new(RegionErrorKind::Busy, message));
         };
         let call = RegionCall::try_from(call)
             .map_err(|error| RegionError::new(RegionErrorKind::Failed, format!("malformed call: {error}")))?;
-        self.node.activity().record_call(action_name(&call.action), self.node.execute(call)).await
+        // A batch mixes procedures, so it names none. Its calls are made under their own procedures' change ids.
+        let procedure = procedure.unwrap_or_else(|| call.change_id.clone());
+        let action = action_name(&call.action);
+        let log = CallLog::begin(Some(procedure), self.node.id(), action);
+        let result = self.node.activity().record_call(action, self.node.execute(call)).await;
+        log.end_on_regions(&result);
+        result
     }
 
     async fn check_identity(&self, cluster_id: &str, node: u64) -> Result<(), Status> {
@@ -54,11 +61,11 @@ impl RegionService for Service {
     type ScanRowsStream = Stream<v1::ScanRowsResponse>;
 
     async fn execute(&self, request: Request<v1::ExecuteCallsRequest>) -> Answer<Self::ExecuteStream> {
-        let calls = request.into_inner().calls;
+        let (procedure, calls) = (procedure_of(&request), request.into_inner().calls);
         let count = calls.len().max(1);
         let results = (0..).zip(calls).map(|(position, call)| {
-            let service = self.clone();
-            async move { v1::RegionCallResult::new(position, service.call(call).await) }
+            let (service, procedure) = (self.clone(), procedure.clone());
+            async move { v1::RegionCallResult::new(position, service.call(call, procedure).await) }
         });
         let ended = results.collect::<FuturesUnordered<_>>().ready_chunks(count);
         Ok(Response::new(ended.map(|results| v1::ExecuteCallsResponse { results }).map(Ok).boxed()))

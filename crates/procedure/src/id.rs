@@ -13,7 +13,20 @@ use crate::Error;
 #[serde(transparent)]
 pub struct ProcedureId(Uuid);
 
+tokio::task_local! {
+    static CURRENT: ProcedureId;
+}
+
 impl ProcedureId {
+    /// The procedure whose task this is. A transport can send it along, so that the other side logs it too.
+    pub fn current() -> Option<Self> {
+        CURRENT.try_with(|id| *id).ok()
+    }
+
+    pub(crate) fn make_current<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
+        CURRENT.scope(self, work)
+    }
+
     pub(crate) fn generate(now_ms: u64, random: &mut fastrand::Rng) -> Self {
         let mut bytes = [0; 10];
         random.fill(&mut bytes);

@@ -73,7 +73,7 @@ pub use fence::Fence;
 pub use id::ProcedureId;
 pub use info::{ChildInfo, Detail, LockInfo, ProcedureInfo, State};
 pub use locks::LockKey;
-pub use manager::{Cancellation, Census, Filter, LiveCount, Manager, Scan, Submission, Update, Watch};
+pub use manager::{Cancellation, Census, Filter, LiveCount, Manager, Scan, Submission, Survey, Tally, Update, Watch};
 pub use metasrv_kv as kv;
 pub use observer::Observer;
 pub use options::{Clock, Options};

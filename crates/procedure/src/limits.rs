@@ -14,6 +14,10 @@ pub const MAX_TEXT_BYTES: usize = 4_096;
 pub const MAX_BLOCKERS: usize = 16;
 /// The most waiters that may be letting others pass at once. Each is looked at whenever its key is released.
 pub const MAX_PASSED_WAITERS: usize = 256;
+/// The time that one [`Tally`](crate::Tally) covers.
+pub const TALLY_MS: u64 = 5_000;
+/// How many of them a [`Survey`](crate::Survey) has.
+pub const TALLIES: u64 = 120;
 
 /// A procedure with a larger dump runs off the async workers.
 pub(crate) const LARGE_DUMP_BYTES: usize = 256 << 10;

@@ -21,5 +21,8 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/metasrv.v1.rs"));
 }
 
+/// The request metadata by which a call to a datanode names its procedure, for the datanode's log.
+pub const PROCEDURE_METADATA_KEY: &str = "metasrv-procedure";
+
 /// The encoded descriptors of every file in the protocol, with their imports and comments, for gRPC reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptor.bin"));

@@ -22,8 +22,13 @@ pub(crate) async fn serve(
     metrics: Router,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let routes =
-        Router::new().route("/health", get(health)).route("/ready", get(ready)).with_state(seat).merge(metrics);
+    let console = crate::console::router(seat.clone());
+    let routes = Router::new()
+        .route("/health", get(health))
+        .route("/ready", get(ready))
+        .with_state(seat)
+        .merge(metrics)
+        .merge(console);
     let served = guard.serve_http(listener, routes, stop.cancelled_owned()).await;
     served.map_err(|error| Error::Serve { protocol: "HTTP", source: error.into() })
 }

@@ -5,6 +5,7 @@
 //! Every server runs the same loop. The one that wins builds a [`metasrv_ddl::Leader`] for the term and serves from
 //! it; the others point clients to the winner.
 
+mod console;
 mod datanodes;
 mod election;
 mod grpc;

@@ -51,6 +51,11 @@ pub fn python() -> PathBuf {
     tool("METASRV_TEST_PYTHON")
 }
 
+/// The Chromium program, or its headless shell.
+pub fn chromium() -> PathBuf {
+    tool("METASRV_TEST_CHROMIUM")
+}
+
 fn tool(variable: &str) -> PathBuf {
     std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run scripts/test")).into()
 }

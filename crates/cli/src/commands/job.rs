@@ -1,8 +1,9 @@
 //! `job list`, `job show` and `job snapshot`.
 
 use indicatif::BinaryBytes;
-use metasrv_catalog::{Fragment, FragmentKind, Job, SinkFragment};
-use metasrv_client::v1::{ActorState, JobReport, ListJobsRequest, Name, SnapshotJobRequest, SnapshotStatus};
+use metasrv_catalog::Job;
+use metasrv_client::v1::{JobReport, ListJobsRequest, Name, SnapshotJobRequest, SnapshotStatus};
+use metasrv_explain::{FragmentLine, fragments, job_state};
 use serde::Serialize;
 
 use super::Context;
@@ -58,11 +59,7 @@ impl JobLine {
             name,
             id: job.id,
             kind: if job.is_sink { "sink" } else { "table" },
-            state: match actor.map(|actor| actor.state()) {
-                Some(ActorState::Snapshotting) => "snapshotting",
-                Some(ActorState::Running) => "running",
-                _ => "stopped",
-            },
+            state: job_state(actor),
             version: job.version,
             node: job.node_id,
             from: job.from,
@@ -115,16 +112,6 @@ struct Shown {
     fragments: Vec<FragmentLine>,
 }
 
-#[derive(Serialize)]
-struct FragmentLine {
-    id: u64,
-    kind: &'static str,
-    /// The fragments whose changes flow into it.
-    upstream: Vec<u64>,
-    job: String,
-    detail: String,
-}
-
 impl Listed for FragmentLine {
     const HEADER: &'static [&'static str] = &["FRAGMENT", "KIND", "UPSTREAM", "JOB", "DETAIL"];
 
@@ -157,46 +144,4 @@ fn screen(Shown { job, fragments }: &Shown) -> String {
         ("Fix", job.fix.clone().unwrap_or_default()),
     ]);
     format!("{facts}\n\n{}", listing(fragments))
-}
-
-fn fragments(graph: &[Job]) -> Vec<FragmentLine> {
-    let mut lines = Vec::new();
-    for job in graph {
-        let mut previous = None;
-        for fragment in &job.fragments {
-            let merged = if let FragmentKind::Merge(merge) = &fragment.kind { Some(merge.upstream) } else { None };
-            let sinks = graph.iter().flat_map(|job| &job.fragments).filter(|sink| writes_into(sink, fragment));
-            let upstream = previous.replace(fragment.id).into_iter().chain(merged).chain(sinks.map(|sink| sink.id));
-            lines.push(FragmentLine {
-                id: fragment.id.0,
-                kind: fragment.kind.name(),
-                upstream: upstream.map(|id| id.0).collect(),
-                job: job.name.to_string(),
-                detail: detail(&fragment.kind),
-            });
-        }
-    }
-    lines
-}
-
-fn writes_into(sink: &Fragment, fragment: &Fragment) -> bool {
-    matches!(sink.kind, FragmentKind::Sink(SinkFragment::Table { downstream, .. }) if downstream == fragment.id)
-}
-
-fn detail(kind: &FragmentKind) -> String {
-    match kind {
-        FragmentKind::Source(source) => match &source.split {
-            Some(split) => format!("{}, through slot {}", source.table, split.slot),
-            None => source.table.to_string(),
-        },
-        FragmentKind::Materialize(own) => count(own.table.routes.len(), "region"),
-        FragmentKind::Merge(merge) => format!("{} of {}", count(merge.table.routes.len(), "region"), merge.table.name),
-        FragmentKind::Project(project) => {
-            let filter = project.filter.as_ref().map(|filter| format!(" WHERE {filter}")).unwrap_or_default();
-            format!("SELECT {}{filter}", join(&project.outputs))
-        }
-        FragmentKind::Sink(SinkFragment::Jsonl { path, .. }) => format!("file {path}"),
-        FragmentKind::Sink(SinkFragment::Postgres { table, .. }) => format!("PostgreSQL table {table}"),
-        FragmentKind::Sink(SinkFragment::Table { table, .. }) => format!("table {}", table.name),
-    }
 }

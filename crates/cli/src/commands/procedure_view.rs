@@ -4,12 +4,14 @@ use std::time::{Duration, SystemTime};
 
 use metasrv_client::Client;
 use metasrv_client::v1::{Procedure, ProcedureEvent, ProcedureState as State};
+pub(super) use metasrv_explain::meaning;
+use metasrv_explain::{Hindrance, Move, cancel_outlook, hindrance, standing};
 use prost_types::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::limits::{MAX_SHOWN_ITEMS, SLOW_STEP};
-use crate::output::{Listed, count, fields, indent, join, one_line, shell_word, table};
+use crate::limits::MAX_SHOWN_ITEMS;
+use crate::output::{Listed, count, fields, indent, join, one_line, table};
 
 /// A procedure without its history.
 #[derive(Serialize)]
@@ -137,42 +139,11 @@ pub(super) fn change_line(procedure: &Procedure) -> String {
     one_line(line.trim_end())
 }
 
-pub(super) fn meaning(state: State) -> &'static str {
-    match state {
-        State::Queued => "waiting for its locks",
-        State::Running => "under way",
-        State::Retrying => "backing off after a failed attempt",
-        State::RollingBack => "undoing its work",
-        State::Paused => "stopped, and holding its locks",
-        State::Done => "finished",
-        State::Failed => "refused before any effect",
-        State::RolledBack => "wholly undone",
-        State::Partial => "stopped partway; what was done stays done",
-        State::Poisoned => "unable to finish, so its table needs a repair",
-        State::Abandoned => "ended by an operator",
-        _ => "in a state that this version does not know",
-    }
-}
-
 /// Why a live procedure is not advancing, if it is not.
 pub(super) fn trouble(procedure: &Procedure) -> Option<String> {
-    let name = format!("procedure {} ({})", procedure.id, clip(&procedure.summary));
-    let cause = procedure.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-    let text = match procedure.state() {
-        State::Paused if procedure.undoing => format!("{name} is paused while undoing its work{cause}"),
-        State::Paused => format!("{name} is paused at step {}{cause}", procedure.step),
-        _ if !procedure.blocked_by.is_empty() => format!("{name} is blocked by {}", join(&procedure.blocked_by)),
-        State::RollingBack if !cause.is_empty() => format!("{name} is rolling back{cause}"),
-        _ if !cause.is_empty() => format!("{name} is retrying step {}{cause}", procedure.step),
-        State::Running
-            if time(procedure.step_since)?.elapsed().is_ok_and(|spent| spent >= SLOW_STEP)
-                && procedure.progress.is_none() =>
-        {
-            format!("{name} is still at step {}", procedure.step)
-        }
-        _ => return None,
-    };
-    Some(one_line(&text))
+    let Hindrance { predicate, cause } = hindrance(procedure)?;
+    let cause = cause.map(|error| format!(": {error}")).unwrap_or_default();
+    Some(one_line(&format!("procedure {} ({}) {predicate}{cause}", procedure.id, clip(&procedure.summary))))
 }
 
 pub(crate) fn has_started(child: &Procedure) -> bool {
@@ -202,38 +173,11 @@ pub(crate) async fn live_descendant(client: &Client, parent: &Procedure) -> meta
 
 /// The commands that make sense now, each with what it does.
 pub(super) fn next_moves(procedure: &Procedure, program: &str) -> Vec<String> {
-    let (id, state) = (&procedure.id, procedure.state());
-    let mut moves = Vec::new();
-    if state == State::Paused && !procedure.waiting_for.is_empty() {
-        moves.push(format!("It resumes by itself; it is waiting for {}.", one_line(&procedure.waiting_for)));
-    }
-    let mut offer = |purpose: &str, command: String| moves.push(format!("{purpose}: {program} {command}"));
-    if let Some(blocker) = procedure.blocked_by.first() {
-        offer("See what blocks it", format!("procedure show {blocker}"));
-    }
-    match state {
-        State::Paused if procedure.undoing => offer("Continue the undo", format!("procedure resume {id}")),
-        State::Paused => offer("Continue it", format!("procedure resume {id}")),
-        State::Retrying => offer("Try again now", format!("procedure retry {id}")),
-        State::Running | State::RollingBack if procedure.step.starts_with("Datanode") => {
-            offer("Check the datanodes", "node list".to_owned())
-        }
-        State::Partial => offer("See every statement", format!("procedure show {id} --json")),
-        State::Abandoned => offer("See what it left in doubt", "poison list".to_owned()),
-        State::Poisoned => {
-            for table in procedure.tables.iter().take(MAX_SHOWN_ITEMS) {
-                offer("Once the cause is mended", format!("repair {}", shell_word(table)));
-            }
-        }
-        _ => {}
-    }
-    if procedure.cancellable && !procedure.undoing {
-        offer(if procedure.progress.is_some() { "Stop it" } else { "Undo it" }, format!("procedure cancel {id}"));
-    }
-    if state == State::Paused {
-        offer("As a last resort", format!("procedure abandon {id} --reason TEXT"));
-    }
-    moves
+    let line = |Move { purpose, arguments }| match arguments {
+        Some(arguments) => format!("{purpose}: {program} {arguments}"),
+        None => one_line(&purpose),
+    };
+    metasrv_explain::next_moves(procedure).into_iter().map(line).collect()
 }
 
 /// `procedure show`, for people. `active` is the descendant that a parent waits for.
@@ -259,17 +203,6 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
     let live = |text: String| if state.is_final() { String::new() } else { text };
     let locks = procedure.locks.iter().take(MAX_SHOWN_ITEMS);
     let locks = join(locks.map(|lock| format!("{}{}", lock.key, if lock.exclusive { "" } else { " (shared)" })));
-    let cancel = match (procedure.cancellable, procedure.progress.is_some()) {
-        _ if procedure.undoing => "no need: it is being undone",
-        (true, false) => "yes: it would be wholly undone",
-        (true, true) => "yes: what is done would stay done",
-        (false, _) if procedure.past_point_of_no_return => "no: it is past its point of no return",
-        (false, _) => "no",
-    };
-    let meaning = match state {
-        State::Paused if procedure.undoing => "stopped while undoing its work, and holding its locks",
-        _ => meaning(state),
-    };
     fields([
         ("Procedure", procedure.id.clone()),
         ("What", procedure.summary.clone()),
@@ -278,7 +211,7 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
         ("Asked by", procedure.requester.clone()),
         ("Request id", procedure.request_id.clone()),
         ("Submitted", moment(procedure.submitted_at)),
-        ("State", format!("{} ({meaning})", state.name())),
+        ("State", format!("{} ({})", state.name(), standing(procedure))),
         ("Step", step(procedure)),
         ("Progress", procedure.activity.clone()),
         ("Under way", active.filter(|child| !child.activity.is_empty()).map(under_way).unwrap_or_default()),
@@ -290,7 +223,7 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
         ("Held up by", active.and_then(trouble).unwrap_or_default()),
         ("Blocked by", join(&procedure.blocked_by)),
         ("Locks", live(locks)),
-        ("Cancellable", live(cancel.to_owned())),
+        ("Cancellable", live(cancel_outlook(procedure).to_owned())),
         ("Finished", moment(procedure.finished_at)),
     ])
 }

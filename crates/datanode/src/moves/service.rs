@@ -7,6 +7,7 @@ use metasrv_proto::v1::region_move_service_server::{RegionMoveService, RegionMov
 use tonic::{Request, Response, Status};
 
 use crate::Datanode;
+use crate::log::{CallLog, move_action_name, procedure_of};
 use crate::service::status;
 
 pub(crate) struct MoveService(Datanode);
@@ -20,8 +21,14 @@ impl MoveService {
 #[tonic::async_trait]
 impl RegionMoveService for MoveService {
     async fn execute(&self, request: Request<v1::MoveCall>) -> Result<Response<v1::MoveCallResult>, Status> {
+        let procedure = procedure_of(&request);
         let result = match MoveCall::try_from(request.into_inner()) {
-            Ok(call) => self.0.move_regions(call).await,
+            Ok(call) => {
+                let log = CallLog::begin(procedure, self.0.id(), move_action_name(&call.action));
+                let result = self.0.move_regions(call).await;
+                log.end(&result);
+                result
+            }
             Err(error) => Err(RegionError::new(RegionErrorKind::Failed, format!("malformed call: {error}"))),
         };
         Ok(Response::new(result.into()))

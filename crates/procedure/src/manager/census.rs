@@ -48,6 +48,11 @@ impl Roll {
         }
     }
 
+    /// The first `count` of each state.
+    pub(super) fn oldest(&self, count: usize) -> Vec<Ticket> {
+        self.0.iter().flat_map(|members| members.keys().take(count)).copied().collect()
+    }
+
     pub(super) fn remove(&mut self, live: &Live) {
         for members in &mut self.0 {
             members.remove(&live.ticket);

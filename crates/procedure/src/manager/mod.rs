@@ -7,6 +7,7 @@ mod inspect;
 mod recovery;
 mod scan;
 mod submit;
+mod survey;
 mod trim;
 mod watch;
 
@@ -22,6 +23,8 @@ use metasrv_kv::Term;
 use parking_lot::Mutex;
 pub use scan::Scan;
 pub use submit::Submission;
+pub(crate) use survey::Tallies;
+pub use survey::{Survey, Tally};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 pub use watch::{Update, Watch};

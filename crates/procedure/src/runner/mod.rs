@@ -5,6 +5,7 @@
 
 mod children;
 mod large;
+mod log;
 mod orders;
 mod steps;
 
@@ -87,8 +88,10 @@ impl Runner {
     }
 
     pub(crate) fn spawn(self) {
-        let span = tracing::info_span!(parent: None, "procedure", id = %self.live.id);
-        self.shared.clone().spawn(Box::pin(self.run().instrument(span)));
+        let id = self.live.id;
+        // At the highest level, so that a filter which lets only warnings through still gives them their id.
+        let span = tracing::error_span!(parent: None, "procedure", procedure_id = %id);
+        self.shared.clone().spawn(Box::pin(id.make_current(self.run()).instrument(span)));
     }
 
     async fn run(mut self) {
@@ -144,7 +147,7 @@ impl Runner {
     }
 
     fn mark_unloadable(&mut self, what: Unloadable, error: &dyn std::error::Error) {
-        tracing::warn!(id = %self.live.id, %error, "cannot load a procedure; it keeps its locks");
+        tracing::warn!(procedure_id = %self.live.id, %error, "cannot load a procedure; it keeps its locks");
         self.unloadable = Some(what);
         let body = &mut self.live.lock().record.body;
         body.paused = true;
@@ -266,6 +269,7 @@ impl Runner {
 
     /// Changes the record, logs an event and waits until both are stored.
     async fn store(&mut self, kind: &str, detail: &str, change: impl FnOnce(&mut Record)) -> Result<Flow> {
+        self.log(kind, detail);
         let now_ms = self.shared.now_ms();
         self.live.change(|record| {
             record.log(now_ms, kind, detail);
@@ -277,7 +281,6 @@ impl Runner {
     }
 
     async fn pause(&mut self, error: String, waiting_for: Option<String>) -> Result<Flow> {
-        tracing::warn!(%error, "paused");
         self.end_backoff();
         if self.unloadable == Some(Unloadable::Record) {
             self.live.lock().record.body.paused = true;
@@ -292,7 +295,7 @@ impl Runner {
     }
 
     async fn finish(&mut self, staged: Staged, ending: Ending) -> Result<Flow> {
-        tracing::debug!(state = %ending.state, error = ending.error, "ended");
+        self.log(ending.state.as_str(), ending.error.as_deref().unwrap_or_default());
         let pending = self.shared.finish(&self.live, staged, ending)?;
         self.announce_as((false, None));
         pending.await?;

@@ -156,7 +156,6 @@ impl Runner {
     }
 
     async fn schedule_retry(&mut self, message: String, waiting_for: Option<String>, delay: Duration) -> Result<Flow> {
-        tracing::debug!(message, ?delay, "retrying");
         self.backoff_until = Some(Instant::now() + delay);
         self.live.lock().next_attempt_ms = Some(self.shared.now_ms() + delay.as_millis() as u64);
         self.store("retry", &message, |record| {

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Endpoint;
 use tonic::{Code, Response, Status, Streaming};
 
-use super::Result;
+use super::{Result, naming_procedure};
 use crate::limits::{NODE_CONNECT_TIMEOUT, NODE_PING_INTERVAL, NODE_PING_TIMEOUT};
 
 /// A link that breaks fails all its calls at once, and is replaced. Left to itself, a channel would try to connect
@@ -62,7 +62,7 @@ impl Link {
             Code::InvalidArgument | Code::OutOfRange => RegionErrorKind::Failed,
             _ => RegionErrorKind::Unavailable,
         };
-        Ok(self.guard(client.execute(v1::ExecuteCallsRequest { calls }), kind).await?.into_inner())
+        Ok(self.guard(client.execute(naming_procedure(v1::ExecuteCallsRequest { calls })), kind).await?.into_inner())
     }
 
     /// The next results of [`execute`](Self::execute), when some are still owed. The calls have begun, so whatever
@@ -110,7 +110,7 @@ impl Link {
     }
 
     pub async fn move_regions(&self, call: v1::MoveCall) -> Result<v1::MoveCallResult> {
-        self.optional(self.moves.clone().execute(call), "the datanode cannot move regions").await
+        self.optional(self.moves.clone().execute(naming_procedure(call)), "the datanode cannot move regions").await
     }
 
     /// Awaits a call to a service that the node may lack, which `absence` then says.

@@ -18,7 +18,8 @@ use metasrv_catalog::{
 };
 use metasrv_ddl::TextRow;
 use metasrv_net::Connector;
-use metasrv_proto::v1;
+use metasrv_procedure::ProcedureId;
+use metasrv_proto::{PROCEDURE_METADATA_KEY, v1};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -61,6 +62,15 @@ impl GrpcDatanodes {
     }
 }
 
+/// Tells the node's log which procedure calls, if this task is a procedure's.
+fn naming_procedure<T>(message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    if let Some(id) = ProcedureId::current().and_then(|id| id.to_string().parse().ok()) {
+        request.metadata_mut().insert(PROCEDURE_METADATA_KEY, id);
+    }
+    request
+}
+
 #[async_trait]
 impl metasrv_ddl::Datanodes for GrpcDatanodes {
     async fn execute(&self, address: &str, call: RegionCall) -> Result<Vec<RegionOutcome>> {
@@ -101,7 +111,7 @@ impl metasrv_ddl::Datanodes for GrpcDatanodes {
     }
 
     async fn stream(&self, address: &str, call: StreamCall) -> Result<Vec<InputState>> {
-        let request = v1::StreamCall::from(&call);
+        let request = naming_procedure(v1::StreamCall::from(&call));
         self.peer(address)?.link.about_jobs(|mut node| async move { node.execute(request).await }).await?.into()
     }
 

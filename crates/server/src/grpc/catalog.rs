@@ -163,7 +163,7 @@ pub(super) fn no_database(name: &str) -> Refusal {
     Refusal::new(Code::NotFound, format!("database {} does not exist", quote_identifier(name)))
 }
 
-fn table(catalog: &Catalog, name: &QualifiedName) -> Result<Arc<Table>> {
+pub(crate) fn table(catalog: &Catalog, name: &QualifiedName) -> Result<Arc<Table>> {
     let missing = || Refusal::new(Code::NotFound, format!("table {name} does not exist. Run: metasrv table list"));
     catalog.table(name).cloned().ok_or_else(missing)
 }
@@ -201,7 +201,7 @@ fn summary(table: Arc<Table>) -> v1::TableSummary {
     }
 }
 
-fn placements(table: &Table, nodes: &BTreeMap<NodeId, NodeInfo>) -> Vec<v1::RegionPlacement> {
+pub(crate) fn placements(table: &Table, nodes: &BTreeMap<NodeId, NodeInfo>) -> Vec<v1::RegionPlacement> {
     let placement = |(partition, route): (usize, &Route)| {
         let (node, host) = (nodes.get(&route.node), table.hosts().get(partition));
         let location = |node: &NodeInfo| {

@@ -37,7 +37,8 @@ impl JobService for Gate {
             let found = office.leader.jobs().await?.into_iter().find(|info| info.job.name == name);
             office.leader.read(|catalog, _| {
                 let info = found.ok_or_else(|| no_job(catalog, &name))?;
-                Ok(v1::GetJobResponse { report: Some(report(&info)), graph: graph(catalog, &info.job) })
+                let graph = graph(catalog, &info.job).into_iter().map(Into::into).collect();
+                Ok(v1::GetJobResponse { report: Some(report(&info)), graph })
             })?
         })
         .await
@@ -50,7 +51,7 @@ impl JobService for Gate {
     }
 }
 
-fn no_job(catalog: &Catalog, name: &QualifiedName) -> Refusal {
+pub(crate) fn no_job(catalog: &Catalog, name: &QualifiedName) -> Refusal {
     let cause = if catalog.table(name).is_some() {
         format!("table {name} is not fed by a source, so it has no job")
     } else if catalog.source(name).is_some() {
@@ -61,17 +62,18 @@ fn no_job(catalog: &Catalog, name: &QualifiedName) -> Refusal {
     Refusal::new(Code::NotFound, format!("{cause}. Run: metasrv job list"))
 }
 
-fn report(JobInfo { job, status }: &JobInfo) -> v1::JobReport {
+pub(crate) fn report(JobInfo { job, status }: &JobInfo) -> v1::JobReport {
     let error = status.as_ref().map_or_else(Some, |actor| actor.error.as_ref());
     v1::JobReport { job: Some(summary(job)), actor: status.as_ref().ok().map(Into::into), error: error.map(Into::into) }
 }
 
-fn graph(catalog: &Catalog, job: &Job) -> Vec<v1::Job> {
+/// A job with those that it reads from or writes to.
+pub(crate) fn graph<'a>(catalog: &'a Catalog, job: &'a Job) -> Vec<&'a Job> {
     let sinks = job.materialize().into_iter().flat_map(|own| catalog.jobs_using(own.table.id.into()));
     let tables = job.merge().map(|merge| &merge.table).into_iter().chain(job.target_table());
     let neighbours = sinks.chain(tables.filter_map(|table| catalog.table_job(table.id))).map(|job| &**job);
     let by_id: BTreeMap<_, _> = neighbours.chain([job]).map(|job| (job.id, job)).collect();
-    by_id.into_values().map(Into::into).collect()
+    by_id.into_values().collect()
 }
 
 pub(super) fn summary(job: &Job) -> v1::JobSummary {

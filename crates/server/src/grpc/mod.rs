@@ -1,18 +1,19 @@
 //! The gRPC listener, with health and reflection. Each service has a module, and [`Gate`] is what they share.
 
-mod catalog;
+pub(crate) mod catalog;
 mod cluster;
+mod console;
 mod ddl;
 mod gate;
 mod heavy;
-mod job;
+pub(crate) mod job;
 mod procedure;
 mod recovery;
-mod refusal;
+pub(crate) mod refusal;
 mod script;
 mod submit;
 mod undecodable;
-mod view;
+pub(crate) mod view;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use metasrv_guard::Guard;
 use metasrv_proto::limits::{MAX_REQUEST_BYTES, MAX_SQL_REQUEST_BYTES};
 use metasrv_proto::v1::catalog_service_server::{self, CatalogServiceServer};
 use metasrv_proto::v1::cluster_service_server::{self, ClusterServiceServer};
+use metasrv_proto::v1::console_service_server::ConsoleServiceServer;
 use metasrv_proto::v1::ddl_service_server::{self, DdlServiceServer};
 use metasrv_proto::v1::job_service_server::{self, JobServiceServer};
 use metasrv_proto::v1::procedure_service_server::{self, ProcedureServiceServer};
@@ -80,6 +82,7 @@ fn services(gate: Gate) -> Routes {
         .add_service(CatalogServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ClusterServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(RecoveryServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ConsoleServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(JobServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ProcedureServiceServer::new(gate).max_decoding_message_size(MAX_REQUEST_BYTES))
         .into_axum_router()

@@ -8,10 +8,10 @@ use metasrv_proto::status::{bounded, term_ended};
 use tokio::task::JoinError;
 use tonic::{Code, Status};
 
-pub(super) type Result<T> = std::result::Result<T, Refusal>;
+pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 
 /// A status that other crates' errors convert to.
-pub(super) struct Refusal(Status);
+pub(crate) struct Refusal(Status);
 
 impl Refusal {
     pub fn new(code: Code, message: impl Display) -> Self {
@@ -23,7 +23,7 @@ impl Refusal {
     }
 }
 
-pub(super) fn invalid(message: impl Display) -> Refusal {
+pub(crate) fn invalid(message: impl Display) -> Refusal {
     Refusal::new(Code::InvalidArgument, message)
 }
 

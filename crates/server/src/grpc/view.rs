@@ -15,7 +15,7 @@ fn state(state: State) -> i32 {
 }
 
 /// Without its locks, children, events and dump.
-pub(super) fn procedure(info: &ProcedureInfo) -> v1::Procedure {
+pub(crate) fn procedure(info: &ProcedureInfo) -> v1::Procedure {
     let progress = v1::Progress { done: info.children_done as u64, total: info.children_total as u64 };
     v1::Procedure {
         id: info.id.to_string(),

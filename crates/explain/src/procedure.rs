@@ -1,0 +1,131 @@
+//! Where a procedure stands, and what an operator can do about it.
+
+use std::time::{Duration, SystemTime};
+
+use metasrv_proto::v1::{Procedure, ProcedureState as State};
+
+use crate::{join, shell_word};
+
+/// How long a step may run without an error before it is worth a mention.
+const SLOW_STEP: Duration = Duration::from_secs(5);
+const MAX_OFFERED_REPAIRS: usize = 10;
+
+/// Something to do, or to know before doing anything.
+#[derive(Debug)]
+pub struct Move {
+    pub purpose: String,
+    /// What follows `metasrv` on the command line, quoted for a shell. A remark has none.
+    pub arguments: Option<String>,
+}
+
+impl Move {
+    pub fn new(purpose: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self { purpose: purpose.into(), arguments: Some(arguments.into()) }
+    }
+
+    pub fn remark(sentence: impl Into<String>) -> Self {
+        Self { purpose: sentence.into(), arguments: None }
+    }
+}
+
+/// Why a live procedure is not advancing.
+#[derive(Debug)]
+pub struct Hindrance<'a> {
+    /// Follows the procedure's name, such as "is paused at step Prepare".
+    pub predicate: String,
+    pub cause: Option<&'a str>,
+}
+
+pub fn meaning(state: State) -> &'static str {
+    match state {
+        State::Queued => "waiting for its locks",
+        State::Running => "under way",
+        State::Retrying => "backing off after a failed attempt",
+        State::RollingBack => "undoing its work",
+        State::Paused => "stopped, and holding its locks",
+        State::Done => "finished",
+        State::Failed => "refused before any effect",
+        State::RolledBack => "wholly undone",
+        State::Partial => "stopped partway; what was done stays done",
+        State::Poisoned => "unable to finish, so its table needs a repair",
+        State::Abandoned => "ended by an operator",
+        _ => "in a state that this version does not know",
+    }
+}
+
+/// The [`meaning`] of its state, told apart further.
+pub fn standing(procedure: &Procedure) -> &'static str {
+    match procedure.state() {
+        State::Paused if procedure.undoing => "stopped while undoing its work, and holding its locks",
+        state => meaning(state),
+    }
+}
+
+/// Whether a live procedure can be cancelled, and with what result.
+pub fn cancel_outlook(procedure: &Procedure) -> &'static str {
+    match (procedure.cancellable, procedure.progress.is_some()) {
+        _ if procedure.undoing => "no need: it is being undone",
+        (true, false) => "yes: it would be wholly undone",
+        (true, true) => "yes: what is done would stay done",
+        (false, _) if procedure.past_point_of_no_return => "no: it is past its point of no return",
+        (false, _) => "no",
+    }
+}
+
+/// What holds up a live procedure, if anything does.
+pub fn hindrance(procedure: &Procedure) -> Option<Hindrance<'_>> {
+    let (step, cause) = (&procedure.step, procedure.error.as_deref());
+    let (predicate, cause) = match procedure.state() {
+        State::Paused if procedure.undoing => ("is paused while undoing its work".to_owned(), cause),
+        State::Paused => (format!("is paused at step {step}"), cause),
+        _ if !procedure.blocked_by.is_empty() => (format!("is blocked by {}", join(&procedure.blocked_by)), None),
+        State::RollingBack if cause.is_some() => ("is rolling back".to_owned(), cause),
+        _ if cause.is_some() => (format!("is retrying step {step}"), cause),
+        State::Running if procedure.progress.is_none() && is_slow(procedure) => {
+            (format!("is still at step {step}"), None)
+        }
+        _ => return None,
+    };
+    Some(Hindrance { predicate, cause })
+}
+
+fn is_slow(procedure: &Procedure) -> bool {
+    let since = procedure.step_since.and_then(|since| SystemTime::try_from(since).ok());
+    since.and_then(|since| since.elapsed().ok()).is_some_and(|spent| spent >= SLOW_STEP)
+}
+
+/// The commands that make sense now, each with what it does.
+pub fn next_moves(procedure: &Procedure) -> Vec<Move> {
+    let (id, state) = (&procedure.id, procedure.state());
+    let mut moves = Vec::new();
+    if state == State::Paused && !procedure.waiting_for.is_empty() {
+        moves.push(Move::remark(format!("It resumes by itself; it is waiting for {}.", procedure.waiting_for)));
+    }
+    let mut offer = |purpose: &str, arguments: String| moves.push(Move::new(purpose, arguments));
+    if let Some(blocker) = procedure.blocked_by.first() {
+        offer("See what blocks it", format!("procedure show {blocker}"));
+    }
+    match state {
+        State::Paused if procedure.undoing => offer("Continue the undo", format!("procedure resume {id}")),
+        State::Paused => offer("Continue it", format!("procedure resume {id}")),
+        State::Retrying => offer("Try again now", format!("procedure retry {id}")),
+        State::Running | State::RollingBack if procedure.step.starts_with("Datanode") => {
+            offer("Check the datanodes", "node list".to_owned())
+        }
+        State::Partial => offer("See every statement", format!("procedure show {id} --json")),
+        State::Abandoned => offer("See what it left in doubt", "poison list".to_owned()),
+        State::Poisoned => {
+            for table in procedure.tables.iter().take(MAX_OFFERED_REPAIRS) {
+                offer("Once the cause is mended", format!("repair {}", shell_word(table)));
+            }
+        }
+        _ => {}
+    }
+    if procedure.cancellable && !procedure.undoing {
+        offer(if procedure.progress.is_some() { "Stop it" } else { "Undo it" }, format!("procedure cancel {id}"));
+    }
+    if state == State::Paused {
+        offer("As a last resort", format!("procedure abandon {id} --reason TEXT"));
+    }
+    moves
+}

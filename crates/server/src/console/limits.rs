@@ -1,0 +1,21 @@
+//! The console's bounds. Every open tab asks for its page again and again, so none may grow with the cluster.
+
+use std::time::Duration;
+
+/// How long a browser waits for a page before it is told that the leader does not answer.
+pub(super) const PAGE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the overview waits for datanodes to report on their jobs. A frozen one must not hold up the rest.
+pub(super) const JOBS_TIMEOUT: Duration = Duration::from_secs(2);
+/// Rows on one page of a list.
+pub(super) const PAGE_ROWS: usize = 50;
+/// The oldest procedures of each state, among which trouble is looked for.
+pub(super) const SURVEYED_PER_STATE: usize = 500;
+/// Concerns of one kind on the overview.
+pub(super) const MAX_CONCERNS: usize = 8;
+/// Procedures in the graph of waits, and the waiters drawn behind any one of them.
+pub(super) const MAX_DRAWN_PROCEDURES: usize = 60;
+pub(super) const MAX_DRAWN_WAITERS: usize = 6;
+/// The most that is shown of a dump or an output.
+pub(super) const MAX_JSON_BYTES: usize = 256 << 10;
+/// Searches of the catalog that run at once.
+pub(super) const MAX_SEARCHES: usize = 1;

@@ -1,0 +1,190 @@
+//! What needs an operator: each thing with its cause and its commands, and causes before their consequences.
+
+use std::cmp::Reverse;
+
+use metasrv_ddl::{JobInfo, NodeInfo};
+use metasrv_explain::{Hindrance, Move, count, hindrance, next_moves, shell_word};
+use metasrv_procedure::{Poison, ProcedureInfo, State, Survey};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::procedures::live_counts;
+use super::waits::Waits;
+use super::{Visit, jobs};
+use crate::console::limits::{MAX_CONCERNS, SURVEYED_PER_STATE};
+use crate::grpc::refusal::Result;
+use crate::grpc::view;
+
+#[derive(Default, Serialize)]
+pub(super) struct Concern {
+    /// One word for what is wrong.
+    label: &'static str,
+    subject: String,
+    /// Continues the subject to a sentence.
+    predicate: String,
+    cause: Option<String>,
+    since: Option<u64>,
+    procedure: Option<String>,
+    /// How many procedures wait behind it.
+    waiters: usize,
+    /// The page about its subject, and that page's parameters.
+    link: Value,
+    moves: Value,
+}
+
+/// The concerns of one kind.
+#[derive(Serialize)]
+pub(super) struct Group {
+    kind: &'static str,
+    shown: Vec<Concern>,
+    total: usize,
+}
+
+impl Group {
+    fn of<T>(kind: &'static str, items: impl IntoIterator<Item = T>, concern: impl FnMut(T) -> Concern) -> Self {
+        let mut items = items.into_iter();
+        let shown: Vec<_> = items.by_ref().take(MAX_CONCERNS).map(concern).collect();
+        Self { kind, total: shown.len() + items.count(), shown }
+    }
+}
+
+/// `jobs` is absent if their datanodes were too slow to answer.
+pub(super) fn all(visit: &Visit, survey: &Survey, nodes: &[NodeInfo], jobs: Option<&[JobInfo]>) -> Result<Vec<Group>> {
+    let procedures = visit.leader.procedures();
+    // A live procedure's poison is part of its work, and goes when it ends.
+    let poisons = procedures.poisons()?.into_iter().filter(|poison| !procedures.is_live(poison.procedure_id));
+    let troubled = jobs.unwrap_or_default().iter().filter_map(|info| job(visit, info));
+    Ok(vec![
+        Group::of("cluster", cluster(visit, nodes, jobs.is_some()), |concern| concern),
+        Group::of("nodes", nodes.iter().filter(|node| !node.alive), |node| silent_node(visit, node)),
+        stuck_procedures(visit, survey)?,
+        Group::of("poisons", poisons, |found| poison(visit, &found)),
+        Group::of("jobs", troubled, |concern| concern),
+    ])
+}
+
+pub(super) fn poisons_page(visit: &Visit) -> Result<Value> {
+    let mut poisons = visit.leader.procedures().poisons()?;
+    poisons.sort_by_cached_key(|found| visit.leader.procedures().is_live(found.procedure_id));
+    visit.slice("offset", &poisons, |found| json!(poison(visit, found)))
+}
+
+fn cluster(visit: &Visit, nodes: &[NodeInfo], jobs_known: bool) -> Vec<Concern> {
+    let concern = |label, subject: &str, predicate: &str, cause, next| Concern {
+        label,
+        subject: subject.into(),
+        predicate: predicate.into(),
+        cause,
+        moves: visit.moves([next]),
+        ..Concern::default()
+    };
+    let stalled = visit.leader.term().trouble().map(|cause| {
+        let next = Move::remark("Mend the store. Every change waits, and then goes on by itself.");
+        concern("stalled", "The leader", "cannot store any change", Some(cause), next)
+    });
+    let empty = nodes.is_empty().then(|| {
+        let next = Move::new("Start one", "datanode --id 1 --engine sqlite:node1");
+        concern("empty", "The cluster", "has no datanode to hold a table", None, next)
+    });
+    let slow = (!jobs_known).then(|| {
+        concern("slow", "A datanode", "is slow to report on its jobs", None, Move::new("Wait for it", "job list"))
+    });
+    [stalled, empty, slow].into_iter().flatten().collect()
+}
+
+fn silent_node(visit: &Visit, node: &NodeInfo) -> Concern {
+    let moves = [
+        Move::remark("Start it again. Procedures that wait for it then resume by themselves."),
+        Move::new("If its data is lost", format!("node remove {}", node.id)),
+    ];
+    Concern {
+        label: "down",
+        subject: format!("Node {}", node.id),
+        predicate: "sends no heartbeat".into(),
+        cause: Some(format!("It was last heard at {}, and holds {}.", node.address, count(node.regions, "region"))),
+        link: json!(["tables", { "node": node.id.to_string() }]),
+        moves: visit.moves(moves),
+        ..Concern::default()
+    }
+}
+
+/// One that only waits for another is counted under that one.
+fn stuck_procedures(visit: &Visit, survey: &Survey) -> Result<Group> {
+    let waits = Waits::among(&survey.oldest);
+    let is_stuck = |info: &&ProcedureInfo| match info.state {
+        State::Paused => true,
+        // An undo that has not failed is going as it should.
+        State::RollingBack if info.attempts <= 1 && info.next_attempt_ms.is_none() => false,
+        // So is a long step that reports its progress.
+        State::Running if info.activity.is_some() && info.error.is_none() => false,
+        _ => info.blocked_by.is_empty() && hindrance(&view::procedure(info)).is_some(),
+    };
+    let mut stuck: Vec<_> = survey.oldest.iter().filter(is_stuck).map(|info| (info, waits.behind(info.id))).collect();
+    stuck.sort_by_key(|(info, waiters)| (info.state != State::Paused, Reverse(*waiters)));
+    let counts = live_counts(visit)?;
+    let unseen = |state: &State| counts.get(state).map_or(0, |count| count.saturating_sub(SURVEYED_PER_STATE));
+    let mut group = Group::of("procedures", stuck, |(info, waiters)| Concern { waiters, ..procedure(visit, info) });
+    group.total += [State::Paused, State::Retrying].iter().map(unseen).sum::<usize>();
+    Ok(group)
+}
+
+fn procedure(visit: &Visit, info: &ProcedureInfo) -> Concern {
+    let message = view::procedure(info);
+    Concern {
+        label: if info.state == State::Running && info.error.is_none() { "slow" } else { info.state.as_str() },
+        subject: info.summary.clone(),
+        predicate: hindrance(&message).map(|Hindrance { predicate, .. }| predicate).unwrap_or_default(),
+        cause: info.error.clone(),
+        since: Some(info.step_since_ms),
+        procedure: Some(info.id.to_string()),
+        waiters: 0,
+        link: json!(["procedure", { "id": info.id }]),
+        moves: visit.moves(next_moves(&message)),
+    }
+}
+
+pub(super) fn poison(visit: &Visit, poison: &Poison) -> Concern {
+    let table = poison.key.strip_prefix("table/");
+    let id = poison.procedure_id;
+    let (label, predicate, next) = match visit.leader.procedures().is_live(id) {
+        true => {
+            let next = Move::new("This ends with its procedure", format!("procedure show {id}"));
+            ("changing", "is in the middle of a change", next)
+        }
+        false => ("poisoned", "takes no change until it is repaired", remedy(poison)),
+    };
+    Concern {
+        label,
+        subject: table.unwrap_or(&poison.key).to_owned(),
+        predicate: predicate.into(),
+        cause: Some(poison.cause.clone()),
+        since: Some(poison.since_ms),
+        procedure: Some(id.to_string()),
+        waiters: 0,
+        link: json!(table.map(|name| json!(["table", { "name": name }]))),
+        moves: visit.moves([next]),
+    }
+}
+
+pub(super) fn remedy(poison: &Poison) -> Move {
+    match poison.remedy.strip_prefix("Run: metasrv ") {
+        Some(arguments) => Move::new("Once the cause is mended", arguments),
+        None => Move::remark(&poison.remedy),
+    }
+}
+
+pub(super) fn job(visit: &Visit, info: &JobInfo) -> Option<Concern> {
+    let error = info.status.as_ref().map_or_else(Some, |actor| actor.error.as_ref())?;
+    let (name, stopped) = (info.job.name.to_string(), jobs::state(info) == "stopped");
+    let fix = (!error.fix.is_empty()).then(|| Move::remark(&error.fix));
+    let show = Move::new("See how it is doing", format!("job show {}", shell_word(&name)));
+    Some(Concern {
+        label: if stopped { "stopped" } else { "held_up" },
+        subject: format!("Job {name}"),
+        predicate: if stopped { "moves no rows" } else { "is held up" }.into(),
+        cause: Some(error.cause.clone()),
+        link: json!(["job", { "name": name }]),
+        moves: visit.moves(fix.into_iter().chain([show])),
+        ..Concern::default()
+    })
+}

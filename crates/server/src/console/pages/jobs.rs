@@ -1,0 +1,59 @@
+//! Stream jobs, and the fragments of one.
+
+use metasrv_catalog::{Job, QualifiedName};
+use metasrv_ddl::JobInfo;
+use metasrv_explain::{fragments, job_state};
+use serde_json::{Value, json};
+
+use super::{Visit, concerns};
+use crate::grpc::job::{graph, no_job, report};
+use crate::grpc::refusal::Result;
+
+pub(super) async fn list(visit: &Visit) -> Result<Value> {
+    visit.slice("offset", &visit.leader.jobs().await?, row)
+}
+
+pub(super) async fn one(visit: &Visit) -> Result<Value> {
+    let name: QualifiedName = visit.required("name")?;
+    let jobs = visit.leader.jobs().await?;
+    let (info, graph) = visit.leader.read(|catalog, _| {
+        let info = jobs.iter().find(|info| info.job.name == name).ok_or_else(|| no_job(catalog, &name));
+        info.map(|info| (info, graph(catalog, &info.job).into_iter().cloned().collect::<Vec<Job>>()))
+    })??;
+    let related = jobs.iter().filter(|other| graph.iter().any(|job| job.id == other.job.id));
+    Ok(json!({
+        "job": row(info),
+        "concern": concerns::job(visit, info),
+        "fragments": fragments(&graph),
+        "related": related.map(row).collect::<Value>(),
+    }))
+}
+
+pub(super) fn state(info: &JobInfo) -> &'static str {
+    job_state(report(info).actor.as_ref())
+}
+
+pub(super) fn totals(jobs: &[JobInfo]) -> Value {
+    json!({
+        "total": jobs.len(),
+        "stopped": jobs.iter().filter(|info| state(info) == "stopped").count(),
+        "worstLag": jobs.iter().filter_map(|info| Some(info.status.as_ref().ok()?.lag_bytes)).max(),
+    })
+}
+
+fn row(info: &JobInfo) -> Value {
+    let (summary, actor) = (report(info).job.unwrap_or_default(), info.status.as_ref().ok());
+    let snapshot = actor.and_then(|actor| actor.snapshot);
+    json!({
+        "name": info.job.name.to_string(),
+        "kind": if summary.is_sink { "sink" } else { "table" },
+        "state": state(info),
+        "version": summary.version,
+        "node": summary.node_id.to_string(),
+        "from": summary.from,
+        "to": summary.to,
+        "lag": actor.map(|actor| actor.lag_bytes),
+        "retainedWal": actor.filter(|_| !summary.is_sink).map(|actor| actor.retained_wal_bytes),
+        "snapshot": snapshot.map(|it| json!({ "done": it.splits_done, "total": it.splits_total, "rows": it.rows_copied })),
+    })
+}

@@ -1,0 +1,54 @@
+//! The list of procedures, and a procedure in brief for the other pages.
+
+use std::collections::BTreeMap;
+
+use metasrv_catalog::QualifiedName;
+use metasrv_procedure::{Filter, ProcedureInfo, State};
+use serde_json::{Value, json};
+
+use super::Visit;
+use crate::console::limits::PAGE_ROWS;
+use crate::grpc::refusal::Result;
+
+pub(super) async fn page(visit: &Visit) -> Result<Value> {
+    let mut filter = Filter::default();
+    filter.live_only = visit.parameters.get("state").is_some_and(|state| state == "live");
+    filter.state = if filter.live_only { None } else { visit.optional("state")? };
+    filter.subject = visit.optional::<QualifiedName>("table")?.map(|name| name.to_string());
+    filter.before = visit.optional("before")?;
+    filter.limit = PAGE_ROWS + 1;
+    let found = visit.leader.procedures().list(&filter).await?;
+    let census = visit.leader.procedures().census()?;
+    Ok(json!({
+        "rows": found.iter().take(PAGE_ROWS).map(|info| brief(info)).collect::<Value>(),
+        "next": (found.len() > PAGE_ROWS).then(|| found[PAGE_ROWS - 1].sequence),
+        "live": census.live.iter().map(|live| live.count).sum::<usize>(),
+        "kept": census.history,
+    }))
+}
+
+/// How many procedures are in each live state that has any.
+pub(super) fn live_counts(visit: &Visit) -> Result<BTreeMap<State, usize>> {
+    let counts = visit.leader.procedures().census()?.live.into_iter();
+    Ok(counts.filter(|live| live.count > 0).map(|live| (live.state, live.count)).collect())
+}
+
+pub(super) fn brief(info: &ProcedureInfo) -> Value {
+    json!({
+        "id": info.id,
+        "summary": info.summary,
+        "state": info.state,
+        "step": info.step,
+        "activity": info.activity,
+        "attempts": info.attempts,
+        "error": info.error,
+        "blockedBy": info.blocked_by,
+        "waitingFor": info.waiting_for,
+        "requester": info.requester,
+        "submitted": info.submitted_ms,
+        "since": info.step_since_ms,
+        "finished": info.finished_ms,
+        "childrenDone": info.children_done,
+        "childrenTotal": info.children_total,
+    })
+}

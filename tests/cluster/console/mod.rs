@@ -1,0 +1,5 @@
+//! The web console, in a real browser and over plain HTTP.
+
+mod api;
+mod browser;
+mod pages;
