@@ -7,6 +7,7 @@ mod conformance;
 mod console;
 mod crashes;
 mod demo;
+mod deploy;
 mod differential;
 mod drain;
 mod drift;

@@ -16,6 +16,14 @@ const FILLER_KEY: &str = "ZmlsbGVy";
 const FILLER_CHARACTERS: usize = 1 << 20;
 const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 
+/// The program that `METASRV_TEST_ETCD` names, with no flags.
+pub fn etcd_program() -> Command {
+    let mut command = etcd_program();
+    // etcd 3.4 refuses to start on ARM without this.
+    command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
+    command
+}
+
 /// How to start an [`Etcd`].
 #[derive(Clone, Debug)]
 pub struct EtcdOptions {
@@ -73,7 +81,7 @@ impl Etcd {
         let start = |index: usize| {
             let (name, peer, client) = (format!("m{index}"), &peers[index], format!("http://{}", addresses[index]));
             let client = tls_addresses.get(index).map_or(client.clone(), |tls| format!("{client},https://{tls}"));
-            let mut command = Command::new(tool("METASRV_TEST_ETCD"));
+            let mut command = etcd_program();
             command.args(["--name", &name, "--data-dir"]).arg(folder.path().join(&name));
             command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
             command.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
@@ -82,8 +90,6 @@ impl Etcd {
             command
                 .args(options.quota_bytes.map(|bytes| format!("--quota-backend-bytes={bytes}")))
                 .args(&options.flags);
-            // etcd 3.4 refuses to start on ARM without this.
-            command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
             Process::spawn(command, folder.path().join(format!("{name}.log")))
         };
         let quota_bytes = options.quota_bytes.unwrap_or(DEFAULT_QUOTA_BYTES);

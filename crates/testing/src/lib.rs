@@ -15,7 +15,7 @@ mod wait;
 
 use std::path::PathBuf;
 
-pub use etcd::{Etcd, EtcdOptions};
+pub use etcd::{Etcd, EtcdOptions, etcd_program};
 pub use grammar::Grammar;
 pub use mutator::Mutator;
 pub use pki::{Authority, Issued};
@@ -46,7 +46,7 @@ pub fn chdb() -> PathBuf {
     tool("METASRV_TEST_CHDB")
 }
 
-/// A Python that has grpcio and grpcio-tools.
+/// A Python that has grpcio, grpcio-tools and PyYAML.
 pub fn python() -> PathBuf {
     tool("METASRV_TEST_PYTHON")
 }
@@ -54,6 +54,16 @@ pub fn python() -> PathBuf {
 /// The Chromium program, or its headless shell.
 pub fn chromium() -> PathBuf {
     tool("METASRV_TEST_CHROMIUM")
+}
+
+/// The helm program. A test that uses it has `helm_chart` in its name, so that `scripts/test` can leave it out.
+pub fn helm() -> PathBuf {
+    tool("METASRV_TEST_HELM")
+}
+
+/// The docker-compose program. Likewise, a test that uses it has `compose_file` in its name.
+pub fn compose() -> PathBuf {
+    tool("METASRV_TEST_COMPOSE")
 }
 
 fn tool(variable: &str) -> PathBuf {
