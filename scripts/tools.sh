@@ -251,3 +251,17 @@ find_console_checkers() {
     cached "$name" fetch_npm "typescript@$typescript" "@biomejs/biome@$biome"
     export METASRV_TEST_TSC=$cache/$name/node_modules/.bin/tsc METASRV_TEST_BIOME=$cache/$name/node_modules/.bin/biome
 }
+
+fetch_zabbix_schema() {
+    update_lists "Zabbix's schema" METASRV_TEST_SCHEMA
+    say "fetching zabbix-server-pgsql into $1"
+    mkdir -p "$1"
+    (cd "$1" && apt-get "${apt_options[@]}" download zabbix-server-pgsql >&2) ||
+        die "cannot download zabbix-server-pgsql. Set METASRV_TEST_SCHEMA to a schema file"
+    dpkg --fsys-tarfile "$1"/*.deb | tar -xO ./usr/share/zabbix-server-pgsql/schema.sql.gz | gunzip >"$1/schema.sql"
+}
+
+find_zabbix_schema() {
+    [[ -n ${METASRV_TEST_SCHEMA:-} ]] || cached zabbix fetch_zabbix_schema
+    export METASRV_TEST_SCHEMA=${METASRV_TEST_SCHEMA:-$cache/zabbix/schema.sql}
+}

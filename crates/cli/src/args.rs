@@ -425,6 +425,9 @@ pub(crate) struct BenchArgs {
     /// How long to start new operations for
     #[arg(long, value_name = "S", default_value = "10", value_parser = duration)]
     pub(crate) seconds: Duration,
+    /// Stop after this many operations, if that comes first
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub(crate) operations: Option<u64>,
     /// Regions of each table
     #[arg(long, value_name = "R", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     pub(crate) regions: u32,

@@ -1,5 +1,6 @@
 //! `bench`: closed-loop clients that send typed tasks, each awaited to `done` in one round trip.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use metasrv_client::v1::alter_action::{Action, AddColumn, DropColumn};
@@ -45,11 +46,12 @@ struct Bench<'a> {
     /// Keeps this run's tables apart from those of other runs.
     prefix: String,
     stop: CancellationToken,
+    begun: Cell<u64>,
 }
 
 pub(super) async fn run(context: &Context, args: BenchArgs) -> Result {
     let prefix = format!("bench_{}", &uuid::Uuid::new_v4().simple().to_string()[..8]);
-    let bench = Bench { context, args, prefix, stop: crate::signals::stop_requests()? };
+    let bench = Bench { context, args, prefix, stop: crate::signals::stop_requests()?, begun: Cell::new(0) };
     let interrupted = async {
         bench.stop.cancelled().await;
         tokio::time::sleep(crate::limits::GRACE).await;
@@ -96,7 +98,7 @@ impl Bench<'_> {
 
     async fn drive(&self, client: u64, started: Instant) -> Result<Vec<Duration>> {
         let mut latencies = Vec::new();
-        while started.elapsed() < self.args.seconds && !self.stop.is_cancelled() {
+        while self.may_begin(started) {
             let number = latencies.len() as u64;
             let task = match self.args.workload {
                 Workload::CreateTable => self.create(client, number),
@@ -115,10 +117,16 @@ impl Bench<'_> {
         Ok(latencies)
     }
 
+    fn may_begin(&self, started: Instant) -> bool {
+        let begun = self.begun.replace(self.begun.get() + 1);
+        self.args.operations.is_none_or(|limit| begun < limit)
+            && started.elapsed() < self.args.seconds
+            && !self.stop.is_cancelled()
+    }
+
     async fn execute(&self, task: task::Task) -> Result {
         let request = ExecuteRequest {
             tasks: vec![Task { task: Some(task) }],
-
             options: Some(SubmitOptions { wait: true, ..Default::default() }),
             ..Default::default()
         };
