@@ -90,8 +90,8 @@ class RegionService(region_pb2_grpc.RegionServiceServicer):
             context.abort(STATUSES[refusal.kind], str(refusal))
 
 
-def beat(node: Node, leader: Leader, address: str, path: str) -> None:
-    """Sends one heartbeat, and exits if the cluster refuses the node for good."""
+def beat(node: Node, leader: Leader, address: str, path: str, accepted_before: bool) -> bool:
+    """Sends one heartbeat, and says whether it was accepted. Exits if the cluster refuses the node for good."""
     with node.lock:
         request = cluster_pb2.HeartbeatRequest(
             node_id=node.id,
@@ -100,6 +100,8 @@ def beat(node: Node, leader: Leader, address: str, path: str) -> None:
             location_template=os.path.abspath(path) + "#{id}",
             cluster_id=node.cluster_id,
             instance=node.instance,
+            highest_term=node.floor[0],
+            accepted_before=accepted_before,
         )
     try:
         answer = leader.call(
@@ -110,9 +112,10 @@ def beat(node: Node, leader: Leader, address: str, path: str) -> None:
         if error.code() in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT):
             sys.exit(f"error: node {node.id} cannot join the cluster: {error.details()}")
         print(f"no heartbeat: {error.details()}", file=sys.stderr)
-    else:
-        with node.lock:
-            node.join(answer.cluster_id)
+        return False
+    with node.lock:
+        node.join(answer.cluster_id)
+    return True
 
 
 def main() -> None:
@@ -138,11 +141,12 @@ def main() -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     leader = Leader(args.server) if args.server else None
+    accepted = False
     try:
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 if leader:
-                    beat(node, leader, address, args.data)
+                    accepted |= beat(node, leader, address, args.data, accepted)
                 time.sleep(HEARTBEAT_SECONDS)
     finally:
         server.stop(grace=1).wait()

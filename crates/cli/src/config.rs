@@ -61,7 +61,8 @@ fn with_file(mut command: Command, service: Option<&str>, text: &str) -> Result<
             value => flag_value(&value),
         };
         let value = value.and_then(|value| check(arg, value)).map_err(|cause| format!("key `{key}`: {cause}"))?;
-        let set = |arg: Arg| arg.default_value(value).hide_default_value(true).required(false);
+        let is_hidden = arg.get_action().takes_values();
+        let set = |arg: Arg| arg.default_value(value).hide_default_value(is_hidden).required(false);
         if arg.is_global_set() {
             command = command.mut_arg(arg.get_id(), set);
         } else if let Some(service) = service {

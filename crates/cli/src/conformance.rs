@@ -11,7 +11,7 @@ use crate::signals::stop_requests;
 
 pub(crate) async fn run(address: &str, global: &Global, output: &Output) -> Result {
     let address = address.trim().trim_start_matches("http://").trim_end_matches('/');
-    let suite = Suite::new(address, global.timeout.unwrap_or(DATANODE_PATIENCE))
+    let suite = Suite::new(address, &global.credentials.connector()?, global.timeout.unwrap_or(DATANODE_PATIENCE))
         .ok_or_else(|| Error::usage("write the datanode's address as HOST:PORT, such as 127.0.0.1:3101"))?;
     if let Err(failure) = suite.reach().await {
         let advice = "Give the address at which a datanode, not a server, listens. To see them, run: metasrv node list";

@@ -26,6 +26,9 @@ use crate::error::{Error, Result};
 use crate::output::{Output, note};
 use crate::redact::redact;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let result = match config::parse(&std::env::args_os().collect::<Vec<_>>()) {
         Ok(Ok(cli)) => run(cli),

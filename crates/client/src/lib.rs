@@ -27,6 +27,22 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! An error says what became of the request:
+//!
+//! ```
+//! use metasrv_client::{Client, Error};
+//!
+//! fn advice(error: &Error) -> &str {
+//!     match error {
+//!         Error::Unreachable { .. } => "nothing changed: try again",
+//!         Error::OutcomeUnknown { .. } => "send it again under the same request id",
+//!         _ => "correct it first",
+//!     }
+//! }
+//!
+//! assert_eq!(advice(&Client::new(["no port"]).unwrap_err()), "correct it first");
+//! ```
 
 #![warn(missing_docs)]
 

@@ -16,6 +16,7 @@ mod wire;
 use std::cell::Cell;
 use std::time::Duration;
 
+use metasrv_net::Connector;
 use metasrv_proto::is_address;
 use metasrv_proto::limits::FIRST_TRIAL_REGION;
 use snafu::Snafu;
@@ -51,9 +52,9 @@ pub struct Suite {
 
 impl Suite {
     /// `None` unless `address` is `HOST:PORT`. `patience` bounds the wait for each answer.
-    pub fn new(address: &str, patience: Duration) -> Option<Self> {
+    pub fn new(address: &str, connector: &Connector, patience: Duration) -> Option<Self> {
         let endpoint = Endpoint::from_shared(format!("http://{address}")).ok().filter(|_| is_address(address))?;
-        let wire = Wire::new(endpoint.connect_lazy(), patience);
+        let wire = Wire::new(connector.channel(endpoint), patience);
         // Each run takes ids of its own, since a region with a tombstone is not one that the node has never seen.
         let first_region = FIRST_TRIAL_REGION + (uuid::Uuid::new_v4().as_u64_pair().1 >> 16);
         Some(Self { wire, first_region, next_region: Cell::new(first_region) })

@@ -3,10 +3,10 @@
 use std::error::Error as _;
 use std::time::Duration;
 
+use metasrv_net::Channel;
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
-use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::{BrokenSnafu, Failure, Result, UnansweredSnafu};

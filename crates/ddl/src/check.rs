@@ -9,9 +9,17 @@ use metasrv_catalog::{
 use metasrv_procedure::Poison;
 use tokio::time::Instant;
 
+use crate::limits::LONG_FILE_STATEMENTS;
+use crate::overlap::Overlap;
 use crate::procedures::{check_size, doubt};
 use crate::state::TermState;
 use crate::{Error, Problem, Result, Statement};
+
+pub(crate) struct Checked {
+    pub(crate) changes: Vec<Change>,
+    /// For a long file: the earlier statements that each one must follow.
+    pub(crate) after: Option<Vec<Vec<usize>>>,
+}
 
 struct Scratch {
     catalog: Catalog,
@@ -21,7 +29,7 @@ struct Scratch {
 
 impl TermState {
     /// What each statement would do, or every problem. A statement that fails is left out of what later ones see.
-    pub(crate) async fn check(&self, statements: &[Statement], poisons: Vec<Poison>) -> Result<Vec<Change>> {
+    pub(crate) async fn check(&self, statements: &[Statement], poisons: Vec<Poison>) -> Result<Checked> {
         let mut catalog = Catalog::clone(&self.catalog.read().catalog);
         let mut environment =
             ScratchEnvironment::new(self.catalog.first_free_id(), self.likely_nodes(catalog.region_counts()))
@@ -33,6 +41,7 @@ impl TermState {
         // A source that was slow to fail is not asked again for each of its tables.
         let mut silent = BTreeMap::<Connection, PlanError>::new();
         let (mut changes, mut problems) = (Vec::new(), Vec::new());
+        let mut overlap = (statements.len() >= LONG_FILE_STATEMENTS).then(Overlap::default);
         for (index, Statement { task, line }) in statements.iter().enumerate() {
             let queries = metasrv_catalog::source_queries(&scratch.catalog, task);
             let descriptions = match queries.iter().find_map(|query| silent.get(&query.connection)) {
@@ -45,6 +54,7 @@ impl TermState {
                     descriptions
                 }
             };
+            let locks = overlap.as_ref().and_then(|overlap| overlap.locks(&scratch.catalog, task));
             let planned = descriptions.and_then(|descriptions| {
                 descriptions
                     .into_iter()
@@ -55,7 +65,12 @@ impl TermState {
                 })
             });
             match planned {
-                Ok(change) => changes.push(change),
+                Ok(change) => {
+                    if let Some(overlap) = &mut overlap {
+                        overlap.push(task, locks, &change);
+                    }
+                    changes.push(change);
+                }
                 Err(error) => problems.push(Problem {
                     statement: index,
                     line: *line,
@@ -65,7 +80,8 @@ impl TermState {
             }
         }
         self.if_current(())?;
-        if problems.is_empty() { Ok(changes) } else { Err(Error::Problems { problems }) }
+        let after = overlap.map(|overlap| overlap.after);
+        if problems.is_empty() { Ok(Checked { changes, after }) } else { Err(Error::Problems { problems }) }
     }
 
     /// The nodes that take new regions, lightest first.

@@ -9,6 +9,7 @@ use metasrv_catalog::{Catalog, Change, NodeId, PlanErrorKind, QualifiedName, Reg
 use metasrv_kv::Term;
 use metasrv_procedure::{Filter, Manager, Procedure, ProcedureId};
 
+use crate::check::Checked;
 use crate::jobs::{JobSighting, Supervisor};
 use crate::limits::MAX_STATEMENTS;
 use crate::procedures::{
@@ -67,15 +68,20 @@ impl Leader {
         };
         let tasks: Vec<_> = statements.iter().map(|statement| &statement.task).collect();
         let submission = submission.fingerprint(&serde_json::to_vec(&tasks).expect("tasks serialize"));
-        if let Err(refusal) = self.dry_run(&statements).await {
+        let after = match self.check(&statements).await {
+            Ok(checked) => checked.after,
             // A resend finds what its first sending has already done, and must get that procedure back.
-            return self.procedures.find(&submission).await?.ok_or(refusal);
-        }
-        Ok(self.procedures.submit(Script::new(source, statements, &self.state), submission).await?)
+            Err(refusal) => return self.procedures.find(&submission).await?.ok_or(refusal),
+        };
+        Ok(self.procedures.submit(Script::new(source, statements, after, &self.state), submission).await?)
     }
 
     /// What each statement would do, or every problem. It copies the catalog and plans all, so it can take a while.
     pub async fn dry_run(&self, statements: &[Statement]) -> Result<Vec<Change>> {
+        Ok(self.check(statements).await?.changes)
+    }
+
+    async fn check(&self, statements: &[Statement]) -> Result<Checked> {
         if statements.len() > MAX_STATEMENTS {
             let message =
                 format!("the request has {} statements, and the limit is {MAX_STATEMENTS}. Split it", statements.len());

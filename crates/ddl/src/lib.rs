@@ -12,6 +12,7 @@ mod leader;
 mod limits;
 mod moves;
 mod options;
+mod overlap;
 mod procedures;
 mod request;
 mod restore;

@@ -18,6 +18,9 @@ pub(crate) const CHANGE_LOG_REVISIONS: u64 = 16_384;
 pub(crate) const WATCH_BUFFER_CHANGES: usize = 4_096;
 /// Datanode calls that one step has in flight.
 pub(crate) const CONCURRENT_CALLS: usize = 64;
+/// Statements of one file that run at once, and the length from which a file's may. A shorter one has little to gain.
+pub(crate) const CONCURRENT_STATEMENTS: usize = 32;
+pub(crate) const LONG_FILE_STATEMENTS: usize = 100;
 /// Tables that a `CASCADE` drops at once.
 pub(crate) const CONCURRENT_DROPS: usize = 32;
 /// Regions that one drain moves at once.

@@ -37,10 +37,6 @@ impl Caller {
         &self.holder.name
     }
 
-    pub fn may_change(&self) -> bool {
-        self.holder.role == Role::Admin
-    }
-
     /// For asking another server on the caller's behalf.
     pub fn token(&self) -> Option<Token> {
         Token::new(&self.secret).ok()

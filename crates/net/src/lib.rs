@@ -12,6 +12,17 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! A token can be given directly too, and is checked at once:
+//!
+//! ```
+//! use metasrv_net::{Connector, Token};
+//!
+//! let connector = Connector::default().with_token(Token::new("0f3a9c1e7b5d4f6a8c2e")?);
+//! assert!(!format!("{connector:?}").contains("0f3a"));
+//! assert!(Token::new("two\nlines").is_err());
+//! # Ok::<(), metasrv_net::Error>(())
+//! ```
 
 #![warn(missing_docs)]
 

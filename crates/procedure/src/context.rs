@@ -92,6 +92,12 @@ impl Context {
         self.staged.get_mut().warnings.push(warning.into());
     }
 
+    /// For a step that returns [`Status::Suspended`](crate::Status::Suspended): the child at each position starts only
+    /// once the earlier ones that `after` lists for it have ended. It counts towards `concurrency` while it waits.
+    pub fn order_children(&mut self, after: Vec<Vec<usize>>) {
+        self.staged.get_mut().child_order = after;
+    }
+
     /// Every poison that is set.
     pub fn poisons(&self) -> Vec<Poison> {
         self.shared.state.lock().poisons.all()

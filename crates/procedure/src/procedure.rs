@@ -104,7 +104,8 @@ pub enum Status {
     /// The next step runs once all these are done. If one is not, no more start and the procedure ends `partial`,
     /// unless it [outlasts failed children](Procedure::outlasts_failed_children).
     Suspended {
-        /// Started in this order. If the parent holds locks, they lock only against each other.
+        /// Started in this order, but for [`Context::order_children`]. If the parent holds locks, they lock only against
+        /// each other.
         children: Vec<Box<dyn Procedure>>,
         /// How many may be live at once.
         concurrency: usize,

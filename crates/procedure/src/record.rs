@@ -123,6 +123,9 @@ pub(crate) struct Child {
     pub(crate) dump: Option<Dump>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ended: Option<State>,
+    /// The earlier children that must have ended before it starts. Dropped with the dump.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) after: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -276,7 +279,7 @@ impl Record {
 
     pub(crate) fn end_suspension(&mut self) {
         self.body.suspended = None;
-        self.body.children.iter_mut().for_each(|child| child.dump = None);
+        self.body.children.iter_mut().for_each(|child| (child.dump, child.after) = (None, Vec::new()));
     }
 
     pub(crate) fn all_children_done(&self) -> bool {

@@ -4,7 +4,17 @@
 //! Messages gain fields over time, so build them with `..Default::default()`.
 //!
 //! A model value becomes a message with `From<&Model>`. A message becomes a model value with `TryFrom<Message>`, which
-//! validates it and fails with [`InvalidMessage`].
+//! validates it and fails with [`InvalidMessage`]. The model is internal to metasrv, and so are these conversions.
+//!
+//! A follower's refusal names the leader, to which the request can be sent again:
+//!
+//! ```
+//! use metasrv_proto::status;
+//!
+//! let refusal = status::not_leader(Some("10.0.0.2:3002"));
+//! assert!(status::is_retryable(&refusal));
+//! assert_eq!(status::leader_address(&refusal), Some("10.0.0.2:3002"));
+//! ```
 
 mod address;
 mod convert;

@@ -1,4 +1,4 @@
-//! The HTTP listener: probes for supervisors and load balancers.
+//! The HTTP listener: probes for supervisors and load balancers, metrics and the console.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use metasrv_guard::Guard;
+use metasrv_guard::Security;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -17,19 +17,19 @@ use crate::seat::{Location, Role, Seat};
 
 pub(crate) async fn serve(
     listener: TcpListener,
-    guard: &Guard,
+    security: &Security,
     seat: Arc<Seat>,
     metrics: Router,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let console = crate::console::router(seat.clone());
+    let console = crate::console::router(seat.clone(), security.connector.clone());
     let routes = Router::new()
         .route("/health", get(health))
         .route("/ready", get(ready))
         .with_state(seat)
         .merge(metrics)
         .merge(console);
-    let served = guard.serve_http(listener, routes, stop.cancelled_owned()).await;
+    let served = security.guard.serve_http(listener, routes, stop.cancelled_owned()).await;
     served.map_err(|error| Error::Serve { protocol: "HTTP", source: error.into() })
 }
 

@@ -93,7 +93,7 @@ pub async fn run(
         async {
             let Some(http) = http else { return Ok(()) };
             let metrics = metrics::routes(seat.clone(), activity.clone(), options.other_metrics.clone());
-            listen(http::serve(http, &options.security.guard, seat.clone(), metrics, stop.clone()), &stop).await
+            listen(http::serve(http, &options.security, seat.clone(), metrics, stop.clone()), &stop).await
         },
     );
     elected.and(grpc).and(http)

@@ -18,7 +18,7 @@ const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 
 /// The program that `METASRV_TEST_ETCD` names, with no flags.
 pub fn etcd_program() -> Command {
-    let mut command = etcd_program();
+    let mut command = Command::new(tool("METASRV_TEST_ETCD"));
     // etcd 3.4 refuses to start on ARM without this.
     command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
     command

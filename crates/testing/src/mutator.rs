@@ -75,8 +75,8 @@ impl Mutator {
         };
         let mut pointers = Vec::new();
         list_nodes(&document, String::new(), &mut pointers);
-        let other = document.pointer(self.pick(&pointers)).cloned().unwrap_or_default();
-        if let Some(node) = document.pointer_mut(self.pick(&pointers)) {
+        let other = document.pointer(self.pick(&pointers).as_str()).cloned().unwrap_or_default();
+        if let Some(node) = document.pointer_mut(self.pick(&pointers).as_str()) {
             self.damage(node, other);
         }
         lines[line] = document.to_string();

@@ -55,7 +55,8 @@ fn tables_that_changed_are_poisoned_until_they_are_adopted(kind: Kind) {
     assert_eq!(cli.one(&["repair", "tapped", "--adopt"])["warnings"], json!([]));
     cli.ok(&["repair", "altered", "--adopt"]);
     assert_eq!(cli.scan("altered"), rows);
-    let is_definition = |line: &&str| !line.is_empty() && !line.contains("setval") && !line.contains("SINK later");
+    let is_definition =
+        |line: &&str| !line.is_empty() && !line.contains("setval") && !line.contains("SINK public.later");
     let definitions = |dump: &str| dump.lines().filter(is_definition).collect::<Vec<_>>().join("\n");
     assert_eq!(definitions(&dump(cli)), definitions(&schema));
     cli.put("altered", [json!({})]);
@@ -168,4 +169,49 @@ fn watchers_from_before_a_restore_get_a_snapshot_and_every_later_end() {
     });
     assert!(seen.iter().any(|procedure| procedure.id == text(&made[0], "procedure_id")));
     assert!(seen[0].summary.contains("stop the actors"), "the first end after the restore was skipped");
+}
+
+#[test]
+fn the_rows_of_an_orphan_logical_table_do_not_go_with_its_host() {
+    const PHYSICAL: &str = "CREATE TABLE m (id int)";
+    const LOGICAL: &str = "CREATE TABLE cpu (id int) WITH (on_physical_table = 'm')";
+    let mut cluster = Cluster::builder().nodes(1).start();
+    let (cli, file) = (cluster.cli(), back_up(&cluster));
+    cli.sql(&format!("{PHYSICAL}; {LOGICAL}"));
+    cli.put("cpu", ids(0..5));
+    let [m, cpu] = ["m", "cpu"].map(|table| cli.one(&["table", "show", table])["id"].to_string());
+    let [host, hosted] = ["m", "cpu"].map(|table| cli.one(&["region", "list", table])["id"].to_string());
+
+    restore(&mut cluster, &file);
+    cli.run(&["region", "drop", &host]).expect(1).says(&format!("logical region {hosted}"));
+    cli.sql(&format!("{PHYSICAL}; {LOGICAL}"));
+    cli.run(&["repair", "cpu", "--adopt", "--from", &cpu]).expect(1).says("physical table first");
+    cli.run(&["repair", "m", "--adopt", "--from", &m]).expect(1).says("would give up");
+    cli.sql("DROP TABLE cpu");
+    cli.ok(&["repair", "m", "--adopt", "--from", &m]);
+    cluster.add_node(&Engine::Sqlite);
+    cluster.await_nodes();
+    cli.run(&["region", "migrate", &host, "--to", "2"]).expect(1).says("which no table has");
+    cli.sql(LOGICAL);
+    cli.ok(&["repair", "cpu", "--adopt", "--from", &cpu]);
+    cli.ok(&["region", "migrate", &host, "--to", "2"]);
+    assert_eq!(cli.scan("cpu").len(), 5);
+    cli.assert_settles();
+}
+
+#[test]
+fn dropping_the_host_of_an_orphan_waits_until_that_is_dropped() {
+    let mut cluster = Cluster::builder().nodes(1).start();
+    let cli = cluster.cli();
+    cli.sql("CREATE TABLE m (id int)");
+    let file = back_up(&cluster);
+    cli.sql("CREATE TABLE cpu (id int) WITH (on_physical_table = 'm'); INSERT INTO cpu VALUES (1)");
+    let hosted = cli.one(&["region", "list", "cpu"])["id"].to_string();
+
+    restore(&mut cluster, &file);
+    let id = text(&cli.one(&["sql", "--no-wait", "DROP TABLE m"]), "procedure_id");
+    let advice = format!("metasrv region drop {hosted}");
+    until(PATIENCE, || cli.one(&["procedure", "show", &id])["error"].to_string().contains(&advice));
+    cli.ok(&["region", "drop", &hosted]);
+    cli.assert_settles();
 }

@@ -7,15 +7,20 @@ use serde_json::Value;
 use super::{back_up, findings, ids, poisoned, restore};
 use crate::harness::{Cli, Cluster, Engine, text};
 
-/// Starts to migrate a SQLite region that has rows, and holds the copy up until the connection is dropped.
-pub fn stall_migration(cli: &Cli, region: &Value, to: u64) -> (String, Connection) {
-    let hold = Connection::open(text(region, "location")).unwrap();
+/// Until the connection is dropped, a SQLite datanode answers questions and changes no region.
+pub fn hold_manifest(cluster: &Cluster, node: u64) -> Connection {
+    let hold = Connection::open(cluster.folder().join(format!("node{node}/manifest.db"))).unwrap();
     hold.busy_timeout(PATIENCE).unwrap();
     hold.execute_batch("BEGIN IMMEDIATE").unwrap();
+    hold
+}
+
+/// Starts to migrate a region whose node's manifest is held, and returns once that holds the copy up.
+pub fn stall_migration(cli: &Cli, region: &Value, to: u64) -> String {
     let words = ["region", "migrate", &region["id"].to_string(), "--to", &to.to_string(), "--no-wait"];
     let id = text(&cli.one(&words), "procedure_id");
     until(PATIENCE, || cli.procedure(&id)["step"] == "DatanodeCopyRegion");
-    (id, hold)
+    id
 }
 
 #[test]
@@ -29,12 +34,12 @@ fn a_migration_that_finished_after_the_backup_is_adopted_and_one_that_did_not_go
     cluster.add_node(&Engine::Sqlite);
     cluster.await_nodes();
     let region = |table: &str| cli.one(&["region", "list", table]);
-    let [(finished, first_hold), (cancelled, second_hold)] =
-        ["arrived", "stayed"].map(|table| stall_migration(&cli, &region(table), 2));
+    let hold = hold_manifest(&cluster, 1);
+    let [finished, cancelled] = ["arrived", "stayed"].map(|table| stall_migration(&cli, &region(table), 2));
     let file = back_up(&cluster);
 
     cli.ok(&["procedure", "cancel", &cancelled]);
-    drop((first_hold, second_hold));
+    drop(hold);
     cli.await_state(&finished, "done");
     cli.await_state(&cancelled, "rolled_back");
     tables.iter().for_each(|table| cli.put(table, ids(50..100)));

@@ -9,7 +9,7 @@ mod stores;
 use metasrv_testing::Process;
 use serde_json::{Value, json};
 
-pub use self::migration::stall_migration;
+pub use self::migration::{hold_manifest, stall_migration};
 use crate::harness::{Cli, Cluster, metasrv, text};
 
 /// Returns the file's path.
@@ -47,7 +47,7 @@ fn restore(cluster: &mut Cluster, file: &str) {
 
 pub fn await_ddl(cluster: &mut Cluster) {
     cluster.await_nodes();
-    cluster.cli().sql("CREATE SCHEMA IF NOT EXISTS public");
+    cluster.cli().sql("DROP TABLE IF EXISTS no_such_table");
 }
 
 fn ids(range: std::ops::Range<u64>) -> Vec<Value> {

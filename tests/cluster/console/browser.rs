@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use metasrv_testing::PATIENCE;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -137,6 +139,21 @@ impl Browser {
 
     pub fn text(&mut self, selector: &str) -> String {
         self.eval(&format!("document.querySelector({}).innerText", json!(selector))).as_str().unwrap().to_owned()
+    }
+
+    /// Saves the page in both themes, if METASRV_TEST_SCREENSHOTS names a folder.
+    pub fn screenshot(&mut self, name: &str) {
+        let Some(folder) = std::env::var_os("METASRV_TEST_SCREENSHOTS") else { return };
+        let height = self.eval("document.documentElement.scrollHeight").as_u64().unwrap();
+        self.resize(1280, height as u32);
+        for theme in ["dark", "light"] {
+            let features = json!([{ "name": "prefers-color-scheme", "value": theme }]);
+            self.call("Emulation.setEmulatedMedia", json!({ "features": features }));
+            let image = self.call("Page.captureScreenshot", json!({}));
+            let file = Path::new(&folder).join(format!("{name}-{theme}.png"));
+            std::fs::write(file, BASE64_STANDARD.decode(image["data"].as_str().unwrap()).unwrap()).unwrap();
+        }
+        self.resize(1280, 500);
     }
 
     pub fn resize(&mut self, width: u32, height: u32) {

@@ -49,9 +49,12 @@ fn the_console_shows_what_is_stuck_why_and_what_to_type() {
     browser.sees(".concern", &["Node 4", "node remove 4"]);
     browser.sees("main", &["3 things need attention", "4 of 4 running"]);
     assert_eq!(browser.eval("document.querySelectorAll('main script, main img').length"), 0);
-    fits_a_phone_in_either_theme(&mut browser);
+    browser.screenshot("overview");
     an_update_leaves_the_reader_in_place(&mut browser, &night);
     the_other_pages_tell_the_rest(&mut browser, &night);
+    browser.activate("nav a", "Overview");
+    browser.sees(".concern", &["paused"]);
+    fits_a_phone_in_either_theme(&mut browser);
 
     browser.activate("nav a", "Poisons");
     browser.sees("h1", &["Poisons"]);
@@ -97,15 +100,18 @@ fn the_other_pages_tell_the_rest(browser: &mut Browser, night: &Night) {
     browser.activate("nav a", "Waits");
     browser.sees(".box", &["node 4", "does not answer"]);
     assert_eq!(browser.eval("document.querySelectorAll('.edges path').length"), 3);
+    browser.screenshot("waits");
     browser.activate(".box", "waits for table/default.public.t");
     browser.sees("main", &[&night.blocked, "Waiting for its locks", "Blocked by"]);
     browser.activate(".cause a", "ALTER TABLE");
     browser.sees(".timeline", &["Submitted", "DatanodePrepareRegions failed", "Paused"]);
     browser.sees(".card", &["Regions", "default.public.t", "node 4, down"]);
     browser.sees("details", &["Dump", "\"routes\""]);
+    browser.screenshot("procedure");
 
     browser.activate("nav a", "Procedures");
     browser.sees("tbody", &["CREATE SOURCE"]);
+    browser.screenshot("procedures");
     browser.press("/", "/", 191);
     browser.call("Input.insertText", json!({ "text": "\"<script>\"" }));
     browser.until("!document.querySelector('tbody').textContent.includes('CREATE SOURCE')");
@@ -117,9 +123,11 @@ fn the_other_pages_tell_the_rest(browser: &mut Browser, night: &Night) {
     browser.sees("tr", &[SCRIPT, "poisoned", "node 4, down"]);
     browser.activate("tbody a", "default.public.orders");
     browser.sees("main", &["PARTITION BY HASH (id) PARTITIONS 4", "node 3", "bigint"]);
+    browser.screenshot("table");
     browser.activate(".facts a", "default.public.orders");
     browser.sees(".box", &["source", "lag ", "through slot"]);
     browser.sees(".box", &["project", "feed", "WHERE"]);
+    browser.screenshot("job");
     browser.activate("nav a", "Jobs");
     browser.sees("tr", &["running", "default.public.audit", "audit.jsonl"]);
 }

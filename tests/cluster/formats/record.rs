@@ -8,7 +8,7 @@ use metasrv_testing::{PATIENCE, Postgres, until};
 use serde_json::json;
 
 use super::{copy_folder, edit};
-use crate::backup::{await_ddl, back_up, new_store, restore_into, stall_migration};
+use crate::backup::{await_ddl, back_up, hold_manifest, new_store, restore_into, stall_migration};
 use crate::harness::{Cluster, Engine, Outcome, text};
 
 /// Nodes that are stopped still count as alive, so procedures wait for them where they are.
@@ -51,7 +51,8 @@ pub(super) fn sqlite(out: &Path) {
     until(PATIENCE, || cli.scan("copies").len() == 2 && fs::read_to_string(&audit).unwrap().lines().count() == 2);
     assert_eq!(cli.one(&["job", "show", "audit"])["node"], 1);
 
-    let (_, hold) = stall_migration(&cli, &cli.one(&["region", "list", "moved"]), 1);
+    let hold = hold_manifest(&cluster, 2);
+    stall_migration(&cli, &cli.one(&["region", "list", "moved"]), 1);
     cluster.node(1).kill();
     drop(hold);
     // With the sink's node down, this stays in the outbox.
@@ -84,7 +85,12 @@ pub(super) fn sqlite(out: &Path) {
         "CREATE TABLE drained (id int, feel mood); CREATE TABLE logical (id int) WITH (on_physical_table = 'drained')",
     );
     cli.sql("INSERT INTO logical VALUES (1); CREATE TABLE watched (id int PRIMARY KEY); CREATE TABLE target (id int PRIMARY KEY)");
+    cli.sql("CREATE TABLE tapped (id int PRIMARY KEY)");
     cluster.node(3).kill();
+    cli.await_error(
+        &cli.submit("CREATE SINK tap FROM tapped WITH (connector = 'jsonl', path = 'tap.jsonl')"),
+        "node 3",
+    );
     cli.await_error(&cli.submit("CREATE SINK late INTO target AS SELECT id FROM watched"), "node 3");
     start(&["node", "drain", "3"]);
     await_node(cluster.add_node(&Engine::Sqlite));

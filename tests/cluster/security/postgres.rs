@@ -14,11 +14,10 @@ fn engines_sources_and_sinks_use_tls_as_libpq_would() {
     let [shard, shop, lax] = [(); 3].map(|()| postgres.create_database());
     postgres.sql(
         &shop,
-        &format!(
-            "CREATE TABLE orders (id int PRIMARY KEY); ALTER TABLE orders REPLICA IDENTITY FULL;
-             INSERT INTO orders VALUES (1); CREATE TABLE copy (id int PRIMARY KEY); ALTER ROLE app PASSWORD '{PASSWORD}'"
-        ),
+        "CREATE TABLE orders (id int PRIMARY KEY); ALTER TABLE orders REPLICA IDENTITY FULL;
+         INSERT INTO orders VALUES (1); CREATE TABLE copy (id int PRIMARY KEY)",
     );
+    postgres.admin_sql(&shop, &format!("ALTER ROLE app PASSWORD '{PASSWORD}'"));
     let address = postgres.address().to_owned();
     let url = |database: &str, query: &str| format!("postgres://app:{PASSWORD}@{address}/{database}?{query}");
     open_engine(&url(&lax, "sslmode=require")).expect(1).says("does not offer TLS");

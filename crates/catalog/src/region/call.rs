@@ -208,6 +208,8 @@ pub struct RegionReport {
     pub prepared_change: Option<Arc<RegionChange>>,
     /// Those that jobs have on it.
     pub state_tables: Vec<StateTableId>,
+    /// The logical regions whose rows a drop of this one would delete.
+    pub hosted: Vec<RegionId>,
     /// How the engine's real schema differs from `schema`.
     pub drift: Vec<String>,
 }

@@ -56,6 +56,7 @@ impl RegionState {
             prepared,
             moving: self.moving.clone(),
             state_tables: Vec::new(),
+            hosted: Vec::new(),
             drift,
         }
     }
@@ -71,6 +72,7 @@ impl RegionReport {
             prepared_change: None,
             moving: None,
             state_tables: Vec::new(),
+            hosted: Vec::new(),
             drift,
         }
     }

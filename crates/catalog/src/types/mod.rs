@@ -166,28 +166,6 @@ impl DataType {
         matches!(self, Self::Text | Self::Varchar(_) | Self::Char(_))
     }
 
-    /// Whether PostgreSQL has a B-tree order for the type, which keys and plain indexes need.
-    pub fn is_orderable(&self) -> bool {
-        use OpaqueType::*;
-        !matches!(
-            self.element(),
-            Self::Json
-                | Self::Opaque(
-                    Xml | JsonPath
-                        | Point
-                        | Line
-                        | Lseg
-                        | Box
-                        | Path
-                        | Polygon
-                        | Circle
-                        | Xid
-                        | PgSnapshot
-                        | TxidSnapshot
-                )
-        )
-    }
-
     /// The type without its length or precision.
     pub fn unconstrained(&self) -> Self {
         match self {

@@ -32,6 +32,15 @@ pub(super) fn hosted_tables(connection: &Connection) -> Result<HashSet<String>> 
     Ok(names.into_iter().flat_map(tables_of).chain([REGISTRY.to_owned()]).collect())
 }
 
+pub(super) fn regions(connection: &Connection) -> Result<Vec<RegionId>> {
+    if !has_table(connection, REGISTRY)? {
+        return Ok(Vec::new());
+    }
+    let mut select = connection.prepare_cached(&format!("SELECT region FROM {REGISTRY}"))?;
+    let ids = select.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()?;
+    Ok(ids.iter().filter_map(|id| id.parse().ok()).map(RegionId).collect())
+}
+
 /// The region's entry as of the last change to its table. `None` if the file has no table for it.
 pub(super) fn entry(connection: &Connection, region: RegionId) -> Result<Option<RegionEntry>> {
     Ok(registered(connection, region, "entry")?.map(|entry| serde_json::from_str(&entry)).transpose()?)

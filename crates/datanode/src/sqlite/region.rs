@@ -1,5 +1,6 @@
 //! One region while its lock, and that of its host, is held: keeps its file and its manifest record in step.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use metasrv_catalog::{
@@ -120,6 +121,7 @@ impl<'a> Region<'a> {
         match (&effect, &self.contents) {
             (_, Contents::Empty) => self.record(entry, false)?,
             (RegionEffect::Drop, _) => {
+                self.spare_hosted(call)?;
                 self.record(entry.clone(), true)?;
                 self.delete_file(entry)?;
             }
@@ -167,7 +169,31 @@ impl<'a> Region<'a> {
             Contents::File(file) => state::Held::new(&file.connection, state).stored_ledger()?,
             _ => None,
         };
-        Ok(Some(RegionReport { state_tables: state_table_ids(ledger.as_deref()), ..state.report(self.id, drift) }))
+        let (state_tables, hosted) = (state_table_ids(ledger.as_deref()), self.hosted()?);
+        Ok(Some(RegionReport { state_tables, hosted, ..state.report(self.id, drift) }))
+    }
+
+    /// The live logical regions in its file.
+    fn hosted(&self) -> Result<Vec<RegionId>> {
+        let (Contents::File(file), None) = (&self.contents, self.host) else { return Ok(Vec::new()) };
+        let mut regions = logical::regions(&file.connection)?;
+        regions.retain(|region| self.storage.manifest.get(*region).is_some_and(|record| record.is_live()));
+        Ok(regions)
+    }
+
+    /// Refuses to delete rows that nobody asked to. It is only busy, since their own drop may be on its way.
+    fn spare_hosted(&self, call: &RegionCall) -> Result<()> {
+        let hosted = self.hosted()?;
+        if hosted.is_empty() {
+            return Ok(());
+        }
+        let named: HashSet<_> = call.regions.iter().map(|target| target.region).collect();
+        match hosted.into_iter().find(|region| !named.contains(region)) {
+            None => Ok(()),
+            Some(region) => Err(Fault::busy(format!(
+                "its file holds the rows of logical region {region}. If they may go, run: metasrv region drop {region}"
+            ))),
+        }
     }
 
     pub fn put(&mut self, version: u64, texts: Vec<TextRow>) -> Result<()> {

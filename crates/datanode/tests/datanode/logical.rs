@@ -42,7 +42,7 @@ async fn neighbours_keep_their_own_rows_and_schemas(mut rig: Rig) {
     assert_eq!(rows_of(&mut rig, "m").await, [""; 0]);
     rig.sql("DROP TABLE u").await;
     assert_eq!(rig.rows().await.len(), 2);
-    rig.sql("DROP TABLE m, t").await;
+    rig.sql("DROP TABLE t; DROP TABLE m").await;
 }
 
 async fn drift_is_found_and_mended_in_its_own_table(mut rig: Rig) {

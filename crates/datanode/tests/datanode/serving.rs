@@ -46,6 +46,7 @@ async fn a_node_without_a_leader_describes_itself_reports_its_health_and_stops_w
         [
             "metasrv.v1.RegionService",
             "metasrv.v1.RegionStreamService",
+            "metasrv.v1.RegionMoveService",
             "metasrv.v1.ActorService",
             "grpc.health.v1.Health"
         ]

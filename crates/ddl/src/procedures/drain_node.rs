@@ -129,10 +129,15 @@ impl DrainNode {
         if rounds.regions.is_empty() && !routed.is_empty() {
             state.check_can_move(node).await??;
         }
+        let busy: BTreeSet<_> = regions.values().cloned().collect();
         regions.extend(routed);
         let is_logical =
             |region| state.catalog.read().catalog.table_by_region(region).is_some_and(|table| table.physical.is_some());
         regions.retain(|region, _| !rounds.regions.contains(region) && !is_logical(*region));
+        // Children that wait for a stuck table would take every place, so tables that are being changed go last.
+        if regions.values().any(|table| !busy.contains(table)) {
+            regions.retain(|_, table| !busy.contains(table));
+        }
         let mut children = Vec::<Box<dyn Procedure>>::new();
         for (region, table) in interleaved(regions).into_iter().take(MAX_DRAIN_MOVES - rounds.regions.len()) {
             rounds.regions.insert(region);

@@ -1,4 +1,4 @@
-//! Script: several statements, run one after another as children. It holds no locks, so each child queues like a root.
+//! Script: several statements, run as children. It holds no locks, so each child queues like a root.
 
 use std::sync::Arc;
 
@@ -9,12 +9,20 @@ use serde_json::json;
 
 use super::{DUMP_VERSION, for_statement};
 use crate::Statement;
+use crate::limits::CONCURRENT_STATEMENTS;
 use crate::state::TermState;
 
 #[derive(Serialize, Deserialize)]
 enum Step {
-    Prepare { source: String, statements: Vec<Statement> },
-    RunStatements { count: usize },
+    /// With `after`, each statement follows those that it lists. Otherwise they run one after another.
+    Prepare {
+        source: String,
+        statements: Vec<Statement>,
+        after: Option<Vec<Vec<usize>>>,
+    },
+    RunStatements {
+        count: usize,
+    },
 }
 
 pub(crate) struct Script {
@@ -25,8 +33,13 @@ pub(crate) struct Script {
 impl Script {
     pub(super) const TYPE_NAME: &str = "metasrv-procedure::Script";
 
-    pub(crate) fn new(source: String, statements: Vec<Statement>, state: &Arc<TermState>) -> Self {
-        Self { state: state.clone(), step: Step::Prepare { source, statements } }
+    pub(crate) fn new(
+        source: String,
+        statements: Vec<Statement>,
+        after: Option<Vec<Vec<usize>>>,
+        state: &Arc<TermState>,
+    ) -> Self {
+        Self { state: state.clone(), step: Step::Prepare { source, statements, after } }
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
@@ -47,13 +60,15 @@ impl Procedure for Script {
         }
     }
 
-    async fn execute(&mut self, _context: &mut Context) -> Result<Status, StepError> {
+    async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         match &mut self.step {
-            Step::Prepare { statements, .. } => {
+            Step::Prepare { statements, after, .. } => {
+                let concurrency = if after.is_some() { CONCURRENT_STATEMENTS } else { 1 };
+                context.order_children(after.take().unwrap_or_default());
                 let children: Vec<_> =
                     statements.drain(..).map(|statement| for_statement(&self.state, statement)).collect();
                 self.step = Step::RunStatements { count: children.len() };
-                Ok(Status::Suspended { children, concurrency: 1 })
+                Ok(Status::Suspended { children, concurrency })
             }
             Step::RunStatements { count } => Ok(Status::done(json!({ "statements": count }))),
         }
@@ -78,7 +93,7 @@ impl Procedure for Script {
 
     fn summary(&self) -> String {
         match &self.step {
-            Step::Prepare { source, statements } if !source.is_empty() => {
+            Step::Prepare { source, statements, .. } if !source.is_empty() => {
                 format!("{} statements from {source}", statements.len())
             }
             Step::Prepare { statements, .. } => format!("{} statements", statements.len()),

@@ -127,6 +127,9 @@ impl AdoptTable {
         let held = copies.iter().filter_map(|held| held.report.schema.as_ref()).max_by_key(|schema| schema.version);
         let Some(schema) = held else { return self.adopt_absence(context, &known_routes).map(|()| Vec::new()) };
 
+        if takes_orphans {
+            self.check_hosts(&holdings, definitions.first().map(|own| &*own.table), &known_routes)?;
+        }
         let given_up = if takes_orphans { self.require_empty(&holdings, own_routes).await? } else { Vec::new() };
         let is_reached = |known: &Definition| !takes_orphans && known.table.region_version <= schema.version;
         let best = definitions.iter().rposition(is_reached).unwrap_or(0);
@@ -173,6 +176,28 @@ impl AdoptTable {
         let dropped = dropped.map_err(planning::refusal)?;
         context.warn(format!("no datanode holds table {name} any more, so it is gone from the catalog too"));
         self.stage(context, Change { edits: dropped.edits, warnings: dropped.warnings, ..Change::default() })
+    }
+
+    /// A logical table stays in the regions where it was created, so a physical table must take its orphans first.
+    fn check_hosts(&self, holdings: &Holdings, own: Option<&Table>, orphans: &[Route]) -> Result<(), StepError> {
+        let name = &self.stored.table;
+        if let Some(logical) = self.state.catalog.read().catalog.logical_tables(name).next() {
+            return Err(StepError::refused(format!(
+                "logical table {} lives in the regions that table {name} would give up. Drop it, adopt {name}, and \
+                 then create it again",
+                logical.name
+            )));
+        }
+        let hosts_one = |held: &&Held| orphans.iter().any(|route| held.report.hosted.contains(&route.region));
+        let is_own = |held: &&Held| own.is_none_or(|own| own.hosts().contains(&held.route.region));
+        match holdings.all().filter(hosts_one).find(|held| !is_own(held)) {
+            None => Ok(()),
+            Some(host) => Err(StepError::refused(format!(
+                "the orphans live in region {}, where table {name} does not. Adopt their physical table first, and \
+                 then create {name} on it. See: metasrv verify",
+                host.route.region
+            ))),
+        }
     }
 
     async fn require_empty(&self, holdings: &Holdings, routes: Vec<Route>) -> Result<Vec<Route>, StepError> {

@@ -1,5 +1,6 @@
 //! DropRegions: deletes the copies of regions that no table routes to, when an operator asks.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,7 +9,7 @@ use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::holdings::Holdings;
+use super::holdings::{Held, Holdings};
 use super::mark::adopt_command;
 use crate::procedures::{DUMP_VERSION, doubt, planning};
 use crate::state::TermState;
@@ -74,6 +75,20 @@ impl DropRegions {
     }
 }
 
+/// Refuses to drop a physical region unless the logical ones in it are dropped too.
+fn spare_hosted(holdings: &Holdings, works: &[RegionWork]) -> Result<(), StepError> {
+    let routes: BTreeSet<_> = works.iter().flat_map(|work| &work.routes).collect();
+    for Held { route, report } in holdings.all().filter(|held| routes.contains(&held.route)) {
+        if let Some(logical) = report.hosted.iter().find(|&&region| !routes.contains(&Route { region, ..*route })) {
+            return Err(StepError::refused(format!(
+                "region {} holds the rows of logical region {logical}. Adopt both, or name both. See: metasrv verify",
+                route.region
+            )));
+        }
+    }
+    Ok(())
+}
+
 #[async_trait]
 impl Procedure for DropRegions {
     fn type_name(&self) -> &str {
@@ -95,7 +110,9 @@ impl Procedure for DropRegions {
             Step::Prepare { regions, .. } => {
                 let holdings = self.state.holdings(Some(regions)).await?;
                 let works = regions.iter().map(|region| self.spares(context, &holdings, *region));
-                self.step = Step::DatanodeDropRegions(works.collect::<Result<_, _>>().map_err(StepError::refused)?);
+                let works = works.collect::<Result<Vec<_>, _>>().map_err(StepError::refused)?;
+                spare_hosted(&holdings, &works)?;
+                self.step = Step::DatanodeDropRegions(works);
                 context.pass_point_of_no_return();
                 Ok(Status::next())
             }

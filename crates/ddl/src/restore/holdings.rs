@@ -96,10 +96,17 @@ impl TermState {
         })
     }
 
-    /// The first of these that has a row, or data that cannot be read to tell.
+    /// A logical region that no table has, and whose rows would go with this one.
+    pub(crate) fn hosted_orphan(&self, host: &RegionReport) -> Option<RegionId> {
+        let cached = self.catalog.read();
+        host.hosted.iter().copied().find(|region| cached.catalog.table_by_region(*region).is_none())
+    }
+
+    /// The first of these that has a row, hosts an orphan, or has data that cannot be read to tell.
     pub(super) async fn first_with_rows(&self, copies: Vec<&Held>) -> Result<Option<Route>, StepError> {
         for held in copies {
             match &held.report.schema {
+                _ if self.hosted_orphan(&held.report).is_some() => return Ok(Some(held.route)),
                 Some(schema) if held.serves() && self.all_rows(held.route, schema, |_| false).await? => {}
                 _ => return Ok(Some(held.route)),
             }

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use metasrv_catalog::{NodeId, PlanErrorKind, RegionChange, RegionId, Route, Table, WorkAction, table_key};
-use metasrv_procedure::{Manager, Procedure, ProcedureInfo, State, StepError, Submission};
+use metasrv_procedure::{Manager, Procedure, ProcedureId, ProcedureInfo, State, StepError, Submission};
 
 use super::holdings::Holdings;
 use super::review::change_of;
 use super::{MarkDiverged, StopActors, is_set_by_restore};
 use crate::datanodes::change_id;
 use crate::limits::{CONCURRENT_CALLS, MAX_REPORTED_ID, MAX_REPORTED_TERM};
+use crate::procedures::MigrateRegion;
 use crate::state::TermState;
 use crate::state::restored::{Outstanding, Restored};
 use crate::{Error, Heartbeat, Result};
@@ -108,14 +109,16 @@ async fn poison_diverged(
     let poisons: BTreeMap<_, _> =
         procedures.poisons()?.into_iter().map(|poison| (poison.key.clone(), poison)).collect();
     let tables: Vec<_> = state.catalog.read().catalog.tables().cloned().collect();
-    let locked: BTreeSet<_> = procedures.locks()?.into_iter().map(|lock| lock.key).collect();
+    let locks = procedures.locks()?.into_iter().filter(|lock| !expected.jobless.contains(&lock.procedure_id));
+    let locked: BTreeSet<_> = locks.map(|lock| lock.key).collect();
     let mut marks = Vec::new();
     for table in tables.iter().filter(|table| !poisons.get(&table_key(&table.name)).is_some_and(is_set_by_restore)) {
         let mut differences: Vec<_> =
             table.routes.iter().filter_map(|route| expected.difference(table, *route, holdings)).collect();
         // A procedure that has the table locked or poisoned may be adding a job to it, or removing one.
         let key = table_key(&table.name);
-        if differences.is_empty() && !locked.contains(&key) && !poisons.contains_key(&key) {
+        let is_in_doubt = poisons.get(&key).is_some_and(|poison| !expected.jobless.contains(&poison.procedure_id));
+        if differences.is_empty() && !locked.contains(&key) && !is_in_doubt {
             let copies: Vec<_> = table.routes.iter().filter_map(|route| holdings.at(*route)).collect();
             let unknown = state.unknown_state_tables(table.id, &copies).into_iter();
             differences.extend(unknown.map(|(route, _)| format!("region {} is used by a later job", route.region)));
@@ -136,6 +139,8 @@ async fn poison_diverged(
 struct Expected {
     change_ids: BTreeSet<String>,
     alters: BTreeMap<RegionId, Arc<RegionChange>>,
+    /// Those that are known to add and remove no job.
+    jobless: BTreeSet<ProcedureId>,
 }
 
 impl Expected {
@@ -149,7 +154,12 @@ impl Expected {
                 _ => continue,
             };
             expected.change_ids.insert(change_id(id));
-            for work in change_of(&procedure).into_iter().flat_map(|change| change.regions) {
+            let change = change_of(&procedure);
+            let is_move = procedure.type_name == MigrateRegion::TYPE_NAME;
+            if is_move || (!procedure.state.is_finished() && change.as_ref().is_some_and(|it| it.jobs.is_empty())) {
+                expected.jobless.insert(id);
+            }
+            for work in change.into_iter().flat_map(|change| change.regions) {
                 if let WorkAction::Alter(alter) = work.action {
                     expected.alters.extend(work.routes.iter().map(|route| (route.region, alter.clone())));
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use metasrv_catalog::{Catalog, Edit, Object, SequenceId, Task};
-use metasrv_kv::{Term, WriteBatch};
+use metasrv_kv::{Pages, Term, WriteBatch};
 use metasrv_procedure::Context;
 use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
@@ -13,8 +13,8 @@ use tokio::sync::broadcast;
 use super::packed::{Packed, object_writes};
 use super::sequences::Sequences;
 use super::{TermState, stored};
-use crate::Result;
 use crate::limits::{LARGE_INSERT_VALUES, MAX_CHANGE_KEYS, WATCH_BUFFER_CHANGES};
+use crate::{Error, Result};
 
 pub(crate) struct Cached {
     /// A commit copies it only if someone still holds a snapshot.
@@ -45,13 +45,7 @@ impl CatalogCache {
     pub(super) async fn load(term: &Term) -> Result<Self> {
         let (revision, next_id) = (stored::get(term, stored::REVISION), stored::get(term, stored::NEXT_ID));
         let (revision, next_id, packed) = futures::future::try_join3(revision, next_id, Packed::load(term)).await?;
-        let mut catalog = Catalog::default();
-        let mut pages = term.pages(stored::OBJECTS);
-        while let Some(page) = pages.next().await? {
-            for (key, bytes) in page {
-                catalog.apply(&Edit::Put(stored::decode(&key, &bytes)?));
-            }
-        }
+        let mut catalog = load_objects(term).await?;
         if let Some(change) = packed.change() {
             change.edits.iter().for_each(|edit| catalog.apply(edit));
         }
@@ -103,6 +97,20 @@ impl CatalogCache {
         change.edits.iter().for_each(|edit| Arc::make_mut(&mut cached.catalog).apply(edit));
         cached.revision = change.revision;
         let _ = self.changes.send(change);
+    }
+}
+
+/// Each page is fetched while the one before it is decoded.
+async fn load_objects(term: &Term) -> Result<Catalog> {
+    let fetch = |mut pages: Pages| tokio::spawn(async move { (pages.next().await, pages) });
+    let (mut catalog, mut fetching) = (Catalog::default(), fetch(term.pages(stored::OBJECTS)));
+    loop {
+        let (page, rest) = fetching.await.map_err(|error| Error::unreadable(stored::OBJECTS, error))?;
+        let Some(page) = page? else { return Ok(catalog) };
+        fetching = fetch(rest);
+        for (key, bytes) in page {
+            catalog.apply(&Edit::Put(stored::decode(&key, &bytes)?));
+        }
     }
 }
 

@@ -57,7 +57,9 @@ impl TermState {
             sequences.restart_unless_moved(&change.restarts, change.revision);
         }
         let is_new = cluster.is_none();
-        let cluster = cluster.unwrap_or_else(|| Cluster::new(format!("{:016x}", random.u64(..))));
+        // With the time, since a server whose store is wiped comes here again with the same seed and term.
+        let new_id = |drawn: u64| format!("{:016x}", drawn ^ options.procedures.clock.since_epoch().as_micros() as u64);
+        let cluster = cluster.unwrap_or_else(|| Cluster::new(new_id(random.u64(..))));
         let cluster_id = cluster.id.clone();
         let (random, jobs_last_seen) = (Mutex::new(random), Mutex::default());
         let state = Arc::new(Self {

@@ -169,8 +169,17 @@ impl TermState {
     pub(crate) async fn heartbeat(self: &Arc<Self>, heartbeat: Heartbeat) -> Result<bool> {
         let is_stranger = self.joined_after_backup(&heartbeat);
         self.move_past_term(&heartbeat, is_stranger).await?;
-        let Heartbeat { node, address, engine, location_template, cluster_id, instance, runs_jobs, accepted_before, .. } =
-            heartbeat;
+        let Heartbeat {
+            node,
+            address,
+            engine,
+            location_template,
+            cluster_id,
+            instance,
+            runs_jobs,
+            accepted_before,
+            ..
+        } = heartbeat;
         let too_long = [&address, &location_template, &instance].iter().any(|text| text.len() > MAX_NODE_TEXT_BYTES);
         if too_long || address.is_empty() {
             let message =

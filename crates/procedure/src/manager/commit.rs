@@ -26,6 +26,7 @@ pub(crate) struct Staged {
     pub(crate) poison: PoisonEdit,
     pub(crate) point_of_no_return: bool,
     pub(crate) warnings: Vec<String>,
+    pub(crate) child_order: Vec<Vec<usize>>,
 }
 
 impl Staged {

@@ -17,21 +17,40 @@ pub(super) struct Brood {
     any_failed: bool,
 }
 
+impl Brood {
+    /// Its place in `unstarted`. A child that waits keeps a place too, so a recovery knows how far to look.
+    fn next_to_start(&self, children: &[Child], concurrency: usize) -> Option<usize> {
+        let has_ended = |earlier: &usize| children.get(*earlier).is_none_or(|child| child.ended.is_some());
+        let mut places = (0..self.unstarted.len()).rev().take(concurrency.saturating_sub(self.running.len()));
+        // Backwards, since the latest is the likeliest to be live still.
+        places.find(|place| children[self.unstarted[*place]].after.iter().rev().all(has_ended))
+    }
+}
+
 impl Runner {
-    pub(super) fn describe_children(&mut self, children: Vec<Box<dyn Procedure>>) -> Result<Vec<Child>, StepError> {
-        let mut bytes = 0;
-        let describe = |child: Box<dyn Procedure>| {
+    pub(super) fn describe_children(
+        &mut self,
+        children: Vec<Box<dyn Procedure>>,
+        order: Vec<Vec<usize>>,
+    ) -> Result<Vec<Child>, StepError> {
+        let first = self.read(|record| record.body.children.len());
+        let (mut bytes, mut order) = (0, order.into_iter());
+        let describe = |(position, child): (usize, Box<dyn Procedure>)| {
+            let after = order.next().unwrap_or_default();
+            if after.iter().any(|earlier| *earlier >= position) {
+                return Err(StepError::fatal(format!("its child {position} can follow only earlier ones")));
+            }
+            let after: Vec<_> = after.into_iter().map(|earlier| first + earlier).collect();
             let (type_name, dump) = (child.type_name().to_owned(), child.dump()?);
             if !self.shared.registry.knows(&type_name) {
                 return Err(StepError::fatal(format!("no loader is registered for its child's type {type_name:?}")));
             }
             let summary = clip(child.summary());
-            bytes += dump.json().len() + type_name.len() + summary.len() + 128;
+            bytes += dump.json().len() + type_name.len() + summary.len() + 8 * after.len() + 128;
             check_dump_size(bytes)?;
-            Ok(Child { id: self.shared.new_id(), type_name, summary, dump: Some(dump), ended: None })
+            Ok(Child { id: self.shared.new_id(), type_name, summary, dump: Some(dump), ended: None, after })
         };
-        let children = children.into_iter().map(describe).collect::<Result<Vec<_>, _>>()?;
-        let first = self.read(|record| record.body.children.len());
+        let children = children.into_iter().enumerate().map(describe).collect::<Result<Vec<_>, _>>()?;
         self.brood = Some(Brood { unstarted: (first..first + children.len()).rev().collect(), ..Brood::default() });
         Ok(children)
     }
@@ -42,12 +61,13 @@ impl Runner {
         }
         let (cancelled, outlasts) = self.read(|record| (record.body.cancelled, record.body.outlasts_failed_children));
         while let Some(brood) = &self.brood
-            && let Some(&index) = brood.unstarted.last()
-            && !(cancelled || (brood.any_failed && !outlasts) || brood.running.len() >= concurrency)
+            && !(cancelled || (brood.any_failed && !outlasts))
+            && let Some(place) = self.read(|record| brood.next_to_start(&record.body.children, concurrency))
         {
+            let index = brood.unstarted[place];
             let id = self.start_child(index)?;
             let brood = self.brood.get_or_insert_default();
-            brood.unstarted.pop();
+            brood.unstarted.remove(place);
             brood.running.insert(id, index);
         }
         if self.brood.as_ref().is_some_and(|brood| !brood.running.is_empty()) {
@@ -70,7 +90,7 @@ impl Runner {
             } else if self.shared.state.lock().live.contains_key(&id) {
                 brood.running.insert(id, index);
             } else if brood.unstarted.len() >= concurrency {
-                // Children start in order, and each that started but was never stored took up one place.
+                // Each child that waited, or started but was never stored, took up one place.
                 brood.unstarted.push(index);
             } else if let Some(child) = self.shared.finished(id).await? {
                 brood.running.insert(id, index);

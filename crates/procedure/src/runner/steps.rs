@@ -59,7 +59,7 @@ impl Runner {
                 return Ok(Err(StepError::fatal(format!("no loader is registered for {:?}", successor.type_name()))));
             }
             Status::Suspended { children, concurrency } => {
-                return match self.describe_children(children) {
+                return match self.describe_children(children, std::mem::take(&mut staged.child_order)) {
                     Ok(children) => self.go_on(procedure, staged, true, Some((children, concurrency))).await,
                     Err(error) => Ok(Err(error)),
                 };

@@ -25,6 +25,10 @@ impl Procedure for Busy {
         "compute"
     }
 
+    fn lock_key(&self) -> LockKey {
+        LockKey::new()
+    }
+
     async fn execute(&mut self, _: &mut Context) -> Result<Status, StepError> {
         let (ran, has_run) = mpsc::channel();
         tokio::spawn(async move { ran.send(()) });

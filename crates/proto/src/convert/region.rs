@@ -27,7 +27,7 @@ message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor
 message!(RegionError = v1::RegionError { kind, message });
 message!(RegionReport = v1::RegionReport {
     region as region_id, schema, prepared as prepared_change_id, prepared_change, moving,
-    state_tables as state_table_ids, drift
+    state_tables as state_table_ids, hosted as hosted_region_ids, drift
 });
 enumeration!(RegionErrorKind = v1::RegionErrorKind {
     Unavailable, Busy, WrongNode, StaleTerm, StaleFence, BadData, Failed

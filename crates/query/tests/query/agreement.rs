@@ -8,11 +8,11 @@ use crate::{failure, finish, rows, start, tables};
 
 async fn answers_as_specified(engine: &dyn Delivery) {
     let everything = json!(tables()[0].rows);
-    let joined = "SELECT t.id AS z, n.id AS a, 1.0 * t.id AS float, (SELECT count(*) FROM nothing) AS n, \
-        (SELECT sum(id) FROM nothing) AS total FROM things t LEFT JOIN nothing n ON n.id = t.id WHERE t.id = 2";
+    let joined = "SELECT t.id AS z, n.id AS a, 1.0 * t.id AS float, (SELECT count(*) FROM vacant) AS n, \
+        (SELECT sum(id) FROM vacant) AS total FROM things t LEFT JOIN vacant n ON n.id = t.id WHERE t.id = 2";
     let cases = [
         ("SELECT * FROM things ORDER BY id; -- all", 4, "id table alive at tags", everything, Terminal::Complete),
-        ("SELECT alive, id FROM nothing", 9, "alive id", json!([]), Terminal::Complete),
+        ("SELECT alive, id FROM vacant", 9, "alive id", json!([]), Terminal::Complete),
         (joined, 9, "z a float n total", json!([[2, null, 2.0, 0, null]]), Terminal::Complete),
         (
             "SELECT id FROM things UNION SELECT id FROM things WHERE id < 0",

@@ -13,7 +13,7 @@ fn rows(rows: Value) -> Vec<Row> {
     serde_json::from_value(rows).unwrap()
 }
 
-/// `things`, with every kind of column, and `nothing`, which is like it and empty.
+/// `things`, with every kind of column, and `vacant`, which is like it and empty.
 fn tables() -> Vec<Table> {
     let columns = [
         ("id", Kind::Integer),
@@ -29,7 +29,7 @@ fn tables() -> Vec<Table> {
         [3, "007", null, null, ["[]"]],
         [i64::MAX, null, true, null, []],
     ]));
-    vec![Table { name: "things", columns: columns.clone(), rows }, Table { name: "nothing", columns, rows: Vec::new() }]
+    vec![Table { name: "things", columns: columns.clone(), rows }, Table { name: "vacant", columns, rows: Vec::new() }]
 }
 
 fn start(engine: &dyn Delivery, sql: &str, max_rows: u64) -> Run {

@@ -15,6 +15,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use metasrv_net::Connector;
 use metasrv_proto::status::{is_retryable, no_election, not_leader};
 use metasrv_proto::v1::GetPageRequest;
 use serde_json::json;
@@ -41,8 +42,8 @@ struct Console {
     relay: Relay,
 }
 
-pub(crate) fn router(seat: Arc<Seat>) -> Router {
-    let console = Arc::new(Console { seat, relay: Relay::default() });
+pub(crate) fn router(seat: Arc<Seat>, connector: Connector) -> Router {
+    let console = Arc::new(Console { seat, relay: Relay::new(connector) });
     assets::router().route("/api/{page}", get(answer).with_state(console))
 }
 

@@ -3,23 +3,28 @@
 use std::error::Error as _;
 
 use axum::http::{HeaderMap, header};
+use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1::GetPageRequest;
 use metasrv_proto::v1::console_service_client::ConsoleServiceClient;
 use parking_lot::Mutex;
 use tonic::metadata::MetadataMap;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Request, Status};
 
 use crate::limits::{NODE_CONNECT_TIMEOUT, NODE_PING_INTERVAL, NODE_PING_TIMEOUT};
 
-#[derive(Default)]
 pub(super) struct Relay {
+    connector: Connector,
     /// To the last leader that was asked, by its address.
     last: Mutex<Option<(String, Channel)>>,
 }
 
 impl Relay {
+    pub fn new(connector: Connector) -> Self {
+        Self { connector: connector.with_token(None), last: Mutex::default() }
+    }
+
     /// Asks as the browser's user, never as this server.
     pub async fn fetch(&self, leader: &str, page: GetPageRequest, headers: &HeaderMap) -> Result<String, Status> {
         let credentials = headers.get(header::AUTHORIZATION).map(|value| (header::AUTHORIZATION, value.clone()));
@@ -39,12 +44,12 @@ impl Relay {
         if let Some((_, channel)) = last.as_ref().filter(|(known, _)| known == address) {
             return Ok(channel.clone());
         }
-        let channel = Endpoint::from_shared(format!("http://{address}"))
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .map_err(|_| Status::unavailable(format!("the leader's address {address:?} is not HOST:PORT")))?
             .connect_timeout(NODE_CONNECT_TIMEOUT)
             .http2_keep_alive_interval(NODE_PING_INTERVAL)
-            .keep_alive_timeout(NODE_PING_TIMEOUT)
-            .connect_lazy();
+            .keep_alive_timeout(NODE_PING_TIMEOUT);
+        let channel = self.connector.channel(endpoint);
         *last = Some((address.to_owned(), channel.clone()));
         Ok(channel)
     }

@@ -47,6 +47,7 @@ impl HeavyJobs {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
     use futures::future::join_all;
     use tonic::Status;
 
@@ -58,7 +59,7 @@ mod tests {
         let run = async |bytes| jobs.run(bytes, async { Ok(()) }).await.map_err(|refusal| Status::from(refusal).code());
         let busy = jobs.turns.acquire_many(MAX_HEAVY_JOBS as u32).await;
         let mut waiting = Box::pin(join_all([run(HEAVY_QUEUE_BYTES - LEAST_QUEUED_BYTES), run(0)]));
-        assert!(futures::poll!(&mut waiting).is_pending());
+        assert!((&mut waiting).now_or_never().is_none());
         assert_eq!(run(0).await, Err(Code::ResourceExhausted));
         drop(busy);
         assert_eq!(waiting.await, [Ok(()), Ok(())]);

@@ -29,7 +29,10 @@ pub(crate) async fn at_rest(cluster: &Cluster) {
     failures.extend(regions_differing(&catalog, nodes));
     failures.extend(catalog.objects().filter(|it| !is_whole(it, &catalog)).map(|it| format!("{it} dangles")));
     let keys: BTreeSet<_> = ledger.copy.keys().map(|key| key.trim_start_matches("data/")).collect();
-    failures.extend(keys.iter().filter(|key| !belongs(key, &catalog)).map(|key| format!("store key {key} leaked")));
+    let blobs: Vec<_> = ledger.copy.values().filter_map(|value| value.strip_prefix(b"\xffblob:")).collect();
+    let is_of_value = |key: &str| key.split('/').nth(1).is_some_and(|blob| blobs.contains(&blob.as_bytes()));
+    let leaked = keys.iter().filter(|key| !belongs(key, &catalog) && !is_of_value(key));
+    failures.extend(leaked.map(|key| format!("store key {key} leaked")));
     let count = |prefix| keys.iter().filter(|key| key.starts_with(prefix)).count();
     if count("procedure/finished/") != count("procedure/index/") {
         failures.push("finished procedures and their index differ in number".into());

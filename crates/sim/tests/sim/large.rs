@@ -1,7 +1,12 @@
-//! Changes of more objects than one transaction of the store holds.
+//! Changes of more objects than one transaction of the store holds, and files so long that their statements overlap.
 
-use metasrv_catalog::{Catalog, QualifiedName};
-use metasrv_sim::Cluster;
+use std::collections::BTreeSet;
+
+use metasrv_catalog::{Catalog, QualifiedName, Table};
+use metasrv_procedure::State;
+use metasrv_sim::{Cluster, Effect, Refusal};
+
+use crate::NODE_1;
 
 const TABLES: usize = 130;
 
@@ -45,4 +50,60 @@ async fn a_large_change_is_whole_after_a_failover_before_and_after_the_next_chan
     assert_eq!(assert_survives_failover(&cluster).await.table_count(), 0);
     cluster.done("DROP TYPE humour").await;
     cluster.assert_clean().await;
+}
+
+/// Each statement depends on the one before, or on the table before. The unnamed indexes compete for their names.
+fn long_file(tables: std::ops::Range<usize>) -> Vec<String> {
+    let of_table = |n: usize| {
+        [
+            format!("CREATE TABLE t{n} (id int PRIMARY KEY, a int)"),
+            format!("CREATE INDEX ON t{n} (a)"),
+            format!("CREATE INDEX t{}_a_idx ON t{n} (id, a)", n + 1),
+            format!("ALTER TABLE t{n} ADD FOREIGN KEY (a) REFERENCES t{}", n / 8),
+        ]
+    };
+    tables.flat_map(of_table).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_file_shares_commits_and_ends_as_it_would_in_order_across_failovers() {
+    let (statements, in_order) = (long_file(0..30), Cluster::start().await);
+    for statement in &statements {
+        in_order.done(&**statement).await;
+    }
+    let commits = async |cluster: &Cluster| cluster.leader().await.term().stats().transactions;
+    let cluster = Cluster::start().await;
+    cluster.done(&*statements.join(";")).await;
+    assert!(commits(&cluster).await < commits(&in_order).await);
+
+    let cluster = Cluster::start().await;
+    cluster.set_latency(20);
+    let id = cluster.submit(&*statements.join(";")).await;
+    for done in [5, 30, 60, 90] {
+        cluster.until("progress", async || (cluster.get(id).await.children_done >= done).then_some(())).await;
+        cluster.fail_over().await;
+    }
+    assert_eq!(cluster.wait(id).await.state, State::Done);
+    let names = |catalog: Catalog| -> BTreeSet<_> {
+        let of_table =
+            |table: &Table| (table.name.clone(), table.index_names().collect::<Vec<_>>().join(" "), table.version);
+        catalog.tables().map(|table| of_table(table)).collect()
+    };
+    assert_eq!(names(cluster.catalog().await), names(in_order.catalog().await));
+    cluster.assert_clean().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_statement_that_a_row_can_refuse_divides_a_long_file() {
+    let cluster = Cluster::start().await;
+    cluster.done("CREATE TABLE old (id int); INSERT INTO old VALUES (1)").await;
+    cluster.set_refusal(NODE_1, Some(Refusal::of(Effect::Prepare)));
+    let file = [
+        (0..60).map(|n| format!("CREATE TABLE a{n} (id int)")).collect(),
+        vec!["ALTER TABLE old ADD UNIQUE (id)".into()],
+        long_file(0..15),
+    ];
+    let ended = cluster.run(&*file.concat().join(";")).await;
+    assert_eq!((ended.state, ended.children_done), (State::Partial, 60));
+    assert_eq!(cluster.catalog().await.table_count(), 61);
 }

@@ -36,11 +36,6 @@ impl RegionsError {
     pub fn in_region(self, region: RegionId) -> Self {
         Self::new(self.kind, format!("region {region}: {self}"))
     }
-
-    /// Whether the actor has no more work to do, ever.
-    pub fn ends_actor(&self) -> bool {
-        matches!(self.kind, RegionsErrorKind::Superseded | RegionsErrorKind::Gone)
-    }
 }
 
 impl From<serde_json::Error> for RegionsError {

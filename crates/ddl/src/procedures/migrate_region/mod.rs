@@ -63,7 +63,7 @@ pub(crate) struct MigrateRegion {
 }
 
 impl MigrateRegion {
-    pub(super) const TYPE_NAME: &str = "metasrv-procedure::MigrateRegion";
+    pub(crate) const TYPE_NAME: &str = "metasrv-procedure::MigrateRegion";
 
     pub(crate) fn new(region: RegionId, to: NodeId, state: &Arc<TermState>) -> Self {
         Self::at(Step::Prepare(Order { region, goal: Goal::To(to) }), state)
@@ -180,6 +180,10 @@ impl Procedure for MigrateRegion {
             }
             // An unreachable source is retried. A refusal pauses, since there is no way back.
             Step::DatanodeDropSource(Moving { plan, copied }) => {
+                // The target may have been lost while the source was down, and then the source has the last copy.
+                if let Err(Refusal(cause)) = self.state.move_call(context, plan, MoveAction::Activate).await? {
+                    return Ok(Status::Poisoned { cause });
+                }
                 let Move { table, region, from, to, .. } = plan;
                 self.state.drop_moved(context, plan, &self.state.routes_on(*region, *from)).await??;
                 let (table, rows) = (table.to_string(), copied.rows_copied);

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{NodeId, PlanError, PlanErrorKind, RegionId, Table, table_key};
+use metasrv_catalog::{Change, NodeId, PlanError, PlanErrorKind, RegionId, Route, Table, table_key};
 use metasrv_procedure::{Context, StepError};
 
 use super::{Goal, Order};
 use crate::datanodes::{Refusal, change_id};
+use crate::limits::MAX_CHANGE_BYTES;
 use crate::moves::{self, Move};
 use crate::procedures::doubt::{self, Doubt};
-use crate::procedures::planning::{refusal, refuse};
+use crate::procedures::planning::{check_size, refusal, refuse};
 use crate::state::{Placement, TermState, node_resource};
 
 /// The move, and the room that it takes on its target. `None` if a drain has nothing left to do for the region.
@@ -46,6 +47,7 @@ pub(super) async fn plan(
         Goal::To(to) => named_target(state, context, region, from, *to).await?,
         Goal::Off { .. } => lightest_target(state, context, region, from).await?,
     };
+    check_group(state, region, from, to).await?;
     warn_of_enforcement(state, context, region, from, to);
     let id = change_id(context.procedure_id());
     Ok(Some((Move { id, table: table.name.clone(), region, from, to }, placement)))
@@ -53,6 +55,29 @@ pub(super) async fn plan(
 
 fn no_region(region: RegionId) -> StepError {
     refuse(PlanErrorKind::NotFound, format!("there is no region {region}. See: metasrv region list"))
+}
+
+/// Refuses a group whose new routes would not fit one commit, or that would leave rows behind.
+async fn check_group(state: &TermState, region: RegionId, from: NodeId, to: NodeId) -> Result<(), StepError> {
+    {
+        let catalog = &state.catalog.read().catalog;
+        let change = Change { edits: moves::reroute(catalog, region, to), ..Change::default() };
+        check_size(&change, catalog).map_err(|_| {
+            let limit = MAX_CHANGE_BYTES >> 20;
+            let message = format!("the logical tables in region {region} take more than {limit} MiB to reroute");
+            refuse(PlanErrorKind::TooLarge, message + ". Drop some first")
+        })?;
+    }
+    if state.restored.is_none() {
+        return Ok(());
+    }
+    let source = state.inspect(&[Route { region, node: from }]).await?;
+    let Some(orphan) = source.values().find_map(|report| state.hosted_orphan(report)) else { return Ok(()) };
+    let message = format!(
+        "region {region} holds the rows of logical region {orphan}, which no table has. Adopt or drop that first. See: \
+         metasrv verify"
+    );
+    Err(refuse(PlanErrorKind::InUse, message))
 }
 
 /// A repair must find the regions where the poison says that they are.

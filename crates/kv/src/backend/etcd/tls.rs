@@ -3,6 +3,8 @@
 use etcd_client::{BalancedChannelBuilder, Channel, Client, ConnectOptions};
 use metasrv_net::Tls;
 use metasrv_net::internal::speaks_tls;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::transport::channel::Change;
@@ -39,9 +41,20 @@ impl BalancedChannelBuilder for OwnChannel {
 pub(super) async fn mistake(address: &str, tls: Option<&Tls>) -> Option<String> {
     let checking = async {
         match tls {
+            Some(_) if speaks_plain_http(address).await == Some(true) => {
+                Some("it does not speak TLS. Turn TLS on there, or leave out cacert".to_owned())
+            }
             Some(tls) => Some(tls.connect(address).await.err()?.downcast_ref::<metasrv_net::Error>()?.to_string()),
             None => speaks_tls(address).await.then(|| "it speaks only TLS. Add ?cacert=FILE to the URL".to_owned()),
         }
     };
     Some(format!("{address}: {}", timeout(CONNECT_TIMEOUT, checking).await.ok()??))
+}
+
+/// On a plain port etcd leaves a TLS handshake unanswered, as a frozen member would. Only this tells them apart.
+async fn speaks_plain_http(address: &str) -> Option<bool> {
+    let (mut socket, mut status) = (TcpStream::connect(address).await.ok()?, [0; 12]);
+    socket.write_all(b"GET /version HTTP/1.0\r\n\r\n").await.ok()?;
+    socket.read_exact(&mut status).await.ok()?;
+    Some(status.ends_with(b" 200"))
 }
