@@ -11,7 +11,7 @@ import grpc
 from processes import PATIENCE_SECONDS, Process, Site, Word, run, wait_for
 
 BINARY = os.environ["METASRV_BIN"]
-ETCD_PREFIX = b"bench/"
+ETCD_PREFIX = b"/bench/"
 # As many as a leader asks for at once.
 PAGE_KEYS = 4096
 
@@ -33,7 +33,7 @@ class Cluster:
 
     def start_server(self, address: str | None = None) -> Process:
         address = address or self.site.address()
-        store = f"etcd://{self.etcd.address}/{ETCD_PREFIX.decode()}" if self.etcd else f"sqlite:{self.site.folder}/db"
+        store = f"etcd://{self.etcd.address}{ETCD_PREFIX.decode()}" if self.etcd else f"sqlite:{self.site.folder}/db"
         flags = "--json", "--store", store, "--listen", address, "--http", f"{self.site.host}:0"
         server = self.site.start(f"server-{address}", address, BINARY, "server", *flags)
         server.await_log('"address"')

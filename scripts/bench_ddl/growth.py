@@ -74,7 +74,10 @@ def measure_takeover(cluster: Cluster, options: Namespace, report: Report) -> No
         wait_for("the lease to end", lambda: etcd.leader() != lease, pause=0.005)
         return seconds_of(lambda: wait_for("a leader", partial(creates, table), pause=0.005))
 
-    report.add("objects at takeover", etcd.page_objects())
+    objects = etcd.page_objects()
+    if objects < MANY_TABLES:
+        raise RuntimeError(f"etcd holds only {objects} objects under the expected prefix")
+    report.add("objects at takeover", objects)
     for number in range(options.runs):
         report.add("ms to page them out of etcd", seconds_of(etcd.page_objects) * 1e3)
         report.add("ms to take over", take_over(f"after_{number}") * 1e3)
