@@ -4,6 +4,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::error::ContextKind;
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
 use toml::{Table, Value};
 
@@ -102,8 +103,10 @@ fn check(arg: &Arg, value: String) -> Result<String, String> {
     let probe = Arg::new("value").value_parser(arg.get_value_parser().clone()).ignore_case(arg.is_ignore_case_set());
     match Command::new("probe").arg(probe).try_get_matches_from(["probe", "--", &value]) {
         Ok(_) => Ok(value),
-        Err(error) => {
-            Err(std::error::Error::source(&error).map_or_else(|| error.kind().to_string(), ToString::to_string))
-        }
+        Err(error) => Err(match (std::error::Error::source(&error), error.get(ContextKind::ValidValue)) {
+            (Some(cause), _) => cause.to_string(),
+            (None, Some(choices)) => format!("it must be one of: {choices}"),
+            (None, None) => error.kind().to_string(),
+        }),
     }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::{AlterAction, Catalog, Change, Lock, TableId, Task, WorkAction};
+use metasrv_catalog::{AlterAction, Catalog, Change, Edit, Lock, Object, TableId, Task, WorkAction};
 
 #[derive(Default)]
 pub(crate) struct Overlap {
@@ -48,7 +48,7 @@ impl Overlap {
             self.empty_tables.clear();
         }
         let after = match locks.filter(|_| change.jobs.is_empty()) {
-            Some(locks) => self.take(locks),
+            Some(locks) => self.take(locks.into_iter().chain(constraint_names(change))),
             None => {
                 self.holders.clear();
                 (self.last_alone.replace(self.after.len()).unwrap_or(0)..self.after.len()).collect()
@@ -57,11 +57,11 @@ impl Overlap {
         self.after.push(after);
     }
 
-    fn take(&mut self, locks: Vec<Lock>) -> Vec<usize> {
+    fn take(&mut self, locks: impl Iterator<Item = Lock>) -> Vec<usize> {
         let (own, mut after) = (self.after.len(), BTreeSet::from_iter(self.last_alone));
         for Lock { key, exclusive } in locks {
             let holders = self.holders.entry(key).or_default();
-            after.extend(holders.exclusive);
+            after.extend(holders.exclusive.filter(|holder| *holder != own));
             if exclusive {
                 after.extend(holders.shared_since.drain(..));
                 holders.exclusive = Some(own);
@@ -71,4 +71,18 @@ impl Overlap {
         }
         after.into_iter().collect()
     }
+}
+
+/// A generated constraint name avoids the others in its schema by a number, and no lock covers them. So names that
+/// differ only by a number conflict here, and so do all that are long enough to be cut for one.
+fn constraint_names(change: &Change) -> impl Iterator<Item = Lock> {
+    const UNCUT_BYTES: usize = 56;
+    let tables = change.edits.iter().filter_map(|edit| match edit {
+        Edit::Put(Object::Table(table)) => Some(table),
+        _ => None,
+    });
+    tables.flat_map(|table| &table.constraints).map(|constraint| {
+        let stem = constraint.name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        Lock { key: format!("constraint/{}", if stem.len() < UNCUT_BYTES { stem } else { "" }), exclusive: true }
+    })
 }

@@ -178,13 +178,17 @@ impl<'a> Wait<'a> {
     async fn account(&self, parent: &Procedure) -> String {
         let (progress, noun) = (parent.progress.unwrap_or_default(), view::child_noun(parent));
         let children = self.context.read(self.context.client.procedure(&parent.id)).await.map(|full| full.children);
-        let (children, unstarted): (Vec<_>, Vec<_>) =
-            children.unwrap_or_default().into_iter().partition(view::has_started);
+        let children = children.unwrap_or_default();
+        let done_in_a_row = children.iter().take_while(|child| child.state() == ProcedureState::Done).count();
+        let (children, unstarted): (Vec<_>, Vec<_>) = children.into_iter().partition(view::has_started);
         let (done, stopped): (Vec<_>, Vec<_>) =
             children.iter().partition(|child| child.state() == ProcedureState::Done);
         let mut lines = vec![format!("Done, and kept: {} of {}", progress.done, count(progress.total, noun))];
         let hidden = done.len().saturating_sub(MAX_SHOWN_ITEMS);
-        if hidden > 0 {
+        if hidden > done_in_a_row {
+            let (others, show) = (hidden - done_in_a_row, format!("{} procedure show", self.context.program));
+            lines.push(format!("  the first {done_in_a_row}, {others} more (see: {show} --json {}), and:", parent.id));
+        } else if hidden > 0 {
             lines.push(format!("  the first {hidden}, and then:"));
         }
         lines.extend(done[hidden..].iter().map(|child| indent(&one_line(&child.summary))));

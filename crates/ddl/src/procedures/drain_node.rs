@@ -54,6 +54,14 @@ impl TermState {
         regions
     }
 
+    /// Those that live procedures are changing, or in which they are changing a logical table.
+    fn busy_tables(&self, context: &Context) -> BTreeSet<QualifiedName> {
+        let names = context.in_flux().into_iter().filter_map(|key| doubt::table_of_key(&key.key)?.parse().ok());
+        let cached = self.catalog.read();
+        let host = |name: &QualifiedName| Some(cached.catalog.table(name)?.physical.as_ref()?.name.clone());
+        names.map(|name| host(&name).unwrap_or(name)).collect()
+    }
+
     pub(super) fn jobs_running_on(&self, node: NodeId) -> Vec<Arc<Job>> {
         self.jobs_with_actors().into_iter().filter(|job| job.node == node).collect()
     }
@@ -129,12 +137,12 @@ impl DrainNode {
         if rounds.regions.is_empty() && !routed.is_empty() {
             state.check_can_move(node).await??;
         }
-        let busy: BTreeSet<_> = regions.values().cloned().collect();
         regions.extend(routed);
         let is_logical =
             |region| state.catalog.read().catalog.table_by_region(region).is_some_and(|table| table.physical.is_some());
         regions.retain(|region, _| !rounds.regions.contains(region) && !is_logical(*region));
         // Children that wait for a stuck table would take every place, so tables that are being changed go last.
+        let busy = state.busy_tables(context);
         if regions.values().any(|table| !busy.contains(table)) {
             regions.retain(|_, table| !busy.contains(table));
         }

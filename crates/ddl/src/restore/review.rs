@@ -59,23 +59,25 @@ impl Overseer for TermState {
             let table = table_of_key(&poison.key).unwrap_or(&poison.key);
             return Err(format!("it is out of date, since for table {table} {}. {}", poison.cause, poison.remedy));
         }
-        let can_cancel = !procedure.undoing && !procedure.past_point_of_no_return;
-        let shares = |poison: &&Poison| is_set_by_restore(poison) && locks().any(|(key, _)| key == poison.key);
-        if let Some(poison) = poisons.iter().find(shares).filter(|_| direction == Direction::Forward && can_cancel) {
-            let table = table_of_key(&poison.key).unwrap_or(&poison.key);
-            return Err(format!(
-                "it relies on table {table}, for which {}. Run: metasrv procedure cancel {}",
-                poison.cause, procedure.id
-            ));
-        }
         if let Some(objection) = self.moved_since(&changed).await.map_err(|error| error.to_string())? {
             return Err(objection);
         }
         // A rollback that the backup shows can only have gone on, so no table came of it.
-        let change = change_of(procedure).filter(|_| can_cancel);
+        let change = change_of(procedure).filter(|_| !procedure.undoing && !procedure.past_point_of_no_return);
         let Some(change) = change else { return Ok(()) };
-        let objection = self.objection(procedure.id, &change, direction).await.map_err(|error| error.to_string())?;
-        objection.map_or(Ok(()), Err)
+        let objection = async |to| self.objection(procedure.id, &change, to).await.map_err(|error| error.to_string());
+        // One that cannot be cancelled has run since the backup, so it does not act on the outdated table again.
+        let is_relied_on = |poison: &&Poison| is_set_by_restore(poison) && locks().any(|(key, _)| key == poison.key);
+        if let Some(poison) = poisons.iter().find(is_relied_on).filter(|_| direction == Direction::Forward)
+            && objection(Direction::Back).await?.is_none()
+        {
+            let (table, id) = (table_of_key(&poison.key).unwrap_or(&poison.key), procedure.id);
+            return Err(format!(
+                "it relies on table {table}, and {}. Run: metasrv procedure cancel {id}",
+                poison.cause
+            ));
+        }
+        objection(direction).await?.map_or(Ok(()), Err)
     }
 }
 

@@ -52,11 +52,12 @@ async fn a_large_change_is_whole_after_a_failover_before_and_after_the_next_chan
     cluster.assert_clean().await;
 }
 
-/// Each statement depends on the one before, or on the table before. The unnamed indexes compete for their names.
+/// Each statement depends on the one before, or on the table before. The unnamed indexes and checks compete for their names.
 fn long_file(tables: std::ops::Range<usize>) -> Vec<String> {
     let of_table = |n: usize| {
         [
-            format!("CREATE TABLE t{n} (id int PRIMARY KEY, a int)"),
+            format!("CREATE TABLE t{n} (id int PRIMARY KEY, a int, b_c int CHECK (b_c > 0))"),
+            format!("CREATE TABLE t{n}_b (c int CHECK (c > 0))"),
             format!("CREATE INDEX ON t{n} (a)"),
             format!("CREATE INDEX t{}_a_idx ON t{n} (id, a)", n + 1),
             format!("ALTER TABLE t{n} ADD FOREIGN KEY (a) REFERENCES t{}", n / 8),
@@ -85,8 +86,10 @@ async fn a_long_file_shares_commits_and_ends_as_it_would_in_order_across_failove
     }
     assert_eq!(cluster.wait(id).await.state, State::Done);
     let names = |catalog: Catalog| -> BTreeSet<_> {
-        let of_table =
-            |table: &Table| (table.name.clone(), table.index_names().collect::<Vec<_>>().join(" "), table.version);
+        let of_table = |table: &Table| {
+            let names = table.constraints.iter().map(|constraint| constraint.name.as_str()).chain(table.index_names());
+            (table.name.clone(), names.collect::<Vec<_>>().join(" "), table.version)
+        };
         catalog.tables().map(|table| of_table(table)).collect()
     };
     assert_eq!(names(cluster.catalog().await), names(in_order.catalog().await));
