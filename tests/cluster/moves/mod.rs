@@ -20,6 +20,7 @@ use crate::harness::{Cluster, Kind, Shards, text};
 const TABLES: &str = "CREATE TABLE keyed (id bigint PRIMARY KEY, n bigint NOT NULL UNIQUE);
                       CREATE TABLE log (id bigint) WITH (on_physical_table = 'keyed')";
 const TRICKLE_INTERVAL: Duration = Duration::from_millis(1);
+const HOLD_ATTEMPTS: usize = 10;
 
 #[derive(Clone, Copy, Debug)]
 enum Victim {
@@ -37,20 +38,39 @@ fn schedule() -> Vec<(Stage, Victim)> {
     }
 }
 
-fn move_through_crash(shards: &mut Shards, stage: Stage, victim: Victim) {
+/// Starts a move, and holds it at the stage. One that slips past between a look and a trickle goes back and starts anew.
+fn hold_move_at(shards: &mut Shards, owners: &Owners, stage: Stage) -> String {
     let (cli, region) = (shards.cluster.cli(), shards.regions("keyed").remove(0));
-    let (source, target) = (region.node, 3 - region.node);
+    let migrate = |node: u64, flags: &[&str]| {
+        let (region, node) = (region.id.to_string(), node.to_string());
+        text(&cli.one(&[&["region", "migrate", &region, "--to", &node], flags].concat()), "procedure_id")
+    };
+    for _ in 0..HOLD_ATTEMPTS {
+        shards.cluster.nodes.iter().for_each(|node| node.proxy().black_hole());
+        let (id, deadline) = (migrate(3 - region.node, &["--no-wait"]), Instant::now() + PATIENCE);
+        loop {
+            match owners.stage() {
+                Some(reached) if reached == stage => return id,
+                Some(reached) if reached > stage => break,
+                _ => assert!(Instant::now() < deadline, "never {stage:?}: {:#}", cli.procedure(&id)),
+            }
+            owners.writable();
+            shards.cluster.nodes.iter().for_each(|node| node.proxy().trickle());
+            std::thread::sleep(TRICKLE_INTERVAL);
+        }
+        shards.cluster.heal();
+        cli.await_state(&id, "done");
+        migrate(region.node, &[]);
+    }
+    panic!("{HOLD_ATTEMPTS} moves slipped past {stage:?}");
+}
+
+fn move_through_crash(shards: &mut Shards, stage: Stage, victim: Victim) {
+    let (cli, source) = (shards.cluster.cli(), shards.regions("keyed")[0].node);
+    let target = 3 - source;
     println!("from node {source} to node {target}: {victim:?} dies at {stage:?}");
     let owners = Owners::new(&shards.cluster, "keyed", source, target);
-    shards.cluster.nodes.iter().for_each(|node| node.proxy().black_hole());
-    let submitted = cli.one(&["region", "migrate", &region.id.to_string(), "--to", &target.to_string(), "--no-wait"]);
-    let (id, deadline) = (text(&submitted, "procedure_id"), Instant::now() + PATIENCE);
-    while owners.stage() != Some(stage) {
-        assert!(Instant::now() < deadline, "never {stage:?}: {:#}", cli.procedure(&id));
-        owners.writable();
-        shards.cluster.nodes.iter().for_each(|node| node.proxy().trickle());
-        std::thread::sleep(TRICKLE_INTERVAL);
-    }
+    let id = hold_move_at(shards, &owners, stage);
     match victim {
         Victim::Source => shards.cluster.node(source).restart(),
         Victim::Target => shards.cluster.node(target).restart(),

@@ -9,7 +9,7 @@ use tonic::Code;
 use crate::harness::Cluster;
 
 /// Each effect of a move, in order. The leader has yet to learn of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Submitted,
     Captured,
