@@ -19,8 +19,8 @@ use tokio::time::sleep;
 use crate::Cluster;
 use crate::workload::History;
 
-/// Longer than the watcher stays away.
-const CATCH_UP_TIME: Duration = Duration::from_secs(3);
+/// The watcher may hang up several times in one burst of changes, for up to a second each.
+const CATCH_UP_SECONDS: u64 = 30;
 
 fn kind(info: &ProcedureInfo) -> &str {
     info.type_name.trim_start_matches(TYPE_PREFIX)
@@ -30,7 +30,12 @@ pub(crate) async fn everything(cluster: &Cluster, history: &RefCell<History>) {
     let cached = cluster.catalog().await;
     let ended = ended_in_order(&cluster.leader().await).await;
     at_rest(cluster).await;
-    sleep(CATCH_UP_TIME).await;
+    for _ in 0..CATCH_UP_SECONDS {
+        sleep(Duration::from_secs(1)).await;
+        if history.borrow().watched.0 == cached {
+            break;
+        }
+    }
     let (stored, contents, nodes) = (cluster.catalog().await, cluster.contents().await, cluster.nodes().await);
 
     let (history, journal) = (history.borrow(), &mut cluster.world.lock().journal);

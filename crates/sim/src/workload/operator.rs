@@ -80,11 +80,20 @@ impl Workload<'_> {
         self.resume_all().await?;
         while let Some(table) = self.choose(poisoned(&self.cluster.leader().await)) {
             let is_host = self.cluster.catalog().await.logical_table_count(&table) > 0;
+            let mut others = poisoned(&self.cluster.leader().await);
+            others.retain(|other| *other != table);
             let (ask, request_id) = match self.draw(4) {
                 0 if !is_host => self.prepare(table.database.clone(), vec![Op::DropTable(table)]),
                 _ => (Ask::Repair(table), self.cluster.new_request_id()),
             };
-            self.rescue(&ask, &request_id).await?;
+            // A drop that would cascade to another poisoned table says to repair that one first.
+            let is_advice = |failure: &str| {
+                !matches!(ask, Ask::Repair(_))
+                    && others.iter().any(|it| failure.contains(&format!("metasrv repair {it}")))
+            };
+            self.rescue(&ask, &request_id)
+                .await
+                .or_else(|failure| if is_advice(&failure) { Ok(()) } else { Err(failure) })?;
         }
         let findings = self.cluster.ask(async |leader| leader.verify().await).await.map_err(|it| it.to_string())?;
         for finding in findings {
