@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use metasrv_types::{QualifiedName, SequenceId, TableId};
 use serde::{Deserialize, Serialize};
 
+use crate::job::{Job, JobWork, ReplaceStreamJobPlan};
 use crate::object::is_default;
-use crate::{
-    Catalog, Edit, Job, JobWork, Object, QualifiedName, RegionChange, ReplaceStreamJobPlan, Route, SequenceId, Table,
-    TableId, Task,
-};
+use crate::region::RegionChange;
+use crate::{Catalog, Edit, Object, Route, Table, Task};
 
 /// The whole effect of one task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,35 +1,29 @@
-//! The metasrv catalog model and its planner (internal).
+//! The catalog's objects, the tasks that change them, and what a leader and a datanode agree on. Internal to metasrv.
 
 mod catalog;
 mod change;
-mod expr;
-mod ids;
-mod job;
+pub mod job;
 mod limits;
-mod names;
 mod object;
-mod partition;
-mod plan;
-mod quote;
-mod region;
-mod row;
+pub mod region;
 mod task;
-mod types;
-mod value;
 
-pub use catalog::*;
-pub use change::*;
-pub use expr::*;
-pub use ids::*;
-pub use job::*;
-pub use limits::*;
-pub use names::*;
-pub use object::*;
-pub use partition::*;
-pub use plan::*;
-pub use quote::*;
-pub use region::*;
-pub use row::*;
-pub use task::*;
-pub use types::*;
-pub use value::*;
+pub use catalog::{Catalog, Relation};
+pub use change::{Change, RegionWork, WorkAction};
+pub use limits::{
+    MAX_ALTER_ACTIONS, MAX_CHANGE_CHILDREN, MAX_CHANGE_EDITS, MAX_COMMENT_BYTES, MAX_ENUM_LABELS, MAX_FILE_NAME_BYTES,
+    MAX_INSERT_BYTES, MAX_INSERT_ROWS, MAX_KEY_COLUMNS, MAX_LOGICAL_TABLES, MAX_NAME_BYTES, MAX_STATEMENT_NAMES,
+    MAX_TABLE_COLUMNS, MAX_TABLE_CONSTRAINTS, MAX_TABLE_REGIONS, MAX_URL_BYTES,
+};
+pub use object::{
+    Column, Constraint, ConstraintKind, Database, Deferral, Edit, Enum, ForeignKey, Identity, Index, IndexKey,
+    IndexMethod, IndexTarget, Key, Object, PhysicalTable, ReferentialAction, Route, Schema, Sequence, SequenceOwner,
+    StorageOption, Table, Unenforced, UnenforcedReason, bound_sequences, enums_in,
+};
+pub use task::{
+    AlterAction, AlterEnum, AlterSequence, AlterSource, AlterTable, ColumnAction, ColumnDefinition, Comment,
+    CommentTarget, ConstraintDefinition, CreateDatabase, CreateEnum, CreateIndex, CreateSchema, CreateSequence,
+    CreateSink, CreateSource, CreateTable, DropDatabase, DropObjects, DropSchema, EnumAction, IdentityDefinition,
+    Insert, InsertConflict, LabelPosition, LikeTable, Overriding, OwnedBy, RenameIndex, SequenceAction,
+    SequenceOptions, SinkTarget, TableFeed, Task, Truncate, Update, list,
+};

@@ -1,4 +1,4 @@
-//! The limits of the planner and of values. Those on names, columns and index keys are PostgreSQL's.
+//! The limits of objects and statements. Those on names, columns and index keys are PostgreSQL's.
 
 /// The longest name or enum label.
 pub const MAX_NAME_BYTES: usize = 63;
@@ -27,21 +27,6 @@ pub const MAX_CHANGE_CHILDREN: usize = 1000;
 pub const MAX_URL_BYTES: usize = 2048;
 /// The name of a secret, or the path of a sink's file. It leaves room for a suffix within a file system's 255.
 pub const MAX_FILE_NAME_BYTES: usize = 200;
-
-/// The deepest expression, with a `CASE` counting twice. A level costs at most three levels of JSON and two of
-/// protobuf, whose readers stop at 128 and 100; the rest is left for the records around the expression.
-pub const MAX_EXPR_DEPTH: usize = 32;
-/// The largest value, and the most that the values of one row or expression may hold together.
-/// A short input can grow: `1e100000` in JSON, or the padding of `char(n)` in an array.
-pub const MAX_VALUE_BYTES: usize = 64 << 20;
-/// The deepest nesting inside a `json` or `jsonb` value.
-pub const MAX_JSON_DEPTH: usize = 256;
-/// The most ranges that the conditions of one partition rule may expand to.
-pub const MAX_PARTITION_RANGES: usize = 65_536;
-/// The most steps spent on finding the gaps and overlaps of one partition rule.
-pub const MAX_PARTITION_CHECK_STEPS: usize = 2_000_000;
-/// The most columns that a table may be partitioned on, as in PostgreSQL.
-pub const MAX_PARTITION_COLUMNS: usize = 32;
 
 const _: () = assert!(MAX_ALTER_ACTIONS >= MAX_TABLE_COLUMNS, "one statement can alter every column");
 const _: () = assert!(MAX_CHANGE_EDITS > MAX_LOGICAL_TABLES, "one change moves a region with all that it hosts");

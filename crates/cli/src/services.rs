@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use metasrv_catalog::NodeId;
 use metasrv_client::Client;
 use metasrv_datanode::{Datanode, Folders};
 use metasrv_guard::Security;
 use metasrv_kv::Store;
+use metasrv_types::NodeId;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;

@@ -1,11 +1,12 @@
 //! The Actor service: the leader's calls about jobs, admitted and then handed to the regions or to the actors' host.
 
-use metasrv_catalog::{InputState, NodeId, RegionError, RegionErrorKind, SourceQuery, StreamAction, StreamCall};
-use metasrv_proto::InvalidMessage;
+use metasrv_catalog::job::{InputState, SourceQuery, StreamAction, StreamCall};
+use metasrv_catalog::region::{RegionError, RegionErrorKind};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
-use metasrv_proto::v1;
 use metasrv_proto::v1::actor_service_server::{ActorService, ActorServiceServer};
+use metasrv_proto::{InvalidMessage, v1};
 use metasrv_stream::Host;
+use metasrv_types::NodeId;
 use tonic::{Request, Response, Status};
 
 use crate::Datanode;

@@ -1,8 +1,8 @@
 //! Works out, for any engine, where each column of a change's target gets its values, and computes them.
 
-use metasrv_catalog::{
-    BoundExpr, CastType, ColumnId, DataType, EnumRef, EvalContext, Expr, PureContext, QualifiedName, RegionChange,
-    RegionColumn, RegionSchema, Value, ValueError,
+use metasrv_catalog::region::{RegionChange, RegionColumn, RegionSchema};
+use metasrv_types::{
+    BoundExpr, CastType, ColumnId, DataType, EnumRef, EvalContext, Expr, PureContext, QualifiedName, Value, ValueError,
 };
 
 use crate::fault::{Fault, Result};

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    Admission, EngineKind, InputState, NodeId, RegionCall, RegionEntry, RegionId, RegionOutcome, RegionReport,
-    RegionSchema, RegionState, RowColumn, StateTableId, Value, fit_text_row,
+use metasrv_catalog::job::InputState;
+use metasrv_catalog::region::{
+    Admission, EngineKind, RegionCall, RegionEntry, RegionOutcome, RegionReport, RegionSchema, RegionState,
 };
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply};
+use metasrv_types::{NodeId, RegionId, RowColumn, StateTableId, Value, fit_text_row};
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
 

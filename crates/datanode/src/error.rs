@@ -1,6 +1,6 @@
 //! Why a datanode cannot start, or cannot go on.
 
-use metasrv_catalog::NodeId;
+use metasrv_types::NodeId;
 use snafu::Snafu;
 
 /// No message repeats the engine's URL, which may hold a password.

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use metasrv_catalog::{RegionError, RegionErrorKind, RegionId, RowError};
+use metasrv_catalog::region::{RegionError, RegionErrorKind};
 use metasrv_stream::regions::{RegionsError, RegionsErrorKind};
+use metasrv_types::{RegionId, RowError};
 
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use metasrv_catalog::RegionId;
+use metasrv_types::RegionId;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 

@@ -1,7 +1,9 @@
 //! The log's line for each call of the leader. One that goes well, and quickly, is logged only at the debug level.
 
-use metasrv_catalog::{MoveAction, NodeId, RegionError, RegionErrorKind, RegionOutcome, StreamAction};
+use metasrv_catalog::job::StreamAction;
+use metasrv_catalog::region::{MoveAction, RegionError, RegionErrorKind, RegionOutcome};
 use metasrv_proto::PROCEDURE_METADATA_KEY;
+use metasrv_types::NodeId;
 use tokio::time::Instant;
 use tonic::Request;
 use tracing::{Level, event};

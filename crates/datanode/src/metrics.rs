@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures::future::join_all;
-use metasrv_catalog::{RegionAction, RegionError, RegionErrorKind, RegionOutcome};
+use metasrv_catalog::region::{RegionAction, RegionError, RegionErrorKind, RegionOutcome};
 use metasrv_stream::regions::{Request, WriteOp};
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text::encode;

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use metasrv_catalog::{
-    Admission, NodeId, RegionCall, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport,
-};
+use metasrv_catalog::region::{Admission, RegionCall, RegionError, RegionErrorKind, RegionOutcome, RegionReport};
 use metasrv_guard::{Guard, Security};
 use metasrv_net::Connector;
+use metasrv_types::{NodeId, RegionId};
 use snafu::ensure;
 use tokio::sync::{Mutex, RwLock, SetOnce};
 use tokio::time::timeout;

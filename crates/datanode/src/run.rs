@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use metasrv_catalog::NodeId;
 use metasrv_client::Client;
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1::region_service_server::RegionServiceServer;
 use metasrv_stream::{Folders, Host};
+use metasrv_types::NodeId;
 use snafu::ResultExt;
 use tokio::net::TcpListener;
 use tokio::time::sleep;

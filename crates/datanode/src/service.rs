@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{StreamExt, TryStreamExt};
-use metasrv_catalog::{Admission, NodeId, RegionCall, RegionError, RegionErrorKind, RegionId, RegionOutcome};
+use metasrv_catalog::region::{Admission, RegionCall, RegionError, RegionErrorKind, RegionOutcome};
 use metasrv_proto::status::bounded;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_service_server::RegionService;
+use metasrv_types::{NodeId, RegionId};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{Admission, Fence, RegionAction, RegionCall};
+use metasrv_catalog::region::{Admission, Fence, RegionAction, RegionCall};
 use metasrv_proto::limits::FIRST_TRIAL_REGION;
 
 use crate::engine::{Engine, Gate};

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use metasrv_catalog::{
-    ColumnId, Expr, MoveStep, OnConflict, RegionAction, RegionCall, RegionChange, RegionIndexTarget, RegionSchema,
+use metasrv_catalog::region::{
+    MoveStep, OnConflict, RegionAction, RegionCall, RegionChange, RegionIndexTarget, RegionSchema,
 };
+use metasrv_types::{ColumnId, Expr};
 
 use crate::limits::MAX_COLUMNS;
 

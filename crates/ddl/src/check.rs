@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{
-    Catalog, Change, Connection, EngineKind, NodeId, PlanError, PlanErrorKind, ScratchEnvironment, Task, WorkAction,
-};
+use metasrv_catalog::job::Connection;
+use metasrv_catalog::region::EngineKind;
+use metasrv_catalog::{Catalog, Change, Task, WorkAction};
+use metasrv_plan::{PlanError, PlanErrorKind, ScratchEnvironment};
 use metasrv_procedure::Poison;
+use metasrv_types::NodeId;
 use tokio::time::Instant;
 
 use crate::limits::LONG_FILE_STATEMENTS;
@@ -43,7 +45,7 @@ impl TermState {
         let (mut changes, mut problems) = (Vec::new(), Vec::new());
         let mut overlap = (statements.len() >= LONG_FILE_STATEMENTS).then(Overlap::default);
         for (index, Statement { task, line }) in statements.iter().enumerate() {
-            let queries = metasrv_catalog::source_queries(&scratch.catalog, task);
+            let queries = metasrv_plan::source_queries(&scratch.catalog, task);
             let descriptions = match queries.iter().find_map(|query| silent.get(&query.connection)) {
                 Some(error) => Err(error.clone()),
                 None => {
@@ -99,7 +101,7 @@ impl Scratch {
         let mut whole = Change::default();
         while let Some(task) = doubt::without_leftovers(&self.poisons, &self.catalog, task) {
             doubt::admit(&self.poisons, &self.catalog, &task)?;
-            let mut change = metasrv_catalog::plan(&self.catalog, &task, &mut self.environment)?;
+            let mut change = metasrv_plan::plan(&self.catalog, &task, &mut self.environment)?;
             check_size(&change, &self.catalog)?;
             self.environment.apply(&mut self.catalog, &change);
             let children = std::mem::take(&mut change.children);

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use metasrv_catalog::{
-    ActorStatus, Fence, InputState, MoveCall, MoveProgress, NodeId, QualifiedName, RegionAction, RegionCall,
-    RegionDone, RegionError, RegionErrorKind, RegionId, RegionOutcome, RegionReport, RegionTarget, RegionWork, Route,
-    SourceDescription, SourceQuery, StreamCall,
+use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
+use metasrv_catalog::region::{
+    Fence, MoveCall, MoveProgress, RegionAction, RegionCall, RegionDone, RegionError, RegionErrorKind, RegionOutcome,
+    RegionReport, RegionTarget,
 };
+use metasrv_catalog::{RegionWork, Route};
 use metasrv_procedure::{Context, ProcedureId, StepError};
+use metasrv_types::{NodeId, QualifiedName, RegionId};
 
 use crate::limits::CONCURRENT_CALLS;
 use crate::state::{TermState, node_resource};

@@ -1,6 +1,6 @@
 //! Why a leader did not do what was asked.
 
-use metasrv_catalog::{PlanError, PlanErrorKind};
+use metasrv_plan::{PlanError, PlanErrorKind};
 use snafu::Snafu;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

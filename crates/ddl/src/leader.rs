@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use metasrv_catalog::{Catalog, Change, NodeId, PlanErrorKind, QualifiedName, RegionId, SequenceId};
+use metasrv_catalog::{Catalog, Change};
 use metasrv_kv::Term;
+use metasrv_plan::PlanErrorKind;
 use metasrv_procedure::{Filter, Manager, Procedure, ProcedureId};
+use metasrv_types::{NodeId, QualifiedName, RegionId, SequenceId};
 
 use crate::check::Checked;
 use crate::jobs::{JobSighting, Supervisor};

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::{AlterAction, Catalog, Change, Edit, Lock, Object, TableId, Task, WorkAction};
+use metasrv_catalog::{AlterAction, Catalog, Change, Edit, Object, Task, WorkAction};
+use metasrv_plan::Lock;
+use metasrv_types::TableId;
 
 #[derive(Default)]
 pub(crate) struct Overlap {
@@ -36,7 +38,7 @@ impl Overlap {
             }
             _ => false,
         };
-        only_adds.then(|| metasrv_catalog::locks(catalog, task))
+        only_adds.then(|| metasrv_plan::locks(catalog, task))
     }
 
     /// Adds the next statement, with its [`locks`](Self::locks) and its plan.

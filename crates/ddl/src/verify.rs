@@ -5,8 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use metasrv_catalog::{NodeId, QualifiedName, RegionError, RegionId, RegionReport, Route, Table};
+use metasrv_catalog::region::{RegionError, RegionReport};
+use metasrv_catalog::{Route, Table};
 use metasrv_procedure::Manager;
+use metasrv_types::{NodeId, QualifiedName, RegionId};
 
 use crate::Result;
 use crate::datanodes::by_node;

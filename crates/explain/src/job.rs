@@ -1,6 +1,6 @@
 //! A stream job's state, and its fragments as a graph.
 
-use metasrv_catalog::{Fragment, FragmentKind, Job, SinkFragment};
+use metasrv_catalog::job::{Fragment, FragmentKind, Job, SinkFragment};
 use metasrv_proto::v1::{ActorState, ActorStatus};
 use serde::Serialize;
 

@@ -4,10 +4,12 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use metasrv_catalog::{Catalog, DEFAULT_DATABASE, EngineKind, NodeId, QualifiedName, RegionId, Table};
+use metasrv_catalog::region::EngineKind;
+use metasrv_catalog::{Catalog, Table};
 use metasrv_ddl::{Error, Leader, NodeInfo, Options, Origin, Request, Statement};
 use metasrv_kv::Store;
 use metasrv_procedure::{Clock, ProcedureId, ProcedureInfo, State};
+use metasrv_types::{DEFAULT_DATABASE, NodeId, QualifiedName, RegionId};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::world::{self, Trap, Weather, World};

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::{Catalog, DEFAULT_SCHEMA, Job, Object, QualifiedName as Name, SchemaName, SinkFragment};
+use metasrv_catalog::job::{Job, SinkFragment};
+use metasrv_catalog::{Catalog, Object};
+use metasrv_types::{DEFAULT_SCHEMA, QualifiedName as Name, SchemaName};
 
 use crate::workload::{FIRST_URL, Kind, Op};
 use crate::world::Node;

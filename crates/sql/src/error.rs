@@ -1,6 +1,6 @@
 //! Why one statement was not turned into a task.
 
-use metasrv_catalog::MAX_EXPR_DEPTH;
+use metasrv_types::MAX_EXPR_DEPTH;
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 

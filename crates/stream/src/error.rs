@@ -2,7 +2,8 @@
 
 use std::error::Error as _;
 
-use metasrv_catalog::{JobError, RegionError, RegionErrorKind};
+use metasrv_catalog::job::JobError;
+use metasrv_catalog::region::{RegionError, RegionErrorKind};
 use snafu::Snafu;
 
 use crate::regions::{RegionsError, RegionsErrorKind};

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 pub use etcd::{Etcd, EtcdOptions, etcd_program};
 pub use grammar::Grammar;
-pub use mutator::Mutator;
+pub use mutator::{Mutator, survives};
 pub use pki::{Authority, Issued};
 pub use port::free_address;
 pub use postgres::{Postgres, SCHEMA_FACTS};

@@ -1,5 +1,7 @@
 //! Seeded damage to valid input, for the tests that demand an answer and never a panic.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -129,4 +131,18 @@ fn list_nodes(node: &Value, pointer: String, pointers: &mut Vec<String>) {
         list_nodes(child, format!("{pointer}/{step}"), pointers);
     }
     pointers.push(pointer);
+}
+
+/// Runs `case` for each seed. It makes its input, and then what reads it, which says whether it was accepted.
+pub fn survives<R: FnOnce(&str) -> bool>(seeds: u64, mut case: impl FnMut(&mut Mutator) -> (String, R)) {
+    let (mut accepted, mut panics) = (0, Vec::new());
+    for mut mutator in Mutator::seeds(seeds) {
+        let (input, read) = case(&mut mutator);
+        match catch_unwind(AssertUnwindSafe(|| read(&input))) {
+            Ok(was_accepted) => accepted += u64::from(was_accepted),
+            Err(_) => panics.push(input.chars().take(2000).collect::<String>()),
+        }
+    }
+    assert!(panics.is_empty(), "{} inputs panic:\n{}", panics.len(), panics.join("\n"));
+    assert!(accepted > seeds / 50, "only {accepted} inputs got past the first check");
 }

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use metasrv_types::{JobId, ObjectId, QualifiedName, SourceId, TableId};
+
 use super::{Catalog, Direction, Relation};
-use crate::{Job, JobId, Object, ObjectId, QualifiedName, SinkFragment, Source, SourceId, TableId};
+use crate::Object;
+use crate::job::{Job, SinkFragment, Source};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct JobIndex {
@@ -51,12 +54,12 @@ impl Catalog {
         self.jobs.links.range((id, JobId(0))..=(id, JobId(u64::MAX))).filter_map(|(_, job)| self.job_by_id(*job))
     }
 
-    pub(crate) fn sink_of_file(&self, path: &str) -> Option<&Object> {
+    pub fn sink_of_file(&self, path: &str) -> Option<&Object> {
         self.object(*self.jobs.files.get(&Self::file_identity(path))?)
     }
 
     /// Some file systems ignore letter case.
-    pub(crate) fn file_identity(path: &str) -> String {
+    pub fn file_identity(path: &str) -> String {
         path.to_lowercase()
     }
 

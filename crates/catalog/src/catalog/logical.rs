@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use metasrv_types::{QualifiedName, RegionId};
+
 use super::Catalog;
-use crate::{QualifiedName, RegionId, Route, Table};
+use crate::{Route, Table};
 
 impl Catalog {
     /// The logical tables on the table of this name, in order of id.

@@ -6,13 +6,13 @@ mod logical;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use self::jobs::JobIndex;
-use crate::{
-    Database, Edit, Enum, EnumId, Job, NodeId, Object, ObjectId, QualifiedName, RegionId, Schema, SchemaName, Sequence,
-    SequenceId, Source, Table, TableId,
-};
+use metasrv_types::{EnumId, NodeId, ObjectId, QualifiedName, RegionId, SchemaName, SequenceId, TableId};
 
-/// The objects of a cluster. It checks nothing: edits come from [`plan`](crate::plan()), and may arrive in any order.
+use self::jobs::JobIndex;
+use crate::job::{Job, Source};
+use crate::{Database, Edit, Enum, Object, Schema, Sequence, Table};
+
+/// The objects of a cluster. It checks nothing: edits come from the planner, and may arrive in any order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     objects: BTreeMap<ObjectId, Object>,
@@ -195,7 +195,7 @@ impl Catalog {
     }
 
     /// How many checks and foreign keys in the name's schema bear it.
-    pub(crate) fn constraint_count(&self, name: &QualifiedName) -> usize {
+    pub fn constraint_count(&self, name: &QualifiedName) -> usize {
         let namespace = self.namespace(&name.database, &name.schema);
         namespace.and_then(|namespace| namespace.constraint_counts.get(&name.name)).copied().unwrap_or(0)
     }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use metasrv_types::{FragmentId, JobId, NodeId, RegionId, StateTableId, TypeName};
 use serde::{Deserialize, Serialize};
 
 use super::{Connection, ExternalName, Job, Position, StateTableKind};
-use crate::{Fence, FragmentId, JobId, NodeId, RegionId, StateTableId, TypeName};
+use crate::region::Fence;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamCall {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use metasrv_types::Value;
 use serde::de::{self, MapAccess, Visitor};
 use serde::ser::{self, SerializeMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::Lsn;
-use crate::Value;
 
 /// In JSON it is one flat object, whose `event_type` says which other fields it has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,7 +115,7 @@ pub struct EventColumn {
     pub type_modifier: i32,
 }
 
-/// A row, which is a JSON object in the form of [`row_to_json`](crate::row_to_json).
+/// A row, which is a JSON object in the form of [`row_to_json`](metasrv_types::row_to_json).
 ///
 /// JSON does not keep column types: what is read back is null, a boolean, a number or text. Rows are therefore equal
 /// when their JSON is.
@@ -263,7 +263,7 @@ impl<'de> Visitor<'de> for RowVisitor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DataType, row_to_json};
+    use metasrv_types::{DataType, row_to_json};
 
     #[test]
     fn an_event_is_one_flat_object_with_rows_as_a_scan_prints_them() {

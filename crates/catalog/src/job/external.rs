@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use metasrv_types::{DEFAULT_SCHEMA, NameError, ValueError, quote_identifier, split_name};
+
 use super::{Connection, ExternalName};
-use crate::quote::split_name;
-use crate::{DEFAULT_SCHEMA, MAX_FILE_NAME_BYTES, MAX_URL_BYTES, NameError, ValueError, quote_identifier};
+use crate::{MAX_FILE_NAME_BYTES, MAX_URL_BYTES};
 
 impl Connection {
     /// Must pass before a task is stored, since even a task that is refused stays in its procedure's record.

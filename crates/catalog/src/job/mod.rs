@@ -22,8 +22,9 @@ pub use external::{check_secret_name, check_url};
 pub use position::{Epoch, Lsn, Position, ReaderProgress, SnapshotAssignment, SnapshotSplit, SplitAssignment};
 pub use replace::{FragmentChange, JobFragments, JobWork, ReplaceStreamJobPlan, Repoint, StreamingJob};
 
+use crate::Table;
 use crate::object::is_default;
-use crate::{ColumnId, Expr, FragmentId, JobId, NodeId, QualifiedName, SourceId, StateTableId, Table};
+use metasrv_types::{ColumnId, Expr, FragmentId, JobId, NodeId, QualifiedName, SourceId, StateTableId};
 
 /// How a datanode reaches a PostgreSQL server.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use metasrv_types::{FragmentId, ValueError};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fence, FragmentId, ValueError};
+use crate::region::Fence;
 
 /// A place in PostgreSQL's write-ahead log. Its text form is PostgreSQL's, as in `0/16B3748`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

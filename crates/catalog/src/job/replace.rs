@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use metasrv_types::{FragmentId, JobId, NodeId, QualifiedName, StateTableId};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Fragment, FragmentKind, InputState, Job, ReaderProgress, SinkFragment, SnapshotAssignment, SplitAssignment,
 };
-use crate::{FragmentId, JobId, NodeId, QualifiedName, StateTableId, Table};
+use crate::Table;
 
 /// What a change does to one job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

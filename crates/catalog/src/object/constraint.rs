@@ -1,9 +1,9 @@
 //! Primary keys, unique keys, checks and foreign keys.
 
+use metasrv_types::{Expr, QualifiedName};
 use serde::{Deserialize, Serialize};
 
 use super::{StorageOption, is_default};
-use crate::{Expr, QualifiedName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Constraint {

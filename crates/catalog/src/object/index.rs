@@ -1,9 +1,9 @@
 //! Indexes made by `CREATE INDEX`.
 
+use metasrv_types::Expr;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use crate::Expr;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Index {

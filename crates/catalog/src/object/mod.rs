@@ -16,13 +16,14 @@ use serde::{Deserialize, Serialize};
 
 pub use constraint::{Constraint, ConstraintKind, Deferral, ForeignKey, Key, ReferentialAction};
 pub use index::{Index, IndexKey, IndexMethod, IndexTarget, StorageOption};
-pub(crate) use references::{bound_sequences, enums_in};
+pub use references::{bound_sequences, enums_in};
 pub use regions::{Unenforced, UnenforcedReason};
 pub use sequence::{Sequence, SequenceOwner};
 pub use table::{Column, Identity, PhysicalTable, Route, Table};
 
-use crate::names::DatabaseName;
-use crate::{DataType, EnumId, EnumRef, Job, ObjectId, QualifiedName, SchemaName, Source};
+use crate::job::{Job, Source};
+use metasrv_types::DatabaseName;
+use metasrv_types::{DataType, EnumId, EnumRef, ObjectId, QualifiedName, SchemaName};
 
 /// A set of schemas. No object refers to one in another database.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +60,7 @@ impl Enum {
         DataType::Enum(self.reference())
     }
 
-    pub(crate) fn reference(&self) -> Arc<EnumRef> {
+    pub fn reference(&self) -> Arc<EnumRef> {
         Arc::new(EnumRef { id: self.id, name: self.name.clone(), labels: self.labels.clone() })
     }
 }

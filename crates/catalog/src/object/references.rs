@@ -3,29 +3,30 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use metasrv_types::{CastType, EnumId, EnumRef, Expr, QualifiedName};
+
 use super::{Column, Constraint, ConstraintKind, Index, IndexTarget, Table};
-use crate::{CastType, EnumId, EnumRef, Expr, QualifiedName};
 
 impl Table {
     /// The tables that its foreign keys refer to, and the sequences that its defaults draw on.
-    pub(crate) fn referenced_names(&self) -> BTreeSet<QualifiedName> {
+    pub fn referenced_names(&self) -> BTreeSet<QualifiedName> {
         let tables = self.foreign_keys().map(|(_, foreign_key)| &foreign_key.referenced_table);
         tables.chain(self.defaults().flat_map(bound_sequences)).cloned().collect()
     }
 
-    pub(crate) fn enums(&self) -> BTreeSet<EnumId> {
+    pub fn enums(&self) -> BTreeSet<EnumId> {
         let of_columns = self.columns.iter().filter_map(|column| column.data_type.enum_ref()).map(|found| found.id);
         let checks = self.constraints.iter().filter_map(Constraint::check);
         let exprs = self.defaults().chain(checks).chain(self.indexes.iter().flat_map(Index::exprs));
         of_columns.chain(exprs.flat_map(enums_in)).collect()
     }
 
-    pub(crate) fn column_mut(&mut self, name: &str) -> Option<&mut Column> {
+    pub fn column_mut(&mut self, name: &str) -> Option<&mut Column> {
         self.columns.iter_mut().find(|column| column.name == name)
     }
 
     /// Leaves the foreign keys that refer to the column, the table's own too, to the caller.
-    pub(crate) fn rename_column(&mut self, old: &str, new: &str) {
+    pub fn rename_column(&mut self, old: &str, new: &str) {
         let columns = self.columns.iter_mut().map(|column| &mut column.name);
         let constraints = self.constraints.iter_mut().flat_map(Constraint::column_names_mut);
         let indexes = self.indexes.iter_mut().flat_map(Index::column_names_mut);
@@ -37,7 +38,7 @@ impl Table {
     }
 
     /// Follows a table or a sequence to its new name.
-    pub(crate) fn rename_reference(&mut self, old: &QualifiedName, new: &QualifiedName) {
+    pub fn rename_reference(&mut self, old: &QualifiedName, new: &QualifiedName) {
         if let Some(physical) = self.physical.as_mut().filter(|physical| physical.name == *old) {
             physical.name = new.clone();
         }
@@ -54,7 +55,7 @@ impl Table {
     }
 
     /// Replaces every embedded copy of the enum.
-    pub(crate) fn update_enum(&mut self, new: &Arc<EnumRef>) {
+    pub fn update_enum(&mut self, new: &Arc<EnumRef>) {
         for column in &mut self.columns {
             if let Some(embedded) = column.data_type.enum_ref_mut().filter(|embedded| embedded.id == new.id) {
                 *embedded = new.clone();
@@ -65,7 +66,7 @@ impl Table {
     }
 
     /// The expressions over the table's rows: those of its checks and indexes.
-    pub(crate) fn row_exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+    pub fn row_exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         row_exprs_mut(&mut self.constraints, &mut self.indexes)
     }
 
@@ -75,12 +76,12 @@ impl Table {
 }
 
 impl Constraint {
-    pub(crate) fn check(&self) -> Option<&Expr> {
+    pub fn check(&self) -> Option<&Expr> {
         if let ConstraintKind::Check(expr) = &self.kind { Some(expr) } else { None }
     }
 
     /// Of a foreign key, only the referring columns count.
-    pub(crate) fn uses_column(&self, name: &str) -> bool {
+    pub fn uses_column(&self, name: &str) -> bool {
         match &self.kind {
             ConstraintKind::PrimaryKey(key) | ConstraintKind::Unique(key) => {
                 key.columns.iter().chain(&key.include).any(|column| column == name)
@@ -103,7 +104,7 @@ impl Constraint {
 
 impl Index {
     /// The expression keys, and the predicate.
-    pub(crate) fn exprs(&self) -> impl Iterator<Item = &Expr> {
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
         let keys = self.keys.iter().filter_map(|key| match &key.target {
             IndexTarget::Expression(expr) => Some(&**expr),
             IndexTarget::Column(_) => None,
@@ -111,7 +112,7 @@ impl Index {
         keys.chain(self.predicate.as_deref())
     }
 
-    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+    pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let keys = self.keys.iter_mut().filter_map(|key| match &mut key.target {
             IndexTarget::Expression(expr) => Some(&mut **expr),
             IndexTarget::Column(_) => None,
@@ -119,7 +120,7 @@ impl Index {
         keys.chain(self.predicate.as_deref_mut())
     }
 
-    pub(crate) fn uses_column(&self, name: &str) -> bool {
+    pub fn uses_column(&self, name: &str) -> bool {
         self.keys.iter().any(|key| key.column_name() == Some(name))
             || self.include.iter().any(|column| column == name)
             || self.exprs().any(|expr| expr.columns().contains(&name))
@@ -135,7 +136,7 @@ impl Index {
 }
 
 /// The sequences that the expression depends on. As in PostgreSQL, one that it names as text is looked up at each use.
-pub(crate) fn bound_sequences(expr: &Expr) -> Vec<&QualifiedName> {
+pub fn bound_sequences(expr: &Expr) -> Vec<&QualifiedName> {
     let mut sequences = Vec::new();
     expr.walk(&mut |node| {
         if let Expr::NextVal(sequence) = node {
@@ -146,7 +147,7 @@ pub(crate) fn bound_sequences(expr: &Expr) -> Vec<&QualifiedName> {
 }
 
 /// The enums that the expression casts to.
-pub(crate) fn enums_in(expr: &Expr) -> impl Iterator<Item = EnumId> {
+pub fn enums_in(expr: &Expr) -> impl Iterator<Item = EnumId> {
     expr.types().into_iter().filter_map(|target| match target {
         CastType::Resolved(data_type) => data_type.enum_ref().map(|found| found.id),
         CastType::Named(_) => None,

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use metasrv_types::{ColumnId, NodeId, quote_identifier};
+
 use super::{ConstraintKind, Index, IndexMethod, IndexTarget, Key, Table};
-use crate::{
-    ColumnId, EngineKind, NodeId, RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey,
-    RegionSchema, quote_identifier,
+use crate::region::{
+    EngineKind, RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema,
 };
 
 /// A constraint or an index that is recorded, but not upheld as PostgreSQL would uphold it.
@@ -93,7 +94,7 @@ impl Table {
         constraints.chain(indexes).collect()
     }
 
-    pub(crate) fn column_ids(&self, names: &[String]) -> Vec<ColumnId> {
+    pub fn column_ids(&self, names: &[String]) -> Vec<ColumnId> {
         names.iter().filter_map(|name| self.column(name)).map(|column| column.id).collect()
     }
 

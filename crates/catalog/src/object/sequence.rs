@@ -1,9 +1,9 @@
 //! A sequence's definition and its stepping rule. Its current value is not part of the catalog.
 
+use metasrv_types::{ColumnId, DataType, QualifiedName, SequenceId, TableId};
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use crate::{ColumnId, DataType, QualifiedName, SequenceId, TableId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sequence {

@@ -1,9 +1,10 @@
 //! Tables and their columns.
 
+use metasrv_types::{ColumnId, DataType, Expr, NodeId, PartitionRule, QualifiedName, RegionId, RowColumn, TableId};
 use serde::{Deserialize, Serialize};
 
 use super::{Constraint, ForeignKey, Index, Key, is_default};
-use crate::{ColumnId, DataType, Expr, NodeId, PartitionRule, QualifiedName, RegionId, TableId, WalOptions};
+use crate::region::WalOptions;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
@@ -100,6 +101,18 @@ impl Column {
 }
 
 impl Table {
+    /// The columns as row fitting takes them.
+    pub fn row_columns(&self) -> Vec<RowColumn<'_>> {
+        let columns = self.columns.iter().map(|column| RowColumn {
+            name: &column.name,
+            data_type: &column.data_type,
+            nullable: !column.not_null,
+            default: column.default.as_deref(),
+            generated_always: column.identity == Some(Identity::Always),
+        });
+        columns.collect()
+    }
+
     /// A table at its first version, with no columns and no routes yet.
     pub fn new(id: TableId, name: QualifiedName) -> Self {
         Self {

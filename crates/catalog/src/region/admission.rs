@@ -1,9 +1,9 @@
 //! The rule by which a datanode refuses calls that are late, or meant for another node.
 
+use metasrv_types::{NodeId, RegionId};
 use serde::{Deserialize, Serialize};
 
 use super::{Fence, RegionCall, RegionEntry, RegionError, RegionErrorKind, Transition};
-use crate::{NodeId, RegionId};
 
 /// A node's identity and its floor, the fence below which it refuses everything.
 ///

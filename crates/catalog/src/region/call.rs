@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use metasrv_types::{ColumnId, Expr, NodeId, RegionId, SequenceId, StateTableId, Value};
 use serde::{Deserialize, Serialize};
 use snafu::Snafu;
 
 use super::{MoveStep, RegionMove, RegionSchema, is_default};
-use crate::{ColumnId, Expr, NodeId, RegionId, SequenceId, StateTableId, Value};
 
 /// Orders calls across leaders. The sender draws a higher one for every attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

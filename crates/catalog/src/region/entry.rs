@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use metasrv_types::RegionId;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Fence, RegionAction, RegionCall, RegionChange, RegionError, RegionErrorKind, RegionMove, RegionReport, RegionSchema,
 };
-use crate::RegionId;
 
 /// All that a node remembers of a region, rows aside.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,11 +6,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use metasrv_types::{NodeId, RegionId};
 use serde::{Deserialize, Serialize};
 
 use super::entry::Step;
 use super::{Fence, RegionAction, RegionCall, RegionEffect, RegionSchema, RegionState, RegionTarget};
-use crate::{NodeId, RegionId};
 
 /// Every action is idempotent, and is fenced on each region.
 #[derive(Clone, Debug, PartialEq)]
@@ -199,7 +199,8 @@ impl MoveStep {
 mod tests {
     use super::MovePhase::*;
     use super::*;
-    use crate::{Admission, RegionEntry, RegionErrorKind, TableId};
+    use crate::region::{Admission, RegionEntry, RegionErrorKind};
+    use metasrv_types::TableId;
 
     struct Node(Option<RegionEntry>);
 

@@ -1,9 +1,9 @@
 //! The part of a table's definition that its regions hold. Defaults, comments and foreign keys stay in the catalog.
 
+use metasrv_types::{ColumnId, DataType, Expr, TableId};
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use crate::{ColumnId, DataType, Expr, TableId};
 
 /// How a region logs its writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

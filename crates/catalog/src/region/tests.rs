@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use metasrv_types::{NodeId, RegionId, TableId};
+
 use super::RegionErrorKind::{Failed, StaleFence, StaleTerm, WrongNode};
 use super::*;
-use crate::{NodeId, RegionId, TableId};
 
 const REGION: RegionId = RegionId(7);
 

@@ -12,14 +12,14 @@ pub use sequence::{
     SequenceOptions,
 };
 pub use stream::{AlterSource, CreateSink, CreateSource, SinkTarget, TableFeed};
-pub(crate) use summary::list;
+pub use summary::list;
 pub use table::{
     AlterAction, AlterTable, ColumnAction, ColumnDefinition, ConstraintDefinition, CreateIndex, CreateTable,
-    IdentityDefinition, Insert, InsertConflict, LikeTable, Overriding, RenameIndex, Truncate,
+    IdentityDefinition, Insert, InsertConflict, LikeTable, Overriding, RenameIndex, Truncate, Update,
 };
 
 use crate::object::is_default;
-use crate::{QualifiedName, SchemaName};
+use metasrv_types::{QualifiedName, SchemaName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,6 +43,7 @@ pub enum Task {
     AlterEnum(AlterEnum),
     DropEnum(DropObjects),
     Insert(Insert),
+    Update(Update),
     CreateSource(CreateSource),
     AlterSource(AlterSource),
     DropSource(DropObjects),

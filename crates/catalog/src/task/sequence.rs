@@ -1,9 +1,9 @@
 //! Tasks on sequences and enums.
 
+use metasrv_types::{QualifiedName, TypeName};
 use serde::{Deserialize, Serialize};
 
 use crate::object::is_default;
-use crate::{QualifiedName, TypeName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CreateSequence {

@@ -1,9 +1,10 @@
 //! Tasks on sources and sinks, and the clause that feeds a table from a source.
 
+use metasrv_types::{Expr, QualifiedName};
 use serde::{Deserialize, Serialize};
 
+use crate::job::{Connection, ExternalName};
 use crate::object::is_default;
-use crate::{Connection, Expr, ExternalName, QualifiedName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CreateSource {

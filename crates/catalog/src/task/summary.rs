@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
+use metasrv_types::{QualifiedName, quote_identifier};
+
 use super::{CommentTarget, Task};
-use crate::{QualifiedName, quote_identifier};
 
 /// A longer list of names ends in "and N more".
 const NAMES_SHOWN: usize = 3;
@@ -31,6 +32,7 @@ impl Task {
             Self::AlterEnum(_) => "AlterEnum",
             Self::DropEnum(_) => "DropEnum",
             Self::Insert(_) => "Insert",
+            Self::Update(_) => "Update",
             Self::CreateSource(_) => "CreateSource",
             Self::AlterSource(_) => "AlterSource",
             Self::DropSource(_) => "DropSource",
@@ -62,6 +64,7 @@ impl Task {
             Self::AlterEnum(task) => format!("ALTER TYPE {}", task.name),
             Self::DropEnum(task) => format!("DROP TYPE {}", list(&task.names)),
             Self::Insert(task) => format!("INSERT INTO {}", task.table),
+            Self::Update(task) => format!("UPDATE {}", task.table),
             Self::CreateSource(task) => format!("CREATE SOURCE {}", task.name),
             Self::AlterSource(task) => format!("ALTER SOURCE {}", task.name),
             Self::DropSource(task) => format!("DROP SOURCE {}", list(&task.names)),
@@ -79,6 +82,7 @@ impl Task {
             Self::CreateIndex(task) => vec![task.table.clone()],
             Self::Truncate(task) => task.names.clone(),
             Self::Insert(task) => vec![task.table.clone()],
+            Self::Update(task) => vec![task.table.clone()],
             Self::Comment(task) => match &task.target {
                 CommentTarget::Table(table)
                 | CommentTarget::Column { table, .. }
@@ -106,7 +110,7 @@ fn describe(target: &CommentTarget) -> String {
 }
 
 /// The first few items, with commas, and a count of the rest.
-pub(crate) fn list(items: &[impl Display]) -> String {
+pub fn list(items: &[impl Display]) -> String {
     let shown = items.iter().take(NAMES_SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     match items.len().saturating_sub(NAMES_SHOWN) {
         0 => shown,

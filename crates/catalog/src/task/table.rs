@@ -1,10 +1,12 @@
 //! Tasks on tables and their indexes.
 
+use metasrv_types::{Expr, PartitionRule, QualifiedName, TypeName};
 use serde::{Deserialize, Serialize};
 
 use super::{SequenceOptions, TableFeed};
 use crate::object::is_default;
-use crate::{ConstraintKind, Deferral, Expr, Identity, Index, PartitionRule, QualifiedName, TypeName, WalOptions};
+use crate::region::WalOptions;
+use crate::{ConstraintKind, Deferral, Identity, Index};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CreateTable {
@@ -238,6 +240,16 @@ pub struct Insert {
     pub overriding: Overriding,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_conflict: InsertConflict,
+}
+
+/// `UPDATE`, with expressions of the row alone. Each sees the row as it was before the statement.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    pub table: QualifiedName,
+    /// Each column with its new value. `None` is `DEFAULT`.
+    pub assignments: Vec<(String, Option<Expr>)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filter: Option<Expr>,
 }
 
 /// What becomes of a value given for an identity column.

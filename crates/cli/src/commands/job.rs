@@ -1,7 +1,7 @@
 //! `job list`, `job show` and `job snapshot`.
 
 use indicatif::BinaryBytes;
-use metasrv_catalog::Job;
+use metasrv_catalog::job::Job;
 use metasrv_client::v1::{JobReport, ListJobsRequest, Name, SnapshotJobRequest, SnapshotStatus};
 use metasrv_explain::{FragmentLine, fragments, job_state};
 use serde::Serialize;

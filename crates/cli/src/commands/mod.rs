@@ -13,8 +13,8 @@ mod rows;
 pub(crate) mod sql;
 mod table;
 
-use metasrv_catalog::{DEFAULT_DATABASE, QualifiedName};
 use metasrv_client::{Client, v1};
+use metasrv_types::{DEFAULT_DATABASE, QualifiedName};
 use tokio::time::Instant;
 
 use crate::args::{

@@ -1,10 +1,9 @@
 //! `table list` and `table show`.
 
-use metasrv_catalog::{
-    Column, Constraint, ConstraintKind, EngineKind, Identity, Index, IndexTarget, NodeId, Table, Unenforced,
-    quote_identifier,
-};
+use metasrv_catalog::region::EngineKind;
+use metasrv_catalog::{Column, Constraint, ConstraintKind, Identity, Index, IndexTarget, Table, Unenforced};
 use metasrv_client::v1::{self, JobSummary, ListTablesRequest, Name, Node};
+use metasrv_types::{NodeId, quote_identifier};
 use serde::Serialize;
 
 use super::cluster::engine_name;

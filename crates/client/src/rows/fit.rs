@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::time::SystemTime;
 
-use metasrv_catalog::{EvalContext, QualifiedName, RowColumn, Value, ValueError, fit_json_row, quote_identifier};
 use metasrv_proto::limits::MAX_RESERVED_VALUES;
 use metasrv_proto::v1::Name;
+use metasrv_types::{EvalContext, QualifiedName, RowColumn, Value, ValueError, fit_json_row, quote_identifier};
 
 use super::Rows;
 use crate::error::{Error, Result};

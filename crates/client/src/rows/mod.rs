@@ -7,12 +7,13 @@ mod scan;
 use std::collections::HashMap;
 use std::fmt;
 
-use metasrv_catalog::{NodeId, Router, Table};
+use metasrv_catalog::Table;
 use metasrv_net::{Channel, is_denial};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::status::is_retryable;
 use metasrv_proto::v1::Name;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
+use metasrv_types::{NodeId, Router};
 use tokio::time::Instant;
 use tonic::{Code, Status};
 

@@ -1,7 +1,7 @@
 //! Reads a table, one region after another.
 
-use metasrv_catalog::row_to_json;
 use metasrv_proto::v1::{ScanRowsRequest, ScanRowsResponse};
+use metasrv_types::row_to_json;
 use tonic::{Code, Streaming};
 
 use super::{Failure, Retries, Rows};

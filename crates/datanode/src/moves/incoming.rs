@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::{MoveCall, MovePhase, MoveProgress, MoveSource, NodeId, RegionError, RegionErrorKind, RegionId};
+use metasrv_catalog::region::{MoveCall, MovePhase, MoveProgress, MoveSource, RegionError, RegionErrorKind};
 use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_move_service_client::RegionMoveServiceClient;
+use metasrv_types::{NodeId, RegionId};
 use prost::Message;
 use tokio::time::{Instant, timeout};
 use tonic::{Code, Status};

@@ -18,11 +18,12 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use metasrv_catalog::{
+use metasrv_catalog::region::{
     MoveAction, MoveCall, MovePhase, MoveProgress, MoveStep, RegionAction, RegionCall, RegionError, RegionErrorKind,
-    RegionId, RegionOutcome, RegionState,
+    RegionOutcome, RegionState,
 };
 use metasrv_stream::regions::{Access, Reply, Request};
+use metasrv_types::RegionId;
 use parking_lot::Mutex;
 
 use self::incoming::Incoming;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures::FutureExt;
-use metasrv_catalog::{MovePhase, RegionError, RegionErrorKind, RegionId};
+use metasrv_catalog::region::{MovePhase, RegionError, RegionErrorKind};
 use metasrv_proto::v1;
+use metasrv_types::RegionId;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{MutexGuard, Notify, mpsc};

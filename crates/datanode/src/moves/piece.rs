@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use metasrv_catalog::{MovePhase, RegionEntry, RegionId, RegionState, StateTableId, Value};
+use metasrv_catalog::region::{MovePhase, RegionEntry, RegionState};
 use metasrv_stream::regions::Access;
 use metasrv_stream::regions::state::{Belongings, Chunk, Log, Mark, Storage, ledgers_agree};
+use metasrv_types::{RegionId, StateTableId, Value};
 use tokio::sync::mpsc;
 
 use crate::engine::{Batch, TextRow};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use metasrv_catalog::RegionId;
+use metasrv_types::RegionId;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;

@@ -1,9 +1,10 @@
 //! The RegionMove service: the leader's calls, and the target's fetches.
 
-use metasrv_catalog::{MoveCall, NodeId, RegionError, RegionErrorKind};
+use metasrv_catalog::region::{MoveCall, RegionError, RegionErrorKind};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_move_service_server::{RegionMoveService, RegionMoveServiceServer};
+use metasrv_types::NodeId;
 use tonic::{Request, Response, Status};
 
 use crate::Datanode;

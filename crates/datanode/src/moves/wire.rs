@@ -1,9 +1,10 @@
 //! Pieces as the messages of `move.proto`.
 
-use metasrv_catalog::{NodeId, RegionId, Route, StateTableId};
+use metasrv_catalog::Route;
 use metasrv_proto::v1::move_piece::Piece as Sent;
 use metasrv_proto::{InvalidMessage, v1};
 use metasrv_stream::regions::state::{Chunk, Log, Mark};
+use metasrv_types::{NodeId, RegionId, StateTableId};
 
 use super::Piece;
 use crate::engine::TextRow;

@@ -1,6 +1,7 @@
 //! Creates a region's table and applies changes to it, leaving PostgreSQL to decide what needs a rewrite.
 
-use metasrv_catalog::{ColumnId, RegionSchema, quote_identifier};
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::{ColumnId, quote_identifier};
 
 use super::objects::{Object, Table, objects};
 use super::site::{Naming, Site};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{CastType, EnumId, EnumRef, Expr, RegionChange, RegionSchema, RegionState, quote_literal};
+use metasrv_catalog::region::{RegionChange, RegionSchema, RegionState};
+use metasrv_types::{CastType, EnumId, EnumRef, Expr, quote_literal};
 
 use super::objects::{Object, objects};
 use super::site::Site;

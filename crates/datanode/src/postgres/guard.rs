@@ -3,7 +3,8 @@
 //! The side table has only the columns at risk, with their new types, constraints and indexes. The region's rows go
 //! into it, and so does every later write, so it is PostgreSQL itself that says whether the change will succeed.
 
-use metasrv_catalog::{ColumnId, RegionColumn, quote_identifier};
+use metasrv_catalog::region::RegionColumn;
+use metasrv_types::{ColumnId, quote_identifier};
 
 use super::alter::ObjectChanges;
 use super::objects::{Object, Table};

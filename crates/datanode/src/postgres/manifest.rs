@@ -1,7 +1,8 @@
 //! The manifest's two tables, and the lock by which one process at a time serves them.
 
-use metasrv_catalog::{Admission, Fence, NodeId, RegionEntry, RegionId, quote_literal};
+use metasrv_catalog::region::{Admission, Fence, RegionEntry};
 use metasrv_stream::regions::Request;
+use metasrv_types::{NodeId, RegionId, quote_literal};
 use tokio::sync::Mutex;
 
 use super::pool::{Pool, Session};

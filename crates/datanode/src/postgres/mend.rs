@@ -1,6 +1,7 @@
 //! Compares a region's table with its schema, through `pg_catalog`, and brings it back where that loses nothing.
 
-use metasrv_catalog::{RegionReport, RegionState, quote_identifier};
+use metasrv_catalog::region::{RegionReport, RegionState};
+use metasrv_types::quote_identifier;
 
 use super::alter::{self, set_nullability, set_persistence};
 use super::objects::{Object, Table, column_definition, objects};

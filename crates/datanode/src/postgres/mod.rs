@@ -27,12 +27,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
-use metasrv_catalog::{
-    Admission, EngineKind, InputState, NodeId, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionId,
-    RegionOutcome, RegionReport, RegionState, RegionTarget, StateTableId, Transition,
+use metasrv_catalog::job::InputState;
+use metasrv_catalog::region::{
+    Admission, EngineKind, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionOutcome, RegionReport, RegionState,
+    RegionTarget, Transition,
 };
 use metasrv_stream::regions::state::{StateChange, state_table_ids};
 use metasrv_stream::regions::{Access, Reply};
+use metasrv_types::{NodeId, RegionId, StateTableId};
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;

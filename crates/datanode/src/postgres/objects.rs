@@ -1,9 +1,7 @@
 //! A schema's constraints and indexes as PostgreSQL DDL, and the errors that they raise in the user's terms.
 
-use metasrv_catalog::{
-    ColumnId, Expr, RegionCheck, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema, Value,
-    quote_identifier, row_hash,
-};
+use metasrv_catalog::region::{RegionCheck, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema};
+use metasrv_types::{ColumnId, Expr, Value, quote_identifier, row_hash};
 use tokio_postgres::error::SqlState;
 
 use super::site::{Naming, Relation, Site};

@@ -3,9 +3,8 @@
 use std::pin::pin;
 
 use futures::TryStreamExt;
-use metasrv_catalog::{
-    OnConflict, RegionChange, RegionColumn, RegionSchema, RegionState, Value, quote_identifier, quote_literal,
-};
+use metasrv_catalog::region::{OnConflict, RegionChange, RegionColumn, RegionSchema, RegionState};
+use metasrv_types::{Value, quote_identifier, quote_literal};
 use tokio_postgres::SimpleQueryMessage;
 
 use super::guard::{Guard, rehearsal};

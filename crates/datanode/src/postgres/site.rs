@@ -1,6 +1,7 @@
 //! One region within an open transaction: the names of its objects, and its types and expressions as SQL.
 
-use metasrv_catalog::{ColumnId, DataType, EnumId, Expr, RegionColumn, RegionId, RegionSchema, quote_identifier};
+use metasrv_catalog::region::{RegionColumn, RegionSchema};
+use metasrv_types::{ColumnId, DataType, EnumId, Expr, RegionId, quote_identifier};
 
 use super::pool::Session;
 use crate::drift::ColumnFacts;

@@ -2,10 +2,11 @@
 //!
 //! Rows travel as one array for each column, so a statement costs the same to plan however many it writes.
 
-use metasrv_catalog::{RegionChange, RegionColumn, RegionEffect, RegionState, StateTableId, Value, quote_identifier};
+use metasrv_catalog::region::{RegionChange, RegionColumn, RegionEffect, RegionState};
 use metasrv_stream::regions::TextRow;
 use metasrv_stream::regions::limits::{MARKS_AT_ONCE, PAGE_BYTES, PAGE_CHUNKS};
 use metasrv_stream::regions::state::{Chunk, Log, Mark, StateTables, Storage};
+use metasrv_types::{StateTableId, Value, quote_identifier};
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use metasrv_catalog::{RegionEntry, RegionId, RegionState};
+use metasrv_catalog::region::{RegionEntry, RegionState};
 use metasrv_stream::regions::Request;
+use metasrv_types::RegionId;
 
 use super::manifest::{self, Stored};
 use super::objects::{Object, Table};

@@ -2,7 +2,7 @@
 //!
 //! Either way it is all one transaction, so a crash leaves the old table whole.
 
-use metasrv_catalog::Value;
+use metasrv_types::Value;
 use rusqlite::{Connection, Row};
 
 use super::layout::{Column, Index, Layout, Role, definition, quote};

@@ -1,6 +1,7 @@
 //! How values are stored: numbers and bytes as themselves, and everything else in PostgreSQL's text form.
 
-use metasrv_catalog::{DataType, RegionColumn, Value, encode_key};
+use metasrv_catalog::region::RegionColumn;
+use metasrv_types::{DataType, Value, encode_key};
 use rusqlite::types::{Value as Cell, ValueRef};
 
 use crate::fault::{Fault, Result};

@@ -3,7 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use metasrv_catalog::{RegionEntry, RegionId};
+use metasrv_catalog::region::RegionEntry;
+use metasrv_types::RegionId;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
 

@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use metasrv_catalog::RegionId;
+use metasrv_types::RegionId;
 use parking_lot::Mutex;
 
 use super::file::RegionFile;

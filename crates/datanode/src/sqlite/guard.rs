@@ -2,7 +2,8 @@
 //!
 //! Most checks need only the row. For new keys, a side table holds each row's key as the change will make it.
 
-use metasrv_catalog::{RegionSchema, RegionState, Value, encode_key};
+use metasrv_catalog::region::{RegionSchema, RegionState};
+use metasrv_types::{Value, encode_key};
 use rusqlite::Connection;
 
 use super::alter::{require_columns, scan};

@@ -5,7 +5,8 @@
 
 use std::collections::HashSet;
 
-use metasrv_catalog::{ColumnId, RegionSchema, Value};
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::{ColumnId, Value};
 use rusqlite::types::Value as Cell;
 
 use super::cell;

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use metasrv_catalog::{RegionEntry, RegionId};
+use metasrv_catalog::region::RegionEntry;
+use metasrv_types::RegionId;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::file::has_table;

@@ -8,7 +8,8 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use metasrv_catalog::{Admission, NodeId, RegionEntry, RegionId};
+use metasrv_catalog::region::{Admission, RegionEntry};
+use metasrv_types::{NodeId, RegionId};
 use parking_lot::{Mutex, RwLock};
 use rusqlite::Connection;
 use tokio::sync::oneshot;

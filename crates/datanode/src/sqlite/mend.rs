@@ -1,6 +1,6 @@
 //! Compares a region's file with its schema, and brings it back where that loses nothing.
 
-use metasrv_catalog::Value;
+use metasrv_types::Value;
 use rusqlite::{Connection, params_from_iter};
 
 use super::alter::{create_missing_indexes, replace_table};

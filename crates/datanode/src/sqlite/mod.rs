@@ -38,12 +38,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
-use metasrv_catalog::{
-    Admission, EngineKind, InputState, MoveStep, NodeId, RegionAction, RegionCall, RegionDone, RegionEntry, RegionId,
-    RegionOutcome, RegionReport, RegionTarget, StateTableId,
+use metasrv_catalog::job::InputState;
+use metasrv_catalog::region::{
+    Admission, EngineKind, MoveStep, RegionAction, RegionCall, RegionDone, RegionEntry, RegionOutcome, RegionReport,
+    RegionTarget,
 };
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply};
+use metasrv_types::{NodeId, RegionId, StateTableId};
 use parking_lot::RwLock;
 use rusqlite::ErrorCode;
 use tokio::sync::Semaphore;

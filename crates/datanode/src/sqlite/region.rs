@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use metasrv_catalog::{
-    InputState, RegionAction, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionErrorKind, RegionId,
-    RegionReport, RegionState, StateTableId, Transition,
+use metasrv_catalog::job::InputState;
+use metasrv_catalog::region::{
+    RegionAction, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionErrorKind, RegionReport, RegionState,
+    Transition,
 };
 use metasrv_stream::regions::state::{StateChange, state_table_ids};
 use metasrv_stream::regions::{Access, Reply, Request};
+use metasrv_types::{RegionId, StateTableId};
 use rusqlite::Connection;
 
 use super::file::{Durability, RegionFile};

@@ -1,6 +1,7 @@
 //! Reads and writes the rows of a region's table.
 
-use metasrv_catalog::{ColumnId, OnConflict, RegionChange, Value};
+use metasrv_catalog::region::{OnConflict, RegionChange};
+use metasrv_types::{ColumnId, Value};
 use rusqlite::types::Value as Cell;
 use rusqlite::{CachedStatement, Connection, ffi, params_from_iter};
 

@@ -3,10 +3,11 @@
 //! The tables are there only while the region has a state table.
 
 use futures::FutureExt;
-use metasrv_catalog::{RegionEffect, RegionId, RegionSchema, RegionState, StateTableId, Value};
+use metasrv_catalog::region::{RegionEffect, RegionSchema, RegionState};
 use metasrv_stream::regions::TextRow;
 use metasrv_stream::regions::limits::{MARKS_AT_ONCE, PAGE_BYTES, PAGE_CHUNKS};
 use metasrv_stream::regions::state::{Chunk, Log, Mark, StateTables, Storage};
+use metasrv_types::{RegionId, StateTableId, Value};
 use rusqlite::types::Value as Cell;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{RegionEntry, RegionId, RegionState};
+use metasrv_catalog::region::{RegionEntry, RegionState};
 use metasrv_stream::regions::state::Storage;
+use metasrv_types::RegionId;
 use rusqlite::Connection;
 use tokio::runtime::Handle;
 

@@ -9,14 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{StreamExt, stream};
-use metasrv_catalog::{
-    InputState, JobId, NodeId, RegionAction, RegionCall, RegionError, RegionErrorKind, RegionId, StateTableId,
-    StreamAction, StreamCall,
-};
+use metasrv_catalog::job::{InputState, StreamAction, StreamCall};
+use metasrv_catalog::region::{RegionAction, RegionCall, RegionError, RegionErrorKind};
 use metasrv_client::Client;
 use metasrv_stream::regions::limits::MAX_OUTBOX_BYTES;
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Regions, RegionsError, RegionsErrorKind, Reply, Request};
+use metasrv_types::{JobId, NodeId, RegionId, StateTableId};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::peers::peer_channel;

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use metasrv_catalog::{NodeId, Route};
+use metasrv_catalog::Route;
 use metasrv_client::Client;
 use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1::region_stream_service_client::RegionStreamServiceClient;
 use metasrv_stream::regions::{Access, RegionsError, RegionsErrorKind, Reply, Request, Transport, WriteOp};
+use metasrv_types::NodeId;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tonic::transport::Endpoint;

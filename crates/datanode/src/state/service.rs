@@ -1,9 +1,9 @@
 //! The RegionStream service, by which actors on other nodes reach this one's regions.
 
-use metasrv_catalog::{NodeId, RegionId};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_stream_service_server::{RegionStreamService, RegionStreamServiceServer};
+use metasrv_types::{NodeId, RegionId};
 use tonic::{Request, Response, Status};
 
 use super::wire;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use metasrv_catalog::{Epoch, Fence, InputState, Lsn, Position, RegionId, RegionSchema, Route, StateTableId};
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{Epoch, InputState, Lsn, Position};
+use metasrv_catalog::region::{Fence, RegionSchema};
 use metasrv_proto::v1::outbox_record::Change;
 use metasrv_proto::v1::state_access_request::Request as Asked;
 use metasrv_proto::v1::state_access_response::Reply as Answered;
@@ -13,6 +15,7 @@ use metasrv_stream::regions::{
     Access, Batch, CursorState, OutboxChange, OutboxPage, OutboxRecord, RegionsError, RegionsErrorKind, Reply, Request,
     TextRow, TruncateId, Write, WriteOp,
 };
+use metasrv_types::{RegionId, StateTableId};
 
 type Decoded<T> = Result<T, InvalidMessage>;
 

@@ -1,7 +1,7 @@
 //! Seeded random changes, with writes before and between their phases: the engines must agree, and no `Apply` fail.
 
 use fastrand::Rng;
-use metasrv_catalog::RegionErrorKind;
+use metasrv_catalog::region::RegionErrorKind;
 
 use crate::rig::Rig;
 

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use metasrv_catalog::RegionErrorKind::{StaleFence, StaleTerm};
-use metasrv_catalog::{Fence, RegionAction};
+use metasrv_catalog::region::RegionErrorKind::{StaleFence, StaleTerm};
+use metasrv_catalog::region::{Fence, RegionAction};
 use tempfile::TempDir;
 
 use crate::rig::{Leader, Rig, Storage, assert_has};

@@ -1,6 +1,6 @@
 //! Changes made behind the node's back are seen, and mended where no data is lost.
 
-use metasrv_catalog::RegionErrorKind::Failed;
+use metasrv_catalog::region::RegionErrorKind::Failed;
 
 use crate::rig::{Rig, assert_has};
 
@@ -101,7 +101,7 @@ async fn data_without_an_entry_is_reported_and_can_be_adopted(mut rig: Rig) {
         rig.behind_its_back("DELETE FROM metasrv_1.regions");
     }
     rig.restart().await;
-    let undo = rig.call("stray", metasrv_catalog::RegionAction::Undo, &[rig.region()]);
+    let undo = rig.call("stray", metasrv_catalog::region::RegionAction::Undo, &[rig.region()]);
     rig.send(&[undo]).await.unwrap();
     rig.restart().await;
     let reports = rig.inspect().await;

@@ -1,8 +1,9 @@
 //! Calls that come twice, late, from an old leader, or to the wrong node.
 
-use metasrv_catalog::RegionErrorKind::{Failed, StaleFence, StaleTerm, Unavailable, WrongNode};
-use metasrv_catalog::{ColumnId, Fence, NodeId, RegionAction, RegionCall, RegionId, RegionKey, RegionSchema};
+use metasrv_catalog::region::RegionErrorKind::{Failed, StaleFence, StaleTerm, Unavailable, WrongNode};
+use metasrv_catalog::region::{Fence, RegionAction, RegionCall, RegionKey, RegionSchema};
 use metasrv_datanode::Datanode;
+use metasrv_types::{ColumnId, NodeId, RegionId};
 
 use crate::rig::{CLUSTER, NODE, Rig, assert_has};
 

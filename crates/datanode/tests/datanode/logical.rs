@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use metasrv_catalog::{RegionAction, RegionErrorKind};
+use metasrv_catalog::region::{RegionAction, RegionErrorKind};
 use rusqlite::Connection;
 
 use crate::rig::{Rig, assert_has};

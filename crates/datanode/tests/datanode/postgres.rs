@@ -1,8 +1,9 @@
 //! What is particular to the PostgreSQL engine.
 
-use metasrv_catalog::{NodeId, RegionAction, RegionCall, RegionErrorKind};
+use metasrv_catalog::region::{RegionAction, RegionCall, RegionErrorKind};
 use metasrv_datanode::Datanode;
 use metasrv_testing::{PATIENCE, free_address, until_async};
+use metasrv_types::NodeId;
 
 use crate::drift::sees_and_mends;
 use crate::rig::{CLUSTER, NODE, Rig, Storage, assert_has};

@@ -4,11 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use metasrv_catalog::region::*;
 use metasrv_catalog::*;
 use metasrv_datanode::{Datanode, Error};
+use metasrv_plan::*;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
 use metasrv_testing::Postgres;
+use metasrv_types::*;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;

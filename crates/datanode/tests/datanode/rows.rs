@@ -147,7 +147,7 @@ async fn a_stale_route_is_told_apart(mut rig: Rig) {
         assert_eq!(rig.client.put_rows(stale).await.unwrap_err().code(), Code::FailedPrecondition);
     }
     let planned = rig.plan("ALTER TABLE t ADD b int");
-    let calls = rig.calls(&planned, metasrv_catalog::RegionAction::Apply);
+    let calls = rig.calls(&planned, metasrv_catalog::region::RegionAction::Apply);
     rig.send(&calls).await.unwrap();
     assert_eq!(rig.pages().await.unwrap_err().code(), Code::FailedPrecondition);
 }

@@ -3,9 +3,10 @@
 use std::fs;
 
 use futures::StreamExt;
-use metasrv_catalog::{NodeId, RegionAction, RegionErrorKind};
+use metasrv_catalog::region::{RegionAction, RegionErrorKind};
 use metasrv_datanode::Datanode;
 use metasrv_proto::v1;
+use metasrv_types::NodeId;
 use rusqlite::Connection;
 
 use crate::crash::commits;

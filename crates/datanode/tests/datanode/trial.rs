@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::RegionErrorKind::{StaleTerm, WrongNode};
-use metasrv_catalog::{Fence, NodeId, RegionAction, RegionCall, RegionId, RegionSchema, TableId};
+use metasrv_catalog::region::RegionErrorKind::{StaleTerm, WrongNode};
+use metasrv_catalog::region::{Fence, RegionAction, RegionCall, RegionSchema};
 use metasrv_datanode::Datanode;
 use metasrv_proto::limits::FIRST_TRIAL_REGION;
+use metasrv_types::{NodeId, RegionId, TableId};
 
 use crate::rig::{CLUSTER, Rig, Storage};
 

@@ -73,7 +73,7 @@ impl Backup {
         let page = self.pages.next().await?;
         if !self.pages.is_one_moment() {
             let message = "etcd compacted the moment that the backup was reading. Try again, or have etcd keep more";
-            return Err(Error::refused(metasrv_catalog::PlanErrorKind::InUse, message));
+            return Err(Error::refused(metasrv_plan::PlanErrorKind::InUse, message));
         }
         let Some(page) = page else { return Ok(Some(writer.finish())) };
         page.iter().for_each(|(key, value)| writer.push(key, value));

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use metasrv_catalog::{
-    ActorStatus, InputState, Job, NodeId, PlanError, PlanErrorKind, RegionError, RegionErrorKind, RegionId, Route,
-    SourceDescription, SourceQuery, StateTable, StreamAction, StreamCall,
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{
+    ActorStatus, InputState, Job, SourceDescription, SourceQuery, StateTable, StreamAction, StreamCall,
 };
+use metasrv_catalog::region::{RegionError, RegionErrorKind};
+use metasrv_plan::{PlanError, PlanErrorKind};
 use metasrv_procedure::{Context, StepError};
+use metasrv_types::{NodeId, RegionId};
 
 use crate::datanodes::{by_node, fences, gone, within};
 use crate::limits::CONCURRENT_CALLS;

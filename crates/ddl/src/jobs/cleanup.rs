@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{Edit, Job, JobId, NodeId, Object, RegionId, Route, StateTableId, StreamAction};
+use metasrv_catalog::job::{Job, StreamAction};
+use metasrv_catalog::{Edit, Object, Route};
 use metasrv_procedure::{Context, StepError};
+use metasrv_types::{JobId, NodeId, RegionId, StateTableId};
 use serde::{Deserialize, Serialize};
 
 use super::calls::on_regions;

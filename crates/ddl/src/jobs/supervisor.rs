@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use metasrv_catalog::{ActorState, ActorStatus, Job, JobError, JobId, NodeId, RegionError, table_key};
+use metasrv_catalog::job::{ActorState, ActorStatus, Job, JobError};
+use metasrv_catalog::region::RegionError;
+use metasrv_plan::table_key;
 use metasrv_procedure::{Manager, Submission};
+use metasrv_types::{JobId, NodeId};
 use tokio::time::Instant;
 
 use crate::Result;

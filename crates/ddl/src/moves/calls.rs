@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use metasrv_catalog::{
-    Fence, Job, MoveAction, MoveCall, MoveProgress, MoveSource, NodeId, RegionAction, RegionError, RegionErrorKind,
-    RegionId, Route,
+use metasrv_catalog::Route;
+use metasrv_catalog::job::Job;
+use metasrv_catalog::region::{
+    Fence, MoveAction, MoveCall, MoveProgress, MoveSource, RegionAction, RegionError, RegionErrorKind,
 };
 use metasrv_procedure::{Context, StepError};
+use metasrv_types::{NodeId, RegionId};
 
 use super::Move;
 use crate::datanodes::{Refusal, Work, fences, within};

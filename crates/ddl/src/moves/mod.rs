@@ -7,7 +7,7 @@ mod calls;
 mod routes;
 mod settle;
 
-use metasrv_catalog::{NodeId, QualifiedName, RegionId};
+use metasrv_types::{NodeId, QualifiedName, RegionId};
 pub(crate) use routes::{locks, owner, reroute};
 use serde::{Deserialize, Serialize};
 pub(crate) use settle::Settled;

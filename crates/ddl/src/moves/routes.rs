@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{
-    Catalog, Edit, FragmentKind, Job, Lock, MaterializeFragment, MergeFragment, NodeId, Object, QualifiedName,
-    RegionId, SinkFragment, Table,
-};
+use metasrv_catalog::job::{FragmentKind, Job, MaterializeFragment, MergeFragment, SinkFragment};
+use metasrv_catalog::{Catalog, Edit, Object, Table};
+use metasrv_plan::Lock;
+use metasrv_types::{NodeId, QualifiedName, RegionId};
 
 use crate::procedures::doubt::table_locks;
 

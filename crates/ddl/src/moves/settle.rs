@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{MoveAction, MovePhase, RegionId, RegionReport, Route, Table};
+use metasrv_catalog::region::{MoveAction, MovePhase, RegionReport};
+use metasrv_catalog::{Route, Table};
 use metasrv_procedure::Context;
+use metasrv_types::RegionId;
 
 use super::calls::Answer;
 use super::{Move, owner, reroute};

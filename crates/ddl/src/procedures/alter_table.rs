@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Change, Edit, ObjectId, RegionAction, RegionChange, RegionWork, WorkAction};
+use metasrv_catalog::region::{RegionAction, RegionChange};
+use metasrv_catalog::{Change, Edit, RegionWork, WorkAction};
 use metasrv_procedure::{Context, Dump, PoisonKey, Procedure, ProcedureId, Status, StepError};
+use metasrv_types::ObjectId;
 use serde::{Deserialize, Serialize};
 
 use super::doubt::{self, Guards};

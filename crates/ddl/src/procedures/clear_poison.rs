@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{QualifiedName, Route, table_key};
+use metasrv_catalog::Route;
+use metasrv_plan::table_key;
 use metasrv_procedure::{Context, Dump, LockKey, Poison, Procedure, Status, StepError};
+use metasrv_types::QualifiedName;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Change, RegionAction, RegionWork, WorkAction};
+use metasrv_catalog::region::RegionAction;
+use metasrv_catalog::{Change, RegionWork, WorkAction};
 use metasrv_procedure::{Context, Dump, PoisonKey, Procedure, Status, StepError};
 use serde::{Deserialize, Serialize};
 

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::{Catalog, Lock, PlanError, PlanErrorKind, QualifiedName, RegionWork, Route, Task, table_key};
+use metasrv_catalog::{Catalog, RegionWork, Route, Task};
+use metasrv_plan::{Lock, PlanError, PlanErrorKind, table_key};
 use metasrv_procedure::{Poison, PoisonKey};
+use metasrv_types::QualifiedName;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -93,7 +95,7 @@ pub(crate) fn touch(table: &QualifiedName) -> Task {
 
 /// The locks of one who changes this table and nothing else, whether or not it exists.
 pub(crate) fn table_locks(table: &QualifiedName) -> Vec<Lock> {
-    metasrv_catalog::locks(&Catalog::default(), &touch(table))
+    metasrv_plan::locks(&Catalog::default(), &touch(table))
 }
 
 /// The poisons on the tables that a task drops.
@@ -121,7 +123,7 @@ pub(crate) fn admit(poisons: &[Poison], catalog: &Catalog, task: &Task) -> Resul
     if poisons.is_empty() {
         return Ok(());
     }
-    let locks = metasrv_catalog::locks(catalog, task);
+    let locks = metasrv_plan::locks(catalog, task);
     admit_locks(poisons, &locks, &lifted_by(poisons, task), matches!(task, Task::DropTable(_)))
 }
 

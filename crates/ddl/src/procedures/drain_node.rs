@@ -6,8 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Job, JobId, NodeId, PlanErrorKind, QualifiedName, RegionId};
+use metasrv_catalog::job::Job;
+use metasrv_plan::PlanErrorKind;
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, State, Status, StepError};
+use metasrv_types::{JobId, NodeId, QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

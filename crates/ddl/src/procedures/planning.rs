@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use metasrv_catalog::{Catalog, Change, Edit, Lock, Object, PlanError, PlanErrorKind, QualifiedName, Task};
+use metasrv_catalog::{Catalog, Change, Edit, Object, Task};
+use metasrv_plan::{Lock, PlanError, PlanErrorKind};
 use metasrv_procedure::{Context, LockKey, ProcedureInfo, StepError};
+use metasrv_types::QualifiedName;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -113,7 +115,7 @@ pub(super) fn metadata<'a>(tables: impl IntoIterator<Item = &'a QualifiedName>) 
 
 impl TermState {
     pub(crate) fn locks(&self, task: &Task) -> Vec<Lock> {
-        self.catalog.for_task(task, |catalog| metasrv_catalog::locks(catalog, task))
+        self.catalog.for_task(task, |catalog| metasrv_plan::locks(catalog, task))
     }
 
     /// The tables that a task names, or else those that it reaches, as `DROP INDEX` does.
@@ -131,7 +133,7 @@ impl TermState {
     /// Checks the task against poisons and the catalog, and gives its warnings to the procedure. It changes nothing
     /// but counters, so it may run before the procedure is stored.
     pub(super) async fn plan(self: &Arc<Self>, context: &mut Context, task: &Task) -> Result<Plan, StepError> {
-        let queries = metasrv_catalog::source_queries(&self.catalog.read().catalog, task);
+        let queries = metasrv_plan::source_queries(&self.catalog.read().catalog, task);
         if !queries.is_empty() {
             context.checkpoint().await?;
         }
@@ -154,7 +156,7 @@ impl TermState {
         let mut environment = LiveEnvironment::new(self).with_load(catalog.region_counts());
         environment.descriptions = descriptions;
         let planned = doubt::admit(&context.poisons(), catalog, task)
-            .and_then(|()| metasrv_catalog::plan(catalog, task, &mut environment))
+            .and_then(|()| metasrv_plan::plan(catalog, task, &mut environment))
             .and_then(|change| check_size(&change, catalog).map(|()| change));
         // The store keeps the order of writes, so these apply no later than the checkpoint that uses the values.
         for sequence in &environment.sequences {

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::NodeId;
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
+use metasrv_types::NodeId;
 use serde_json::json;
 
 use super::DUMP_VERSION;

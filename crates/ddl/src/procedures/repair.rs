@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    QualifiedName, RegionAction, RegionId, RegionReport, RegionWork, Route, StateTable, Table, WorkAction, table_key,
-};
+use metasrv_catalog::job::StateTable;
+use metasrv_catalog::region::{RegionAction, RegionReport};
+use metasrv_catalog::{RegionWork, Route, Table, WorkAction};
+use metasrv_plan::table_key;
 use metasrv_procedure::{
     Context, Dump, LockKey, Poison, PoisonKey, Procedure, ProcedureId, ProcedureInfo, Status, StepError,
 };
+use metasrv_types::{QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -4,8 +4,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Edit, Environment, Job, NodeId, Object, QualifiedName, table_key};
+use metasrv_catalog::job::Job;
+use metasrv_catalog::{Edit, Object};
+use metasrv_plan::{Environment, table_key};
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
+use metasrv_types::{NodeId, QualifiedName};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{Change, Edit, Object, PlanError, RegionDone, RegionId, Sequence, SequenceId, WorkAction};
+use metasrv_catalog::region::RegionDone;
+use metasrv_catalog::{Change, Edit, Object, Sequence, WorkAction};
+use metasrv_plan::PlanError;
 use metasrv_procedure::StepError;
+use metasrv_types::{RegionId, SequenceId};
 
 use crate::datanodes::FirstValues;
 use crate::state::{TermState, last_of_run};

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    Change, Edit, Job, JobWork, Object, RegionAction, RegionWork, ReplaceStreamJobPlan, Route, WorkAction,
-};
+use metasrv_catalog::job::{Job, JobWork, ReplaceStreamJobPlan};
+use metasrv_catalog::region::RegionAction;
+use metasrv_catalog::{Change, Edit, Object, RegionWork, Route, WorkAction};
 use metasrv_procedure::{Context, Dump, LockKey, PoisonKey, Procedure, Status, StepError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

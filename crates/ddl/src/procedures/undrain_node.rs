@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{NodeId, PlanErrorKind};
+use metasrv_plan::PlanErrorKind;
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
+use metasrv_types::NodeId;
 use serde_json::json;
 
 use super::DUMP_VERSION;

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    Change, DropObjects, Edit, Object, QualifiedName, RegionId, RegionWork, Route, Table, TableId, Task, WorkAction,
-    table_key,
-};
+use metasrv_catalog::{Change, DropObjects, Edit, Object, RegionWork, Route, Table, Task, WorkAction};
+use metasrv_plan::table_key;
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, ProcedureId, Status, StepError};
+use metasrv_types::{QualifiedName, RegionId, TableId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -144,7 +143,7 @@ impl AdoptTable {
         let routes = self.routes(context, &holdings, &known_routes);
         let change = {
             let (cached, environment) = (state.catalog.read(), &mut LiveEnvironment::new(state));
-            metasrv_catalog::adopt(&cached.catalog, &table, &sequences, schema, routes, environment)
+            metasrv_plan::adopt(&cached.catalog, &table, &sequences, schema, routes, environment)
         };
         let change = change.map_err(planning::refusal)?;
         let adopted = change.table(schema.table).cloned().unwrap_or(table);
@@ -171,7 +170,7 @@ impl AdoptTable {
         }
         let dropped = {
             let cached = self.state.catalog.read();
-            metasrv_catalog::plan(&cached.catalog, &self.drop_task(), &mut LiveEnvironment::new(&self.state))
+            metasrv_plan::plan(&cached.catalog, &self.drop_task(), &mut LiveEnvironment::new(&self.state))
         };
         let dropped = dropped.map_err(planning::refusal)?;
         context.warn(format!("no datanode holds table {name} any more, so it is gone from the catalog too"));

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{QualifiedName, RegionId, RegionWork, Route, WorkAction, table_key};
+use metasrv_catalog::{RegionWork, Route, WorkAction};
+use metasrv_plan::table_key;
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
+use metasrv_types::{QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt};
-use metasrv_catalog::{MovePhase, NodeId, RegionId, RegionReport, RegionSchema, Route};
+use metasrv_catalog::Route;
+use metasrv_catalog::region::{MovePhase, RegionReport, RegionSchema};
 use metasrv_procedure::StepError;
+use metasrv_types::{NodeId, RegionId};
 
 use crate::datanodes::{TextRow, gone, within};
 use crate::limits::CONCURRENT_CALLS;

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{QualifiedName, Route, Table, table_key};
+use metasrv_catalog::{Route, Table};
+use metasrv_plan::table_key;
 use metasrv_procedure::{Context, Dump, LockKey, Poison, PoisonKey, Procedure, Status, StepError};
+use metasrv_types::QualifiedName;
 use serde::{Deserialize, Serialize};
 
 use crate::procedures::DUMP_VERSION;

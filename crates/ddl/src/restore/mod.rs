@@ -22,8 +22,9 @@ mod survey;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use metasrv_catalog::{QualifiedName, RegionId, TableId, table_key};
+use metasrv_plan::table_key;
 use metasrv_procedure::{ProcedureId, Registry};
+use metasrv_types::{QualifiedName, RegionId, TableId};
 
 use self::adopt::AdoptTable;
 use self::drop_regions::DropRegions;

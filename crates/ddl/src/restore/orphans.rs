@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::{
-    PartitionRule, QualifiedName, RegionId, RegionReport, RegionSchema, Route, Table, TableId, Value, quote_identifier,
-};
+use metasrv_catalog::region::{RegionReport, RegionSchema};
+use metasrv_catalog::{Route, Table};
 use metasrv_procedure::StepError;
+use metasrv_types::{PartitionRule, QualifiedName, RegionId, TableId, Value, quote_identifier};
 
 use super::holdings::{Held, Holdings};
 use super::mark::adopt_command;

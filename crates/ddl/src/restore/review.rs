@@ -4,10 +4,12 @@
 //! that. So it goes on, or back, only where the regions show that this destroys nothing.
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    Change, JobWork, QualifiedName, RegionChange, RegionId, RegionWork, Route, WorkAction, table_key,
-};
+use metasrv_catalog::job::JobWork;
+use metasrv_catalog::region::RegionChange;
+use metasrv_catalog::{Change, RegionWork, Route, WorkAction};
+use metasrv_plan::table_key;
 use metasrv_procedure::{Context, Direction, Overseer, Poison, ProcedureId, ProcedureInfo, StepError};
+use metasrv_types::{QualifiedName, RegionId};
 use tokio::time::Instant;
 
 use super::holdings::{Held, Holdings};

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
-use metasrv_catalog::{Column, Expr, Object, QualifiedName, Sequence, Table, table_key};
+use metasrv_catalog::{Column, Object, Sequence, Table};
+use metasrv_plan::table_key;
 use metasrv_procedure::{Manager, Poison, StepError};
+use metasrv_types::{Expr, QualifiedName};
 
 use super::is_set_by_restore;
 use super::survey::RETRY_INTERVAL;

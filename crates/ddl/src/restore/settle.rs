@@ -1,10 +1,10 @@
 //! Ending what was under way on a table's regions when the store was lost, from what the regions alone tell.
 
-use metasrv_catalog::{
-    MoveAction, MoveCall, MovePhase, QualifiedName, RegionAction, RegionMove, RegionSchema, Route, StateTableId,
-    StreamAction, TableId,
-};
+use metasrv_catalog::Route;
+use metasrv_catalog::job::StreamAction;
+use metasrv_catalog::region::{MoveAction, MoveCall, MovePhase, RegionAction, RegionMove, RegionSchema};
 use metasrv_procedure::{Context, StepError};
+use metasrv_types::{QualifiedName, StateTableId, TableId};
 
 use super::holdings::Held;
 use crate::datanodes::{Work, fences, gone, within};

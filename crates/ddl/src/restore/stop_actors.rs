@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{NodeId, RegionErrorKind, StreamAction};
+use metasrv_catalog::job::StreamAction;
+use metasrv_catalog::region::RegionErrorKind;
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
+use metasrv_types::NodeId;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

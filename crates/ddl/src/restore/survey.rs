@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use metasrv_catalog::{NodeId, PlanErrorKind, RegionChange, RegionId, Route, Table, WorkAction, table_key};
+use metasrv_catalog::region::RegionChange;
+use metasrv_catalog::{Route, Table, WorkAction};
+use metasrv_plan::{PlanErrorKind, table_key};
 use metasrv_procedure::{Manager, Procedure, ProcedureId, ProcedureInfo, State, StepError, Submission};
+use metasrv_types::{NodeId, RegionId};
 
 use super::holdings::Holdings;
 use super::review::change_of;

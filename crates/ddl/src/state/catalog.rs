@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use metasrv_catalog::{Catalog, Edit, Object, SequenceId, Task};
+use metasrv_catalog::{Catalog, Edit, Object, Task};
 use metasrv_kv::{Pages, Term, WriteBatch};
 use metasrv_procedure::Context;
+use metasrv_types::SequenceId;
 use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;

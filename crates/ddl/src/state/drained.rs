@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{NodeId, PlanError, PlanErrorKind};
 use metasrv_kv::WriteBatch;
+use metasrv_plan::{PlanError, PlanErrorKind};
 use metasrv_procedure::{Context, ProcedureId};
+use metasrv_types::NodeId;
 
 use super::nodes::Nodes;
 use super::{TermState, stored};

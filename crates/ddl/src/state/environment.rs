@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
-use metasrv_catalog::{
-    EngineKind, Environment, NodeId, PlanError, PlanErrorKind, Route, Sequence, SequenceId, SourceDescription,
-    SourceQuery,
-};
+use metasrv_catalog::job::{SourceDescription, SourceQuery};
+use metasrv_catalog::region::EngineKind;
+use metasrv_catalog::{Route, Sequence};
+use metasrv_plan::{Environment, PlanError, PlanErrorKind};
+use metasrv_types::{NodeId, SequenceId};
 
 use super::TermState;
 use super::nodes::Nodes;

@@ -77,7 +77,7 @@ impl TermState {
         if is_new {
             let mut batch = WriteBatch::new();
             batch.put(stored::CLUSTER, stored::encode(&cluster));
-            let edits = metasrv_catalog::bootstrap(&mut LiveEnvironment::new(&state));
+            let edits = metasrv_plan::bootstrap(&mut LiveEnvironment::new(&state));
             state.change_writer(edits, Vec::new())(&mut batch);
             state.term.commit(batch).await?;
         }

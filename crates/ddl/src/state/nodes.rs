@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use metasrv_catalog::{EngineKind, NodeId, PlanErrorKind};
+use metasrv_catalog::region::EngineKind;
 use metasrv_kv::{Term, WriteBatch};
+use metasrv_plan::PlanErrorKind;
 use metasrv_procedure::{Context, ProcedureId};
+use metasrv_types::NodeId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;

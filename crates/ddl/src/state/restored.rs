@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use metasrv_catalog::{Job, JobId, NodeId};
+use metasrv_catalog::job::Job;
 use metasrv_kv::{Store, Term, WriteBatch};
 use metasrv_procedure::{Clock, Context, ProcedureId};
+use metasrv_types::{JobId, NodeId};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -60,7 +61,7 @@ impl Restored {
         let (unfinished, backup) = futures::future::join(term.get(UNFINISHED), stored::get(term, BACKUP)).await;
         if unfinished?.is_some() {
             let reason = "a restore into this store did not finish. Run it again: metasrv restore FILE --store STORE";
-            return Err(Error::refused(metasrv_catalog::PlanErrorKind::InUse, reason));
+            return Err(Error::refused(metasrv_plan::PlanErrorKind::InUse, reason));
         }
         let Some(backup) = backup? else { return Ok(None) };
         let nodes = stored::scan::<IgnoredAny>(term, AWAITED_NODES).await?.into_iter().map(|(id, _)| NodeId(id));

@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::{Catalog, PlanError, PlanErrorKind, Sequence, SequenceId};
+use metasrv_catalog::{Catalog, Sequence};
 use metasrv_kv::{Pending, Term, WriteBatch};
+use metasrv_plan::{PlanError, PlanErrorKind};
+use metasrv_types::SequenceId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

@@ -1,9 +1,10 @@
 //! The messages of `actor.proto`.
 
-use metasrv_catalog::{
-    ActorState, ActorStatus, InputState, JobError, RegionError, RegionErrorKind, SnapshotStatus, SourceColumn,
-    SourceDescription, SourceQuery, SourceTable, StateTableKind, StreamAction, StreamCall,
+use metasrv_catalog::job::{
+    ActorState, ActorStatus, InputState, JobError, SnapshotStatus, SourceColumn, SourceDescription, SourceQuery,
+    SourceTable, StateTableKind, StreamAction, StreamCall,
 };
+use metasrv_catalog::region::{RegionError, RegionErrorKind};
 
 use super::model::{Model, enumeration, message, oneof};
 use super::region::lenient;
@@ -93,7 +94,9 @@ fn decode<M: Model<W>, W>(error: Option<v1::RegionError>, wire: W) -> Answer<M> 
 mod tests {
     use std::sync::Arc;
 
-    use metasrv_catalog::{DataType, Fence, FragmentId, Job, JobId, NodeId, QualifiedName, RegionId, StateTableId};
+    use metasrv_catalog::job::Job;
+    use metasrv_catalog::region::Fence;
+    use metasrv_types::{DataType, FragmentId, JobId, NodeId, QualifiedName, RegionId, StateTableId};
 
     use super::*;
 

@@ -1,6 +1,6 @@
 //! Expressions.
 
-use metasrv_catalog::{CastType, Expr, IsTest, LikeKind, SpecialForm, ValueKeyword};
+use metasrv_types::{CastType, Expr, IsTest, LikeKind, SpecialForm, ValueKeyword};
 
 use super::model::{Model, Result, enumeration, field, oneof, wrapper};
 use crate::v1;

@@ -1,10 +1,11 @@
 //! Sources and jobs, and the tasks that make them. A password is refused here, before its task can be stored.
 
-use metasrv_catalog::{
-    AlterSource, Connection, CreateSink, CreateSource, ExternalName, Fragment, FragmentKind, Job, MaterializeFragment,
-    MergeFragment, Position, ProjectFragment, SinkFragment, SinkSchema, SinkTarget, SnapshotAssignment, SnapshotSplit,
-    Source, SourceFragment, SplitAssignment, TableFeed, check_secret_name, check_url,
+use metasrv_catalog::job::{
+    Connection, ExternalName, Fragment, FragmentKind, Job, MaterializeFragment, MergeFragment, Position,
+    ProjectFragment, SinkFragment, SinkSchema, SnapshotAssignment, SnapshotSplit, Source, SourceFragment,
+    SplitAssignment, check_secret_name, check_url,
 };
+use metasrv_catalog::{AlterSource, CreateSink, CreateSource, SinkTarget, TableFeed};
 
 use super::model::{Model, Result, message, oneof, wrapper};
 use crate::{InvalidMessage, v1};

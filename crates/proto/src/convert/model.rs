@@ -4,8 +4,9 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{
-    ColumnId, EnumId, FragmentId, JobId, Lsn, NodeId, ObjectId, RegionId, SequenceId, SourceId, StateTableId, TableId,
+use metasrv_catalog::job::Lsn;
+use metasrv_types::{
+    ColumnId, EnumId, FragmentId, JobId, NodeId, ObjectId, RegionId, SequenceId, SourceId, StateTableId, TableId,
 };
 
 use super::InvalidMessage;
@@ -212,7 +213,7 @@ macro_rules! enumeration {
 macro_rules! oneof {
     (
         $model:ty = $module:ident $(::$path:ident)+ { $($variant:ident $(($hole:tt))? $({ $($fields:tt)* })?),* $(,)? }
-        $(else $unset:ident)?
+        $(else $unset:ident)? $(without $unsent:ident)?
     ) => {
         const _: () = {
             use $crate::convert::model::{Model, Result, field_name, variant};
@@ -227,6 +228,7 @@ macro_rules! oneof {
                             variant!(encode inner $module $variant $(($hole))? $({ $($fields)* })?),
                         )),)*
                         $(Self::$unset => None,)?
+                        $(Self::$unsent(_) => None,)?
                     }
                 }
 

@@ -1,6 +1,6 @@
 //! The leader's calls in `move.proto`.
 
-use metasrv_catalog::{MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, RegionError, RegionMove};
+use metasrv_catalog::region::{MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, RegionError, RegionMove};
 
 use super::InvalidMessage;
 use super::model::{Model, enumeration, message, oneof};

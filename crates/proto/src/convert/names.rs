@@ -1,6 +1,6 @@
 //! Names, with their defaults, and the other messages of `common.proto`.
 
-use metasrv_catalog::{DEFAULT_DATABASE, DEFAULT_SCHEMA, QualifiedName, SchemaName};
+use metasrv_types::{DEFAULT_DATABASE, DEFAULT_SCHEMA, QualifiedName, SchemaName};
 
 use super::InvalidMessage;
 use super::model::{Model, Result, expose};

@@ -1,10 +1,12 @@
 //! Catalog objects.
 
+use metasrv_catalog::region::{EngineKind, WalOptions};
 use metasrv_catalog::{
-    Column, Constraint, ConstraintKind, Database, Deferral, Edit, EngineKind, Enum, ForeignKey, Identity, Index,
-    IndexKey, IndexMethod, IndexTarget, Key, Object, PartitionRule, PhysicalTable, ReferentialAction, Route, Schema,
-    Sequence, SequenceOwner, StorageOption, Table, WalOptions,
+    Column, Constraint, ConstraintKind, Database, Deferral, Edit, Enum, ForeignKey, Identity, Index, IndexKey,
+    IndexMethod, IndexTarget, Key, Object, PhysicalTable, ReferentialAction, Route, Schema, Sequence, SequenceOwner,
+    StorageOption, Table,
 };
+use metasrv_types::PartitionRule;
 
 use super::model::{Result, enumeration, field, message, oneof, wrapper};
 use crate::{InvalidMessage, v1};

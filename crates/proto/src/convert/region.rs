@@ -1,10 +1,11 @@
 //! The messages of `region.proto`.
 
-use metasrv_catalog::{
+use metasrv_catalog::region::{
     ColumnSource, Fence, OnConflict, RegionAction, RegionCall, RegionChange, RegionCheck, RegionColumn, RegionDone,
-    RegionError, RegionErrorKind, RegionId, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionOutcome,
-    RegionReport, RegionSchema, RegionTarget, SerialFill, Value, WalOptions,
+    RegionError, RegionErrorKind, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionOutcome,
+    RegionReport, RegionSchema, RegionTarget, SerialFill, WalOptions,
 };
+use metasrv_types::{RegionId, Value};
 
 use super::InvalidMessage;
 use super::model::{Model, Result, enumeration, expose, field, message};
@@ -219,7 +220,7 @@ impl v1::RegionRow {
 mod tests {
     use std::sync::Arc;
 
-    use metasrv_catalog::{ColumnId, DataType, Expr, NodeId, SequenceId, TableId};
+    use metasrv_types::{ColumnId, DataType, Expr, NodeId, SequenceId, TableId};
 
     use super::*;
 

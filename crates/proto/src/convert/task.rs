@@ -3,14 +3,16 @@
 use metasrv_catalog::{
     AlterAction, AlterEnum, AlterSequence, AlterTable, ColumnAction, ColumnDefinition, Comment, CommentTarget,
     ConstraintDefinition, ConstraintKind, CreateDatabase, CreateEnum, CreateIndex, CreateSchema, CreateSequence,
-    CreateTable, DropDatabase, DropObjects, DropSchema, EnumAction, Expr, IdentityDefinition, Insert, InsertConflict,
+    CreateTable, DropDatabase, DropObjects, DropSchema, EnumAction, IdentityDefinition, Insert, InsertConflict,
     LabelPosition, LikeTable, Overriding, OwnedBy, RenameIndex, SequenceAction, SequenceOptions, Task, Truncate,
 };
+use metasrv_types::Expr;
 
 use super::model::{Model, Result, enumeration, field, message, oneof, wrapper};
 use crate::v1;
 
 wrapper!(Task = v1::Task { task });
+// UPDATE is SQL only.
 oneof!(Task = task::Task {
     CreateDatabase(_), DropDatabase(_), CreateSchema(_), DropSchema(_),
     CreateTable(_), DropTable(_), AlterTable(_), Truncate(_), Insert(_), Comment(_),
@@ -18,7 +20,7 @@ oneof!(Task = task::Task {
     CreateSequence(_), AlterSequence(_), DropSequence(_),
     CreateEnum(_), AlterEnum(_), DropEnum(_),
     CreateSource(_), AlterSource(_), DropSource(_), CreateSink(_), DropSink(_),
-});
+} without Update);
 
 message!(CreateDatabase = v1::CreateDatabase { name, if_not_exists });
 message!(DropDatabase = v1::DropDatabase { name, if_exists, cascade });

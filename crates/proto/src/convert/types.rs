@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{DataType, EnumRef, TypeName, quote_identifier};
+use metasrv_types::{DataType, EnumRef, TypeName, quote_identifier};
 
 use super::InvalidMessage;
 use super::model::{Model, Result, expose, field, message};

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use metasrv_catalog::{
-    AlterAction, AlterTable, ColumnDefinition, Constraint, ConstraintDefinition, ConstraintKind, DataType, Edit,
-    EnumId, EnumRef, Expr, IntervalFields, IsTest, LikeKind, MAX_EXPR_DEPTH, NodeId, Object, OpaqueType, QualifiedName,
-    RegionId, Route, SpecialForm, Table, TableId, Task, TypeName, ValueKeyword,
+    AlterAction, AlterTable, ColumnDefinition, Constraint, ConstraintDefinition, ConstraintKind, Edit, Object, Route,
+    Table, Task,
 };
 use metasrv_proto::v1;
+use metasrv_types::{
+    DataType, EnumId, EnumRef, Expr, IntervalFields, IsTest, LikeKind, MAX_EXPR_DEPTH, NodeId, OpaqueType,
+    QualifiedName, RegionId, SpecialForm, TableId, TypeName, ValueKeyword,
+};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;

@@ -1,10 +1,10 @@
 //! Sources and jobs on the wire.
 
-use metasrv_catalog::{
-    Catalog, Job, Object, ScratchEnvironment, SnapshotSplit, SourceColumn, SourceDescription, SourceTable, Task,
-    TypeName, bootstrap, plan, source_queries,
-};
+use metasrv_catalog::job::{Job, SnapshotSplit, SourceColumn, SourceDescription, SourceTable};
+use metasrv_catalog::{Catalog, Object, Task};
+use metasrv_plan::{ScratchEnvironment, bootstrap, plan, source_queries};
 use metasrv_proto::v1;
+use metasrv_types::TypeName;
 
 use crate::round_trip;
 

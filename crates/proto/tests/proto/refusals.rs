@@ -1,7 +1,8 @@
 //! What is left out of a message gets its default, or an error that names the field.
 
-use metasrv_catalog::{DataType, QualifiedName, SchemaName, Table, Task};
+use metasrv_catalog::{Table, Task};
 use metasrv_proto::v1;
+use metasrv_types::{DataType, QualifiedName, SchemaName};
 
 fn name(name: &str) -> Option<v1::Name> {
     Some(v1::Name { name: name.to_owned(), ..Default::default() })

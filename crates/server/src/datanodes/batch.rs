@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use metasrv_catalog::{RegionError, RegionErrorKind, RegionOutcome};
+use metasrv_catalog::region::{RegionError, RegionErrorKind, RegionOutcome};
 use metasrv_proto::v1;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};

@@ -4,7 +4,7 @@ use std::error::Error as _;
 use std::sync::OnceLock;
 
 use futures::TryFutureExt;
-use metasrv_catalog::{RegionError, RegionErrorKind, RegionReport};
+use metasrv_catalog::region::{RegionError, RegionErrorKind, RegionReport};
 use metasrv_ddl::TextRow;
 use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;

@@ -12,14 +12,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    ActorStatus, InputState, MoveCall, MoveProgress, NodeId, RegionAction, RegionCall, RegionError, RegionId,
-    RegionOutcome, RegionReport, Route, SourceDescription, SourceQuery, StreamCall,
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
+use metasrv_catalog::region::{
+    MoveCall, MoveProgress, RegionAction, RegionCall, RegionError, RegionOutcome, RegionReport,
 };
 use metasrv_ddl::TextRow;
 use metasrv_net::Connector;
 use metasrv_procedure::ProcedureId;
 use metasrv_proto::{PROCEDURE_METADATA_KEY, v1};
+use metasrv_types::{NodeId, RegionId};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

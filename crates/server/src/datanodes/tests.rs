@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::BoxStream;
-use metasrv_catalog::{Fence, RegionDone, RegionErrorKind};
+use metasrv_catalog::region::{Fence, RegionDone, RegionErrorKind};
 use metasrv_ddl::Datanodes;
 use metasrv_proto::v1::region_service_server::{RegionService, RegionServiceServer};
 use tokio::net::TcpListener;

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    Catalog, DEFAULT_DATABASE, Edit, NodeId, QualifiedName, Route, Schema, SchemaName, Table, quote_identifier,
-};
+use metasrv_catalog::{Catalog, Edit, Route, Schema, Table};
 use metasrv_ddl::{CatalogUpdate, Finding, FindingKind, NodeInfo};
 use metasrv_proto::limits::MAX_RESERVED_VALUES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::catalog_service_server::CatalogService;
 use metasrv_sql::Dialect;
+use metasrv_types::{DEFAULT_DATABASE, NodeId, QualifiedName, SchemaName, quote_identifier};
 use tonic::{Code, Request};
 
 use super::gate::{Gate, Reply, Sink, Stream, take_page};

@@ -1,10 +1,10 @@
 //! ClusterService.
 
 use async_trait::async_trait;
-use metasrv_catalog::{NodeId, RegionId};
 use metasrv_ddl::{Heartbeat, NodeInfo};
 use metasrv_proto::v1;
 use metasrv_proto::v1::cluster_service_server::ClusterService;
+use metasrv_types::{NodeId, RegionId};
 use tonic::{Request, Response, Status};
 
 use super::gate::{Gate, Reply};

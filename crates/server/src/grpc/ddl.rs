@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Change, QualifiedName, WorkAction};
+use metasrv_catalog::{Change, WorkAction};
 use metasrv_ddl::{Leader, Origin, Statement};
 use metasrv_procedure::{ProcedureId, State};
 use metasrv_proto::v1;
 use metasrv_proto::v1::ddl_service_server::DdlService;
+use metasrv_types::QualifiedName;
 use prost::Message;
 use tonic::{Code, Request};
 

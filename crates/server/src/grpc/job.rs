@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Catalog, Job, JobWork, QualifiedName, SinkFragment};
+use metasrv_catalog::Catalog;
+use metasrv_catalog::job::{Job, JobWork, SinkFragment};
 use metasrv_ddl::JobInfo;
 use metasrv_proto::v1;
 use metasrv_proto::v1::job_service_server::JobService;
 use metasrv_proto::v1::planned_work::Action;
+use metasrv_types::QualifiedName;
 use tonic::{Code, Request};
 
 use super::catalog::no_database;

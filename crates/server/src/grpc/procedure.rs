@@ -1,10 +1,10 @@
 //! ProcedureService.
 
 use async_trait::async_trait;
-use metasrv_catalog::QualifiedName;
 use metasrv_procedure::{Cancellation, Filter};
 use metasrv_proto::v1::procedure_service_server::ProcedureService;
 use metasrv_proto::v1::{self, CancelOutcome, ControlProcedureRequest, ControlProcedureResponse};
+use metasrv_types::QualifiedName;
 use prost::Message;
 use tonic::Request;
 

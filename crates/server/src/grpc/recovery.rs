@@ -1,9 +1,9 @@
 //! RecoveryService.
 
 use async_trait::async_trait;
-use metasrv_catalog::{QualifiedName, RegionId, TableId};
 use metasrv_proto::v1;
 use metasrv_proto::v1::recovery_service_server::RecoveryService;
+use metasrv_types::{QualifiedName, RegionId, TableId};
 use tonic::{Request, Status};
 
 use super::gate::{Gate, Reply, Stream};

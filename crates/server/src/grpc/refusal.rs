@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use metasrv_catalog::PlanErrorKind;
+use metasrv_plan::PlanErrorKind;
 use metasrv_proto::InvalidMessage;
 use metasrv_proto::status::{bounded, term_ended};
 use tokio::task::JoinError;

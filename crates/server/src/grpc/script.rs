@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use metasrv_catalog::DEFAULT_DATABASE;
 use metasrv_ddl::Statement;
 use metasrv_proto::v1;
 use metasrv_sql::ProblemKind;
+use metasrv_types::DEFAULT_DATABASE;
 use tonic::Code;
 
 use super::refusal::{Refusal, Result, invalid, plan_code};

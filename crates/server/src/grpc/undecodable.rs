@@ -13,7 +13,7 @@ pub(super) async fn blame_the_request(response: Response) -> Response {
     match Status::from_header_map(response.headers()) {
         Some(status) if status.code() == Code::Internal && status.message().starts_with(UNDECODABLE) => {
             if status.message().ends_with(TOO_DEEP) {
-                let limit = metasrv_catalog::MAX_EXPR_DEPTH;
+                let limit = metasrv_types::MAX_EXPR_DEPTH;
                 Status::out_of_range(format!("the request is nested too deeply; an expression may have {limit} levels"))
             } else {
                 metasrv_proto::status::bounded(Code::InvalidArgument, status.message())

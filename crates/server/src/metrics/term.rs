@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::atomic::AtomicU64;
 
-use metasrv_catalog::{ActorState, ActorStatus};
+use metasrv_catalog::job::{ActorState, ActorStatus};
 use metasrv_ddl::{JobSighting, NodeInfo};
 use metasrv_procedure::Census;
 use prometheus_client::metrics::family::Family;

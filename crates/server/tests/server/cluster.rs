@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::NodeId;
 use metasrv_kv::Store;
 use metasrv_proto::v1::catalog_service_client::CatalogServiceClient;
 use metasrv_proto::v1::cluster_service_client::ClusterServiceClient;
 use metasrv_proto::v1::ddl_service_client::DdlServiceClient;
 use metasrv_proto::v1::procedure_service_client::ProcedureServiceClient;
 use metasrv_proto::v1::{self, ProcedureState};
+use metasrv_types::NodeId;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;

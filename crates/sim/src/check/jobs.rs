@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use metasrv_catalog::{Catalog, FragmentId, Job, Object, SinkFragment, Table};
+use metasrv_catalog::job::{Job, SinkFragment};
+use metasrv_catalog::{Catalog, Object, Table};
+use metasrv_types::FragmentId;
 
 use crate::world::State;
 

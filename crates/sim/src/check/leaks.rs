@@ -107,7 +107,7 @@ fn belongs(key: &str, catalog: &Catalog) -> bool {
     ];
     let object = ["ddl/object/", "ddl/sequence-position/", "ddl/sequence-restart/"];
     match object.iter().find_map(|prefix| key.strip_prefix(prefix)) {
-        Some(id) => id.parse().is_ok_and(|id| catalog.object(metasrv_catalog::ObjectId(id)).is_some()),
+        Some(id) => id.parse().is_ok_and(|id| catalog.object(metasrv_types::ObjectId(id)).is_some()),
         None => LASTING.iter().any(|prefix| key.starts_with(prefix)),
     }
 }

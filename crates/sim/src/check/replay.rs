@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use metasrv_catalog::DEFAULT_DATABASE;
 use metasrv_procedure::{ProcedureId, ProcedureInfo, State};
+use metasrv_types::DEFAULT_DATABASE;
 
 use super::kind;
 use crate::Model;

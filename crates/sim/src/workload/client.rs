@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::{Catalog, DEFAULT_DATABASE, Edit, Object};
+use metasrv_catalog::{Catalog, Edit, Object};
 use metasrv_ddl::{CatalogUpdate, Error};
 use metasrv_procedure::ProcedureId;
+use metasrv_types::DEFAULT_DATABASE;
 use tokio::time::timeout;
 
 use super::{Op, Workload};

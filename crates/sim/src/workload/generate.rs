@@ -1,7 +1,7 @@
 //! Random statements on a few names, so that they collide.
 
 use fastrand::Rng;
-use metasrv_catalog::{DEFAULT_DATABASE, DEFAULT_SCHEMA, QualifiedName as Name, SchemaName};
+use metasrv_types::{DEFAULT_DATABASE, DEFAULT_SCHEMA, QualifiedName as Name, SchemaName};
 
 use super::op::{Kind, Op};
 use crate::Model;

@@ -12,9 +12,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use generate::Generator;
-use metasrv_catalog::{Catalog, NodeId};
+use metasrv_catalog::Catalog;
 use metasrv_ddl::Leader;
 use metasrv_procedure::{Cancellation, ProcedureId, State};
+use metasrv_types::NodeId;
 pub(crate) use op::{FIRST_URL, Kind, Op};
 use tokio::time::sleep;
 

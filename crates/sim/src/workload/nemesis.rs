@@ -1,6 +1,7 @@
 //! Trouble that comes at its own time, and not with a call.
 
-use metasrv_catalog::{NodeId, RegionErrorKind};
+use metasrv_catalog::region::RegionErrorKind;
+use metasrv_types::NodeId;
 
 use super::Workload;
 use crate::world::LEASE_TTL;

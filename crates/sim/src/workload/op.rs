@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use metasrv_catalog::{QualifiedName as Name, SchemaName};
+use metasrv_types::{QualifiedName as Name, SchemaName};
 
 pub(crate) const FIRST_URL: &str = "postgres://source/app";
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::QualifiedName;
 use metasrv_ddl::{FindingKind, Leader};
 use metasrv_procedure::{Filter, ProcedureId, State};
+use metasrv_types::QualifiedName;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Op, Workload};

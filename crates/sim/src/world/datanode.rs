@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    ActorStatus, Admission, EngineKind, Fence, InputState, MoveAction, MoveCall, MoveProgress, NodeId, RegionAction,
-    RegionCall, RegionChange, RegionDone, RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionId,
-    RegionOutcome, RegionReport, RegionTarget, SourceDescription, SourceQuery, StreamCall, Value,
+use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
+use metasrv_catalog::region::{
+    Admission, EngineKind, Fence, MoveAction, MoveCall, MoveProgress, RegionAction, RegionCall, RegionChange,
+    RegionDone, RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionOutcome, RegionReport, RegionTarget,
 };
 use metasrv_ddl::{Datanodes, Heartbeat};
 use metasrv_kv::testing::Fault;
+use metasrv_types::{NodeId, RegionId, Value};
 use tokio::time::sleep;
 
 use super::moves::Moves;

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::{
-    MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, NodeId, RegionError, RegionErrorKind, RegionId,
-    RegionState,
+use metasrv_catalog::region::{
+    MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, RegionError, RegionErrorKind, RegionState,
 };
+use metasrv_types::{NodeId, RegionId};
 use tokio::time::Instant;
 
 use super::datanode::listening;

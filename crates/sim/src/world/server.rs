@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use metasrv_catalog::Admission;
+use metasrv_catalog::region::Admission;
 use metasrv_ddl::{Error, Heartbeat, Leader, Options};
 use metasrv_kv::testing::{Fault, FaultyBackend};
 use metasrv_kv::{Backend, Candidate, Store, Term};

@@ -6,11 +6,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{
-    ActorState, ActorStatus, DataType, Fence, FragmentId, InputState, Job, JobId, NodeId, Position, ReaderProgress,
-    RegionAction, RegionCall, RegionError, RegionErrorKind, RegionId, RegionState, Route, SnapshotAssignment,
-    SourceColumn, SourceDescription, SourceTable, StateTableId, StreamAction, StreamCall,
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{
+    ActorState, ActorStatus, InputState, Job, Position, ReaderProgress, SnapshotAssignment, SourceColumn,
+    SourceDescription, SourceTable, StreamAction, StreamCall,
 };
+use metasrv_catalog::region::{Fence, RegionAction, RegionCall, RegionError, RegionErrorKind, RegionState};
+use metasrv_types::{DataType, FragmentId, JobId, NodeId, RegionId, StateTableId};
 
 use super::datanode::listening;
 use super::{Effect, State};

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::NodeId;
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::{Filter, State};
 use metasrv_sim::{Ask, Cluster, Effect, Mishap, Refusal};
+use metasrv_types::NodeId;
 
 use crate::jobs::JOBS;
 use crate::{ADD_COLUMN, CREATE_T, NODE_1, NODE_2, NODE_3, assert_error_names};

@@ -5,10 +5,10 @@ use std::iter::StepBy;
 use std::ops::RangeFrom;
 use std::time::Duration;
 
-use metasrv_catalog::NodeId;
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::{Cancellation, State};
 use metasrv_sim::{Ask, Cluster, Effect, Mishap, Model, Refusal};
+use metasrv_types::NodeId;
 
 use crate::jobs::{CREATE_FED, JOBS, SOURCE};
 use crate::moves::first_region;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::{Job, NodeId};
+use metasrv_catalog::job::Job;
 use metasrv_kv::WriteBatch;
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::State;
 use metasrv_sim::{Ask, Cluster, Effect, Mishap, Refusal};
+use metasrv_types::NodeId;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 

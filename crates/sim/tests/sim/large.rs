@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use metasrv_catalog::{Catalog, QualifiedName, Table};
+use metasrv_catalog::{Catalog, Table};
 use metasrv_procedure::State;
 use metasrv_sim::{Cluster, Effect, Refusal};
+use metasrv_types::QualifiedName;
 
 use crate::NODE_1;
 

@@ -11,8 +11,8 @@ mod runner;
 mod schemas;
 mod seeds;
 
-use metasrv_catalog::NodeId;
 use metasrv_procedure::ProcedureInfo;
+use metasrv_types::NodeId;
 
 const NODE_1: NodeId = NodeId(1);
 const NODE_2: NodeId = NodeId(2);

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::{EngineKind, NodeId, RegionErrorKind, RegionId};
+use metasrv_catalog::region::{EngineKind, RegionErrorKind};
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::{Cancellation, ProcedureId, State};
 use metasrv_sim::{Ask, Cluster, Effect, Mishap, Refusal};
+use metasrv_types::{NodeId, RegionId};
 
 use crate::jobs::JOBS;
 use crate::{ADD_COLUMN, NODE_1, NODE_2, NODE_3, assert_error_names};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::RegionErrorKind;
+use metasrv_catalog::region::RegionErrorKind;
 use metasrv_ddl::FindingKind;
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::{Cancellation, State};

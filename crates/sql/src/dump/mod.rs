@@ -6,9 +6,8 @@ mod table;
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::{
-    Catalog, DEFAULT_SCHEMA, Enum, Object, QualifiedName, Sequence, SequenceId, quote_identifier, quote_literal,
-};
+use metasrv_catalog::{Catalog, Enum, Object, Sequence};
+use metasrv_types::{DEFAULT_SCHEMA, QualifiedName, SequenceId, quote_identifier, quote_literal};
 
 /// Who is to read a dump.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

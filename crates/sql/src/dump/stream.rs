@@ -1,6 +1,8 @@
 //! Sources and sinks as SQL, and the clause that feeds a table.
 
-use metasrv_catalog::{ColumnId, Connection, Job, SinkFragment, SinkSchema, Source, Table, quote_literal};
+use metasrv_catalog::Table;
+use metasrv_catalog::job::{Connection, Job, SinkFragment, SinkSchema, Source};
+use metasrv_types::{ColumnId, quote_literal};
 
 use super::table::{names, when};
 use super::{Dump, Section, list, local};

@@ -1,10 +1,10 @@
 //! One table as SQL, with its constraints, indexes and comments.
 
 use metasrv_catalog::{
-    Column, Constraint, ConstraintKind, DEFAULT_SCHEMA, Deferral, Expr, ForeignKey, Identity, Index, IndexKey,
-    IndexMethod, IndexTarget, Key, QualifiedName, ReferentialAction, StorageOption, Table, quote_identifier,
-    quote_literal,
+    Column, Constraint, ConstraintKind, Deferral, ForeignKey, Identity, Index, IndexKey, IndexMethod, IndexTarget, Key,
+    ReferentialAction, StorageOption, Table,
 };
+use metasrv_types::{DEFAULT_SCHEMA, Expr, QualifiedName, quote_identifier, quote_literal};
 
 use super::{Dialect, Dump, Section, list, local, sequence_options};
 

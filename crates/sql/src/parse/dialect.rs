@@ -5,7 +5,7 @@
 
 use std::any::TypeId;
 
-use metasrv_catalog::TypeName;
+use metasrv_types::TypeName;
 use sqlparser::ast::{
     ArrayElemTypeDef, CastKind, DataType, Expr, Ident, ObjectName, TypeModifier, UnaryOperator, Value,
 };

@@ -1,6 +1,6 @@
 //! sqlparser's expressions to the catalog's. Every field of a node is either carried over or refused.
 
-use metasrv_catalog::{
+use metasrv_types::{
     Expr, IsTest, LikeKind, MAX_EXPR_DEPTH, QualifiedName, SpecialForm, TypeName, ValueKeyword, split_name,
 };
 use sqlparser::ast::{self, BinaryOperator, Expr as Sql};
@@ -375,7 +375,7 @@ fn keyword_call(keyword: ValueKeyword, args: &[Expr]) -> Result<Expr> {
 
 /// The text of `'name'`, under any casts to `regclass` or `text`, and whether one was to `text`.
 pub(super) fn relation_literal(argument: &Expr) -> Option<(&str, bool)> {
-    use metasrv_catalog::CastType::Named;
+    use metasrv_types::CastType::Named;
     match argument {
         Expr::String(text) => Some((text, false)),
         Expr::Cast { expr, to } => match &**to {

@@ -1,6 +1,7 @@
 //! `CREATE INDEX` and `ALTER INDEX`.
 
-use metasrv_catalog::{CreateIndex, Expr, Index, IndexKey, IndexMethod, IndexTarget, RenameIndex, Task};
+use metasrv_catalog::{CreateIndex, Index, IndexKey, IndexMethod, IndexTarget, RenameIndex, Task};
+use metasrv_types::Expr;
 use sqlparser::tokenizer::Token;
 
 use super::Reader;

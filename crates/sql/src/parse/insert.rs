@@ -1,6 +1,7 @@
 //! `INSERT ... VALUES` and `TRUNCATE`.
 
-use metasrv_catalog::{Expr, Insert, InsertConflict, Overriding, Task, Truncate};
+use metasrv_catalog::{Insert, InsertConflict, Overriding, Task, Truncate};
+use metasrv_types::Expr;
 use sqlparser::tokenizer::Token;
 
 use super::Reader;

@@ -21,7 +21,8 @@ mod words;
 
 use std::ops::{Deref, DerefMut};
 
-use metasrv_catalog::{Expr, QualifiedName, Task, TypeName};
+use metasrv_catalog::Task;
+use metasrv_types::{Expr, QualifiedName, TypeName};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 

@@ -1,8 +1,9 @@
 //! Databases and schemas, and the statements that apply to any object: `DROP` and `COMMENT ON`.
 
 use metasrv_catalog::{
-    Comment, CommentTarget, CreateDatabase, CreateSchema, DropDatabase, DropObjects, DropSchema, SchemaName, Task,
+    Comment, CommentTarget, CreateDatabase, CreateSchema, DropDatabase, DropObjects, DropSchema, Task,
 };
+use metasrv_types::SchemaName;
 use sqlparser::tokenizer::Token;
 
 use super::words::Words;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::{DEFAULT_SCHEMA, QualifiedName, TypeName};
+use metasrv_types::{DEFAULT_SCHEMA, QualifiedName, TypeName};
 use sqlparser::tokenizer::Location;
 
 use crate::Warning;

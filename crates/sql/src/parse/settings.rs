@@ -1,6 +1,7 @@
 //! What surrounds the DDL in a dump: `SET`, `set_config`, `setval` and transaction control.
 
-use metasrv_catalog::{AlterSequence, DEFAULT_SCHEMA, Expr, SequenceAction, Task};
+use metasrv_catalog::{AlterSequence, SequenceAction, Task};
+use metasrv_types::{DEFAULT_SCHEMA, Expr};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;

@@ -1,9 +1,8 @@
 //! Sources, sinks, and the `FROM` clause of a table.
 
-use metasrv_catalog::{
-    AlterSource, Connection, CreateSink, CreateSource, Expr, ExternalName, QualifiedName, SinkTarget, TableFeed, Task,
-    check_secret_name, check_url,
-};
+use metasrv_catalog::job::{Connection, ExternalName, check_secret_name, check_url};
+use metasrv_catalog::{AlterSource, CreateSink, CreateSource, SinkTarget, TableFeed, Task};
+use metasrv_types::{Expr, QualifiedName};
 use sqlparser::tokenizer::{Location, Token};
 
 use super::Reader;

@@ -1,9 +1,7 @@
 //! `CREATE TABLE`, and the column definitions that `ALTER TABLE` shares.
 
-use metasrv_catalog::{
-    ColumnDefinition, ConstraintDefinition, CreateTable, Expr, LikeTable, PartitionRule, QualifiedName, StorageOption,
-    TableFeed, Task,
-};
+use metasrv_catalog::{ColumnDefinition, ConstraintDefinition, CreateTable, LikeTable, StorageOption, TableFeed, Task};
+use metasrv_types::{Expr, PartitionRule, QualifiedName};
 use sqlparser::tokenizer::{Location, Token};
 
 use super::expr::relation_name;

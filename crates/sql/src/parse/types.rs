@@ -1,6 +1,6 @@
 //! PostgreSQL's grammar for type names. What a name means is the catalog's business.
 
-use metasrv_catalog::TypeName;
+use metasrv_types::TypeName;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 

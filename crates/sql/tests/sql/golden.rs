@@ -4,9 +4,11 @@
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::{Catalog, ScratchEnvironment, SequenceId, bootstrap, plan};
+use metasrv_catalog::Catalog;
+use metasrv_plan::{ScratchEnvironment, bootstrap, plan};
 use metasrv_sql::{Dialect, dump, parse};
 use metasrv_testing::Postgres;
+use metasrv_types::SequenceId;
 
 const TABLES: &str = include_str!("golden/tables.sql");
 const EXPRESSIONS: &str = include_str!("golden/expressions.sql");

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use metasrv_catalog::{ActorState, ActorStatus, Epoch, Fence, FragmentId, Job, JobId};
+use metasrv_catalog::job::{ActorState, ActorStatus, Epoch, Job};
+use metasrv_catalog::region::Fence;
+use metasrv_types::{FragmentId, JobId};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};

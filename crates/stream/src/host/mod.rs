@@ -7,10 +7,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use metasrv_catalog::{
-    ActorStatus, Fence, FragmentId, Job, JobId, RegionError, RegionErrorKind, SourceDescription, SourceQuery,
-    StreamAction, StreamCall,
-};
+use metasrv_catalog::job::{ActorStatus, Job, SourceDescription, SourceQuery, StreamAction, StreamCall};
+use metasrv_catalog::region::{Fence, RegionError, RegionErrorKind};
+use metasrv_types::{FragmentId, JobId};
 use parking_lot::Mutex;
 
 pub(crate) use self::actor::idle_status;

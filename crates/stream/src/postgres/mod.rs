@@ -6,7 +6,8 @@ mod tunnel;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use metasrv_catalog::{Connection, ExternalName, quote_identifier};
+use metasrv_catalog::job::{Connection, ExternalName};
+use metasrv_types::quote_identifier;
 use tokio::time::timeout;
 use tokio_postgres::config::Host;
 use tokio_postgres::{Client, Config};

@@ -4,7 +4,8 @@
 use std::pin::pin;
 
 use futures::TryStreamExt;
-use metasrv_catalog::{SnapshotAssignment, SnapshotSplit, quote_identifier, quote_literal};
+use metasrv_catalog::job::{SnapshotAssignment, SnapshotSplit};
+use metasrv_types::{quote_identifier, quote_literal};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, SimpleQueryMessage};
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::Position;
+use metasrv_catalog::job::Position;
 use tokio_util::sync::CancellationToken;
 
 use super::chunks::ChunkSource;

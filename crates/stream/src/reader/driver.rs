@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use async_trait::async_trait;
-use metasrv_catalog::{ChangeEvent, Position};
+use metasrv_catalog::job::{ChangeEvent, Position};
 use tokio::time::Instant;
 
 use super::edge::Edge;

@@ -7,9 +7,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use metasrv_catalog::{
-    ChangeEvent, EventColumn, EventTable, EventType, Lsn, Position, ReplicaIdentity, quote_identifier,
-};
+use metasrv_catalog::job::{ChangeEvent, EventColumn, EventTable, EventType, Lsn, Position, ReplicaIdentity};
+use metasrv_types::quote_identifier;
 use tokio::task::coop::unconstrained;
 use tokio::time::sleep;
 use tokio_postgres::Client;

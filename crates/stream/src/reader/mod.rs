@@ -19,7 +19,7 @@ mod writer;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use metasrv_catalog::{ActorStatus, Epoch, Job};
+use metasrv_catalog::job::{ActorStatus, Epoch, Job};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{
-    ChangeEvent, DataType, EventColumn, EventRow, EventTable, EventType, Lsn, ReplicaIdentity, Value,
-};
+use metasrv_catalog::job::{ChangeEvent, EventColumn, EventRow, EventTable, EventType, Lsn, ReplicaIdentity};
+use metasrv_types::{DataType, Value};
 use pgwire_replication::ReplicationEvent;
 use tokio_postgres::types::Type;
 
@@ -73,7 +72,9 @@ impl Decoder {
                     return Ok(None);
                 }
                 let EventTable { schema, name, .. } = EventTable::clone(&self.relation()?.table);
-                EventType::Truncate { tables: vec![postgres::quoted(&metasrv_catalog::ExternalName { schema, name })] }
+                EventType::Truncate {
+                    tables: vec![postgres::quoted(&metasrv_catalog::job::ExternalName { schema, name })],
+                }
             }
             b'Y' => EventType::Type { type_oid: data.u32()?, schema: data.name()?, name: data.name()? },
             b'O' => EventType::Origin { origin_lsn: Lsn(u64::from_be_bytes(data.array()?)), name: data.name()? },

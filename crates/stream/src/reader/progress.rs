@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use metasrv_catalog::{FragmentId, InputState, ReaderProgress, SnapshotAssignment};
+use metasrv_catalog::job::{InputState, ReaderProgress, SnapshotAssignment};
+use metasrv_types::FragmentId;
 use serde::{Deserialize, Serialize};
 
 use super::status::Status;

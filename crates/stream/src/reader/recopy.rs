@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use metasrv_catalog::{ChangeEvent, EventRow, EventType, Lsn, Position};
+use metasrv_catalog::job::{ChangeEvent, EventRow, EventType, Lsn, Position};
 use tokio_postgres::Client;
 use tokio_postgres::types::{PgLsn, Type};
 

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use metasrv_catalog::{ChangeEvent, Connection, Lsn};
+use metasrv_catalog::job::{ChangeEvent, Connection, Lsn};
 use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
 use tokio::time::timeout;
 use tokio_postgres::Config;

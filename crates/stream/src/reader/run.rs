@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::future::try_join_all;
-use metasrv_catalog::{Column, Epoch, EventRow, InputState, Lsn, Position, PureContext, Value};
+use metasrv_catalog::Column;
+use metasrv_catalog::job::{Epoch, EventRow, InputState, Lsn, Position};
+use metasrv_types::{PureContext, Value};
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 use tokio_util::sync::CancellationToken;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{ActorState, ActorStatus, Job, Lsn, RegionId, SnapshotAssignment, SnapshotStatus};
+use metasrv_catalog::job::{ActorState, ActorStatus, Job, Lsn, SnapshotAssignment, SnapshotStatus};
+use metasrv_types::RegionId;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

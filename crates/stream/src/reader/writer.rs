@@ -3,10 +3,9 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{
-    ChangeEvent, DataType, Epoch, EventRow, EventType, InputState, Position, Route, Router, StateTableId, Table, Value,
-    quote_identifier,
-};
+use metasrv_catalog::job::{ChangeEvent, Epoch, EventRow, EventType, InputState, Position};
+use metasrv_catalog::{Route, Table};
+use metasrv_types::{DataType, Router, StateTableId, Value, quote_identifier};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::sleep;

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Epoch, InputState, Route, StateTableId};
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{Epoch, InputState};
+use metasrv_types::StateTableId;
 
 use super::{Batch, CursorState, OutboxPage, Regions, RegionsError, RegionsErrorKind};
 

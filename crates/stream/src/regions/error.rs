@@ -1,6 +1,6 @@
 //! Why a region refused an actor.
 
-use metasrv_catalog::RegionId;
+use metasrv_types::RegionId;
 use snafu::Snafu;
 
 #[derive(Clone, Debug, PartialEq, Eq, Snafu)]

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use metasrv_catalog::{
-    ColumnId, Fence, InputState, RegionId, RegionSchema, RegionState, Route, StateTableId, StateTableKind, Value,
-    encode_key,
-};
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{InputState, StateTableKind};
+use metasrv_catalog::region::{Fence, RegionSchema, RegionState};
+use metasrv_types::{ColumnId, RegionId, StateTableId, Value, encode_key};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};

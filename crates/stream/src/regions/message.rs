@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{Lsn, Position, RegionSchema, StateTableId, Value, ValueError};
+use metasrv_catalog::job::{Lsn, Position};
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::{StateTableId, Value, ValueError};
 use serde::{Deserialize, Serialize};
 
 /// PostgreSQL's text form of each value, in the order of the schema's columns or, for a key, of its primary key.

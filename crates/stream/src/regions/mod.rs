@@ -14,7 +14,9 @@ pub mod state;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Epoch, InputState, Route, StateTableId};
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{Epoch, InputState};
+use metasrv_types::StateTableId;
 
 pub use access::{Access, Reply, Request, Transport};
 pub use error::{RegionsError, RegionsErrorKind};

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{ColumnId, RegionColumn, RegionSchema, SinkSchema, quote_identifier};
+use metasrv_catalog::job::SinkSchema;
+use metasrv_catalog::region::{RegionColumn, RegionSchema};
+use metasrv_types::{ColumnId, quote_identifier};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

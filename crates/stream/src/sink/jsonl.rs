@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    ChangeEvent, DataType, Epoch, EventColumn, EventRow, EventTable, EventType, Lsn, OpaqueType, RegionColumn,
-    RegionSchema, ReplicaIdentity, SinkSchema,
+use metasrv_catalog::job::{
+    ChangeEvent, Epoch, EventColumn, EventRow, EventTable, EventType, Lsn, ReplicaIdentity, SinkSchema,
 };
+use metasrv_catalog::region::{RegionColumn, RegionSchema};
+use metasrv_types::{DataType, OpaqueType};
 use tokio_postgres::types::{Kind, Type};
 
 use super::cursor::{Cursor, Shape, differ};

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use metasrv_catalog::{Epoch, Lsn, Position, RegionSchema, Route, SnapshotStatus, StateTableId};
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{Epoch, Lsn, Position, SnapshotStatus};
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::StateTableId;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, timeout_at};
 

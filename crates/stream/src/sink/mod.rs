@@ -17,10 +17,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use metasrv_catalog::{
-    ActorState, ActorStatus, Epoch, Job, Lsn, MergeFragment, ProjectFragment, QualifiedName, RegionId, RegionSchema,
-    SinkFragment, Value,
-};
+use metasrv_catalog::job::{ActorState, ActorStatus, Epoch, Job, Lsn, MergeFragment, ProjectFragment, SinkFragment};
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::{QualifiedName, RegionId, Value};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;

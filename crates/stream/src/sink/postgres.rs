@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{
-    Connection, Epoch, ExternalName, Lsn, RegionSchema, SinkSchema, Value, encode_key, quote_identifier,
-};
+use metasrv_catalog::job::{Connection, Epoch, ExternalName, Lsn, SinkSchema};
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::{Value, encode_key, quote_identifier};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, GenericClient, Statement, Transaction};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{BoundExpr, DataType, Expr, PureContext, RegionSchema, Value, ValueError};
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::{BoundExpr, DataType, Expr, PureContext, Value, ValueError};
 
 use super::{Change, Definition};
 use crate::error::{Error, Result};

@@ -1,6 +1,7 @@
 //! The SQL with which a sink makes, alters and writes its PostgreSQL table.
 
-use metasrv_catalog::{DataType, RegionColumn, quote_identifier};
+use metasrv_catalog::region::RegionColumn;
+use metasrv_types::{DataType, quote_identifier};
 
 /// An enum is stored as text, since the other server does not have the type.
 fn type_sql(data_type: &DataType) -> String {

@@ -8,9 +8,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use metasrv_catalog::{
-    BoundExpr, Column, ColumnId, Epoch, EvalContext, Expr, Lsn, Position, QualifiedName, RegionSchema, Route, Router,
-    StateTableId, Table, Value, ValueError, quote_identifier,
+use metasrv_catalog::job::{Epoch, Lsn, Position};
+use metasrv_catalog::region::RegionSchema;
+use metasrv_catalog::{Column, Route, Table};
+use metasrv_types::{
+    BoundExpr, ColumnId, EvalContext, Expr, QualifiedName, Router, StateTableId, Value, ValueError, quote_identifier,
 };
 use serde::{Deserialize, Serialize};
 

@@ -6,7 +6,9 @@ mod table;
 
 use std::path::Path;
 
-use metasrv_catalog::{Connection, Job, SourceDescription, SourceFragment, SourceQuery, Table, quote_identifier};
+use metasrv_catalog::Table;
+use metasrv_catalog::job::{Connection, Job, SourceDescription, SourceFragment, SourceQuery};
+use metasrv_types::quote_identifier;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 

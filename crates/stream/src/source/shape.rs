@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::{EventColumn, quote_identifier};
+use metasrv_catalog::job::EventColumn;
+use metasrv_types::quote_identifier;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;

@@ -1,6 +1,6 @@
 //! A job's replication slot.
 
-use metasrv_catalog::Lsn;
+use metasrv_catalog::job::Lsn;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;

@@ -1,6 +1,7 @@
 //! A source table as the source's catalog has it now, and the reasons for which it cannot feed a job.
 
-use metasrv_catalog::{DataType, ExternalName, SourceColumn, SourceTable, TypeName, quote_identifier};
+use metasrv_catalog::job::{ExternalName, SourceColumn, SourceTable};
+use metasrv_types::{DataType, TypeName, quote_identifier};
 use serde::Deserialize;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;

@@ -1,11 +1,12 @@
 //! The tables that a query can read. A row is made from the JSON line that the matching command prints.
 
-use metasrv_catalog::{QualifiedName, Table as UserTable};
+use metasrv_catalog::Table as UserTable;
 use metasrv_client::v1::catalog_edit::Edit;
 use metasrv_client::v1::catalog_object::Object;
 use metasrv_client::v1::{CatalogObject, ExportProceduresRequest, Procedure};
 use metasrv_query::Kind::{self, Boolean, Integer, List, Text, Time};
 use metasrv_query::{Column, Query, Row, Table};
+use metasrv_types::QualifiedName;
 use serde::Serialize;
 use serde_json::{Value, json};
 

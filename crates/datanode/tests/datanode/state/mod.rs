@@ -9,9 +9,12 @@ mod rules;
 use std::sync::Arc;
 use std::time::Duration;
 
+use metasrv_catalog::job::*;
+use metasrv_catalog::region::*;
 use metasrv_catalog::*;
 use metasrv_datanode::Datanode;
 use metasrv_stream::regions::*;
+use metasrv_types::*;
 use tempfile::TempDir;
 
 use crate::rig::{CLUSTER, NODE, Rig};

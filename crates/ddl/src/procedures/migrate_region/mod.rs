@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{MoveAction, MoveProgress, NodeId, QualifiedName, RegionId};
+use metasrv_catalog::region::{MoveAction, MoveProgress};
 use metasrv_procedure::{Context, Dump, LockKey, PoisonKey, Procedure, Status, StepError};
+use metasrv_types::{NodeId, QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{Change, NodeId, PlanError, PlanErrorKind, RegionId, Route, Table, table_key};
+use metasrv_catalog::{Change, Route, Table};
+use metasrv_plan::{PlanError, PlanErrorKind, table_key};
 use metasrv_procedure::{Context, StepError};
+use metasrv_types::{NodeId, RegionId};
 
 use super::{Goal, Order};
 use crate::datanodes::{Refusal, change_id};

@@ -1,8 +1,9 @@
 //! Stream jobs, and the fragments of one.
 
-use metasrv_catalog::{Job, QualifiedName};
+use metasrv_catalog::job::Job;
 use metasrv_ddl::JobInfo;
 use metasrv_explain::{fragments, job_state};
+use metasrv_types::QualifiedName;
 use serde_json::{Value, json};
 
 use super::{Visit, concerns};

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{QualifiedName, Route};
+use metasrv_catalog::Route;
 use metasrv_explain::{Move, cancel_outlook, hindrance, next_moves, standing};
 use metasrv_procedure::{Detail, ProcedureInfo, State};
+use metasrv_types::QualifiedName;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::QualifiedName;
 use metasrv_procedure::{Filter, ProcedureInfo, State};
+use metasrv_types::QualifiedName;
 use serde_json::{Value, json};
 
 use super::Visit;

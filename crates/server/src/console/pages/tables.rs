@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::{Catalog, NodeId, QualifiedName, Table, table_key};
+use metasrv_catalog::{Catalog, Table};
 use metasrv_ddl::{Leader, NodeInfo};
+use metasrv_plan::table_key;
+use metasrv_types::{NodeId, QualifiedName};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 

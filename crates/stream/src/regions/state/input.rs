@@ -1,6 +1,7 @@
 //! Applies a batch to a region's rows.
 
-use metasrv_catalog::{Lsn, Position, StateTableId};
+use metasrv_catalog::job::{Lsn, Position};
+use metasrv_types::StateTableId;
 
 use super::step::{Net, Shape, Step};
 use super::{Mark, StateTables, Storage};

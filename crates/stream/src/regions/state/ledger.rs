@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{Epoch, Fence, Position, RegionSchema, StateTableId};
+use metasrv_catalog::job::{Epoch, Position};
+use metasrv_catalog::region::{Fence, RegionSchema};
+use metasrv_types::StateTableId;
 use serde::{Deserialize, Serialize};
 
 use crate::regions::RegionsErrorKind::{BadData, Gap, Gone, OutboxFull, Retry, Superseded};

@@ -10,7 +10,9 @@ mod step;
 mod storage;
 mod transfer;
 
-use metasrv_catalog::{Fence, InputState, RegionId, RegionState, StateTableId, StateTableKind};
+use metasrv_catalog::job::{InputState, StateTableKind};
+use metasrv_catalog::region::{Fence, RegionState};
+use metasrv_types::{RegionId, StateTableId};
 
 use self::ledger::{Input, Ledger};
 pub use self::storage::{Chunk, Log, Mark, Storage};

@@ -1,6 +1,8 @@
 //! Writes, reads and trims a region's outbox, and the copy with which each cursor starts.
 
-use metasrv_catalog::{ColumnId, DataType, Lsn, RegionSchema, StateTableId, Value};
+use metasrv_catalog::job::Lsn;
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::{ColumnId, DataType, StateTableId, Value};
 
 use super::ledger::{Cursor, Extent, Outbox};
 use super::step::{Shape, Step, Touched};

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use metasrv_catalog::{Lsn, RegionSchema, RowColumn, Value, encode_key, fit_text_row};
+use metasrv_catalog::job::Lsn;
+use metasrv_catalog::region::RegionSchema;
+use metasrv_types::{RowColumn, Value, encode_key, fit_text_row};
 
 use crate::regions::{OutboxChange, OutboxRecord, RegionsError, RegionsErrorKind, TextRow, text_row};
 

@@ -1,6 +1,6 @@
 //! What an engine lends to the rules: one region, within one transaction.
 
-use metasrv_catalog::{StateTableId, Value};
+use metasrv_types::{StateTableId, Value};
 
 use crate::regions::{RegionsError, TextRow};
 

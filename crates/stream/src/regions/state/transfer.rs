@@ -1,6 +1,6 @@
 //! What it takes to carry a region's state tables to another node.
 
-use metasrv_catalog::StateTableId;
+use metasrv_types::StateTableId;
 
 use super::Log;
 use super::ledger::Ledger;

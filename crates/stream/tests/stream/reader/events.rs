@@ -1,8 +1,9 @@
 //! Change events from a real slot.
 
-use metasrv_catalog::{ChangeEvent, EventRow, EventType, Lsn, ReplicaIdentity, Value};
+use metasrv_catalog::job::{ChangeEvent, EventRow, EventType, Lsn, ReplicaIdentity};
 use metasrv_stream::reader::{ChangeStream, Projection, Received};
 use metasrv_testing::PATIENCE;
+use metasrv_types::Value;
 use serde_json::json;
 
 use super::rig::{Rig, SLOT};

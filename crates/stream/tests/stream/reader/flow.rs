@@ -5,13 +5,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{ActorState, Epoch, InputState, Lsn, Route, StateTableId};
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{ActorState, Epoch, InputState, Lsn};
 use metasrv_stream::reader::Reader;
 use metasrv_stream::regions::{
     Batch, CursorState, MemoryRegions, OutboxChange, OutboxPage, Regions, RegionsError, RegionsErrorKind,
 };
 use metasrv_stream::{ErrorKind, postgres};
 use metasrv_testing::{PATIENCE, long, until_async};
+use metasrv_types::StateTableId;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 

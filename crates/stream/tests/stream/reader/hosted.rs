@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::*;
+use metasrv_catalog::job::*;
+use metasrv_catalog::region::*;
 use metasrv_stream::{Folders, Host};
 use metasrv_testing::{PATIENCE, until_async};
+use metasrv_types::*;
 
 use super::rig::{COUNTERS, Rig};
 

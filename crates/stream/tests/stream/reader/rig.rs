@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use metasrv_catalog::job::*;
+use metasrv_catalog::region::*;
 use metasrv_catalog::*;
 use metasrv_stream::reader::Reader;
 use metasrv_stream::regions::{MemoryRegions, OutboxRecord, Regions, TextRow};
 use metasrv_stream::{Error, postgres, source};
 use metasrv_testing::{PATIENCE, Postgres, until_async};
+use metasrv_types::*;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;

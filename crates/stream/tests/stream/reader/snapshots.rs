@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use metasrv_catalog::{ActorState, DataType, SnapshotStatus};
+use metasrv_catalog::job::{ActorState, SnapshotStatus};
 use metasrv_stream::regions::{OutboxChange, RegionsError, RegionsErrorKind};
 use metasrv_stream::source;
 use metasrv_testing::{PATIENCE, until_async};
+use metasrv_types::DataType;
 
 use super::rig::{COUNTERS, REGIONS, Rig, Running};
 

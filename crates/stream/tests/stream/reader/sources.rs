@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{ActorState, Epoch, SourceQuery};
+use metasrv_catalog::job::{ActorState, Epoch, SourceQuery};
 use metasrv_stream::reader::Reader;
 use metasrv_stream::{Error, ErrorKind, postgres, source};
 use metasrv_testing::{PATIENCE, until_async};

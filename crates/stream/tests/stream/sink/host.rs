@@ -2,10 +2,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use metasrv_catalog::job::*;
+use metasrv_catalog::region::*;
 use metasrv_catalog::*;
 use metasrv_stream::regions::{Access, MemoryRegions, RegionsError, RegionsErrorKind, Reply, Request, Transport};
 use metasrv_stream::{Folders, Host};
 use metasrv_testing::{PATIENCE, until_async};
+use metasrv_types::*;
 
 use super::rig::{CURSOR, Rig, call};
 

@@ -4,8 +4,9 @@ use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
-use metasrv_catalog::*;
+use metasrv_catalog::job::*;
 use metasrv_stream::regions::WriteOp;
+use metasrv_types::*;
 
 use super::rig::{Rig, add_column, row, total_over};
 

@@ -1,4 +1,5 @@
-use metasrv_catalog::*;
+use metasrv_catalog::job::*;
+use metasrv_types::*;
 
 use super::rig::{Rig, add_column, total_over};
 

@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use metasrv_catalog::*;
+use metasrv_catalog::job::*;
 use metasrv_stream::{Folders, Host};
 use metasrv_testing::{PATIENCE, Postgres, until_async};
+use metasrv_types::*;
 
 use super::merge::alter_three_times;
 use super::rig::{CURSOR, Rig, table};

@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use metasrv_catalog::job::*;
+use metasrv_catalog::region::*;
 use metasrv_catalog::*;
 use metasrv_stream::regions::{Batch, MemoryRegions, Regions, TextRow, Write, WriteOp};
 use metasrv_stream::{Folders, Host};
 use metasrv_testing::{PATIENCE, until_async};
+use metasrv_types::*;
 use serde_json::Value as Json;
 use tempfile::TempDir;
 

@@ -2,9 +2,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use metasrv_catalog::job::*;
 use metasrv_catalog::*;
 use metasrv_stream::regions::TextRow;
 use metasrv_testing::{PATIENCE, until_async};
+use metasrv_types::*;
 
 use super::rig::{Rig, row, table, total_over};
 

@@ -1,0 +1,139 @@
+//! All that a plan needs from outside the catalog, so that planning itself is pure.
+
+use std::collections::BTreeMap;
+
+use metasrv_catalog::job::{SourceDescription, SourceQuery};
+use metasrv_catalog::region::EngineKind;
+use metasrv_catalog::{Catalog, Change, Route, Sequence};
+use metasrv_types::{NodeId, ObjectId, SequenceId};
+
+use super::error::refuse;
+use crate::PlanError;
+
+pub trait Environment {
+    /// An id that no object or region has ever had.
+    fn next_id(&mut self) -> u64;
+    /// A node for each of this many new regions.
+    fn place(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError>;
+    /// The same for a table that a source feeds, which only nodes that run jobs can hold.
+    fn place_streamed(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
+        self.place(regions)
+    }
+    fn engine(&self, node: NodeId) -> EngineKind;
+    /// Since the Unix epoch.
+    fn now_micros(&self) -> i64;
+    fn random_uuid(&mut self) -> [u8; 16];
+    /// Takes the sequence's next value, for good.
+    fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError>;
+    /// The value that the sequence served last or was restarted with, if that is known.
+    fn current_value(&self, _sequence: &Sequence) -> Option<i64> {
+        None
+    }
+    /// A node to run an actor: the first of `near` that is alive, or else any live one.
+    fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError>;
+    /// The answer to one of the task's [`source_queries`](super::source_queries), if it has been asked.
+    fn described(&self, _query: &SourceQuery) -> Option<&SourceDescription> {
+        None
+    }
+}
+
+/// An environment with no effect outside itself, for dry runs and tests.
+#[derive(Clone, Debug)]
+pub struct ScratchEnvironment {
+    next_id: u64,
+    nodes: Vec<(NodeId, EngineKind)>,
+    placed: usize,
+    now_micros: i64,
+    uuids: u64,
+    next_values: BTreeMap<SequenceId, Option<i64>>,
+    descriptions: BTreeMap<SourceQuery, SourceDescription>,
+}
+
+impl Default for ScratchEnvironment {
+    /// For an empty catalog, with one PostgreSQL node.
+    fn default() -> Self {
+        Self::new(1, vec![(NodeId(1), EngineKind::Postgres)])
+    }
+}
+
+impl ScratchEnvironment {
+    /// Gives out ids from `first_id`, and places regions on the nodes in turn.
+    pub fn new(first_id: u64, nodes: Vec<(NodeId, EngineKind)>) -> Self {
+        let (next_values, descriptions) = Default::default();
+        Self { next_id: first_id, nodes, placed: 0, now_micros: 0, uuids: 0, next_values, descriptions }
+    }
+
+    /// Gives out ids above all those in the catalog.
+    pub fn after(catalog: &Catalog, nodes: Vec<(NodeId, EngineKind)>) -> Self {
+        let objects = catalog.objects().map(|object| object.id()).map(|ObjectId(id)| id);
+        let regions = catalog.tables().flat_map(|table| &table.routes).map(|route| route.region.0);
+        let fragments = catalog.jobs().flat_map(|job| &job.fragments).map(|fragment| fragment.id.0);
+        let states = catalog.jobs().flat_map(|job| job.state_tables()).map(|state| state.id.0);
+        Self::new(objects.chain(regions).chain(fragments).chain(states).max().unwrap_or(0) + 1, nodes)
+    }
+
+    pub fn at_micros(self, now_micros: i64) -> Self {
+        Self { now_micros, ..self }
+    }
+
+    /// Records what a source answered.
+    pub fn describe(&mut self, query: SourceQuery, description: SourceDescription) {
+        self.descriptions.insert(query, description);
+    }
+
+    /// Plays a change: edits the catalog, and restarts the sequences.
+    pub fn apply(&mut self, catalog: &mut Catalog, change: &Change) {
+        change.all_edits(catalog).iter().for_each(|edit| catalog.apply(edit));
+        self.next_values.extend(change.sequence_restarts.iter().map(|(id, value)| (*id, Some(*value))));
+    }
+}
+
+impl Environment for ScratchEnvironment {
+    fn next_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id - 1
+    }
+
+    fn place(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
+        if self.nodes.is_empty() {
+            refuse!(NoDatanode, "no datanode is alive to hold a region. Start one with: metasrv datanode");
+        }
+        let turns = self.placed..self.placed + regions;
+        self.placed = turns.end;
+        Ok(turns.map(|turn| self.nodes[turn % self.nodes.len()].0).collect())
+    }
+
+    fn engine(&self, node: NodeId) -> EngineKind {
+        self.nodes.iter().find(|(id, _)| *id == node).map_or(EngineKind::Other, |(_, engine)| *engine)
+    }
+
+    fn now_micros(&self) -> i64 {
+        self.now_micros
+    }
+
+    fn random_uuid(&mut self) -> [u8; 16] {
+        self.uuids += 1;
+        uuid::Builder::from_random_bytes(u128::from(self.uuids).to_be_bytes()).into_uuid().into_bytes()
+    }
+
+    fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError> {
+        let next = self.next_values.entry(sequence.id).or_insert(Some(sequence.start));
+        let Some(value) = next.filter(|value| (sequence.min..=sequence.max).contains(value)) else {
+            refuse!(Invalid, "sequence {} is used up. Widen or restart it with ALTER SEQUENCE", sequence.name);
+        };
+        *next = sequence.after(value);
+        Ok(value)
+    }
+
+    fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError> {
+        let alive = || self.nodes.iter().map(|(node, _)| *node);
+        match near.iter().map(|route| route.node).chain(alive()).find(|node| alive().any(|live| live == *node)) {
+            Some(node) => Ok(node),
+            None => refuse!(NoDatanode, "no datanode is alive to run the job. Start one with: metasrv datanode"),
+        }
+    }
+
+    fn described(&self, query: &SourceQuery) -> Option<&SourceDescription> {
+        self.descriptions.get(query)
+    }
+}

@@ -1,0 +1,160 @@
+//! Whether the jobs around an edited table can follow the edit, whichever task made it.
+
+use metasrv_catalog::job::{Job, SinkFragment, SourceQuery};
+use metasrv_catalog::{Column, Edit, Object, Table};
+use metasrv_types::{ColumnId, DataType, Expr};
+
+use super::Planner;
+use super::draft::column_of;
+use super::error::{Result, refuse};
+use super::feed::{check_against_source, check_only_primary_key};
+use super::sink_into::check_target;
+
+/// A table before and after the task.
+struct Alteration<'t> {
+    old: &'t Table,
+    new: &'t Table,
+    /// The columns whose values the regions compute anew. That goes through no outbox.
+    refilled: Vec<ColumnId>,
+}
+
+impl Planner<'_> {
+    pub(super) fn follow_edits(&mut self) -> Result {
+        let edited = self.draft.edits.values().filter_map(|edit| match edit {
+            Edit::Put(Object::Table(table)) if self.draft.table_job(table.id).is_some() => Some(table.clone()),
+            _ => None,
+        });
+        for new in edited.collect::<Vec<_>>() {
+            let refilled = self.fills.get(&new.id).into_iter().flat_map(|fills| {
+                fills.sources.iter().map(|source| source.column).chain(fills.serials.iter().map(|fill| fill.column))
+            });
+            let alteration = Alteration { old: self.stored_table(new.id), new: &new, refilled: refilled.collect() };
+            if alteration.concerns_actors() {
+                self.replace_job_of(new.id);
+            }
+            self.follow_with_reader(&alteration)?;
+            self.draft.sinks(new.id).into_iter().try_for_each(|sink| alteration.check_sink(sink))?;
+        }
+        Ok(())
+    }
+
+    fn follow_with_reader(&mut self, alteration: &Alteration<'_>) -> Result {
+        let Alteration { old, new, .. } = *alteration;
+        let (Some(reader), Some(source)) = (self.reader(new.id).cloned(), self.feeder(new.id)) else { return Ok(()) };
+        let disconnect = format!("First run: ALTER TABLE {} DROP CONNECTOR", old.name);
+        alteration.keep_key(&format!("{source} feeds the table by it. {disconnect}"))?;
+        check_only_primary_key(new, &source)?;
+        for column in old.columns.iter().filter(|column| new.column_by_id(column.id).is_some()) {
+            let reason = || format!("{source} feeds it. Drop the column, and add it again as the source has it");
+            alteration.keep_column(column, reason)?;
+        }
+        let added: Vec<_> = alteration.added().collect();
+        if let Some(column) = added.iter().find(|column| column.not_null) {
+            let subject = column_of(&new.name, &column.name);
+            refuse!(Invalid, "{subject} has no values until it is backfilled. Add it nullable, and SET NOT NULL later");
+        }
+        if !added.is_empty() {
+            let query = SourceQuery { connection: reader.connection, table: Some(reader.table.clone()), slot: None };
+            if let Some(found) = self.source_table(query)? {
+                check_against_source(new, added, &reader.table, &found)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Alteration<'_> {
+    /// No actor reads comments, foreign keys or sequences.
+    fn concerns_actors(&self) -> bool {
+        fn default(column: &Column) -> Option<&Expr> {
+            column.default.as_deref().filter(|default| default.sequences().is_empty())
+        }
+        let Self { old, new, refilled } = self;
+        !refilled.is_empty()
+            || old.name != new.name
+            || old.region_schema() != new.region_schema()
+            || !old.columns.iter().map(default).eq(new.columns.iter().map(default))
+    }
+
+    fn added(&self) -> impl Iterator<Item = &Column> {
+        self.new.columns.iter().filter(|column| self.old.column_by_id(column.id).is_none())
+    }
+
+    fn check_sink(&self, job: &Job) -> Result {
+        let (Some(sink), name) = (job.sink(), &job.name) else { return Ok(()) };
+        let reason = || format!("sink {name} uses it. First run: DROP SINK {name}");
+        let used = match sink {
+            SinkFragment::Table { table, columns, .. } if table.id == self.old.id => {
+                self.keep_key(&reason())?;
+                check_target(self.new, columns, &format!("sink {name}"))?;
+                columns.clone()
+            }
+            SinkFragment::Table { .. } => {
+                let exprs = job.project().into_iter().flat_map(|query| query.outputs.iter().chain(&query.filter));
+                let columns = exprs.flat_map(Expr::columns).filter_map(|name| self.old.column(name));
+                columns.map(|column| column.id).collect()
+            }
+            SinkFragment::Jsonl { schema, .. } | SinkFragment::Postgres { schema, .. } => {
+                match schema.refresh_through {
+                    Some(_) => self.refreshed_columns(job)?,
+                    None => schema.columns.clone(),
+                }
+            }
+        };
+        for column in used.iter().filter_map(|id| self.old.column_by_id(*id)) {
+            self.keep_column(column, reason)?;
+        }
+        if matches!(sink, SinkFragment::Jsonl { .. }) { Ok(()) } else { self.keep_key(&reason()) }
+    }
+
+    /// The columns that must stay as they are for a sink that refreshes its schema.
+    fn refreshed_columns(&self, sink: &Job) -> Result<Vec<ColumnId>> {
+        if let Some(column) = self.added().find(|column| self.refilled.contains(&column.id)) {
+            refuse!(
+                InUse,
+                "cannot add {} with a default: sink {} would not get the values of the existing rows. Add it without, \
+                 and then SET DEFAULT",
+                column_of(&self.new.name, &column.name),
+                sink.name
+            );
+        }
+        let key = key_ids(self.old);
+        let all = self.old.columns.iter().map(|column| column.id);
+        Ok(all.filter(|id| key.contains(id) || self.new.column_by_id(*id).is_some()).collect())
+    }
+
+    fn keep_column(&self, old: &Column, reason: impl Fn() -> String) -> Result {
+        let verb = match self.new.column_by_id(old.id) {
+            None => "drop",
+            Some(new) if new.name != old.name => "rename",
+            Some(new) if !keeps_values(&old.data_type, &new.data_type) || self.refilled.contains(&old.id) => {
+                "change the type of"
+            }
+            Some(_) => return Ok(()),
+        };
+        refuse!(InUse, "cannot {verb} {}: {}", column_of(&self.old.name, &old.name), reason())
+    }
+
+    fn keep_key(&self, reason: &str) -> Result {
+        if key_ids(self.old) != key_ids(self.new) {
+            refuse!(InUse, "cannot change the primary key of table {}: {reason}", self.old.name);
+        }
+        Ok(())
+    }
+}
+
+fn key_ids(table: &Table) -> Vec<ColumnId> {
+    table.primary_key().map(|key| table.column_ids(&key.columns)).unwrap_or_default()
+}
+
+/// An enum may get a new name, or more labels.
+pub(super) fn keeps_values(old: &DataType, new: &DataType) -> bool {
+    match (old, new) {
+        (DataType::Array(old), DataType::Array(new)) => keeps_values(old, new),
+        (DataType::Enum(old), DataType::Enum(new)) => {
+            let mut labels = new.labels.iter();
+            old.id == new.id && old.labels.iter().all(|label| labels.any(|kept| kept == label))
+        }
+        _ => old == new,
+    }
+}

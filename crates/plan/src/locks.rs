@@ -1,0 +1,261 @@
+//! The locks that a task needs, found by planning it and recording every name that it reads or writes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use metasrv_catalog::job::SourceQuery;
+use metasrv_catalog::{Catalog, CommentTarget, Edit, MAX_NAME_BYTES, MAX_STATEMENT_NAMES, Object, Table, Task};
+use metasrv_types::{DatabaseName, QualifiedName, SchemaName};
+use serde::{Deserialize, Serialize};
+
+use super::draft::Draft;
+use super::error::{Result, refuse};
+use super::namespace::cascading;
+use super::naming::check_name;
+use super::{Planner, ScratchEnvironment};
+
+/// Above every id that a cluster gives out.
+const FIRST_SCRATCH_ID: u64 = 1 << 63;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lock {
+    pub key: String,
+    pub exclusive: bool,
+}
+
+/// Covers all that [`plan`](super::plan) reads, shared, and all that it writes, exclusively, in order of key.
+///
+/// A schema or database that is held exclusively covers all inside it. The answer depends on the catalog, so it must
+/// be derived again once it is granted. A task that would be refused still locks its own names and the cause.
+pub fn locks(catalog: &Catalog, task: &Task) -> Vec<Lock> {
+    record(catalog, task).0.into_iter().map(|(key, access)| Lock { key, exclusive: access == Access::Write }).collect()
+}
+
+pub fn database_key(name: &str) -> String {
+    format!("database/{}", DatabaseName(name))
+}
+
+pub fn schema_key(name: &SchemaName) -> String {
+    format!("schema/{name}")
+}
+
+/// The key of a table, and of any other name in a schema.
+pub fn table_key(name: &QualifiedName) -> String {
+    format!("table/{name}")
+}
+
+/// What must be asked of sources before the task can be planned. See [`Environment::described`](super::Environment).
+pub fn source_queries(catalog: &Catalog, task: &Task) -> Vec<SourceQuery> {
+    let may_ask = match task {
+        Task::CreateTable(task) => task.from.is_some(),
+        Task::AlterTable(task) => catalog.job(&task.name).is_some(),
+        _ => matches!(task, Task::CreateSource(_) | Task::AlterSource(_)),
+    };
+    if may_ask { rehearse(catalog, task).1 } else { Vec::new() }
+}
+
+fn record(catalog: &Catalog, task: &Task) -> LockSet {
+    rehearse(catalog, task).0
+}
+
+/// Records the locks of a parent's child, and of the children that must drop logical tables before it.
+pub(super) fn record_child(draft: &Draft<'_>, child: &Task) {
+    draft.record(|held| held.merge(record(draft.catalog, child)));
+    for logical in child.tables().iter().flat_map(|name| draft.catalog.logical_tables(name)) {
+        record_child(draft, &Task::DropTable(cascading(&logical.name)));
+    }
+}
+
+fn rehearse(catalog: &Catalog, task: &Task) -> (LockSet, Vec<SourceQuery>) {
+    let mut environment = ScratchEnvironment::new(FIRST_SCRATCH_ID, Vec::new());
+    let draft = Draft { locks: Some(RefCell::default()), ..Draft::new(catalog) };
+    let mut planner = Planner::new(draft, &mut environment);
+    // What was read up to a refusal is all that the refusal depends on.
+    let _ = planner.run(task);
+    let Draft { edits, locks, .. } = planner.draft;
+    let mut locks = locks.unwrap_or_default().into_inner();
+    for (id, edit) in &edits {
+        locks.edit(catalog.object(*id), edit);
+    }
+    (locks, planner.queries)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Default)]
+pub(super) struct LockSet(BTreeMap<String, Access>);
+
+impl LockSet {
+    pub fn name(&mut self, name: &QualifiedName, access: Access) {
+        if self.enter_schema(&name.schema_name()) && name.name.len() <= MAX_NAME_BYTES {
+            self.add(table_key(name), access);
+        }
+    }
+
+    /// For a change of the table. A logical table must stay on its nodes meanwhile.
+    pub fn table(&mut self, table: &Table) {
+        self.name(&table.name, Access::Write);
+        if let Some(physical) = &table.physical {
+            self.name(&physical.name, Access::Read);
+        }
+    }
+
+    pub fn schema(&mut self, name: &SchemaName, access: Access) {
+        if self.enter_schema(name) {
+            self.add(schema_key(name), access);
+        }
+    }
+
+    pub fn database(&mut self, name: &str, access: Access) {
+        self.add(database_key(name), access);
+    }
+
+    /// A file in the sink folder, which belongs to no database.
+    pub fn file(&mut self, path: &str) {
+        self.add(format!("file/{}", Catalog::file_identity(path)), Access::Write);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (key, access) in other.0 {
+            self.add(key, access);
+        }
+    }
+
+    /// Shares the schema and its database. False if what is inside needs no key, being covered or impossible.
+    fn enter_schema(&mut self, name: &SchemaName) -> bool {
+        name.database.len().max(name.schema.len()) <= MAX_NAME_BYTES
+            && self.add(database_key(&name.database), Access::Read) == Access::Read
+            && self.add(schema_key(name), Access::Read) == Access::Read
+    }
+
+    fn add(&mut self, key: String, access: Access) -> Access {
+        let held = self.0.entry(key).or_insert(access);
+        *held = access.max(*held);
+        *held
+    }
+
+    /// Locks the object under both its names, and the index names that it takes or gives up.
+    fn edit(&mut self, old: Option<&Object>, edit: &Edit) {
+        let new = if let Edit::Put(object) = edit { Some(object) } else { None };
+        for object in old.into_iter().chain(new) {
+            match object {
+                Object::Database(database) => self.database(&database.name, Access::Write),
+                Object::Schema(schema) => self.schema(&schema.name, Access::Write),
+                Object::Table(table) => self.table(table),
+                Object::Sequence(sequence) => self.name(&sequence.name, Access::Write),
+                Object::Enum(definition) => self.name(&definition.name, Access::Write),
+                Object::Source(source) => self.name(&source.name, Access::Write),
+                Object::Job(job) => self.name(&job.name, Access::Write),
+            }
+        }
+        for name in index_names(old).symmetric_difference(&index_names(new)) {
+            self.name(name, Access::Write);
+        }
+    }
+}
+
+fn index_names(object: Option<&Object>) -> BTreeSet<QualifiedName> {
+    match object {
+        Some(Object::Table(table)) => table.index_names().map(|name| table.name.sibling(name)).collect(),
+        _ => BTreeSet::new(),
+    }
+}
+
+/// What a task is about, as far as the task alone tells.
+enum Subjects<'a> {
+    Database(&'a str),
+    Schemas(&'a [SchemaName]),
+    Names(&'a [QualifiedName]),
+}
+
+fn subjects(task: &Task) -> Subjects<'_> {
+    use std::slice::from_ref;
+    let one = |name| Subjects::Names(from_ref(name));
+    match task {
+        Task::CreateDatabase(task) => Subjects::Database(&task.name),
+        Task::DropDatabase(task) => Subjects::Database(&task.name),
+        Task::CreateSchema(task) => Subjects::Schemas(from_ref(&task.name)),
+        Task::DropSchema(task) => Subjects::Schemas(&task.names),
+        Task::DropTable(task) | Task::DropIndex(task) | Task::DropSequence(task) | Task::DropEnum(task) => {
+            Subjects::Names(&task.names)
+        }
+        Task::DropSource(task) | Task::DropSink(task) => Subjects::Names(&task.names),
+        Task::CreateSource(task) => one(&task.name),
+        Task::AlterSource(task) => one(&task.name),
+        Task::CreateSink(task) => one(&task.name),
+        Task::Truncate(task) => Subjects::Names(&task.names),
+        Task::CreateTable(task) => one(&task.name),
+        Task::AlterTable(task) => one(&task.name),
+        Task::CreateIndex(task) => one(&task.table),
+        Task::RenameIndex(task) => one(&task.name),
+        Task::CreateSequence(task) => one(&task.name),
+        Task::AlterSequence(task) => one(&task.name),
+        Task::CreateEnum(task) => one(&task.name),
+        Task::AlterEnum(task) => one(&task.name),
+        Task::Insert(task) => one(&task.table),
+        Task::Update(task) => one(&task.table),
+        Task::Comment(task) => match &task.target {
+            CommentTarget::Database(name) => Subjects::Database(name),
+            CommentTarget::Schema(name) => Subjects::Schemas(from_ref(name)),
+            CommentTarget::Table(name)
+            | CommentTarget::Column { table: name, .. }
+            | CommentTarget::Constraint { table: name, .. }
+            | CommentTarget::Index(name)
+            | CommentTarget::Sequence(name)
+            | CommentTarget::Enum(name) => one(name),
+        },
+    }
+}
+
+impl Planner<'_> {
+    /// Checks the task's own names and locks them, before anything that the catalog could refuse.
+    pub(super) fn claim_subjects(&self, task: &Task) -> Result {
+        let databases: Vec<&str> = match subjects(task) {
+            Subjects::Database(name) => {
+                check_name("database", name)?;
+                self.draft.record(|locks| locks.database(name, Access::Write));
+                return Ok(());
+            }
+            Subjects::Schemas(names) => {
+                check_count(names.len())?;
+                for name in names {
+                    check_schema_name(&name.database, &name.schema)?;
+                    self.draft.record(|locks| locks.schema(name, Access::Write));
+                }
+                names.iter().map(|name| name.database.as_str()).collect()
+            }
+            Subjects::Names(names) => {
+                check_count(names.len())?;
+                for name in names {
+                    check_schema_name(&name.database, &name.schema)?;
+                    check_name("object", &name.name)?;
+                    self.draft.claim(name);
+                }
+                names.iter().map(|name| name.database.as_str()).collect()
+            }
+        };
+        if let Task::CreateIndex(task) = task
+            && !task.index.name.is_empty()
+        {
+            self.draft.claim(&task.table.sibling(&task.index.name));
+        }
+        databases.into_iter().try_for_each(|database| self.draft.require_database(database))
+    }
+}
+
+fn check_schema_name(database: &str, schema: &str) -> Result {
+    check_name("database", database)?;
+    check_name("schema", schema)
+}
+
+fn check_count(names: usize) -> Result {
+    match names {
+        0 => refuse!(Invalid, "the statement names no object"),
+        1..=MAX_STATEMENT_NAMES => Ok(()),
+        _ => refuse!(TooLarge, "the statement names {names} objects, and the limit is {MAX_STATEMENT_NAMES}. Split it"),
+    }
+}

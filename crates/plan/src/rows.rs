@@ -1,0 +1,190 @@
+//! `INSERT` and `TRUNCATE`: they change rows, and leave the catalog as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use metasrv_catalog::region::{OnConflict, RegionChange};
+use metasrv_catalog::{
+    Column, Deferral, Insert, InsertConflict, MAX_INSERT_BYTES, MAX_INSERT_ROWS, Overriding, RegionWork, Table,
+    Truncate, WorkAction,
+};
+use metasrv_types::{EvalContext, Expr, QualifiedName, Value, ValueError, fit_expr_row, quote_identifier};
+
+use super::constraint::first_repeat;
+use super::draft::{Draft, no_column};
+use super::error::{Result, refusal, refuse};
+use super::{Environment, PlanError, PlanErrorKind, Planner};
+
+impl Planner<'_> {
+    pub(super) fn truncate(&mut self, task: &Truncate) -> Result {
+        let mut pending =
+            task.names.iter().map(|name| Ok(self.draft.find_table(name)?.id)).collect::<Result<Vec<_>>>()?;
+        let mut tables: BTreeSet<_> = pending.iter().copied().collect();
+        while let Some(id) = pending.pop() {
+            let name = self.draft.table(id).name.clone();
+            for referrer in self.draft.referrers(&name).into_iter().filter(|referrer| tables.insert(*referrer)) {
+                let other = &self.draft.table(referrer).name;
+                if !task.cascade {
+                    refuse!(
+                        InUse,
+                        "cannot truncate table {name}: table {other} refers to it. Name both, or add CASCADE"
+                    );
+                }
+                self.warn(format!("truncate cascades to table {other}"));
+                pending.push(referrer);
+            }
+        }
+        let catalog = self.draft.catalog;
+        for table in tables.into_iter().filter_map(|id| catalog.table_by_id(id)) {
+            self.draft.claim(&table.name);
+            self.require_no_feed(table, "truncate")?;
+            let change = RegionChange { truncate: true, ..unchanged(table) };
+            self.add_work(table, WorkAction::Alter(Arc::new(change)));
+            self.change.data_loss.push(format!("all rows of table {}", table.name));
+            if task.restart_identity {
+                for sequence in self.draft.owned_sequences(table.id) {
+                    self.draft.claim(&sequence.name);
+                    self.restart_sequence(sequence.id, sequence.start);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn insert(&mut self, task: &Insert) -> Result {
+        let table = self.draft.find_table(&task.table)?.clone();
+        self.require_no_feed(&table, "insert into")?;
+        let about = |error: PlanError| error.about(format_args!("INSERT INTO {}", table.name));
+        let targets = target_columns(&table, task).map_err(about)?;
+        let on_conflict = resolve_conflict(&table, &task.on_conflict).map_err(about)?;
+        let rows = self.resolve_rows(task, &targets).map_err(about)?;
+        let defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
+        defaults.flat_map(Expr::sequences).for_each(|sequence| self.draft.note_read(sequence));
+        if self.draft.only_locks() {
+            return Ok(());
+        }
+        let change = RegionChange { on_conflict, ..unchanged(&table) };
+        for (partition, insert) in self.fit_rows(&table, task, &rows)? {
+            let action = WorkAction::Alter(Arc::new(RegionChange { insert, ..change.clone() }));
+            let routes = vec![table.routes[partition]];
+            self.change.regions.push(RegionWork { table: table.name.clone(), routes, action });
+        }
+        Ok(())
+    }
+
+    fn resolve_rows(&self, task: &Insert, targets: &[&Column]) -> Result<Vec<Vec<Option<Expr>>>> {
+        let resolve = |(cell, column): (&Option<Expr>, &&Column)| {
+            let is_ignored = column.identity.is_some() && task.overriding == Overriding::UserValue;
+            let given = cell.as_ref().filter(|_| !is_ignored);
+            given.map(|expr| self.resolve_expr(&task.table.database, expr)).transpose()
+        };
+        task.rows.iter().map(|row| row.iter().zip(targets).map(resolve).collect()).collect()
+    }
+
+    /// The whole, checked rows of each partition that gets any.
+    fn fit_rows(
+        &mut self,
+        table: &Table,
+        task: &Insert,
+        rows: &[Vec<Option<Expr>>],
+    ) -> Result<BTreeMap<usize, Vec<Vec<Value>>>> {
+        let mut columns = table.row_columns();
+        columns.iter_mut().for_each(|column| column.generated_always &= task.overriding == Overriding::Nothing);
+        let router = table.partition.router(&table.column_types())?;
+        let now_micros = self.environment.now_micros();
+        let mut context = Context { draft: &self.draft, environment: self.environment, now_micros, refusal: None };
+        let mut partitions = BTreeMap::<_, Vec<_>>::new();
+        let mut bytes = 0;
+        for (number, row) in (1..).zip(rows) {
+            let values = fit_expr_row(&columns, &task.columns, row, &mut context).map_err(|error| {
+                let kind = if error.unsupported { PlanErrorKind::Unsupported } else { PlanErrorKind::Invalid };
+                let misfit = || PlanError::new(kind, format!("INSERT INTO {}, row {number}: {error}", table.name));
+                context.refusal.take().unwrap_or_else(misfit)
+            })?;
+            bytes += values.iter().map(|value| size_of::<u64>() + value.heap_bytes()).sum::<usize>();
+            if bytes > MAX_INSERT_BYTES {
+                let (name, limit) = (&table.name, MAX_INSERT_BYTES >> 20);
+                refuse!(
+                    TooLarge,
+                    "INSERT INTO {name} passes {limit} MiB at row {number}. Split it, or use: metasrv rows put"
+                );
+            }
+            partitions.entry(router.route(&values)).or_default().push(values);
+        }
+        Ok(partitions)
+    }
+}
+
+fn unchanged(table: &Table) -> RegionChange {
+    RegionChange::new(table.region_version, table.region_schema())
+}
+
+/// The column that each cell of a row is for.
+fn target_columns<'t>(table: &'t Table, task: &Insert) -> Result<Vec<&'t Column>> {
+    if task.rows.len() > MAX_INSERT_ROWS {
+        refuse!(TooLarge, "it has more than {MAX_INSERT_ROWS} rows. Split it, or load them with: metasrv rows put");
+    }
+    let Some(width) = task.rows.first().map(Vec::len) else { refuse!(Invalid, "it has no row") };
+    if task.rows.iter().any(|row| row.len() != width) {
+        refuse!(Invalid, "its rows are not all of one length");
+    }
+    if let Some(column) = first_repeat(&task.columns) {
+        refuse!(Invalid, "column {} is specified more than once", quote_identifier(column));
+    }
+    let targets = match task.columns.as_slice() {
+        [] => table.columns.iter().take(width).collect(),
+        names => find_columns(table, names)?,
+    };
+    if targets.len() != width {
+        refuse!(Invalid, "the numbers of its values, {width}, and of its columns, {}, differ", targets.len());
+    }
+    Ok(targets)
+}
+
+pub(super) fn find_columns<'t>(table: &'t Table, names: &[String]) -> Result<Vec<&'t Column>> {
+    names.iter().map(|name| table.column(name).ok_or_else(|| no_column(&table.name, name))).collect()
+}
+
+fn resolve_conflict(table: &Table, conflict: &InsertConflict) -> Result<OnConflict> {
+    let InsertConflict::DoNothing { columns } = conflict else { return Ok(OnConflict::Refuse) };
+    find_columns(table, columns)?;
+    let wanted: BTreeSet<&str> = columns.iter().map(String::as_str).collect();
+    let keys = table.keys().map(|(_, key)| (key.columns.iter().map(String::as_str).collect(), key.deferral));
+    let indexes = table.indexes.iter().filter(|index| index.unique).filter_map(|index| index.plain_columns());
+    let arbiters: Vec<(Vec<&str>, _)> = keys
+        .chain(indexes.map(|columns| (columns, Deferral::NotDeferrable)))
+        .filter(|(unique, _)| wanted.is_empty() || wanted == unique.iter().copied().collect())
+        .collect();
+    if arbiters.iter().any(|(_, deferral)| *deferral != Deferral::NotDeferrable) {
+        refuse!(Invalid, "ON CONFLICT cannot rest on a DEFERRABLE key");
+    }
+    if wanted.is_empty() {
+        return Ok(OnConflict::DoNothing(Vec::new()));
+    }
+    let (key, _) = arbiters.first().ok_or_else(|| refusal!(Invalid, "no unique key has the ON CONFLICT columns"))?;
+    Ok(OnConflict::DoNothing(key.iter().filter_map(|name| table.column(name)).map(|column| column.id).collect()))
+}
+
+struct Context<'a> {
+    draft: &'a Draft<'a>,
+    environment: &'a mut dyn Environment,
+    /// One time for the whole statement.
+    now_micros: i64,
+    /// The environment's own refusal, which the evaluator's error type cannot carry.
+    refusal: Option<PlanError>,
+}
+
+impl EvalContext for Context<'_> {
+    fn now(&mut self) -> std::result::Result<i64, ValueError> {
+        Ok(self.now_micros)
+    }
+
+    fn nextval(&mut self, sequence: &QualifiedName) -> std::result::Result<i64, ValueError> {
+        let next = self.draft.find_sequence(sequence).and_then(|sequence| self.environment.next_value(sequence));
+        next.map_err(|refusal| ValueError::invalid(self.refusal.insert(refusal).message()))
+    }
+
+    fn random_uuid(&mut self) -> std::result::Result<[u8; 16], ValueError> {
+        Ok(self.environment.random_uuid())
+    }
+}
