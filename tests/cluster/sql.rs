@@ -94,14 +94,14 @@ fn a_file_with_problems_changes_nothing_and_lists_each() {
         cli.run(&["sql", "-f", &bad]).expect(1).says("bad.sql:2:1:").says("bad.sql:3:3:").says("Nothing was changed");
     assert_eq!(outcome.last()["state"], "failed");
 
-    let mixed = cluster.file("mixed.sql", "CREATE TABLE a (id int);\nUPDATE a SET id = 1;\n");
+    let mixed = cluster.file("mixed.sql", "CREATE TABLE a (id int);\nDELETE FROM a;\n");
     cli.run(&["sql", "-f", &mixed]).expect(1).says("mixed.sql:2:1:").says("--skip-unsupported");
     cli.run(&["sql", "CREATE\u{a0}TABLE a (id int)"]).expect(1).says("U+00A0 at column 7");
     cli.run(&["sql", "-f", "missing.sql"]).expect(1).says("missing.sql");
     cli.run(&["sql", &mixed]).expect(2).says("-f");
     assert!(cli.ok(&["table", "list"]).is_empty());
 
-    let summary = cli.run(&["sql", "-f", &mixed, "--skip-unsupported"]).expect(0).says("UPDATE").last();
+    let summary = cli.run(&["sql", "-f", &mixed, "--skip-unsupported"]).expect(0).says("DELETE").last();
     assert!(summary["warnings"].to_string().contains("line 2"), "{summary}");
     assert_eq!(cli.stdin("-- nothing\n").one(&["sql", "-f", "-"])["state"], "done");
 }

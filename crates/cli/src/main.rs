@@ -11,7 +11,6 @@ mod limits;
 mod logging;
 mod node_http;
 mod output;
-mod redact;
 mod security;
 mod services;
 mod signals;
@@ -24,7 +23,6 @@ use tokio::runtime::Builder;
 use crate::args::{Cli, Command};
 use crate::error::{Error, Result};
 use crate::output::{Output, note};
-use crate::redact::redact;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -34,7 +32,7 @@ fn main() -> ExitCode {
         Ok(Ok(cli)) => run(cli),
         Ok(Err(refusal)) if refusal.use_stderr() => {
             // clap quotes the words that it refuses.
-            note(redact(refusal.to_string().trim_end()));
+            note(metasrv_sql::mask_passwords(refusal.to_string().trim_end()));
             return ExitCode::from(2);
         }
         Ok(Err(help)) => Output::new(false).line(help.to_string().trim_end()),
@@ -42,7 +40,7 @@ fn main() -> ExitCode {
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     let label = if matches!(error, Error::Unfinished { .. }) { "" } else { "error: " };
-    note(format_args!("{label}{}", redact(&error.to_string())));
+    note(format_args!("{label}{}", metasrv_sql::mask_passwords(&error.to_string())));
     ExitCode::from(error.exit_code())
 }
 

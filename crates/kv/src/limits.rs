@@ -5,11 +5,11 @@ use std::time::Duration;
 /// The most keys in one [`WriteBatch`](crate::WriteBatch), whatever the sizes of their values.
 pub const MAX_WRITE_KEYS: usize = 120;
 /// The most bytes of values in one [`WriteBatch`](crate::WriteBatch).
-pub const MAX_WRITE_BYTES: usize = 64 << 20;
+pub const MAX_WRITE_BYTES: usize = 96 << 20;
 /// The longest key.
 pub const MAX_KEY_BYTES: usize = 4096;
 
-/// etcd admits 128, and the sequence guard takes one.
+/// etcd admits 128, and the sequence number takes one.
 pub(crate) const TRANSACTION_OPS: usize = 127;
 /// Of keys and values. etcd admits 1.5 MiB, which also has to hold the key prefix and the framing.
 pub(crate) const TRANSACTION_BYTES: usize = 1280 << 10;
@@ -32,7 +32,7 @@ pub(crate) const MAX_LEASE_TTL: Duration = Duration::from_secs(24 * 3600);
 pub(crate) const RENEWALS_PER_TTL: u32 = 6;
 /// After this long a call to a back end has an unknown outcome.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long one call waits for the seat to become free.
+/// How long one call waits for the leader key to become free.
 pub(crate) const VACANCY_WAIT: Duration = Duration::from_secs(3);
 pub(crate) const FIRST_RETRY_DELAY: Duration = Duration::from_millis(10);
 pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_millis(250);

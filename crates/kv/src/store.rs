@@ -26,7 +26,7 @@ impl Candidate {
         Self { address: address.into(), lease_ttl: DEFAULT_LEASE_TTL }
     }
 
-    /// How long the seat stays taken after its holder goes silent. It is kept between 100 ms and a day, and etcd rounds
+    /// How long the leader key stays taken after its holder goes silent. It is kept between 100 ms and a day, and etcd rounds
     /// it up to whole seconds and to its own minimum, 2 seconds by default.
     #[must_use]
     pub fn lease_ttl(mut self, ttl: Duration) -> Self {

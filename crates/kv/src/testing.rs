@@ -55,7 +55,7 @@ pub enum CallKind {
     Read,
     /// Renews the lease.
     Renew,
-    /// One of the steps of a campaign: waiting for the seat, getting a lease, or taking the seat.
+    /// One of the steps of a campaign: waiting for the leader key, getting a lease, or taking the key.
     Campaign,
     /// Gives a lease back.
     Release,

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use crate::live::Live;
 use crate::manager::{Shared, Staged};
-use crate::record::Progress;
-use crate::{Fence, Poison, PoisonKey, ProcedureId, ProcedureInfo, StepError};
+use crate::record::Effects;
+use crate::{Fence, Poison, PoisonKey, ProcedureId, ProcedureInfo, Progress, StepError};
 
 /// Lives for one attempt of one step.
 ///
@@ -52,7 +52,7 @@ impl Context {
 
     /// Waits for the [`checkpoint`](Self::checkpoint), then gives a fence for calls that change the outside world.
     pub async fn fence(&mut self) -> Result<Fence, StepError> {
-        self.live.advance(Progress::Acted);
+        self.live.advance(Effects::Acted);
         self.checkpoint().await?;
         let fence = self.shared.fences.lock().issue(self.shared.term.number());
         self.fences.push(fence.sequence);
@@ -92,6 +92,19 @@ impl Context {
         self.staged.get_mut().warnings.push(warning.into());
     }
 
+    /// Shows how far this step has come, as [`ProcedureInfo::progress`], until the step ends. Nothing is stored, but
+    /// each change goes to every watcher, so report a few times a second at most.
+    pub fn report_progress(&self, done: u64, total: u64) {
+        self.set_progress(Some(Progress { done, total }));
+    }
+
+    fn set_progress(&self, progress: Option<Progress>) {
+        let previous = std::mem::replace(&mut self.live.lock().progress, progress);
+        if previous != progress {
+            self.shared.publish(&self.live);
+        }
+    }
+
     /// For a step that returns [`Status::Suspended`](crate::Status::Suspended): the child at each position starts only
     /// once the earlier ones that `after` lists for it have ended. It counts towards `concurrency` while it waits.
     pub fn order_children(&mut self, after: Vec<Vec<usize>>) {
@@ -121,6 +134,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        self.set_progress(None);
         for sequence in &self.fences {
             self.shared.fences.lock().retire(*sequence);
         }

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::{RECENT_RESULT_BYTES, RECENT_RESULTS};
 use crate::locks::Ticket;
-use crate::manager::Tallies;
 use crate::record::{End, Record, RequestKey};
 use crate::{ProcedureId, ProcedureInfo, State, stored};
 
@@ -54,7 +53,6 @@ pub(crate) struct History {
     pub(crate) loaded: bool,
     /// The size of all their records.
     pub(crate) bytes: u64,
-    pub(crate) tallies: Tallies,
     by_ticket: BTreeMap<Ticket, Entry>,
     by_order: BTreeMap<u64, Ticket>,
     by_request: HashMap<String, Ticket>,
@@ -67,9 +65,7 @@ impl History {
         if let Some(request) = &entry.request {
             self.by_request.insert(request.id.clone(), entry.ticket);
         }
-        if self.by_order.insert(entry.order, entry.ticket).is_none() {
-            self.tallies.count(entry.finished_ms, entry.state);
-        }
+        self.by_order.insert(entry.order, entry.ticket);
         let bytes = self.bytes.saturating_add(entry.bytes);
         self.bytes = bytes.saturating_sub(self.by_ticket.insert(entry.ticket, entry).map_or(0, |known| known.bytes));
     }

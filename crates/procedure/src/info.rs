@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::limits::clip;
 use crate::record::Record;
 use crate::{Dump, Error, Event, LockKey, ProcedureId};
 
@@ -98,6 +100,9 @@ pub struct ProcedureInfo {
     pub type_name: String,
     /// From [`Procedure::summary`](crate::Procedure::summary).
     pub summary: String,
+    /// From [`Procedure::sql`](crate::Procedure::sql). Past [`MAX_TEXT_BYTES`](crate::limits::MAX_TEXT_BYTES) it is cut
+    /// and ends in `…`, and only [`Detail::sql`] has all of it.
+    pub sql: String,
     /// From [`Procedure::subjects`](crate::Procedure::subjects).
     pub subjects: Vec<String>,
     /// Who asked for it.
@@ -112,6 +117,8 @@ pub struct ProcedureInfo {
     pub step: String,
     /// From [`Procedure::activity`](crate::Procedure::activity).
     pub activity: Option<String>,
+    /// What the running step last [reported](crate::Context::report_progress).
+    pub progress: Option<Progress>,
     /// Attempts of that step, or of the rollback.
     pub attempts: u32,
     /// The last error, or why it stopped.
@@ -146,10 +153,21 @@ pub struct ProcedureInfo {
     pub detail: Option<Detail>,
 }
 
+/// How far a step has come, in units of its own choice, such as rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// The units that are done.
+    pub done: u64,
+    /// The units in all.
+    pub total: u64,
+}
+
 /// The bulky parts of a [`ProcedureInfo`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Detail {
+    /// The whole of [`ProcedureInfo::sql`].
+    pub sql: Arc<str>,
     /// The locks that it holds, waits for, or held.
     pub locks: LockKey,
     /// Its children, in the order in which they start.
@@ -199,6 +217,7 @@ impl ProcedureInfo {
             sequence: header.ticket,
             type_name: header.type_name.clone(),
             summary: body.summary.clone(),
+            sql: clip(&body.sql),
             subjects: body.subjects.clone(),
             requester: body.requester.clone(),
             request_id: header.request.as_ref().map(|request| request.id.clone()),
@@ -206,6 +225,7 @@ impl ProcedureInfo {
             state,
             step: body.step.clone(),
             activity: body.activity.clone(),
+            progress: None,
             attempts: body.attempts,
             error: body.error.clone().or_else(|| body.undoing.clone()),
             blocked_by: Vec::new(),
@@ -239,6 +259,7 @@ impl Detail {
             state: child.ended,
         });
         Self {
+            sql: record.body.sql.clone(),
             locks: record.header.locks.clone(),
             children: children.collect(),
             events: record.body.events.expanded(),

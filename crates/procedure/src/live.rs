@@ -6,9 +6,9 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::locks::Ticket;
-use crate::record::{Progress, Record};
+use crate::record::{Effects, Record};
 use crate::runner::Signal;
-use crate::{ProcedureId, ProcedureInfo, State};
+use crate::{ProcedureId, ProcedureInfo, Progress, State};
 
 pub(crate) struct Live {
     pub(crate) id: ProcedureId,
@@ -28,6 +28,8 @@ pub(crate) struct LiveState {
     /// Whether a record was ever sent to the store.
     pub(crate) written: bool,
     pub(crate) next_attempt_ms: Option<u64>,
+    /// What the running step last reported. It is never stored.
+    pub(crate) progress: Option<Progress>,
     pub(crate) on_stored: Vec<oneshot::Sender<()>>,
     pub(crate) on_end: Vec<oneshot::Sender<Arc<ProcedureInfo>>>,
 }
@@ -42,6 +44,7 @@ impl Live {
             stored_version: stored.into(),
             written: stored,
             next_attempt_ms: None,
+            progress: None,
             on_stored: Vec::new(),
             on_end: Vec::new(),
         };
@@ -59,9 +62,9 @@ impl Live {
         change(&mut live.record)
     }
 
-    pub(crate) fn advance(&self, progress: Progress) {
-        if self.lock().record.body.progress < progress {
-            self.change(|record| record.body.progress = progress);
+    pub(crate) fn advance(&self, effects: Effects) {
+        if self.lock().record.body.effects < effects {
+            self.change(|record| record.body.effects = effects);
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::{Context, Dump, LockKey, Overseer, PoisonKey, StepError};
+use crate::{Context, Dump, LockKey, PoisonKey, RestorePolicy, StepError};
 
 /// A state machine whose state is stored between steps.
 ///
@@ -60,6 +60,12 @@ pub trait Procedure: Send + 'static {
 
     /// One line that tells an operator what it does.
     fn summary(&self) -> String {
+        String::new()
+    }
+
+    /// The SQL that it runs, for history. It is asked once, when the procedure is submitted or returned as a child, so
+    /// the dump need not hold it.
+    fn sql(&self) -> String {
         String::new()
     }
 
@@ -148,7 +154,7 @@ type Loader = Arc<dyn Fn(&Dump) -> Result<Box<dyn Procedure>, StepError> + Send 
 #[derive(Clone, Default)]
 pub struct Registry {
     loaders: HashMap<String, Loader>,
-    pub(crate) overseer: Option<Arc<dyn Overseer>>,
+    pub(crate) restore_policy: Option<Arc<dyn RestorePolicy>>,
 }
 
 impl Registry {
@@ -167,9 +173,9 @@ impl Registry {
         self
     }
 
-    /// Sets who decides what may run after a restore. Without one, everything may.
-    pub fn overseer(self, overseer: Arc<dyn Overseer>) -> Self {
-        Self { overseer: Some(overseer), ..self }
+    /// Sets the policy that decides what may run after a restore. Without one, everything may.
+    pub fn restore_policy(self, restore_policy: Arc<dyn RestorePolicy>) -> Self {
+        Self { restore_policy: Some(restore_policy), ..self }
     }
 
     pub(crate) fn knows(&self, type_name: &str) -> bool {

@@ -3,11 +3,13 @@
 //! It is two lines of JSON. The first, the header, holds what a leader needs to keep others out of the procedure's
 //! way, so a record whose second line is damaged or too new still gets its locks back.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::events::EventLog;
-use crate::limits::{MAX_DUMP_BYTES, MAX_WARNINGS, clip};
+use crate::limits::{MAX_DUMP_BYTES, MAX_SQL_BYTES, MAX_WARNINGS, clip};
 use crate::locks::Ticket;
 use crate::{Dump, LockKey, PoisonKey, Procedure, ProcedureId, Result, State, StepError, stored};
 
@@ -52,13 +54,16 @@ pub(crate) struct RequestKey {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Body {
     pub(crate) summary: String,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub(crate) sql: Arc<str>,
     pub(crate) subjects: Vec<String>,
     pub(crate) requester: String,
     pub(crate) submitted_ms: u64,
     pub(crate) step: String,
     pub(crate) step_since_ms: u64,
     pub(crate) attempts: u32,
-    pub(crate) progress: Progress,
+    #[serde(rename = "progress")]
+    pub(crate) effects: Effects,
     pub(crate) rollback_supported: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) activity: Option<String>,
@@ -103,7 +108,7 @@ fn is_false(flag: &bool) -> bool {
 /// How much a procedure may have done, which decides whether ending it takes a rollback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Progress {
+pub(crate) enum Effects {
     Untouched,
     /// Its first step may have begun.
     Begun,
@@ -118,14 +123,23 @@ pub(crate) struct Child {
     #[serde(rename = "type")]
     pub(crate) type_name: String,
     pub(crate) summary: String,
-    /// What to start it from. Dropped once it has ended, or never will start.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub(crate) sql: Arc<str>,
+    /// What to start it from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) dump: Option<Dump>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ended: Option<State>,
-    /// The earlier children that must have ended before it starts. Dropped with the dump.
+    /// The earlier children that must have ended before it starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) after: Vec<usize>,
+}
+
+impl Child {
+    /// Drops what is only needed to start the child, once it has ended or never will start.
+    pub(crate) fn release(&mut self) {
+        (self.sql, self.dump, self.after) = Default::default();
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,11 +187,29 @@ pub(crate) fn check_dump_size(bytes: usize) -> Result<(), StepError> {
     Ok(())
 }
 
+/// Cuts `sql`, and marks the cut, where its JSON form would pass [`MAX_SQL_BYTES`].
+pub(crate) fn storable_sql(mut sql: String) -> Arc<str> {
+    let mut json_bytes = 0;
+    let overflow = sql.char_indices().find(|(_, character)| {
+        json_bytes += match character {
+            '"' | '\\' | '\n' | '\r' | '\t' => 2,
+            ..' ' => 6,
+            other => other.len_utf8(),
+        };
+        json_bytes > MAX_SQL_BYTES
+    });
+    if let Some((end, _)) = overflow {
+        sql.replace_range(end.., "…");
+    }
+    sql.into()
+}
+
 impl Record {
     /// The record of a procedure that has not been given a ticket yet.
     pub(crate) fn new(
         id: ProcedureId,
         procedure: &dyn Procedure,
+        sql: Arc<str>,
         requester: &str,
         now_ms: u64,
     ) -> Result<Self, StepError> {
@@ -185,6 +217,7 @@ impl Record {
         let header = Header { locks: procedure.lock_key(), ..Header::blank(id, procedure.type_name()) };
         let mut record = Self { header, body: Body::blank(snapshot.dump.clone(), now_ms) };
         record.body.summary = clip(procedure.summary());
+        record.body.sql = sql;
         record.body.subjects = procedure.subjects();
         record.body.requester = clip(requester);
         record.adopt(snapshot);
@@ -196,7 +229,7 @@ impl Record {
     pub(crate) fn of_unreadable(id: ProcedureId, bytes: &[u8], now_ms: u64) -> Self {
         let salvaged = stored::salvage::<Header>(split(bytes).0).filter(|header| header.id == id);
         let mut body = Body::blank(Dump::of_unreadable(&String::from_utf8_lossy(bytes)), now_ms);
-        body.progress = Progress::Acted;
+        body.effects = Effects::Acted;
         body.summary = match salvaged {
             Some(_) => "an unreadable record".into(),
             None => "an unreadable record, whose locks are unknown".into(),
@@ -206,7 +239,7 @@ impl Record {
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut bytes = stored::encode(&self.header);
-        bytes.reserve(self.body.dump.json().len() + 1_024);
+        bytes.reserve(self.body.dump.json().len() + self.body.sql.len() + 1_024);
         bytes.push(b'\n');
         serde_json::to_writer(&mut bytes, &self.body).expect("stored types serialize");
         bytes
@@ -233,7 +266,7 @@ impl Record {
             self.body.events.push(now_ms, "point_of_no_return", &finished, "");
         }
         self.restart_attempts();
-        self.body.progress = Progress::Acted;
+        self.body.effects = Effects::Acted;
         self.body.error = None;
     }
 
@@ -279,7 +312,7 @@ impl Record {
 
     pub(crate) fn end_suspension(&mut self) {
         self.body.suspended = None;
-        self.body.children.iter_mut().for_each(|child| (child.dump, child.after) = (None, Vec::new()));
+        self.body.children.iter_mut().for_each(Child::release);
     }
 
     pub(crate) fn all_children_done(&self) -> bool {
@@ -306,7 +339,7 @@ impl Record {
     /// Whether its own effects can still be undone.
     pub(crate) fn can_turn_back(&self) -> bool {
         let body = &self.body;
-        body.progress == Progress::Untouched || (body.rollback_supported && !body.past_point_of_no_return)
+        body.effects == Effects::Untouched || (body.rollback_supported && !body.past_point_of_no_return)
     }
 }
 
@@ -333,13 +366,14 @@ impl Body {
     fn blank(dump: Dump, now_ms: u64) -> Self {
         Self {
             summary: String::new(),
+            sql: Arc::default(),
             subjects: Vec::new(),
             requester: String::new(),
             submitted_ms: now_ms,
             step: String::new(),
             step_since_ms: now_ms,
             attempts: 0,
-            progress: Progress::Untouched,
+            effects: Effects::Untouched,
             rollback_supported: false,
             activity: None,
             outlasts_failed_children: false,

@@ -1,5 +1,5 @@
 //! Procedures in a store that was restored from a backup. The outside world may be ahead of their records, so they
-//! come back paused, and an [`Overseer`] says what may run.
+//! come back paused, and a [`RestorePolicy`] says what may run.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ pub enum Direction {
 
 /// Decides what may run after a restore. An error is the refusal, as the one who asked reads it.
 #[async_trait]
-pub trait Overseer: Send + Sync {
+pub trait RestorePolicy: Send + Sync {
     /// Whether a new procedure of this type may be submitted.
     async fn admit(&self, type_name: &str) -> Result<(), String>;
 

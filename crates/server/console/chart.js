@@ -11,24 +11,24 @@ const RATE_PERIODS = 2;
  * @param {OverviewPage} page
  * @param {number} now
  */
-export function throughput({ tallies, tallyMs }, now) {
-  const totals = tallies.map(([done, other]) => done + other);
+export function throughput({ periods, periodMs }, now) {
+  const totals = periods.map(([done, other]) => done + other);
   const sum = (/** @type {number[]} */ values) => values.reduce((total, value) => total + value, 0);
-  const perSecond = (/** @type {number} */ ended) => number((ended * 1000) / tallyMs);
+  const perSecond = (/** @type {number} */ ended) => number((ended * 1000) / periodMs);
   const peak = Math.max(...totals);
   const scale = (/** @type {number} */ ended) => ended && Math.max(3, (ended / peak) * HEIGHT);
-  const bars = tallies.map(([done, other], x) => {
-    const start = (Math.floor(now / tallyMs) - tallies.length + 1 + x) * tallyMs;
+  const bars = periods.map(([done, other], x) => {
+    const start = (Math.floor(now / periodMs) - periods.length + 1 + x) * periodMs;
     const bar = (/** @type {string} */ tone, /** @type {number} */ height) =>
       svg(`rect.${tone}`, { x, y: HEIGHT - height, width: 0.8, height });
     const title = svg("title", {}, `${clock(start)} UTC: ${number(done)} done, ${number(other)} not done`);
     return done + other > 0 && svg("g", {}, title, bar("busy", scale(done + other)), bar("warn", scale(other)));
   });
-  const span = duration(tallies.length * tallyMs);
+  const span = duration(periods.length * periodMs);
   const label = `${count(sum(totals), "procedure")} ended in the last ${span}`;
-  const frame = { viewBox: `0 0 ${tallies.length} ${HEIGHT}`, preserveAspectRatio: "none" };
+  const frame = { viewBox: `0 0 ${periods.length} ${HEIGHT}`, preserveAspectRatio: "none" };
   const rate = perSecond(sum(totals.slice(-RATE_PERIODS - 1, -1)) / RATE_PERIODS);
-  const notDone = sum(tallies.map(([, other]) => other));
+  const notDone = sum(periods.map(([, other]) => other));
   return h(
     "div.throughput",
     {},

@@ -75,8 +75,8 @@ interface OverviewPage {
   live: Record<string, number>;
   oldest: Brief[];
   jobs: { total: number; stopped: number; worstLag: number | null } | null;
-  tallyMs: number;
-  tallies: [done: number, other: number][];
+  periodMs: number;
+  periods: [done: number, other: number][];
 }
 
 interface ProceduresPage {

@@ -13,20 +13,20 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
-use crate::seat::{Location, Role, Seat};
+use crate::leadership::{Leadership, Location, Role};
 
 pub(crate) async fn serve(
     listener: TcpListener,
     security: &Security,
-    seat: Arc<Seat>,
+    leadership: Arc<Leadership>,
     metrics: Router,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let console = crate::console::router(seat.clone(), security.connector.clone());
+    let console = crate::console::router(leadership.clone(), security.connector.clone());
     let routes = Router::new()
         .route("/health", get(health))
         .route("/ready", get(ready))
-        .with_state(seat)
+        .with_state(leadership)
         .merge(metrics)
         .merge(console);
     let served = security.guard.serve_http(listener, routes, stop.cancelled_owned()).await;
@@ -34,9 +34,9 @@ pub(crate) async fn serve(
 }
 
 /// Succeeds for as long as the process runs, and asks nothing of the store: a restart would not mend that.
-async fn health(State(seat): State<Arc<Seat>>) -> Response {
-    let role = match seat.role() {
-        Role::Leader(office) if office.term.is_current() => "leader",
+async fn health(State(leadership): State<Arc<Leadership>>) -> Response {
+    let role = match leadership.role() {
+        Role::Leader(services) if services.term.is_current() => "leader",
         Role::Leader(_) | Role::Candidate => "follower",
         Role::TakingOver => "taking_over",
         Role::Stopped => "stopping",
@@ -45,17 +45,17 @@ async fn health(State(seat): State<Arc<Seat>>) -> Response {
 }
 
 /// Succeeds if a request sent here would be served, or pointed to the leader.
-async fn ready(State(seat): State<Arc<Seat>>) -> Response {
-    let body = match seat.locate().await {
+async fn ready(State(leadership): State<Arc<Leadership>>) -> Response {
+    let body = match leadership.locate().await {
         // A leader whose commits are stalled still serves reads, and the operator who comes to look.
-        Location::Here(office) => {
-            let (term, trouble) = (office.term.number(), office.term.trouble());
-            json!({ "ready": true, "leader": seat.address(), "term": term, "trouble": trouble })
+        Location::Here(services) => {
+            let (term, trouble) = (services.term.number(), services.term.trouble());
+            json!({ "ready": true, "leader": leadership.address(), "term": term, "trouble": trouble })
         }
         Location::Elsewhere(leader) => json!({ "ready": true, "leader": leader.address, "term": leader.term }),
         Location::Unknown => {
             let unexplained = || "no leader is serving, or the store cannot be reached".to_owned();
-            let body = json!({ "ready": false, "trouble": seat.trouble().unwrap_or_else(unexplained) });
+            let body = json!({ "ready": false, "trouble": leadership.trouble().unwrap_or_else(unexplained) });
             return reply(StatusCode::SERVICE_UNAVAILABLE, &body);
         }
     };

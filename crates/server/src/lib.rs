@@ -10,9 +10,10 @@ mod datanodes;
 mod election;
 mod grpc;
 mod http;
+mod leadership;
 mod limits;
 mod metrics;
-mod seat;
+mod observer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,18 +24,18 @@ use snafu::Snafu;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use crate::leadership::Leadership;
 pub use crate::limits::StreamLimits;
 use crate::limits::{DEFAULT_LEASE_TTL, SHUTDOWN_GRACE};
 use crate::metrics::Activity;
 pub use crate::metrics::{METRICS_TYPE, OtherMetrics};
-use crate::seat::Seat;
 
 /// How a server behaves.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The `HOST:PORT` at which clients and datanodes reach the gRPC listener. No two servers may share one.
     pub advertise: String,
-    /// How long a silent leader keeps its seat.
+    /// How long a silent leader stays the leader.
     pub lease_ttl: Duration,
     pub streams: StreamLimits,
     pub ddl: metasrv_ddl::Options,
@@ -73,7 +74,7 @@ pub enum Error {
 /// Serves on the listeners until `shutdown` fires, and then hands leadership over and returns.
 pub async fn run(
     store: Store,
-    mut options: Options,
+    options: Options,
     grpc: TcpListener,
     http: Option<TcpListener>,
     shutdown: CancellationToken,
@@ -81,19 +82,18 @@ pub async fn run(
     snafu::ensure!(metasrv_proto::is_address(&options.advertise), AdvertiseSnafu { address: &options.advertise });
     let activity = Arc::new(Activity::new());
     let store = store.with_observer(activity.clone());
-    options.ddl.procedures.observer = activity.clone();
-    let seat = Arc::new(Seat::new(store.clone(), options.advertise.clone()));
+    let leadership = Arc::new(Leadership::new(store.clone(), options.advertise.clone()));
     let stop = shutdown.child_token();
     let (elected, grpc, http) = tokio::join!(
         async {
             let _stop_the_rest = stop.drop_guard_ref();
-            election::run(&store, &options, &seat, &activity, &stop).await
+            election::run(&store, &options, &leadership, &activity, &stop).await
         },
-        listen(grpc::serve(grpc, &options.security.guard, seat.clone(), stop.clone()), &stop),
+        listen(grpc::serve(grpc, &options.security.guard, leadership.clone(), stop.clone()), &stop),
         async {
             let Some(http) = http else { return Ok(()) };
-            let metrics = metrics::routes(seat.clone(), activity.clone(), options.other_metrics.clone());
-            listen(http::serve(http, &options.security, seat.clone(), metrics, stop.clone()), &stop).await
+            let metrics = metrics::routes(leadership.clone(), activity.clone(), options.other_metrics.clone());
+            listen(http::serve(http, &options.security, leadership.clone(), metrics, stop.clone()), &stop).await
         },
     );
     elected.and(grpc).and(http)

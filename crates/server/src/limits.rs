@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub(crate) const DEFAULT_LEASE_TTL: Duration = Duration::from_secs(3);
-/// How long a server that resigned leaves the seat to others, which is also how long a lone one is without a leader.
+/// How long a server that resigned leaves the election to others, which is also how long a lone one is without a leader.
 pub(crate) const STAND_BACK: Duration = Duration::from_millis(300);
 /// How long a request waits for a leader to be elected and to load the catalog.
 pub(crate) const TAKEOVER_WAIT: Duration = Duration::from_secs(1);

@@ -10,6 +10,7 @@ use crate::escapes;
 
 const OPERATOR_BYTES: &[u8] = b"+-*/<>=~!@#%^&|`?";
 
+#[derive(Clone)]
 pub(crate) struct Lexer<'a> {
     text: &'a str,
     offset: usize,
@@ -27,6 +28,11 @@ impl<'a> Lexer<'a> {
 
     pub fn location(&self) -> Location {
         self.location
+    }
+
+    /// How many bytes have been read.
+    pub fn offset(&self) -> usize {
+        self.offset
     }
 
     pub fn rest(&self) -> &'a str {

@@ -8,9 +8,12 @@ mod escapes;
 mod lexer;
 mod limits;
 mod parse;
+mod passwords;
+mod redact;
 mod script;
 mod split;
 
 pub use dump::{Dialect, dump};
 pub use limits::MAX_SCRIPT_BYTES;
-pub use script::{Problem, ProblemKind, Script, Statement, Warning, parse};
+pub use passwords::mask_passwords;
+pub use script::{Problem, ProblemKind, Script, Statement, Transaction, Warning, parse};

@@ -1,22 +1,37 @@
 //! A whole file: its tasks, its warnings and all of its problems.
 
 use std::fmt;
+use std::ops::Range;
 
 use metasrv_catalog::{AlterAction, ColumnAction, Task};
 use sqlparser::tokenizer::Location;
 
-use crate::error::{Refusal, excerpt};
+use crate::error::{Refusal, Result, excerpt};
 use crate::lexer::Lexer;
 use crate::limits::{MAX_SCRIPT_BYTES, MAX_SCRIPT_STATEMENTS, MAX_SCRIPT_TOKENS};
 use crate::parse::{self, Session};
-use crate::split::{Body, Piece, next_piece};
+use crate::passwords::mask_passwords;
+use crate::redact::{LEFT_OUT, redact};
+use crate::split::{Body, RawStatement, next_statement};
 
 /// What a text holds, in file order. It may be run only if `problems` is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Script {
+    /// The text as it was sent, but without an INSERT's values, a COPY's rows or any password.
+    pub sql: String,
     pub statements: Vec<Statement>,
+    /// The parts that `COMMIT` divides the text into. None is empty, and together they cover `statements`.
+    pub transactions: Vec<Transaction>,
     pub warnings: Vec<Warning>,
     pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transaction {
+    /// Indexes into [`Script::statements`].
+    pub statements: Range<usize>,
+    /// Its part of [`Script::sql`].
+    pub sql: String,
 }
 
 /// Lines and columns count from 1, columns in characters.
@@ -66,19 +81,39 @@ pub fn parse(text: &str, database: &str) -> Script {
     }
     let mut lexer = Lexer::new(text);
     let mut session = Session::new(database);
-    let (mut pieces, mut tokens) = (0, 0);
-    while let Some(piece) = next_piece(&mut lexer) {
-        pieces += 1;
-        tokens += if let Ok(Body::Sql(tokens)) = &piece.body { tokens.len() } else { 0 };
-        if pieces > MAX_SCRIPT_STATEMENTS {
-            return script.too_large(piece.at, format_args!("{MAX_SCRIPT_STATEMENTS} statements"));
+    let (mut statements, mut tokens) = (0, 0);
+    // How much of `text` has gone into `script.sql`, and where the statements and the SQL stood at each COMMIT.
+    let (mut copied, mut commits) = (0, Vec::new());
+    while let Some(RawStatement { at, offset, text: written, copy_data, body }) = next_statement(&mut lexer) {
+        statements += 1;
+        tokens += if let Ok(Body::Sql(tokens)) = &body { tokens.len() } else { 0 };
+        if statements > MAX_SCRIPT_STATEMENTS {
+            return script.too_large(at, format_args!("{MAX_SCRIPT_STATEMENTS} statements"));
         }
         if tokens > MAX_SCRIPT_TOKENS {
-            return script.too_large(piece.at, format_args!("{MAX_SCRIPT_TOKENS} tokens"));
+            return script.too_large(at, format_args!("{MAX_SCRIPT_TOKENS} tokens"));
         }
-        script.add(piece, &mut session);
+        let redacted = match body {
+            Ok(Body::Psql(_)) => mask_passwords(written),
+            _ => redact(written, lexer.backslash_escapes),
+        };
+        script.sql.extend([&mask_passwords(&text[copied..offset]), &redacted].map(String::as_str));
+        copied = offset + written.len();
+        if let Some(data) = copy_data {
+            script.sql.extend([&mask_passwords(&text[copied..data.start]), LEFT_OUT, "\n\\.\n"]);
+            copied = data.end;
+        }
+        script.add(body, at, excerpt(&redacted), &mut session);
+        if std::mem::take(&mut session.committed) {
+            let end = text.len() - lexer.rest().trim_ascii_start().len();
+            script.sql += &mask_passwords(&text[copied..end]);
+            copied = end;
+            commits.push((script.statements.len(), script.sql.len()));
+        }
         lexer.backslash_escapes = session.backslash_escapes;
     }
+    script.sql += &mask_passwords(&text[copied..]);
+    script.divide(commits);
     script.warnings = session.into_warnings();
     script
 }
@@ -105,10 +140,23 @@ impl Script {
         skipped
     }
 
-    fn add(&mut self, piece: Piece, session: &mut Session) {
-        let Piece { at, text, body } = piece;
+    /// Ends a transaction at each of `commits`, which give a count of statements and a length of `sql`. Text that holds
+    /// no statement joins the next transaction, or else the last.
+    fn divide(&mut self, mut commits: Vec<(usize, usize)>) {
+        commits.retain(|(statements, _)| *statements < self.statements.len());
+        commits.push((self.statements.len(), self.sql.len()));
+        let mut start = (0, 0);
+        for end in commits {
+            if end.0 > start.0 {
+                let sql = self.sql[start.1..end.1].to_owned();
+                self.transactions.push(Transaction { statements: start.0..end.0, sql });
+                start = end;
+            }
+        }
+    }
+
+    fn add(&mut self, body: Result<Body>, at: Location, text: String, session: &mut Session) {
         let writes = body.as_ref().is_ok_and(parse::may_write_rows);
-        let text = excerpt(text);
         match body.and_then(|body| parse::statement(body, at, session)) {
             Ok(Some(task)) => {
                 self.statements.push(Statement { task, line: at.line as u32, column: at.column as u32, text })

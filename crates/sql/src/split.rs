@@ -1,5 +1,7 @@
 //! Cuts a script into statements as psql does, so that a fault or an unknown statement never hides the next one.
 
+use std::ops::Range;
+
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
@@ -8,10 +10,14 @@ use crate::lexer::Lexer;
 use crate::limits::{MAX_CHAIN_TOKENS, MAX_NESTING_LEVELS, MAX_STATEMENT_TOKENS};
 
 /// One statement or psql command.
-pub(crate) struct Piece<'a> {
+pub(crate) struct RawStatement<'a> {
     pub at: Location,
+    /// The byte at which `text` starts in the script.
+    pub offset: usize,
     /// Without the closing semicolon.
     pub text: &'a str,
+    /// The bytes of the script that hold the rows of a `COPY ... FROM stdin`, and the line that ends them.
+    pub copy_data: Option<Range<usize>>,
     pub body: Result<Body<'a>>,
 }
 
@@ -22,10 +28,16 @@ pub(crate) enum Body<'a> {
     Psql(&'a str),
 }
 
-pub(crate) fn next_piece<'a>(lexer: &mut Lexer<'a>) -> Option<Piece<'a>> {
+pub(crate) fn next_statement<'a>(lexer: &mut Lexer<'a>) -> Option<RawStatement<'a>> {
     loop {
         if let Err(refusal) = lexer.skip_blanks() {
-            return Some(Piece { at: refusal.at, text: "/*", body: Err(refusal) });
+            return Some(RawStatement {
+                at: refusal.at,
+                offset: lexer.offset(),
+                text: "",
+                copy_data: None,
+                body: Err(refusal),
+            });
         }
         match lexer.rest().as_bytes() {
             [] => return None,
@@ -36,20 +48,22 @@ pub(crate) fn next_piece<'a>(lexer: &mut Lexer<'a>) -> Option<Piece<'a>> {
     }
 }
 
-fn psql_command<'a>(lexer: &mut Lexer<'a>) -> Piece<'a> {
-    let at = lexer.location();
+fn psql_command<'a>(lexer: &mut Lexer<'a>) -> RawStatement<'a> {
+    let (at, offset) = (lexer.location(), lexer.offset());
     let text = lexer.take_line();
     let name = text[1..].split(char::is_whitespace).next().unwrap_or_default();
     let reads_data = name.eq_ignore_ascii_case("copy") && {
         let words: Vec<_> = text.split_whitespace().map(|word| word.trim_end_matches(';')).collect();
         words.windows(2).any(|pair| pair[0].eq_ignore_ascii_case("from") && pair[1].eq_ignore_ascii_case("stdin"))
     };
+    let data_start = lexer.offset();
     let data = if reads_data { skip_copy_data(lexer, at) } else { Ok(()) };
-    Piece { at, text, body: data.map(|()| Body::Psql(name)) }
+    let copy_data = reads_data.then(|| data_start..lexer.offset());
+    RawStatement { at, offset, text, copy_data, body: data.map(|()| Body::Psql(name)) }
 }
 
-fn statement<'a>(lexer: &mut Lexer<'a>) -> Piece<'a> {
-    let (at, source) = (lexer.location(), lexer.rest());
+fn statement<'a>(lexer: &mut Lexer<'a>) -> RawStatement<'a> {
+    let (at, offset, source) = (lexer.location(), lexer.offset(), lexer.rest());
     let mut tokens = Vec::with_capacity(64);
     let mut nesting = Nesting::default();
     let (mut fault, mut length, mut end) = (None, 0, at);
@@ -76,15 +90,18 @@ fn statement<'a>(lexer: &mut Lexer<'a>) -> Piece<'a> {
         // Skipping this statement would silently skip the rest of the file with it.
         fault.get_or_insert(Refusal::syntax(at, "syntax error: the body of this statement is never closed"));
     }
+    let mut copy_data = None;
     if is_copy_from_stdin(&tokens) {
         let rest_of_line = lexer.take_line().trim_start();
         if !rest_of_line.is_empty() && !rest_of_line.starts_with("--") {
             fault.get_or_insert(Refusal::syntax(end, "syntax error: COPY ... FROM stdin must end its line"));
         }
+        let data_start = lexer.offset();
         fault = fault.or(skip_copy_data(lexer, at).err());
+        copy_data = Some(data_start..lexer.offset());
     }
     tokens.push(TokenWithSpan::at(Token::EOF, end, end));
-    Piece { at, text: &source[..length], body: fault.map_or(Ok(Body::Sql(tokens)), Err) }
+    RawStatement { at, offset, text: &source[..length], copy_data, body: fault.map_or(Ok(Body::Sql(tokens)), Err) }
 }
 
 fn too_long(at: Location) -> Refusal {

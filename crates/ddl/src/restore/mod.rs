@@ -44,7 +44,7 @@ pub(crate) fn register(registry: Registry, state: &Arc<TermState>) -> Registry {
         .register(DropRegions::TYPE_NAME, move |dump| DropRegions::from_json(dump, &drop))
         .register(MarkDiverged::TYPE_NAME, move |dump| MarkDiverged::from_json(dump, &mark))
         .register(StopActors::TYPE_NAME, move |dump| StopActors::from_json(dump, &stop));
-    if state.restored.is_some() { registry.overseer(state.clone()) } else { registry }
+    if state.restored.is_some() { registry.restore_policy(state.clone()) } else { registry }
 }
 
 /// # Backup and restore

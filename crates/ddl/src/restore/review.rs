@@ -8,7 +8,7 @@ use metasrv_catalog::job::JobWork;
 use metasrv_catalog::region::RegionChange;
 use metasrv_catalog::{Change, RegionWork, Route, WorkAction};
 use metasrv_plan::table_key;
-use metasrv_procedure::{Context, Direction, Overseer, Poison, ProcedureId, ProcedureInfo, StepError};
+use metasrv_procedure::{Context, Direction, Poison, ProcedureId, ProcedureInfo, RestorePolicy, StepError};
 use metasrv_types::{QualifiedName, RegionId};
 use tokio::time::Instant;
 
@@ -41,7 +41,7 @@ fn keeps_version(alter: &RegionChange) -> bool {
 }
 
 #[async_trait]
-impl Overseer for TermState {
+impl RestorePolicy for TermState {
     async fn admit(&self, type_name: &str) -> Result<(), String> {
         match type_name {
             RemoveNode::TYPE_NAME | MarkDiverged::TYPE_NAME | StopActors::TYPE_NAME => Ok(()),
@@ -50,7 +50,7 @@ impl Overseer for TermState {
     }
 
     async fn review(&self, procedure: &ProcedureInfo, direction: Direction, poisons: &[Poison]) -> Result<(), String> {
-        Overseer::admit(self, &procedure.type_name).await?;
+        RestorePolicy::admit(self, &procedure.type_name).await?;
         if direction == Direction::Start {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::seat::Seat;
+use super::election::Election;
 use super::{Backend, Claim, Keys, Leader, Lease, LeaseId, Page, Read, Snapshot, Transaction, View};
 use crate::Result;
 
@@ -19,7 +19,7 @@ type Entries = BTreeMap<String, Bytes>;
 /// time from `tokio::time`.
 #[derive(Default)]
 pub struct MemoryBackend {
-    seat: Seat,
+    election: Election,
     data: Mutex<Data>,
 }
 
@@ -34,41 +34,41 @@ struct Data {
 impl MemoryBackend {
     /// An empty store.
     pub fn new() -> Self {
-        Self { seat: Seat::after_term(0), data: Mutex::default() }
+        Self { election: Election::after_term(0), data: Mutex::default() }
     }
 }
 
 #[async_trait]
 impl Backend for MemoryBackend {
     async fn leader(&self) -> Result<Option<Leader>> {
-        Ok(self.seat.leader())
+        Ok(self.election.leader())
     }
 
     async fn vacancy(&self) -> Result<bool> {
-        Ok(self.seat.vacancy().await)
+        Ok(self.election.vacancy().await)
     }
 
     async fn grant(&self, ttl: Duration) -> Result<Lease> {
-        Ok(self.seat.grant(ttl))
+        Ok(self.election.grant(ttl))
     }
 
     async fn elect(&self, lease: LeaseId, address: &str) -> Result<Option<u64>> {
-        Ok(self.seat.elect(lease, address))
+        Ok(self.election.elect(lease, address))
     }
 
     async fn renew(&self, claim: Claim) -> Result<()> {
-        self.seat.renew(claim)
+        self.election.renew(claim)
     }
 
     async fn release(&self, lease: LeaseId) -> Result<()> {
-        self.seat.release(lease);
+        self.election.release(lease);
         Ok(())
     }
 
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
         // Locked before the check, so that a successor cannot read between the check and the write.
         let mut data = self.data.lock();
-        self.seat.check(claim)?;
+        self.election.check(claim)?;
         if (claim.term, transaction.sequence) <= data.applied {
             return Ok(());
         }
@@ -85,7 +85,7 @@ impl Backend for MemoryBackend {
 
     async fn read(&self, claim: Claim, read: &Read) -> Result<Option<Page>> {
         let data = self.data.lock();
-        self.seat.check(claim)?;
+        self.election.check(claim)?;
         let snapshot = || Some(data.entries.clone() as Snapshot);
         Ok(match &read.view {
             View::Latest => Some(select(&data.entries, &read.keys)),
@@ -99,7 +99,7 @@ impl Backend for MemoryBackend {
     }
 
     async fn pass_term(&self, claim: Claim, term: u64) -> Result<()> {
-        self.seat.pass_term(claim, term)
+        self.election.pass_term(claim, term)
     }
 }
 

@@ -1,9 +1,9 @@
 //! What a store is built on. Only those who write or wrap a back end need this module.
 
+mod election;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod memory;
-mod seat;
 mod sqlite;
 
 use std::any::Any;
@@ -16,43 +16,43 @@ use bytes::Bytes;
 pub use self::memory::MemoryBackend;
 use crate::{Error, Result};
 
-/// Leases, one leader's seat, and keys that only the leader may touch.
+/// Leases, the leader key, and keys that only the leader may touch.
 ///
 /// Each method makes one attempt; time-outs, retries, merging and large values are the caller's work. Any call may be
 /// dropped, repeated or overtaken by later ones. [`Error::Unavailable`] means that the
-/// outcome is unknown, and [`Error::TermEnded`] that the claim no longer holds the seat.
+/// outcome is unknown, and [`Error::TermEnded`] that the claim no longer holds the leader key.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
-    /// Who holds the seat.
+    /// Who holds the leader key.
     async fn leader(&self) -> Result<Option<Leader>>;
 
-    /// Waits until the seat is free, and says so. May give up with `false`, and should within a few seconds.
+    /// Waits until the leader key is free, and says so. May give up with `false`, and should within a few seconds.
     async fn vacancy(&self) -> Result<bool>;
 
     /// Starts a lease, which may be longer than was asked for.
     async fn grant(&self, ttl: Duration) -> Result<Lease>;
 
-    /// Takes a free seat for as long as the lease lasts, raises the stored term and returns it. A repeat returns the
-    /// same term. `None` if another holds the seat or the lease is gone.
+    /// Takes the leader key, if it is free, for as long as the lease lasts, raises the stored term and returns it. A repeat returns the
+    /// same term. `None` if another holds the leader key or the lease is gone.
     async fn elect(&self, lease: LeaseId, address: &str) -> Result<Option<u64>>;
 
-    /// Restarts the lease of a claim that still holds the seat, for the TTL that was granted.
+    /// Restarts the lease of a claim that still holds the leader key, for the TTL that was granted.
     async fn renew(&self, claim: Claim) -> Result<()>;
 
-    /// Ends a lease, if it exists, and frees the seat if it holds it.
+    /// Ends a lease, if it exists, and frees the leader key if it holds it.
     async fn release(&self, lease: LeaseId) -> Result<()>;
 
-    /// Applies a transaction atomically and durably, if the claim holds the seat. One whose sequence number has already
+    /// Applies a transaction atomically and durably, if the claim holds the leader key. One whose sequence number has already
     /// applied in this term succeeds and changes nothing.
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()>;
 
-    /// Reads in key order, if the claim holds the seat. `None` if the snapshot that was asked for is no longer kept.
+    /// Reads in key order, if the claim holds the leader key. `None` if the snapshot that was asked for is no longer kept.
     async fn read(&self, claim: Claim, read: &Read) -> Result<Option<Page>>;
 
-    /// Reads the present in key order, whoever holds the seat, and writes nothing.
+    /// Reads the present in key order, whoever holds the leader key, and writes nothing.
     async fn peek(&self, keys: &Keys) -> Result<Page>;
 
-    /// Durably makes every later term higher than `term`, if the claim holds the seat.
+    /// Durably makes every later term higher than `term`, if the claim holds the leader key.
     async fn pass_term(&self, claim: Claim, term: u64) -> Result<()>;
 }
 

@@ -16,7 +16,7 @@ use rusqlite::{Connection, OpenFlags, params};
 use snafu::ensure;
 use tokio::sync::oneshot;
 
-use super::seat::Seat;
+use super::election::Election;
 use super::{Backend, Claim, Keys, Leader, Lease, LeaseId, Page, Read, Transaction, View, prefix_end};
 use crate::error::{Error, Result, TermEndedSnafu};
 use crate::limits::{FILE_LOCK_WAIT, FIRST_RETRY_DELAY};
@@ -30,7 +30,7 @@ type Reason = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) struct SqliteBackend {
     path: PathBuf,
-    seat: Seat,
+    election: Election,
     jobs: mpsc::Sender<Job>,
 }
 
@@ -52,7 +52,7 @@ impl SqliteBackend {
         };
         std::thread::Builder::new().name("kv-sqlite".into()).spawn(serve).map_err(|error| unusable(error.into()))?;
         let term = outcome.await.map_err(|error| unusable(error.into()))?.map_err(unusable)?;
-        Ok(Self { path: path.to_owned(), seat: Seat::after_term(term), jobs })
+        Ok(Self { path: path.to_owned(), election: Election::after_term(term), jobs })
     }
 
     async fn run<T: Send + 'static>(&self, job: impl FnOnce(&mut Database) -> Result<T> + Send + 'static) -> Result<T> {
@@ -66,40 +66,40 @@ impl SqliteBackend {
 #[async_trait]
 impl Backend for SqliteBackend {
     async fn leader(&self) -> Result<Option<Leader>> {
-        Ok(self.seat.leader())
+        Ok(self.election.leader())
     }
 
     async fn vacancy(&self) -> Result<bool> {
-        Ok(self.seat.vacancy().await)
+        Ok(self.election.vacancy().await)
     }
 
     async fn grant(&self, ttl: Duration) -> Result<Lease> {
-        Ok(self.seat.grant(ttl))
+        Ok(self.election.grant(ttl))
     }
 
     async fn elect(&self, lease: LeaseId, address: &str) -> Result<Option<u64>> {
-        let Some(term) = self.seat.elect(lease, address) else { return Ok(None) };
+        let Some(term) = self.election.elect(lease, address) else { return Ok(None) };
         self.run(move |database| database.begin_term(term)).await?;
         Ok(Some(term))
     }
 
     async fn renew(&self, claim: Claim) -> Result<()> {
-        self.seat.renew(claim)
+        self.election.renew(claim)
     }
 
     async fn release(&self, lease: LeaseId) -> Result<()> {
-        self.seat.release(lease);
+        self.election.release(lease);
         Ok(())
     }
 
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
-        self.seat.check(claim)?;
+        self.election.check(claim)?;
         let transaction = transaction.clone();
         self.run(move |database| database.commit(claim, &transaction)).await
     }
 
     async fn read(&self, claim: Claim, read: &Read) -> Result<Option<Page>> {
-        self.seat.check(claim)?;
+        self.election.check(claim)?;
         let read = read.clone();
         self.run(move |database| database.read(claim, &read)).await
     }
@@ -110,7 +110,7 @@ impl Backend for SqliteBackend {
     }
 
     async fn pass_term(&self, claim: Claim, term: u64) -> Result<()> {
-        self.seat.pass_term(claim, term)?;
+        self.election.pass_term(claim, term)?;
         self.run(move |database| {
             let update = database.connection.execute("UPDATE election SET term = max(term, ?1)", [term.cast_signed()]);
             update.map(drop).map_err(|error| database.failure(error))
@@ -170,7 +170,7 @@ impl Database {
     }
 
     fn commit(&mut self, claim: Claim, transaction: &Transaction) -> Result<()> {
-        // The seat was checked before this job was queued, and an election may have overtaken it.
+        // The claim was checked before this job was queued, and an election may have overtaken it.
         ensure!(claim.term == self.applied.0, TermEndedSnafu);
         if transaction.sequence > self.applied.1 {
             write(&mut self.connection, transaction).map_err(|error| self.failure(error))?;

@@ -109,14 +109,14 @@ impl Term {
         self.0.shared.ended.cancelled().await;
     }
 
-    /// Ends the term and frees the seat, so that another candidate takes over at once. Writes that are still pending
+    /// Ends the term and frees the leader key, so that another candidate takes over at once. Writes that are still pending
     /// fail. If the store does not answer, this returns after one lease TTL or 10 seconds, whichever is less.
     pub async fn resign(&self) {
         self.0.shared.ended.cancel();
         self.0.shared.lease.release().await;
     }
 
-    /// Stops at once, as a crash would: nothing more is sent, and the seat stays taken until the lease runs out.
+    /// Stops at once, as a crash would: nothing more is sent, and the leader key stays taken until the lease runs out.
     pub fn end(&self) {
         self.0.shared.lease.abandon();
         self.0.shared.ended.cancel();

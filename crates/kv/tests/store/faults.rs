@@ -31,7 +31,7 @@ async fn slow_and_lost_renewals_do_not_end_the_term() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_follower_takes_over_the_moment_that_the_seat_is_free() {
+async fn a_follower_takes_over_the_moment_that_the_leader_is_gone() {
     let store = Store::memory();
     let first = lead(&store).await;
     let resign = async {
@@ -48,7 +48,7 @@ async fn a_follower_takes_over_the_moment_that_the_seat_is_free() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_election_that_is_lost_or_cancelled_frees_the_seat() {
+async fn an_election_that_is_lost_or_cancelled_frees_the_leader_key() {
     let store = Store::memory();
     let at_election = |fault| with_faults(&store, CallKind::Campaign, [Fault::None, Fault::None, fault]);
     let candidate = Candidate::new("a").lease_ttl(LONG_LEASE);
@@ -73,7 +73,7 @@ async fn a_stalled_commit_holds_up_the_rest_and_says_why() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_callback_that_panics_ends_the_term_and_frees_the_seat() {
+async fn a_callback_that_panics_ends_the_term_and_frees_the_leader_key() {
     let store = Store::memory();
     let term = lead(&store).await;
     let mut batch = WriteBatch::new();

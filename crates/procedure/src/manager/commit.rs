@@ -42,7 +42,7 @@ pub(crate) struct Ending {
 }
 
 impl Ending {
-    pub(crate) fn stopped(state: State, error: impl Into<String>) -> Self {
+    pub(crate) fn stopped(state: State, error: impl AsRef<str>) -> Self {
         Self { state, error: Some(clip(error)), output: Value::Null }
     }
 }
@@ -148,7 +148,7 @@ impl Shared {
         let info = Arc::new(ProcedureInfo::detailed(record, entry.state));
         let took = self.options.clock.since_epoch().saturating_sub(Duration::from_millis(info.submitted_ms));
         self.options.observer.ended(&info, took);
-        self.roll.lock().remove(live);
+        self.live_index.lock().remove(live);
         let mut state = self.state.lock();
         state.live.remove(&live.id);
         state.by_ticket.remove(&live.ticket);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tokio::sync::oneshot;
 
 use super::{Manager, Shared};
-use crate::runner::{Command, Order, Signal};
+use crate::runner::{Command, Request, Signal};
 use crate::{Error, ProcedureId, ProcedureInfo, Result, State};
 
 /// What a cancel achieved.
@@ -73,8 +73,8 @@ impl Shared {
         let live = self.state.lock().live.get(&id).cloned();
         if let Some(live) = live {
             let (reply, answer) = oneshot::channel();
-            live.signal(Signal::Order(Order { command: command.clone(), by: by.to_owned(), reply: Some(reply) }));
-            // An order that crossed the runner's exit is dropped only with the last handle on its mailbox.
+            live.signal(Signal::Command(Request { command: command.clone(), by: by.to_owned(), reply: Some(reply) }));
+            // A command that crossed the runner's exit is dropped only with the last handle on its mailbox.
             drop(live);
             if let Ok(answer) = self.within_term(answer).await? {
                 return self.if_current(answer)?;

@@ -95,6 +95,11 @@ impl Manager {
         shared.if_current(found.into_iter().flatten().collect())
     }
 
+    /// Whether the procedure has been submitted and has not ended.
+    pub fn is_live(&self, id: ProcedureId) -> bool {
+        self.shared.state.lock().live.contains_key(&id)
+    }
+
     /// Every lock that is held or waited for, in submission order.
     pub fn locks(&self) -> Result<Vec<LockInfo>> {
         let state = self.shared.state.lock();
@@ -131,13 +136,14 @@ impl ManagerState {
 
     /// What the record says, with what only the live procedures together know.
     pub(super) fn describe(&self, live: &Live, with_detail: bool) -> ProcedureInfo {
-        let guard = live.lock();
-        let mut info = ProcedureInfo::brief(&guard.record, guard.state());
-        info.next_attempt_ms = guard.next_attempt_ms;
-        info.detail = with_detail.then(|| Detail::of(&guard.record));
-        let unended = guard.record.body.children.iter().enumerate().filter(|(_, child)| child.ended.is_none());
+        let locked = live.lock();
+        let mut info = ProcedureInfo::brief(&locked.record, locked.state());
+        info.next_attempt_ms = locked.next_attempt_ms;
+        info.progress = locked.progress;
+        info.detail = with_detail.then(|| Detail::of(&locked.record));
+        let unended = locked.record.body.children.iter().enumerate().filter(|(_, child)| child.ended.is_none());
         let children: Vec<_> = unended.filter_map(|(index, child)| Some((index, self.live.get(&child.id)?))).collect();
-        drop(guard);
+        drop(locked);
 
         info.blocked_by = self.locks.blockers(live.ticket);
         for (index, child) in children {

@@ -1,13 +1,12 @@
 //! The manager: one term's procedures, from submission to history.
 
-mod census;
 mod commit;
 mod control;
 mod inspect;
 mod recovery;
 mod scan;
+mod stats;
 mod submit;
-mod survey;
 mod trim;
 mod watch;
 
@@ -15,16 +14,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-pub use census::{Census, LiveCount};
 pub(crate) use commit::{Ending, Staged};
 pub use control::Cancellation;
 pub use inspect::Filter;
 use metasrv_kv::Term;
 use parking_lot::Mutex;
 pub use scan::Scan;
+pub use stats::{LiveCount, Stats};
 pub use submit::Submission;
-pub(crate) use survey::Tallies;
-pub use survey::{Survey, Tally};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 pub use watch::{Update, Watch};
@@ -52,7 +49,7 @@ pub(crate) struct Shared {
     pub(crate) registry: Registry,
     pub(crate) state: Mutex<ManagerState>,
     pub(crate) fences: Mutex<Fences>,
-    pub(crate) roll: Mutex<census::Roll>,
+    pub(crate) live_index: Mutex<stats::LiveIndex>,
     random: Mutex<fastrand::Rng>,
     last_ticket: AtomicU64,
     order: Mutex<commit::CommitOrder>,

@@ -41,7 +41,7 @@ impl Manager {
             registry,
             state: Mutex::new(state),
             fences: Mutex::default(),
-            roll: Mutex::default(),
+            live_index: Mutex::default(),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             last_ticket: AtomicU64::new(counters.submitted),
             order: Mutex::new(CommitOrder { finished: counters.finished, poisons }),
@@ -50,7 +50,7 @@ impl Manager {
         });
         let records = records.iter().map(|(key, bytes)| shared.read_live(key, bytes)).collect::<Result<_>>()?;
         shared.resume(records);
-        shared.start_history(counters.finished > 0);
+        shared.start_history(counters.finished);
         Ok(Self { shared })
     }
 }

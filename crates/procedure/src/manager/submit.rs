@@ -10,7 +10,7 @@ use super::{Manager, ManagerState, Shared};
 use crate::history::Entry;
 use crate::limits::{MAX_PASSED_WAITERS, MAX_REQUEST_ID_BYTES};
 use crate::live::Live;
-use crate::record::{Record, RequestKey};
+use crate::record::{Record, RequestKey, storable_sql};
 use crate::runner::Runner;
 use crate::{Error, Procedure, ProcedureId, Result, stored};
 
@@ -74,15 +74,16 @@ impl Manager {
         if !shared.registry.knows(procedure.type_name()) {
             return Err(invalid(format!("register a loader for {:?} before submitting it", procedure.type_name())));
         }
-        let mut record = Record::new(shared.new_id(), &*procedure, &submission.requester, shared.now_ms())
+        let sql = storable_sql(procedure.sql());
+        let mut record = Record::new(shared.new_id(), &*procedure, sql, &submission.requester, shared.now_ms())
             .map_err(|error| invalid(format!("cannot store the procedure: {error}")))?;
         record.warn(submission.warnings);
         let by_dump = || digest(&[record.header.type_name.as_bytes(), record.body.dump.json().as_bytes()]);
         let request =
             submission.request_id.map(|id| RequestKey { id, digest: submission.digest.unwrap_or_else(by_dump) });
-        // A resend gets its first procedure, whatever the overseer says.
-        let admitted = match &shared.registry.overseer {
-            Some(overseer) => shared.within_term(overseer.admit(&record.header.type_name)).await?,
+        // A resend gets its first procedure, whatever the restore policy says.
+        let admitted = match &shared.registry.restore_policy {
+            Some(restore_policy) => shared.within_term(restore_policy.admit(&record.header.type_name)).await?,
             None => Ok(()),
         };
         let in_store = match &request {

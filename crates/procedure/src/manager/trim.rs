@@ -14,11 +14,13 @@ use crate::{Result, stored};
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Shared {
-    pub(super) fn start_history(self: &Arc<Self>, any_stored: bool) {
+    /// `finished_before` is the cursor at which this term began.
+    pub(super) fn start_history(self: &Arc<Self>, finished_before: u64) {
+        let any_stored = finished_before > 0;
         self.state.lock().history.loaded = !any_stored;
         let shared = self.clone();
         self.spawn(async move {
-            if any_stored && let Err(error) = shared.load_history().await {
+            if any_stored && let Err(error) = shared.load_history(finished_before).await {
                 tracing::warn!(%error, "history is incomplete, so request ids are looked up in the store");
             }
             shared.history_ready.cancel();
@@ -31,11 +33,14 @@ impl Shared {
         });
     }
 
-    async fn load_history(&self) -> Result<()> {
+    async fn load_history(&self, finished_before: u64) -> Result<()> {
         let mut pages = self.term.pages(stored::INDEX);
         let mut first_error = None;
         while let Some(page) = pages.next().await? {
             let entries: Vec<Result<Entry>> = page.iter().map(|(key, bytes)| stored::decode(key, bytes)).collect();
+            for entry in entries.iter().flatten().filter(|entry| entry.order <= finished_before) {
+                self.options.observer.found_in_history(entry.state, entry.finished_ms);
+            }
             let mut state = self.state.lock();
             for entry in entries {
                 match entry {

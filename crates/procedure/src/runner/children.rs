@@ -5,20 +5,21 @@ use std::collections::BTreeMap;
 use super::{Command, Flow, Runner};
 use crate::limits::clip;
 use crate::manager::{Ending, Staged};
-use crate::record::{Child, Family, Record, check_dump_size};
+use crate::record::{Child, Family, Record, check_dump_size, storable_sql};
 use crate::{Cancellation, Error, Procedure, ProcedureId, ProcedureInfo, Result, State, StepError};
 
 /// The children of the current suspension, by their index in the record.
 #[derive(Default)]
-pub(super) struct Brood {
+pub(super) struct ChildTracker {
     /// Last to start first.
     unstarted: Vec<usize>,
     running: BTreeMap<ProcedureId, usize>,
     any_failed: bool,
 }
 
-impl Brood {
-    /// Its place in `unstarted`. A child that waits keeps a place too, so a recovery knows how far to look.
+impl ChildTracker {
+    /// The position in `unstarted` of the next child that can start. A child that waits for an earlier one counts
+    /// towards `concurrency`, which bounds how many children a recovery must look up.
     fn next_to_start(&self, children: &[Child], concurrency: usize) -> Option<usize> {
         let has_ended = |earlier: &usize| children.get(*earlier).is_none_or(|child| child.ended.is_some());
         let mut places = (0..self.unstarted.len()).rev().take(concurrency.saturating_sub(self.running.len()));
@@ -45,13 +46,16 @@ impl Runner {
             if !self.shared.registry.knows(&type_name) {
                 return Err(StepError::fatal(format!("no loader is registered for its child's type {type_name:?}")));
             }
-            let summary = clip(child.summary());
-            bytes += dump.json().len() + type_name.len() + summary.len() + 8 * after.len() + 128;
+            let (summary, sql) = (clip(child.summary()), storable_sql(child.sql()));
+            bytes += dump.json().len() + type_name.len() + summary.len() + sql.len() + 8 * after.len() + 128;
             check_dump_size(bytes)?;
-            Ok(Child { id: self.shared.new_id(), type_name, summary, dump: Some(dump), ended: None, after })
+            Ok(Child { id: self.shared.new_id(), type_name, summary, sql, dump: Some(dump), ended: None, after })
         };
         let children = children.into_iter().enumerate().map(describe).collect::<Result<Vec<_>, _>>()?;
-        self.brood = Some(Brood { unstarted: (first..first + children.len()).rev().collect(), ..Brood::default() });
+        self.tracker = Some(ChildTracker {
+            unstarted: (first..first + children.len()).rev().collect(),
+            ..ChildTracker::default()
+        });
         Ok(children)
     }
 
@@ -60,17 +64,17 @@ impl Runner {
             self.cancel_children("its parent").await?;
         }
         let (cancelled, outlasts) = self.read(|record| (record.body.cancelled, record.body.outlasts_failed_children));
-        while let Some(brood) = &self.brood
-            && !(cancelled || (brood.any_failed && !outlasts))
-            && let Some(place) = self.read(|record| brood.next_to_start(&record.body.children, concurrency))
+        while let Some(tracker) = &self.tracker
+            && !(cancelled || (tracker.any_failed && !outlasts))
+            && let Some(place) = self.read(|record| tracker.next_to_start(&record.body.children, concurrency))
         {
-            let index = brood.unstarted[place];
+            let index = tracker.unstarted[place];
             let id = self.start_child(index)?;
-            let brood = self.brood.get_or_insert_default();
-            brood.unstarted.remove(place);
-            brood.running.insert(id, index);
+            let tracker = self.tracker.get_or_insert_default();
+            tracker.unstarted.remove(place);
+            tracker.running.insert(id, index);
         }
-        if self.brood.as_ref().is_some_and(|brood| !brood.running.is_empty()) {
+        if self.tracker.as_ref().is_some_and(|tracker| !tracker.running.is_empty()) {
             return self.next_signal().await;
         }
         self.end_suspension().await
@@ -78,29 +82,29 @@ impl Runner {
 
     /// After a failover, learns where each child stands. Returns whether it had to.
     async fn find_children(&mut self) -> Result<bool> {
-        let (Some(concurrency), None) = (self.read(|record| record.body.suspended), &self.brood) else {
+        let (Some(concurrency), None) = (self.read(|record| record.body.suspended), &self.tracker) else {
             return Ok(false);
         };
         let children: Vec<_> = self.read(|record| record.body.children.iter().map(|c| (c.id, c.ended)).collect());
-        let mut brood = Brood::default();
+        let mut tracker = ChildTracker::default();
         let mut ended = Vec::new();
         for (index, (id, state)) in children.into_iter().enumerate() {
             if let Some(state) = state {
-                brood.any_failed |= state != State::Done;
+                tracker.any_failed |= state != State::Done;
             } else if self.shared.state.lock().live.contains_key(&id) {
-                brood.running.insert(id, index);
-            } else if brood.unstarted.len() >= concurrency {
+                tracker.running.insert(id, index);
+            } else if tracker.unstarted.len() >= concurrency {
                 // Each child that waited, or started but was never stored, took up one place.
-                brood.unstarted.push(index);
+                tracker.unstarted.push(index);
             } else if let Some(child) = self.shared.finished(id).await? {
-                brood.running.insert(id, index);
+                tracker.running.insert(id, index);
                 ended.push(child);
             } else {
-                brood.unstarted.push(index);
+                tracker.unstarted.push(index);
             }
         }
-        brood.unstarted.reverse();
-        self.brood = Some(brood);
+        tracker.unstarted.reverse();
+        self.tracker = Some(tracker);
         ended.iter().for_each(|child| self.note_child_ended(child));
         Ok(true)
     }
@@ -120,19 +124,21 @@ impl Runner {
             |error| Error::Invalid { message: format!("cannot load its child {}: {error}", child.summary) };
         let dump = child.dump.as_ref().ok_or_else(|| unloadable(StepError::fatal("it has no dump")))?;
         let procedure = self.shared.registry.load(&child.type_name, dump).map_err(unloadable)?;
-        let mut record = Record::new(child.id, &*procedure, &requester, self.shared.now_ms()).map_err(unloadable)?;
+        let mut record = Record::new(child.id, &*procedure, child.sql.clone(), &requester, self.shared.now_ms())
+            .map_err(unloadable)?;
         record.header.family = Some(family);
         self.shared.admit(&mut self.shared.state.lock(), record, procedure)?;
         Ok(child.id)
     }
 
     pub(super) fn note_child_ended(&mut self, child: &ProcedureInfo) {
-        let Some(brood) = &mut self.brood else { return };
-        let Some(index) = brood.running.remove(&child.id) else { return };
-        let is_first_failure = child.state != State::Done && !std::mem::replace(&mut brood.any_failed, true);
+        let Some(tracker) = &mut self.tracker else { return };
+        let Some(index) = tracker.running.remove(&child.id) else { return };
+        let is_first_failure = child.state != State::Done && !std::mem::replace(&mut tracker.any_failed, true);
         self.live.change(|record| {
             let entry = &mut record.body.children[index];
-            (entry.ended, entry.dump) = (Some(child.state), None);
+            entry.ended = Some(child.state);
+            entry.release();
             record.warn(child.warnings.iter().cloned());
             if is_first_failure && !record.body.cancelled && !record.body.outlasts_failed_children {
                 let error = child.error.as_deref().unwrap_or_default();
@@ -144,7 +150,7 @@ impl Runner {
     }
 
     async fn end_suspension(&mut self) -> Result<Flow> {
-        self.brood = None;
+        self.tracker = None;
         let (goes_on, stopped_by, can_turn_back) = self.live.change(|record| {
             record.end_suspension();
             let all_done = record.children_done() == record.body.children.len();
@@ -183,7 +189,7 @@ impl Runner {
     }
 
     async fn cancel_children(&mut self, by: &str) -> Result<Vec<Cancellation>> {
-        let running: Vec<_> = self.brood.iter().flat_map(|brood| brood.running.keys().copied()).collect();
+        let running: Vec<_> = self.tracker.iter().flat_map(|tracker| tracker.running.keys().copied()).collect();
         let mut answers = Vec::new();
         for id in running {
             answers.push(match self.shared.command(id, Command::Cancel, by).await {
@@ -203,7 +209,7 @@ impl Runner {
                 Err(error) => return Err(error),
             }
         }
-        self.brood = None;
+        self.tracker = None;
         match self.find_children().await {
             // An unreadable child must not close the last way out.
             Ok(_) | Err(Error::Unreadable { .. }) => Ok(()),

@@ -13,8 +13,8 @@ use crate::limits::LARGE_DUMP_BYTES;
 impl Runner {
     /// One turn. Loading, locking, stepping and storing all compute for as long as the dump is large, so for a large
     /// one the worker first hands its other tasks to another thread.
-    pub(super) async fn considerate_turn(&mut self) -> Result<Flow> {
-        let blocks = self.read(|record| record.body.dump.json().len() > LARGE_DUMP_BYTES)
+    pub(super) async fn nonblocking_turn(&mut self) -> Result<Flow> {
+        let blocks = self.read(|record| record.body.dump.json().len() + record.body.sql.len() > LARGE_DUMP_BYTES)
             && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
         let mut turn = pin!(self.turn());
         poll_fn(|context| {

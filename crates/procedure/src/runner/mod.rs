@@ -4,9 +4,9 @@
 //! takes the same path as one that never stopped.
 
 mod children;
+mod commands;
 mod large;
 mod log;
-mod orders;
 mod steps;
 
 use std::any::Any;
@@ -14,8 +14,8 @@ use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 
+pub(crate) use commands::{Command, Request};
 use futures::FutureExt;
-pub(crate) use orders::{Command, Order};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -23,14 +23,14 @@ use tracing::Instrument;
 use crate::limits::clip;
 use crate::live::Live;
 use crate::manager::{Ending, Shared, Staged};
-use crate::record::{Progress, Record};
+use crate::record::{Effects, Record};
 use crate::{Error, Procedure, ProcedureInfo, Result, State};
 
 pub(crate) enum Signal {
     Granted,
     ChildEnded(Arc<ProcedureInfo>),
     Wake(String),
-    Order(Order),
+    Command(Request),
 }
 
 #[derive(PartialEq)]
@@ -54,10 +54,10 @@ pub(crate) struct Runner {
     procedure: Option<Box<dyn Procedure>>,
     unloadable: Option<Unloadable>,
     backoff_until: Option<Instant>,
-    brood: Option<children::Brood>,
+    tracker: Option<children::ChildTracker>,
     /// What the manager was last told: whether it is paused, and what it waits for.
     announced: (bool, Option<String>),
-    /// The state that the census has it in.
+    /// The state under which the live index lists it.
     counted: Option<State>,
     queued_since: Option<Instant>,
 }
@@ -71,7 +71,7 @@ impl Runner {
             procedure: None,
             unloadable: None,
             backoff_until: None,
-            brood: None,
+            tracker: None,
             announced: (false, None),
             counted: None,
             queued_since: None,
@@ -96,7 +96,7 @@ impl Runner {
 
     async fn run(mut self) {
         loop {
-            let failure = match AssertUnwindSafe(self.considerate_turn()).catch_unwind().await {
+            let failure = match AssertUnwindSafe(self.nonblocking_turn()).catch_unwind().await {
                 Ok(Ok(Flow::Continue)) => continue,
                 Ok(Ok(Flow::Ended) | Err(Error::TermEnded)) => return,
                 Ok(Err(error)) => error.to_string(),
@@ -163,11 +163,12 @@ impl Runner {
             (live.state(), live.record.body.submitted_ms)
         };
         if self.counted.replace(state) != Some(state) {
-            self.shared.roll.lock().enter(&self.live, state, submitted_ms);
+            self.shared.live_index.lock().enter(&self.live, state, submitted_ms);
         }
     }
 
-    /// Tells the lock table whether this procedure, and so each ancestor, is stuck, and the manager what it awaits.
+    /// Tells the manager which resource the procedure waits for, and the lock table whether it is stuck. A stuck
+    /// procedure makes each of its ancestors stuck too.
     fn announce_as(&mut self, now: (bool, Option<String>)) {
         if now == self.announced {
             return;
@@ -202,7 +203,7 @@ impl Runner {
             self.request_locks();
             return Ok(Flow::Continue);
         }
-        if self.read(|record| record.body.progress == Progress::Untouched) {
+        if self.read(|record| record.body.effects == Effects::Untouched) {
             let keys = procedure.poison_keys();
             let poison = keys.iter().find_map(|key| self.shared.state.lock().poisons.get(&key.key).cloned());
             if let Some(poison) = poison {
@@ -230,7 +231,7 @@ impl Runner {
                 self.end_backoff();
                 Ok(Flow::Continue)
             }
-            Err(order) => self.obey(order).await,
+            Err(request) => self.carry_out(request).await,
         }
     }
 
@@ -245,22 +246,22 @@ impl Runner {
     }
 
     async fn handle(&mut self, signal: Signal) -> Result<Flow> {
-        match self.screen(signal) {
-            Some(order) => self.obey(order).await,
+        match self.triage(signal) {
+            Some(request) => self.carry_out(request).await,
             None => Ok(Flow::Continue),
         }
     }
 
-    /// Runs `work`, and drops it if an order arrives that needs the runner.
-    async fn interruptible<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Order> {
+    /// Runs `work`, and drops it if a command arrives that needs the runner.
+    async fn interruptible<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Request> {
         let mut work = pin!(work);
         loop {
             tokio::select! {
                 biased;
                 output = &mut work => return Ok(output),
                 Some(signal) = self.mailbox.recv() => {
-                    if let Some(order) = self.screen(signal) {
-                        return Err(order);
+                    if let Some(request) = self.triage(signal) {
+                        return Err(request);
                     }
                 }
             }

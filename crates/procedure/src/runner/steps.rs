@@ -8,7 +8,7 @@ use super::{Flow, Runner};
 use crate::error::StepErrorKind;
 use crate::limits::clip;
 use crate::manager::{Ending, Staged};
-use crate::record::{Child, Progress, Record, Snapshot};
+use crate::record::{Child, Effects, Record, Snapshot};
 use crate::{Context, Error, Procedure, Result, State, Status, StepError};
 
 /// A step that succeeded but whose outcome cannot be stored has failed after all.
@@ -17,8 +17,8 @@ type Outcome = Result<Result<Flow, StepError>>;
 impl Runner {
     pub(super) async fn attempt(&mut self) -> Result<Flow> {
         let Some(mut procedure) = self.procedure.take() else { return Ok(Flow::Continue) };
-        if !procedure.starts_in_memory() && self.read(|record| record.body.progress == Progress::Untouched) {
-            self.live.advance(Progress::Begun);
+        if !procedure.starts_in_memory() && self.read(|record| record.body.effects == Effects::Untouched) {
+            self.live.advance(Effects::Begun);
             self.shared.store_if_changed(&self.live).await?;
         }
         let undoing = {
@@ -37,7 +37,7 @@ impl Runner {
         let result = self.interruptible(tokio::time::timeout(limit, work)).await;
         let staged = context.into_staged();
         let outcome = match result {
-            Err(order) => return self.obey(order).await,
+            Err(request) => return self.carry_out(request).await,
             Ok(Err(_elapsed)) => Err(StepError::retry(format!("the step did not finish within {limit:?}"))),
             Ok(Ok(Err(error))) => Err(error),
             Ok(Ok(Ok(Some(status)))) => self.succeed(procedure, status, staged).await?,
@@ -87,7 +87,7 @@ impl Runner {
             Err(error) => return Ok(Err(error)),
         };
         let before = staged.needs_commit().then(|| self.read(Record::clone));
-        let was_first = self.read(|record| record.body.progress < Progress::Acted);
+        let was_first = self.read(|record| record.body.effects < Effects::Acted);
         let now_ms = self.shared.now_ms();
         self.live.change(|record| {
             record.complete_step(now_ms, snapshot, staged.point_of_no_return);
@@ -102,7 +102,7 @@ impl Runner {
             match self.shared.checkpoint(&self.live, staged) {
                 Ok(pending) => pending.await?,
                 Err(error) => {
-                    self.brood = None;
+                    self.tracker = None;
                     if let Some(before) = before {
                         self.live.change(|record| *record = before);
                     }
@@ -125,13 +125,13 @@ impl Runner {
 
     async fn fail(&mut self, error: StepError) -> Result<Flow> {
         let StepError { kind, message, output } = error;
-        let (progress, attempts, undoing, can_turn_back) = self.read(|record| {
-            // A restored procedure turns back only on a cancel, which its overseer reviews.
+        let (effects, attempts, undoing, can_turn_back) = self.read(|record| {
+            // A restored procedure turns back only on a cancel, which its restore policy reviews.
             let can_turn_back = record.can_turn_back() && !record.body.restored;
-            (record.body.progress, record.body.attempts, record.body.undoing.is_some(), can_turn_back)
+            (record.body.effects, record.body.attempts, record.body.undoing.is_some(), can_turn_back)
         });
         let had_no_effect =
-            progress == Progress::Untouched || (progress == Progress::Begun && kind == StepErrorKind::Refused);
+            effects == Effects::Untouched || (effects == Effects::Begun && kind == StepErrorKind::Refused);
         match kind {
             StepErrorKind::TermEnded => {
                 tracing::debug!(message, "ending the term");

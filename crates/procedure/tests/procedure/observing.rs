@@ -11,6 +11,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 #[derive(Debug, Default)]
 struct Heard {
     ends: Mutex<Vec<(ProcedureId, State, u64)>>,
+    from_history: Mutex<Vec<State>>,
     waits_minutes: Mutex<Vec<u64>>,
 }
 
@@ -19,14 +20,18 @@ impl Observer for Heard {
         self.ends.lock().push((procedure.id, procedure.state, took.as_secs() / 60));
     }
 
+    fn found_in_history(&self, state: State, _finished_ms: u64) {
+        self.from_history.lock().push(state);
+    }
+
     fn waited_for_locks(&self, waited: Duration) {
         self.waits_minutes.lock().push(waited.as_secs() / 60);
     }
 }
 
 fn live(cluster: &Cluster) -> Vec<(State, usize, ProcedureId)> {
-    let census = cluster.manager.census().unwrap();
-    census.live.iter().filter_map(|live| Some((live.state, live.count, live.oldest?.0))).collect()
+    let stats = cluster.manager.stats().unwrap();
+    stats.live.iter().filter_map(|live| Some((live.state, live.count, live.oldest?.0))).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,24 +49,24 @@ async fn the_observer_hears_each_end_and_only_real_waits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_census_follows_states_across_a_crash_and_counts_only_poisons_left_behind() {
+async fn stats_follow_states_across_a_crash_and_count_only_poisons_left_behind() {
     let mut cluster = Cluster::start().await;
     let poisoner = Job { poisons: vec!["t".into()], ..job("t", [Step::Commit, make("a")]) };
     let holder = cluster.hang_at("a", poisoner).await;
     let waiters = [cluster.submit(job("t", [make("b")])).await, cluster.submit(job("t", [make("c")])).await];
     assert_eq!(live(&cluster), [(State::Queued, 2, waiters[0]), (State::Running, 1, holder)]);
-    assert_eq!(cluster.manager.census().unwrap().poisons, 0);
+    assert_eq!(cluster.manager.stats().unwrap().poisons, 0);
 
     cluster.manager.pause(holder, "ann").await.unwrap();
     cluster.crash().await;
     tokio::time::sleep(MINUTE).await;
     assert_eq!(live(&cluster), [(State::Queued, 2, waiters[0]), (State::Paused, 1, holder)]);
-    assert!(cluster.manager.census().unwrap().live[0].oldest.unwrap().1 >= MINUTE);
+    assert!(cluster.manager.stats().unwrap().live[0].oldest.unwrap().1 >= MINUTE);
 
     cluster.manager.abandon(holder, "ann", "hopeless").await.unwrap();
     cluster.end(waiters[1]).await;
-    let census = cluster.manager.census().unwrap();
-    assert_eq!((live(&cluster), census.poisons, census.history), (vec![], 1, 3));
+    let stats = cluster.manager.stats().unwrap();
+    assert_eq!((live(&cluster), stats.poisons, stats.history), (vec![], 1, 3));
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,4 +91,49 @@ async fn a_scan_gives_each_procedure_once_and_reads_history_in_ranges() {
     expected.sort();
     assert_eq!(found, expected);
     assert!(cluster.term.stats().reads - reads < 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_observer_hears_of_earlier_terms_from_history() {
+    let heard = Arc::new(Heard::default());
+    let mut cluster = Cluster::with(|options| options.observer = heard.clone()).await;
+    cluster.run(job("t", [Step::GiveUp])).await;
+    cluster.crash().await;
+    cluster.run(job("u", [make("a")])).await;
+    cluster.manager.list(&Filter::default()).await.unwrap();
+    assert_eq!(*heard.from_history.lock(), [State::Poisoned]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn sql_outlasts_a_crash_though_no_dump_holds_it_and_lists_cut_it() {
+    let mut cluster = Cluster::start().await;
+    let long = "é".repeat(limits::MAX_TEXT_BYTES);
+    let child = |name: &str| Job { sql: format!("DROP {name}"), ..job("", [make(name)]) };
+    cluster.world.fail("a", Fault::Hang);
+    let id = cluster.submit(Job { sql: long.clone(), ..job("", [Step::Spawn(vec![child("a"), child("b")], 1)]) }).await;
+    cluster.until(id, |info| info.children_total == 2).await;
+    cluster.crash().await;
+    cluster.world.heal();
+    assert_eq!(*cluster.end(id).await.detail.as_ref().unwrap().sql, long);
+
+    cluster.crash().await;
+    let listed = cluster.manager.list(&Filter::default()).await.unwrap();
+    let texts: Vec<_> = listed.iter().map(|info| info.sql.as_str()).collect();
+    assert_eq!(texts, ["DROP b", "DROP a", &format!("{}…", &long[..limits::MAX_TEXT_BYTES])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_shows_only_while_its_step_runs() {
+    let cluster = Cluster::start().await;
+    let mut watch = cluster.manager.watch(None).await.unwrap();
+    cluster.world.fail("a", Fault::Hang);
+    let id = cluster.submit(job("t", [Step::Report("a".into(), 3, 10), make("b")])).await;
+    let reported = Some(Progress { done: 3, total: 10 });
+    while watch.next().await.unwrap().procedure.progress != reported {}
+    assert_eq!(cluster.manager.get(id).await.unwrap().progress, reported);
+    assert_eq!(cluster.manager.list(&Filter::default()).await.unwrap()[0].progress, reported);
+
+    cluster.world.heal();
+    cluster.world.fail("b", Fault::Hang);
+    assert_eq!(cluster.until(id, |info| info.step == "b").await.progress, None);
 }

@@ -16,6 +16,8 @@ pub enum Step {
     Make(String),
     /// Stages a key in the store.
     Put(String),
+    /// Reports progress, and then acts like `Make`.
+    Report(String, u64, u64),
     Commit,
     Spawn(Vec<Job>, usize),
     GiveUp,
@@ -36,6 +38,8 @@ pub struct Job {
     pub irreversible: bool,
     pub in_memory: bool,
     pub type_name: Option<String>,
+    #[serde(skip)]
+    pub sql: String,
 }
 
 pub fn job(lock: &str, steps: impl IntoIterator<Item = Step>) -> Job {
@@ -139,6 +143,10 @@ impl Procedure for Scripted {
         self.job.at += 1;
         match step {
             Step::Make(name) => self.world.act(context, &name).await?,
+            Step::Report(name, done, total) => {
+                context.report_progress(done, total);
+                self.world.act(context, &name).await?;
+            }
             Step::Put(key) if key == "refuse" => return Err(StepError::refused("not allowed")),
             Step::Put(keys) => {
                 let mut writes = WriteBatch::new();
@@ -192,6 +200,10 @@ impl Procedure for Scripted {
 
     fn user_metadata(&self) -> Option<Value> {
         Some(json!({ "steps": self.job.steps.len() }))
+    }
+
+    fn sql(&self) -> String {
+        self.job.sql.clone()
     }
 
     fn subjects(&self) -> Vec<String> {

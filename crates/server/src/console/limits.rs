@@ -9,7 +9,10 @@ pub(super) const JOBS_TIMEOUT: Duration = Duration::from_secs(2);
 /// Rows on one page of a list.
 pub(super) const PAGE_ROWS: usize = 50;
 /// The oldest procedures of each state, among which trouble is looked for.
-pub(super) const SURVEYED_PER_STATE: usize = 500;
+pub(super) const EXAMINED_PER_STATE: usize = 500;
+/// The time that one bar of the chart covers, and the number of bars.
+pub(super) const CHART_PERIOD_MS: u64 = 5_000;
+pub(super) const CHART_PERIODS: u64 = 120;
 /// Concerns of one kind on the overview.
 pub(super) const MAX_CONCERNS: usize = 8;
 /// Procedures in the graph of waits, and the waiters drawn behind any one of them.

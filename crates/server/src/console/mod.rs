@@ -3,6 +3,7 @@
 //! Only the leader can make a page. A follower asks it for one over gRPC, with its caller's credentials.
 
 mod assets;
+mod chart;
 mod limits;
 mod pages;
 mod relay;
@@ -21,10 +22,11 @@ use metasrv_proto::v1::GetPageRequest;
 use serde_json::json;
 use tonic::{Code, Status};
 
+pub(crate) use self::chart::Chart;
 use self::limits::PAGE_TIMEOUT;
 pub(crate) use self::pages::page;
 use self::relay::Relay;
-use crate::seat::{Location, Seat};
+use crate::leadership::{Leadership, Location};
 
 /// With trusted types required and none allowed, the browser refuses to parse any string as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -38,12 +40,12 @@ const HEADERS: [(HeaderName, &str); 4] = [
 ];
 
 struct Console {
-    seat: Arc<Seat>,
+    leadership: Arc<Leadership>,
     relay: Relay,
 }
 
-pub(crate) fn router(seat: Arc<Seat>, connector: Connector) -> Router {
-    let console = Arc::new(Console { seat, relay: Relay::new(connector) });
+pub(crate) fn router(leadership: Arc<Leadership>, connector: Connector) -> Router {
+    let console = Arc::new(Console { leadership, relay: Relay::new(connector) });
     assets::router().route("/api/{page}", get(answer).with_state(console))
 }
 
@@ -56,7 +58,9 @@ async fn answer(
     let fetching = console.fetch(GetPageRequest { name, parameters }, &headers);
     let late = |_| Err(Status::unavailable(format!("the leader did not answer within {PAGE_TIMEOUT:?}")));
     let (code, body) = match tokio::time::timeout(PAGE_TIMEOUT, fetching).await.unwrap_or_else(late) {
-        Ok(answer) => (StatusCode::OK, format!(r#"{{"server":{},"answer":{answer}}}"#, json!(console.seat.address()))),
+        Ok(answer) => {
+            (StatusCode::OK, format!(r#"{{"server":{},"answer":{answer}}}"#, json!(console.leadership.address())))
+        }
         Err(status) => (http_code(&status), json!({ "error": status.message() }).to_string()),
     };
     (code, HEADERS, [(header::CONTENT_TYPE, "application/json")], body).into_response()
@@ -64,10 +68,12 @@ async fn answer(
 
 impl Console {
     async fn fetch(&self, request: GetPageRequest, headers: &HeaderMap) -> Result<String, Status> {
-        match self.seat.locate().await {
-            Location::Here(office) => Ok(page(office, self.seat.address(), request).await?),
+        match self.leadership.locate().await {
+            Location::Here(services) => Ok(page(services, self.leadership.address(), request).await?),
             Location::Elsewhere(leader) => self.relay.fetch(&leader.address, request, headers).await,
-            Location::Unknown => Err(self.seat.trouble().map_or_else(|| not_leader(None), |cause| no_election(&cause))),
+            Location::Unknown => {
+                Err(self.leadership.trouble().map_or_else(|| not_leader(None), |cause| no_election(&cause)))
+            }
         }
     }
 }

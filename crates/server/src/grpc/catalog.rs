@@ -13,13 +13,13 @@ use metasrv_sql::Dialect;
 use metasrv_types::{DEFAULT_DATABASE, NodeId, QualifiedName, SchemaName, quote_identifier};
 use tonic::{Code, Request};
 
-use super::gate::{Gate, Reply, Sink, Stream, take_page};
+use super::api::{Api, Reply, Sink, Stream, take_page};
 use super::refusal::{Refusal, Result};
 use super::{cluster, job};
 use crate::limits::PAGE_BYTES;
 
 #[async_trait]
-impl CatalogService for Gate {
+impl CatalogService for Api {
     type ListDatabasesStream = Stream<v1::ListDatabasesResponse>;
     type ListSchemasStream = Stream<v1::ListSchemasResponse>;
     type ListTablesStream = Stream<v1::ListTablesResponse>;
@@ -29,8 +29,8 @@ impl CatalogService for Gate {
     type WatchCatalogStream = Stream<v1::WatchCatalogResponse>;
 
     async fn list_databases(&self, _: Request<v1::ListDatabasesRequest>) -> Reply<Self::ListDatabasesStream> {
-        self.stream(|office, sink| async move {
-            let databases: Vec<_> = office.leader.read(|catalog, _| catalog.databases().cloned().collect())?;
+        self.stream(|services, sink| async move {
+            let databases: Vec<_> = services.leader.read(|catalog, _| catalog.databases().cloned().collect())?;
             let databases = databases.into_iter().map(|database| v1::Database::from(&*database));
             sink.send_pages(databases, |databases| v1::ListDatabasesResponse { databases }).await
         })
@@ -38,8 +38,8 @@ impl CatalogService for Gate {
     }
 
     async fn list_schemas(&self, request: Request<v1::ListSchemasRequest>) -> Reply<Self::ListSchemasStream> {
-        self.stream(|office, sink| async move {
-            let schemas = office.leader.read(|catalog, _| schemas_in(catalog, &request.get_ref().database))??;
+        self.stream(|services, sink| async move {
+            let schemas = services.leader.read(|catalog, _| schemas_in(catalog, &request.get_ref().database))??;
             let schemas = schemas.into_iter().map(|schema| v1::Schema::from(&*schema));
             sink.send_pages(schemas, |schemas| v1::ListSchemasResponse { schemas }).await
         })
@@ -48,17 +48,17 @@ impl CatalogService for Gate {
 
     async fn list_tables(&self, request: Request<v1::ListTablesRequest>) -> Reply<Self::ListTablesStream> {
         let v1::ListTablesRequest { database, schema } = request.into_inner();
-        self.stream(|office, sink| async move {
-            let tables = office.leader.read(|catalog, _| tables_in(catalog, &database, &schema))??;
+        self.stream(|services, sink| async move {
+            let tables = services.leader.read(|catalog, _| tables_in(catalog, &database, &schema))??;
             sink.send_pages(tables.into_iter().map(summary), |tables| v1::ListTablesResponse { tables }).await
         })
         .await
     }
 
     async fn get_table(&self, request: Request<v1::GetTableRequest>) -> Reply<v1::GetTableResponse> {
-        self.call(|office| async move {
+        self.call(|services| async move {
             let name = request.into_inner().name.unwrap_or_default().try_into()?;
-            let (table, jobs, revision) = office.leader.read(|catalog, revision| {
+            let (table, jobs, revision) = services.leader.read(|catalog, revision| {
                 table(catalog, &name).map(|table| {
                     let running = catalog.jobs_using(table.id.into()).filter(|job| job.actor().is_some());
                     let jobs = running.map(|running| job::summary(running)).collect();
@@ -66,11 +66,11 @@ impl CatalogService for Gate {
                 })
             })??;
             let routed: BTreeSet<_> = table.routes.iter().map(|route| route.node).collect();
-            let nodes = office.leader.nodes()?;
+            let nodes = services.leader.nodes()?;
             Ok(v1::GetTableResponse {
                 table: Some((&*table).into()),
                 nodes: nodes.iter().filter(|node| routed.contains(&node.id)).map(cluster::node).collect(),
-                cluster_id: office.leader.cluster_id().to_owned(),
+                cluster_id: services.leader.cluster_id().to_owned(),
                 revision,
                 jobs,
             })
@@ -80,12 +80,12 @@ impl CatalogService for Gate {
 
     async fn list_regions(&self, request: Request<v1::ListRegionsRequest>) -> Reply<Self::ListRegionsStream> {
         let v1::ListRegionsRequest { table: name, database } = request.into_inner();
-        self.stream(|office, sink| async move {
+        self.stream(|services, sink| async move {
             let tables = match name.map(QualifiedName::try_from).transpose()? {
-                Some(name) => vec![office.leader.read(|catalog, _| table(catalog, &name))??],
-                None => office.leader.read(|catalog, _| tables_in(catalog, &database, ""))??,
+                Some(name) => vec![services.leader.read(|catalog, _| table(catalog, &name))??],
+                None => services.leader.read(|catalog, _| tables_in(catalog, &database, ""))??,
             };
-            let nodes: BTreeMap<_, _> = office.leader.nodes()?.into_iter().map(|node| (node.id, node)).collect();
+            let nodes: BTreeMap<_, _> = services.leader.nodes()?.into_iter().map(|node| (node.id, node)).collect();
             let regions = tables.into_iter().flat_map(move |table| placements(&table, &nodes));
             sink.send_pages(regions, |regions| v1::ListRegionsResponse { regions }).await
         })
@@ -96,22 +96,22 @@ impl CatalogService for Gate {
         let v1::DumpRequest { database, postgres } = request.into_inner();
         let database = if database.is_empty() { DEFAULT_DATABASE.to_owned() } else { database };
         let dialect = if postgres { Dialect::Postgres } else { Dialect::Metasrv };
-        let gate = self.clone();
-        self.stream(|office, sink| async move {
+        let api = self.clone();
+        self.stream(|services, sink| async move {
             let print = async move {
                 // A copy, so that printing holds up no commit.
-                let catalog = office.leader.read(|catalog, _| catalog.clone())?;
-                let positions = office.leader.sequence_positions()?;
+                let catalog = services.leader.read(|catalog, _| catalog.clone())?;
+                let positions = services.leader.sequence_positions()?;
                 metasrv_sql::dump(&catalog, &database, dialect, &positions).ok_or_else(|| no_database(&database))
             };
-            send_text(&sink, &gate.heavy(print).await?).await
+            send_text(&sink, &api.heavy(print).await?).await
         })
         .await
     }
 
     async fn verify(&self, _: Request<v1::VerifyRequest>) -> Reply<Self::VerifyStream> {
-        self.stream(|office, sink| async move {
-            let findings = office.leader.verify().await?.into_iter().map(finding);
+        self.stream(|services, sink| async move {
+            let findings = services.leader.verify().await?.into_iter().map(finding);
             sink.send_pages(findings, |findings| v1::VerifyResponse { findings }).await
         })
         .await
@@ -122,22 +122,22 @@ impl CatalogService for Gate {
         request: Request<v1::ReserveSequenceValuesRequest>,
     ) -> Reply<v1::ReserveSequenceValuesResponse> {
         let v1::ReserveSequenceValuesRequest { sequence, count } = request.into_inner();
-        self.call(|office| async move {
+        self.call(|services| async move {
             let name: QualifiedName = sequence.unwrap_or_default().try_into()?;
             if count > MAX_RESERVED_VALUES {
                 let message =
                     format!("cannot reserve {count} values of {name} at once; the limit is {MAX_RESERVED_VALUES}");
                 return Err(Refusal::new(Code::OutOfRange, message));
             }
-            let values = office.leader.reserve_values(&name, count.max(1) as usize).await?;
+            let values = services.leader.reserve_values(&name, count.max(1) as usize).await?;
             Ok(v1::ReserveSequenceValuesResponse { values })
         })
         .await
     }
 
     async fn watch_catalog(&self, request: Request<v1::WatchCatalogRequest>) -> Reply<Self::WatchCatalogStream> {
-        self.watch(|office, sink| async move {
-            let mut watch = office.leader.watch_catalog(request.get_ref().after_revision)?;
+        self.watch(|services, sink| async move {
+            let mut watch = services.leader.watch_catalog(request.get_ref().after_revision)?;
             if let Some(revision) = watch.caught_up_at() {
                 send_edits(&sink, false, std::iter::empty(), revision).await?;
             }

@@ -7,19 +7,19 @@ use metasrv_proto::v1::cluster_service_server::ClusterService;
 use metasrv_types::{NodeId, RegionId};
 use tonic::{Request, Response, Status};
 
-use super::gate::{Gate, Reply};
+use super::api::{Api, Reply};
 use super::refusal::{Result, invalid};
 use super::submit::who_asks;
-use crate::seat::Location;
+use crate::leadership::Location;
 
 #[async_trait]
-impl ClusterService for Gate {
+impl ClusterService for Api {
     async fn get_leader(&self, _: Request<v1::GetLeaderRequest>) -> Reply<v1::GetLeaderResponse> {
-        let leader = match self.seat.locate().await {
-            Location::Here(office) => v1::Leader {
-                address: self.seat.address().to_owned(),
-                term: office.term.number(),
-                trouble: office.term.trouble().unwrap_or_default(),
+        let leader = match self.leadership.locate().await {
+            Location::Here(services) => v1::Leader {
+                address: self.leadership.address().to_owned(),
+                term: services.term.number(),
+                trouble: services.term.trouble().unwrap_or_default(),
             },
             Location::Elsewhere(leader) => {
                 v1::Leader { address: leader.address, term: leader.term, trouble: String::new() }
@@ -30,8 +30,8 @@ impl ClusterService for Gate {
     }
 
     async fn resign_leader(&self, request: Request<v1::ResignLeaderRequest>) -> Reply<v1::ResignLeaderResponse> {
-        let office = self.office().await?;
-        let current = office.term.number();
+        let services = self.services().await?;
+        let current = services.term.number();
         let term = Some(request.get_ref().term).filter(|&term| term != 0).unwrap_or(current);
         if term > current {
             return Err(Status::failed_precondition(format!(
@@ -40,15 +40,15 @@ impl ClusterService for Gate {
         }
         if term == current {
             tracing::info!(term, by = who_asks("a client".into()), "asked to resign");
-            office.resigned.cancel();
-            office.term.resign().await;
+            services.resigned.cancel();
+            services.term.resign().await;
         }
         Ok(Response::new(v1::ResignLeaderResponse { term }))
     }
 
     async fn list_nodes(&self, _: Request<v1::ListNodesRequest>) -> Reply<v1::ListNodesResponse> {
-        self.call(|office| async move {
-            Ok(v1::ListNodesResponse { nodes: office.leader.nodes()?.iter().map(node).collect() })
+        self.call(|services| async move {
+            Ok(v1::ListNodesResponse { nodes: services.leader.nodes()?.iter().map(node).collect() })
         })
         .await
     }
@@ -75,9 +75,12 @@ impl ClusterService for Gate {
     }
 
     async fn heartbeat(&self, request: Request<v1::HeartbeatRequest>) -> Reply<v1::HeartbeatResponse> {
-        self.call(|office| async move {
-            office.leader.heartbeat(read_heartbeat(request.into_inner())?).await?;
-            Ok(v1::HeartbeatResponse { cluster_id: office.leader.cluster_id().to_owned(), term: office.term.number() })
+        self.call(|services| async move {
+            services.leader.heartbeat(read_heartbeat(request.into_inner())?).await?;
+            Ok(v1::HeartbeatResponse {
+                cluster_id: services.leader.cluster_id().to_owned(),
+                term: services.term.number(),
+            })
         })
         .await
     }

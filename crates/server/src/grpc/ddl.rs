@@ -13,16 +13,16 @@ use metasrv_types::QualifiedName;
 use prost::Message;
 use tonic::{Code, Request};
 
-use super::gate::{Gate, Reply};
+use super::api::{Api, Reply};
 use super::refusal::{Result, plan_code};
 use super::script::Script;
 use super::submit::read_options;
 use super::{job, view};
+use crate::leadership::LeaderServices;
 use crate::limits::INLINE_REQUEST_BYTES;
-use crate::seat::Office;
 
 #[async_trait]
-impl DdlService for Gate {
+impl DdlService for Api {
     async fn execute_sql(&self, request: Request<v1::ExecuteSqlRequest>) -> Reply<v1::ExecuteResponse> {
         let mut request = request.into_inner();
         let job = Job {
@@ -31,14 +31,14 @@ impl DdlService for Gate {
             list_problems: request.list_problems,
             options: request.options.take(),
         };
-        self.call(|office| self.run(office, job, move || Script::from_sql(&request))).await
+        self.call(|services| self.run(services, job, move || Script::from_sql(&request))).await
     }
 
     async fn execute(&self, request: Request<v1::ExecuteRequest>) -> Reply<v1::ExecuteResponse> {
         let bytes = request.get_ref().encoded_len();
         let v1::ExecuteRequest { tasks, dry_run, list_problems, options } = request.into_inner();
         let job = Job { bytes, dry_run, list_problems, options };
-        self.call(|office| self.run(office, job, move || Script::from_tasks(tasks))).await
+        self.call(|services| self.run(services, job, move || Script::from_tasks(tasks))).await
     }
 
     async fn repair(&self, request: Request<v1::RepairRequest>) -> Reply<v1::SubmitResponse> {
@@ -63,10 +63,10 @@ enum Outcome {
     Submitted(ProcedureId),
 }
 
-impl Gate {
+impl Api {
     async fn run(
         &self,
-        office: Arc<Office>,
+        services: Arc<LeaderServices>,
         job: Job,
         read: impl FnOnce() -> Result<Script> + Send + 'static,
     ) -> Result<v1::ExecuteResponse> {
@@ -76,7 +76,7 @@ impl Gate {
 
         // All but a lone statement that is to run are checked against a copy of the whole catalog.
         let is_light = !is_large && !job.dry_run && script.statements.len() == 1 && script.problems.is_empty();
-        let starting = start(office.leader.clone(), script, origin, job.dry_run);
+        let starting = start(services.leader.clone(), script, origin, job.dry_run);
         let (mut script, outcome) =
             if is_light { starting.await? } else { self.heavy_jobs.run(job.bytes, starting).await? };
 
@@ -85,7 +85,7 @@ impl Gate {
             Outcome::Refused => {}
             Outcome::Planned(plan) => response.plan = plan,
             Outcome::Submitted(id) => {
-                let procedure = wait.on(office.leader.procedures(), id).await?;
+                let procedure = wait.on(services.leader.procedures(), id).await?;
                 // Only a lone statement is checked by its own procedure, so only it can end `failed`.
                 if let (State::Failed, Some(error)) = (procedure.state, &procedure.error) {
                     let code = metasrv_ddl::refusal_kind(&procedure).map_or(Code::FailedPrecondition, plan_code);

@@ -12,21 +12,21 @@ use metasrv_proto::v1::planned_work::Action;
 use metasrv_types::QualifiedName;
 use tonic::{Code, Request};
 
+use super::api::{Api, Reply, Stream};
 use super::catalog::no_database;
-use super::gate::{Gate, Reply, Stream};
 use super::refusal::Refusal;
 
 #[async_trait]
-impl JobService for Gate {
+impl JobService for Api {
     type ListJobsStream = Stream<v1::ListJobsResponse>;
 
     async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Reply<Self::ListJobsStream> {
         let database = request.into_inner().database;
-        self.stream(|office, sink| async move {
-            if !database.is_empty() && office.leader.read(|catalog, _| catalog.database(&database).is_none())? {
+        self.stream(|services, sink| async move {
+            if !database.is_empty() && services.leader.read(|catalog, _| catalog.database(&database).is_none())? {
                 return Err(no_database(&database));
             }
-            let mut jobs = office.leader.jobs().await?;
+            let mut jobs = services.leader.jobs().await?;
             jobs.retain(|info| database.is_empty() || info.job.name.database == database);
             sink.send_pages(jobs.iter().map(report), |jobs| v1::ListJobsResponse { jobs }).await
         })
@@ -34,10 +34,10 @@ impl JobService for Gate {
     }
 
     async fn get_job(&self, request: Request<v1::GetJobRequest>) -> Reply<v1::GetJobResponse> {
-        self.call(|office| async move {
+        self.call(|services| async move {
             let name: QualifiedName = request.into_inner().name.unwrap_or_default().try_into()?;
-            let found = office.leader.jobs().await?.into_iter().find(|info| info.job.name == name);
-            office.leader.read(|catalog, _| {
+            let found = services.leader.jobs().await?.into_iter().find(|info| info.job.name == name);
+            services.leader.read(|catalog, _| {
                 let info = found.ok_or_else(|| no_job(catalog, &name))?;
                 let graph = graph(catalog, &info.job).into_iter().map(Into::into).collect();
                 Ok(v1::GetJobResponse { report: Some(report(&info)), graph })

@@ -1,10 +1,10 @@
-//! The gRPC listener, with health and reflection. Each service has a module, and [`Gate`] is what they share.
+//! The gRPC listener, with health and reflection. Each service has a module, and [`Api`] is what they share.
 
+mod api;
 pub(crate) mod catalog;
 mod cluster;
 mod console;
 mod ddl;
-mod gate;
 mod heavy;
 pub(crate) mod job;
 mod procedure;
@@ -33,10 +33,10 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use self::gate::Gate;
+use self::api::Api;
 use crate::Error;
+use crate::leadership::{Leadership, Role};
 use crate::limits::{CLIENT_PING_INTERVAL, MAX_CALLS_PER_CONNECTION};
-use crate::seat::{Role, Seat};
 
 const LEADER_SERVICES: [&str; 6] = [
     catalog_service_server::SERVICE_NAME,
@@ -53,11 +53,11 @@ const WHOLE_SERVER: &str = "";
 pub(crate) async fn serve(
     listener: TcpListener,
     guard: &Guard,
-    seat: Arc<Seat>,
+    leadership: Arc<Leadership>,
     stop: CancellationToken,
 ) -> Result<(), Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let routes = services(Gate::new(seat.clone()))
+    let routes = routes(Api::new(leadership.clone()))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(failure)?)
         .add_service(reflection().build_v1alpha().map_err(failure)?);
@@ -72,19 +72,19 @@ pub(crate) async fn serve(
         let _stop_the_rest = stop.drop_guard_ref();
         server.await.map_err(failure)
     };
-    tokio::join!(report_health(reporter, &seat), served).1
+    tokio::join!(report_health(reporter, &leadership), served).1
 }
 
-fn services(gate: Gate) -> Routes {
-    let ddl = DdlServiceServer::new(gate.clone());
+fn routes(api: Api) -> Routes {
+    let ddl = DdlServiceServer::new(api.clone());
     let execute_sql = format!("/{}/ExecuteSql", ddl_service_server::SERVICE_NAME);
     Routes::new(ddl.clone().max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(CatalogServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(ClusterServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(RecoveryServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(ConsoleServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(JobServiceServer::new(gate.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(ProcedureServiceServer::new(gate).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(CatalogServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ClusterServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(RecoveryServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ConsoleServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(JobServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ProcedureServiceServer::new(api).max_decoding_message_size(MAX_REQUEST_BYTES))
         .into_axum_router()
         .route_service(&execute_sql, ddl.max_decoding_message_size(MAX_SQL_REQUEST_BYTES))
         .layer(axum::middleware::map_response(undecodable::blame_the_request))
@@ -101,8 +101,8 @@ fn reflection() -> tonic_reflection::server::Builder<'static> {
 
 /// The server as a whole is serving until it stops, and each service only on the leader, so that a load balancer can
 /// follow the leader by health checks alone.
-async fn report_health(mut reporter: HealthReporter, seat: &Seat) {
-    let mut roles = seat.watch_role();
+async fn report_health(mut reporter: HealthReporter, leadership: &Leadership) {
+    let mut roles = leadership.watch_role();
     loop {
         let status = match *roles.borrow_and_update() {
             Role::Leader(_) => ServingStatus::Serving,
@@ -112,7 +112,7 @@ async fn report_health(mut reporter: HealthReporter, seat: &Seat) {
         for service in LEADER_SERVICES {
             reporter.set_service_status(service, status).await;
         }
-        // The seat holds the sender, so this cannot fail.
+        // `leadership` holds the sender, so this cannot fail.
         let _ = roles.changed().await;
     }
     for service in LEADER_SERVICES.into_iter().chain([WHOLE_SERVER]) {

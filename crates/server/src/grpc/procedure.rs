@@ -8,31 +8,31 @@ use metasrv_types::QualifiedName;
 use prost::Message;
 use tonic::Request;
 
-use super::gate::{Gate, Reply, Stream, take_page};
+use super::api::{Api, Reply, Stream, take_page};
 use super::refusal::{Result, invalid};
 use super::submit::{Wait, who_asks};
 use super::view;
 use crate::limits::{DEFAULT_PAGE_PROCEDURES, MAX_PAGE_PROCEDURES, MAX_UNARY_PAGE_BYTES, PAGE_BYTES};
 
 #[async_trait]
-impl ProcedureService for Gate {
+impl ProcedureService for Api {
     type WatchProceduresStream = Stream<v1::WatchProceduresResponse>;
     type ExportProceduresStream = Stream<v1::ExportProceduresResponse>;
     type ListLocksStream = Stream<v1::ListLocksResponse>;
     type ListPoisonsStream = Stream<v1::ListPoisonsResponse>;
 
     async fn get_procedure(&self, request: Request<v1::GetProcedureRequest>) -> Reply<v1::GetProcedureResponse> {
-        self.call(|office| async move {
-            let procedure = office.leader.procedures().get(request.get_ref().id.parse()?).await?;
+        self.call(|services| async move {
+            let procedure = services.leader.procedures().get(request.get_ref().id.parse()?).await?;
             Ok(v1::GetProcedureResponse { procedure: Some(view::procedure_in_full(&procedure)) })
         })
         .await
     }
 
     async fn list_procedures(&self, request: Request<v1::ListProceduresRequest>) -> Reply<v1::ListProceduresResponse> {
-        self.call(|office| async move {
+        self.call(|services| async move {
             let filter = read_filter(request.into_inner())?;
-            let found = office.leader.procedures().list(&filter).await?;
+            let found = services.leader.procedures().list(&filter).await?;
             // The filter asks for one more than a page, to learn whether another follows.
             let mut page = found.iter().take(filter.limit - 1).map(|info| view::procedure(info));
             let procedures = take_page(&mut page, MAX_UNARY_PAGE_BYTES);
@@ -48,8 +48,8 @@ impl ProcedureService for Gate {
         request: Request<v1::ExportProceduresRequest>,
     ) -> Reply<Self::ExportProceduresStream> {
         let view = if request.get_ref().events { view::procedure_with_events } else { view::procedure };
-        self.stream(|office, sink| async move {
-            let mut scan = office.leader.procedures().scan().await?;
+        self.stream(|services, sink| async move {
+            let mut scan = services.leader.procedures().scan().await?;
             loop {
                 let (mut procedures, mut bytes) = (Vec::new(), 0);
                 while bytes < PAGE_BYTES
@@ -70,8 +70,8 @@ impl ProcedureService for Gate {
 
     async fn wait_procedure(&self, request: Request<v1::WaitProcedureRequest>) -> Reply<v1::WaitProcedureResponse> {
         let v1::WaitProcedureRequest { id, timeout } = request.into_inner();
-        self.call(|office| async move {
-            let procedure = Wait::within(timeout)?.on(office.leader.procedures(), id.parse()?).await?;
+        self.call(|services| async move {
+            let procedure = Wait::within(timeout)?.on(services.leader.procedures(), id.parse()?).await?;
             Ok(v1::WaitProcedureResponse { procedure: Some(view::procedure(&procedure)) })
         })
         .await
@@ -81,8 +81,8 @@ impl ProcedureService for Gate {
         &self,
         request: Request<v1::WatchProceduresRequest>,
     ) -> Reply<Self::WatchProceduresStream> {
-        self.watch(|office, sink| async move {
-            let mut watch = office.leader.procedures().watch(request.get_ref().after_cursor).await?;
+        self.watch(|services, sink| async move {
+            let mut watch = services.leader.procedures().watch(request.get_ref().after_cursor).await?;
             sink.send(v1::WatchProceduresResponse { procedure: None, cursor: watch.cursor() }).await?;
             loop {
                 let update = watch.next().await?;
@@ -95,8 +95,8 @@ impl ProcedureService for Gate {
 
     async fn cancel_procedure(&self, request: Request<ControlProcedureRequest>) -> Reply<v1::CancelProcedureResponse> {
         let request = signed(request.into_inner());
-        self.call(|office| async move {
-            let (procedures, id) = (office.leader.procedures(), request.id.parse()?);
+        self.call(|services| async move {
+            let (procedures, id) = (services.leader.procedures(), request.id.parse()?);
             let outcome = match procedures.cancel(id, &signature(&request)).await? {
                 Cancellation::WillUndo => CancelOutcome::WillUndo,
                 Cancellation::StopsPartway => CancelOutcome::StopsPartway,
@@ -125,16 +125,16 @@ impl ProcedureService for Gate {
     }
 
     async fn list_locks(&self, _: Request<v1::ListLocksRequest>) -> Reply<Self::ListLocksStream> {
-        self.stream(|office, sink| async move {
-            let locks = office.leader.procedures().locks()?.into_iter().map(view::lock);
+        self.stream(|services, sink| async move {
+            let locks = services.leader.procedures().locks()?.into_iter().map(view::lock);
             sink.send_pages(locks, |locks| v1::ListLocksResponse { locks }).await
         })
         .await
     }
 
     async fn list_poisons(&self, _: Request<v1::ListPoisonsRequest>) -> Reply<Self::ListPoisonsStream> {
-        self.stream(|office, sink| async move {
-            let poisons = office.leader.procedures().poisons()?.into_iter().map(view::poison);
+        self.stream(|services, sink| async move {
+            let poisons = services.leader.procedures().poisons()?.into_iter().map(view::poison);
             sink.send_pages(poisons, |poisons| v1::ListPoisonsResponse { poisons }).await
         })
         .await
@@ -153,11 +153,11 @@ enum Control {
     Abandon,
 }
 
-impl Gate {
+impl Api {
     async fn control(&self, control: Control, request: ControlProcedureRequest) -> Reply<ControlProcedureResponse> {
         let request = signed(request);
-        self.call(|office| async move {
-            let (procedures, id) = (office.leader.procedures(), request.id.parse()?);
+        self.call(|services| async move {
+            let (procedures, id) = (services.leader.procedures(), request.id.parse()?);
             match control {
                 Control::Pause => procedures.pause(id, &signature(&request)).await?,
                 Control::Resume => procedures.resume(id, &signature(&request)).await?,

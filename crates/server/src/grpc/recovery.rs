@@ -6,16 +6,16 @@ use metasrv_proto::v1::recovery_service_server::RecoveryService;
 use metasrv_types::{QualifiedName, RegionId, TableId};
 use tonic::{Request, Status};
 
-use super::gate::{Gate, Reply, Stream};
+use super::api::{Api, Reply, Stream};
 use crate::limits::PAGE_BYTES;
 
 #[async_trait]
-impl RecoveryService for Gate {
+impl RecoveryService for Api {
     type BackupStream = Stream<v1::BackupResponse>;
 
     async fn backup(&self, _: Request<v1::BackupRequest>) -> Reply<Self::BackupStream> {
-        self.stream(|office, sink| async move {
-            let mut backup = office.leader.backup();
+        self.stream(|services, sink| async move {
+            let mut backup = services.leader.backup();
             while let Some(bytes) = backup.next().await? {
                 for piece in bytes.chunks(PAGE_BYTES) {
                     sink.send(v1::BackupResponse { data: piece.to_vec() }).await?;

@@ -7,7 +7,7 @@ use metasrv_ddl::Origin;
 use metasrv_procedure::{Manager, ProcedureId, ProcedureInfo};
 use metasrv_proto::v1;
 
-use super::gate::{Gate, Reply};
+use super::api::{Api, Reply};
 use super::refusal::{Result, invalid};
 use super::view;
 
@@ -51,7 +51,7 @@ pub(super) fn read_options(options: Option<v1::SubmitOptions>) -> Result<(Origin
     Ok((origin, if wait { Wait::within(wait_timeout)? } else { Wait::No }))
 }
 
-impl Gate {
+impl Api {
     /// Answers a call whose whole job is to start one procedure.
     pub(super) async fn submit<F>(
         &self,
@@ -61,10 +61,10 @@ impl Gate {
     where
         F: Future<Output = metasrv_ddl::Result<ProcedureId>>,
     {
-        self.call(|office| async move {
+        self.call(|services| async move {
             let (origin, wait) = read_options(options)?;
-            let id = start(office.leader.clone(), origin).await?;
-            let procedure = wait.on(office.leader.procedures(), id).await?;
+            let id = start(services.leader.clone(), origin).await?;
+            let procedure = wait.on(services.leader.procedures(), id).await?;
             Ok(v1::SubmitResponse { procedure: Some(view::procedure(&procedure)) })
         })
         .await

@@ -51,6 +51,17 @@ impl Activity {
         self.terms_won.inc();
     }
 
+    pub fn procedure_ended(&self, procedure: &ProcedureInfo, took: Duration) {
+        let kind = procedure.type_name.strip_prefix(TYPE_PREFIX).unwrap_or("unknown");
+        let end = End { r#type: kind.to_owned(), outcome: procedure.state.as_str() };
+        self.finished.get_or_create(&end).inc();
+        self.procedure_seconds.get_or_create(&end).observe(took.as_secs_f64());
+    }
+
+    pub fn waited_for_locks(&self, waited: Duration) {
+        self.lock_wait_seconds.observe(waited.as_secs_f64());
+    }
+
     pub(super) fn register(&self, registry: &mut Registry) {
         registry.register("leader_changes", "Elections that this server won", self.terms_won.clone());
         let help = "How long a store transaction took, failed attempts included";
@@ -75,18 +86,5 @@ impl metasrv_kv::Observer for Activity {
 
     fn commit_failed(&self) {
         self.commit_failures.inc();
-    }
-}
-
-impl metasrv_procedure::Observer for Activity {
-    fn ended(&self, procedure: &ProcedureInfo, took: Duration) {
-        let kind = procedure.type_name.strip_prefix(TYPE_PREFIX).unwrap_or("unknown");
-        let end = End { r#type: kind.to_owned(), outcome: procedure.state.as_str() };
-        self.finished.get_or_create(&end).inc();
-        self.procedure_seconds.get_or_create(&end).observe(took.as_secs_f64());
-    }
-
-    fn waited_for_locks(&self, waited: Duration) {
-        self.lock_wait_seconds.observe(waited.as_secs_f64());
     }
 }

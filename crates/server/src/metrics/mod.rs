@@ -17,7 +17,7 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 pub(crate) use self::activity::Activity;
-use crate::seat::Seat;
+use crate::leadership::Leadership;
 
 /// The media type of Prometheus's text format.
 pub const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -27,9 +27,13 @@ pub trait OtherMetrics: fmt::Debug + Send + Sync {
     fn scrape(&self) -> BoxFuture<'_, String>;
 }
 
-pub(crate) fn routes(seat: Arc<Seat>, activity: Arc<Activity>, others: Option<Arc<dyn OtherMetrics>>) -> Router {
+pub(crate) fn routes(
+    leadership: Arc<Leadership>,
+    activity: Arc<Activity>,
+    others: Option<Arc<dyn OtherMetrics>>,
+) -> Router {
     let metrics = async move || {
-        let mut text = scrape(&seat, &activity);
+        let mut text = scrape(&leadership, &activity);
         if let Some(others) = others {
             text += &others.scrape().await;
         }
@@ -39,11 +43,11 @@ pub(crate) fn routes(seat: Arc<Seat>, activity: Arc<Activity>, others: Option<Ar
 }
 
 /// Asks neither the store nor a datanode, so it answers while they do not.
-fn scrape(seat: &Seat, activity: &Activity) -> String {
+fn scrape(leadership: &Leadership, activity: &Activity) -> String {
     let mut registry = Registry::with_prefix("metasrv");
     registry.register("build", "The server's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     activity.register(&mut registry);
-    let leads = seat.office().is_some_and(|office| term::register(&office, &mut registry).is_ok());
+    let leads = leadership.services().is_some_and(|services| term::register(&services, &mut registry).is_ok());
     registry.register("leader", "1 if this server leads, else 0", ConstGauge::new(i64::from(leads)));
     let mut text = String::new();
     encode(&mut text, &registry).expect("a string takes any text");

@@ -5,37 +5,40 @@ use std::sync::atomic::AtomicU64;
 
 use metasrv_catalog::job::{ActorState, ActorStatus};
 use metasrv_ddl::{JobSighting, NodeInfo};
-use metasrv_procedure::Census;
+use metasrv_procedure::Stats;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
+use crate::leadership::LeaderServices;
 use crate::limits::MAX_NAMED_JOBS;
-use crate::seat::Office;
 
 type Gauges = Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>>;
 
 /// Registers nothing if the term has ended.
-pub(super) fn register(Office { term, leader, .. }: &Office, registry: &mut Registry) -> metasrv_ddl::Result<()> {
-    let (census, nodes, jobs) = (leader.procedures().census()?, leader.nodes()?, leader.jobs_last_seen()?);
+pub(super) fn register(
+    LeaderServices { term, leader, .. }: &LeaderServices,
+    registry: &mut Registry,
+) -> metasrv_ddl::Result<()> {
+    let (stats, nodes, jobs) = (leader.procedures().stats()?, leader.nodes()?, leader.jobs_last_seen()?);
     registry.register("leader_term", "The current term, which rises at each election", ConstGauge::new(term.number()));
     let stalled = ConstGauge::new(i64::from(term.trouble().is_some()));
     registry.register("store_stalled", "1 while the leader's commits fail, else 0", stalled);
-    register_procedures(&census, registry);
+    register_procedures(&stats, registry);
     register_nodes(&nodes, registry);
     register_jobs(&jobs, registry);
     Ok(())
 }
 
-fn register_procedures(census: &Census, registry: &mut Registry) {
-    let counts = census.live.iter().map(|live| (live.state, live.count as f64));
+fn register_procedures(stats: &Stats, registry: &mut Registry) {
+    let counts = stats.live.iter().map(|live| (live.state, live.count as f64));
     registry.register("procedures", "Procedures that have not ended", gauges("state", counts));
-    let ages = census.live.iter().map(|live| (live.state, live.oldest.map_or(0., |(_, age)| age.as_secs_f64())));
+    let ages = stats.live.iter().map(|live| (live.state, live.oldest.map_or(0., |(_, age)| age.as_secs_f64())));
     let help = "How long ago the oldest procedure now in each state was submitted";
     registry.register("procedure_oldest_age_seconds", help, gauges("state", ages));
     let help = "Poisons left by procedures that have ended";
-    registry.register("poisons", help, ConstGauge::new(census.poisons));
-    registry.register("history_procedures", "Finished procedures that are kept", ConstGauge::new(census.history));
+    registry.register("poisons", help, ConstGauge::new(stats.poisons));
+    registry.register("history_procedures", "Finished procedures that are kept", ConstGauge::new(stats.history));
 }
 
 fn register_nodes(nodes: &[NodeInfo], registry: &mut Registry) {

@@ -39,7 +39,7 @@ async fn bad_requests_get_their_status_and_have_no_effect() {
         ("CREATE TABLE t (a int)", Code::AlreadyExists, "already exists"),
         ("CREATE TABLE v (a int); DROP TABLE w", Code::NotFound, "does not exist"),
         ("DROP TABLE t", Code::FailedPrecondition, "CASCADE"),
-        ("UPDATE t SET id = 1", Code::Unimplemented, "UPDATE"),
+        ("DELETE FROM t", Code::Unimplemented, "DELETE"),
         (&nested, Code::OutOfRange, "line 1"),
         (&" ".repeat(metasrv_sql::MAX_SCRIPT_BYTES + 1), Code::OutOfRange, "16 MiB"),
         (&" ".repeat(MAX_SQL_REQUEST_BYTES), Code::OutOfRange, "too large"),
@@ -62,8 +62,7 @@ async fn a_create_with_no_datanode_is_refused() {
 async fn every_problem_of_a_file_is_listed_with_its_place() {
     let cluster = Cluster::start(1).await;
     let server = &cluster.servers[0];
-    let text =
-        format!("CREATE TABLE t (id int);\n  DROP TABLE u;\n{}CREATE TABLE;", "UPDATE t SET id = 1;\n".repeat(1000));
+    let text = format!("CREATE TABLE t (id int);\n  DROP TABLE u;\n{}CREATE TABLE;", "DELETE FROM t;\n".repeat(1000));
     let request = ExecuteSqlRequest { file_name: "app.sql".into(), ..sql(&text) };
 
     let status = server.execute(request.clone()).await.unwrap_err();
@@ -88,12 +87,12 @@ async fn a_lone_statement_that_is_refused_has_a_place_and_a_procedure() {
 #[tokio::test]
 async fn skipped_statements_are_listed_and_recorded() {
     let cluster = Cluster::start(1).await;
-    let text = "CREATE TABLE t (id int);\nUPDATE t SET id = 1;";
+    let text = "CREATE TABLE t (id int);\nDELETE FROM t;";
     let response = cluster.servers[0].execute(ExecuteSqlRequest { skip_unsupported: true, ..sql(text) }).await.unwrap();
     let procedure = response.procedure.unwrap();
     assert_eq!(procedure.state(), ProcedureState::Done);
     assert_eq!(response.skipped.iter().map(|skip| skip.line).collect::<Vec<_>>(), [2]);
-    assert!(matches!(&response.warnings[..], [skip] if skip.contains("line 2") && skip.contains("UPDATE")));
+    assert!(matches!(&response.warnings[..], [skip] if skip.contains("line 2") && skip.contains("DELETE")));
     assert_eq!(procedure.warnings, response.warnings);
 }
 

@@ -61,10 +61,7 @@ impl Lowering<'_> {
         match expr {
             Sql::Value(value) => literal(&value.value),
             Sql::Identifier(ident) => Ok(Expr::Column(name(ident))),
-            // An expression sees one table, so a qualifier adds nothing.
-            Sql::CompoundIdentifier(parts) if parts.len() <= 4 => {
-                Ok(Expr::Column(parts.last().map(name).unwrap_or_default()))
-            }
+            Sql::CompoundIdentifier(parts) if parts.len() <= 4 => self.qualified_column(parts),
             Sql::Cast { kind: _, expr, data_type, format: None } => {
                 Ok(self.expr(expr)?.cast_named(self.session.qualify_type(type_name(data_type)?)))
             }
@@ -87,6 +84,19 @@ impl Lowering<'_> {
                 Ok(Expr::Collate { expr: self.boxed(expr)?, collation: builtin_name(names(collation)?, "collation")? })
             }
             _ => self.predicate(expr),
+        }
+    }
+
+    /// An expression sees one table, so a qualifier adds nothing.
+    fn qualified_column(self, parts: &[ast::Ident]) -> Result<Expr> {
+        let mut qualifier: Vec<_> = parts.iter().map(name).collect();
+        let column = qualifier.pop().unwrap_or_default();
+        match &self.session.row_name {
+            Some(row) if !row.ends_with(&qualifier) => {
+                let (written, row) = (qualifier.join("."), row.last().map_or("", String::as_str));
+                invalid(format!("{written} is not the table that is updated: write {row}.{column}, or just {column}"))
+            }
+            _ => Ok(Expr::Column(column)),
         }
     }
 

@@ -40,7 +40,8 @@ impl Reader<'_, '_> {
         Ok(())
     }
 
-    fn cell(&mut self) -> Result<Option<Expr>> {
+    /// An expression, or `None` for `DEFAULT`.
+    pub(super) fn cell(&mut self) -> Result<Option<Expr>> {
         if self.eat("DEFAULT") { Ok(None) } else { self.expr().map(Some) }
     }
 

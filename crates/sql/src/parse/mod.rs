@@ -17,6 +17,7 @@ mod stream;
 mod table;
 mod types;
 mod unsupported;
+mod update;
 mod words;
 
 use std::ops::{Deref, DerefMut};
@@ -29,6 +30,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 pub(crate) use session::Session;
 pub(crate) use unsupported::may_write_rows;
 use words::Words;
+pub(crate) use words::is_word;
 
 use crate::error::{Refusal, Result};
 use crate::limits::{MAX_IDENTIFIER_BYTES, MAX_NESTING_LEVELS};
@@ -43,6 +45,7 @@ pub(crate) fn statement(body: Body, at: Location, session: &mut Session) -> Resu
         Body::Sql(tokens) => dialect::prepare(tokens),
         Body::Psql(name) => return unsupported::psql_command(name, at).map(|()| None),
     };
+    session.row_name = None;
     warn_of_long_names(&tokens, session);
     let height = check_height(&tokens);
     let parser = Parser::new(&dialect::Postgres).with_recursion_limit(MAX_NESTING_LEVELS);
@@ -98,6 +101,8 @@ impl Reader<'_, '_> {
             self.drop().map(Some)
         } else if self.eat("INSERT") {
             self.insert().map(Some)
+        } else if self.eat("UPDATE") {
+            self.update().map(Some)
         } else if self.eat("TRUNCATE") {
             self.truncate().map(Some)
         } else if self.eat("COMMENT ON") {

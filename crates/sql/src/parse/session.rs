@@ -15,6 +15,10 @@ pub(crate) struct Session<'a> {
     /// The schema to go back to when a `SET LOCAL` ends.
     pub(super) schema_after_commit: Option<Option<String>>,
     pub backslash_escapes: bool,
+    /// A `COMMIT` has been read, and the script has not yet noted it.
+    pub committed: bool,
+    /// Within an `UPDATE`: the parts of the name that may qualify a column.
+    pub(super) row_name: Option<Vec<String>>,
     /// For each message, where it first arose and how often.
     warnings: BTreeMap<String, (Location, usize)>,
 }
@@ -22,7 +26,15 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(database: &'a str) -> Self {
         let schema = Some(DEFAULT_SCHEMA.to_owned());
-        Self { database, schema, schema_after_commit: None, backslash_escapes: false, warnings: BTreeMap::new() }
+        Self {
+            database,
+            schema,
+            schema_after_commit: None,
+            backslash_escapes: false,
+            committed: false,
+            row_name: None,
+            warnings: BTreeMap::new(),
+        }
     }
 
     pub(super) fn warn(&mut self, at: Location, message: impl Into<String>) {

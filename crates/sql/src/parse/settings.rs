@@ -17,9 +17,6 @@ const HARMLESS_PARAMETERS: &[&str] = &[
     "lock_timeout", "row_security", "statement_timeout", "transaction_timeout", "xmloption",
 ];
 
-const COMMITS_ONE_BY_ONE: &str =
-    "BEGIN and COMMIT have no effect: statements commit one by one, and a failure does not undo the earlier ones";
-
 /// PostgreSQL's spellings of an option's truth.
 pub(super) fn boolean(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
@@ -40,11 +37,12 @@ impl Reader<'_, '_> {
             self.transaction_modes();
         } else if self.eat_any(&["COMMIT", "END"]) {
             self.transaction_modes();
+            self.session.committed = true;
             if let Some(schema) = self.session.schema_after_commit.take() {
                 self.session.schema = schema;
             }
         } else if self.sees("ROLLBACK") || self.sees("ABORT") {
-            let message = "ROLLBACK cannot undo statements that commit one by one: remove it and what it would undo";
+            let message = "ROLLBACK cannot be run: remove it and what it would undo, or use --dry-run";
             return Err(Refusal::syntax(self.start, message));
         } else if self.sees_call("set_config") || self.sees_call("setval") {
             return self.call();
@@ -61,7 +59,6 @@ impl Reader<'_, '_> {
             "READ UNCOMMITTED", "READ WRITE", "DEFERRABLE", "NOT DEFERRABLE", "AND CHAIN", "AND NO CHAIN",
         ];
         while self.eat_any(&modes) || self.consume_token(&Token::Comma) {}
-        self.session.warn(self.start, COMMITS_ONE_BY_ONE);
     }
 
     fn set(&mut self) -> Result<()> {

@@ -35,7 +35,7 @@ pub(super) fn is_reserved(word: &Word) -> bool {
     is_among(word, RESERVED)
 }
 
-pub(super) fn is_word(token: &Token, text: &str) -> bool {
+pub(crate) fn is_word(token: &Token, text: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
 }
 

@@ -4,6 +4,8 @@ mod golden;
 mod limits;
 mod scripts;
 mod streams;
+mod transactions;
+mod update;
 
 use metasrv_catalog::Task;
 

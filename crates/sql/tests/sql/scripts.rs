@@ -79,7 +79,7 @@ fn only_unsupported_statements_are_skipped() {
 
 #[test]
 fn dropping_a_column_after_a_skipped_copy_is_refused_and_then_warned_of() {
-    for copy in ["UPDATE t SET b = a", "INSERT INTO u SELECT a FROM t", "CREATE TABLE u AS SELECT a FROM t"] {
+    for copy in ["UPDATE t SET b = u.a FROM u", "INSERT INTO u SELECT a FROM t", "CREATE TABLE u AS SELECT a FROM t"] {
         let text = format!("DROP TABLE before;\n{copy};\nCREATE INDEX ON t (b);\nALTER TABLE t DROP COLUMN a;");
         let mut script = parse(&text, "default");
         assert_eq!((script.problems.len(), script.warnings.len()), (1, 0));

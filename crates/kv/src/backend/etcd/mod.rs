@@ -91,11 +91,11 @@ impl EtcdBackend {
         term.context(CorruptSnafu { key: [&self.root, TERM].concat(), reason: "it is missing or not a number" })
     }
 
-    fn holds_seat(&self, claim: Claim) -> Compare {
+    fn is_leader(&self, claim: Claim) -> Compare {
         Compare::lease(self.key(LEADER), CompareOp::Equal, claim.lease.0)
     }
 
-    fn guarded(&self, claim: Claim, transaction: &Transaction) -> Txn {
+    fn fenced(&self, claim: Claim, transaction: &Transaction) -> Txn {
         let mark = |sequence| format!("{} {sequence}", claim.term);
         let is_next = Compare::value(self.key(SEQUENCE), CompareOp::Equal, mark(transaction.sequence - 1));
         let writes = transaction.ops.iter().map(|(key, value)| match value {
@@ -104,13 +104,13 @@ impl EtcdBackend {
         });
         let raise = TxnOp::put(self.key(SEQUENCE), mark(transaction.sequence), None);
         Txn::new()
-            .when([self.holds_seat(claim), is_next])
+            .when([self.is_leader(claim), is_next])
             .and_then(writes.chain([raise]).collect::<Vec<_>>())
             .or_else([self.get(LEADER), self.get(SEQUENCE)])
     }
 
     /// Watches first and looks second, so that no deletion falls in between.
-    async fn watch_seat(&self, client: &Client) -> Reply<bool> {
+    async fn watch_leader_key(&self, client: &Client) -> Reply<bool> {
         let is_free = || async { Ok(client.kv_client().get(self.key(LEADER), None).await?.kvs().is_empty()) };
         let mut watch = client.watch_client().watch(self.key(LEADER), None).await?;
         let created = watch.message().await?;
@@ -145,8 +145,8 @@ impl EtcdBackend {
         let mut kv = client.kv_client().max_decoding_message_size(REPLY_BYTES);
         loop {
             let get = TxnOp::get(self.key(key), Some(options.clone().with_limit(limit)));
-            let guard = Vec::from_iter(claim.map(|claim| self.holds_seat(claim)));
-            match kv.txn(Txn::new().when(guard).and_then([get])).await {
+            let fence = Vec::from_iter(claim.map(|claim| self.is_leader(claim)));
+            match kv.txn(Txn::new().when(fence).and_then([get])).await {
                 Err(error) if says(&error, "has been compacted") => return Ok(None),
                 Err(error) if says(&error, "message length too large") && limit > 1 => limit = (limit / 8).max(1),
                 reply => return reply.map(Some),
@@ -179,7 +179,7 @@ impl Backend for EtcdBackend {
     }
 
     async fn vacancy(&self) -> Result<bool> {
-        self.members.ask(Pace::WATCH, |client| async move { self.watch_seat(&client).await }).await
+        self.members.ask(Pace::WATCH, |client| async move { self.watch_leader_key(&client).await }).await
     }
 
     async fn grant(&self, ttl: Duration) -> Result<Lease> {
@@ -232,7 +232,7 @@ impl Backend for EtcdBackend {
     }
 
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
-        let reply = self.send(|| self.guarded(claim, transaction)).await?;
+        let reply = self.send(|| self.fenced(claim, transaction)).await?;
         if reply.succeeded() {
             return Ok(());
         }
@@ -256,7 +256,7 @@ impl Backend for EtcdBackend {
         let pace = if matches!(read.keys, Keys::One(_)) { Pace::PROMPT } else { Pace::HEAVY };
         let range = |client: Arc<Client>| async move { self.range(&client, Some(claim), &read.keys, revision).await };
         let Some(reply) = self.members.ask(pace, range).await? else { return Ok(None) };
-        // Only a claim that holds the seat gets a range back.
+        // Only a claim that holds the leader key gets a range back.
         let range = ranges(&reply).next().context(TermEndedSnafu)?;
         self.page(range, &read.view).map(Some)
     }
@@ -271,7 +271,7 @@ impl Backend for EtcdBackend {
         let (last, revision) = self.last_term().await?;
         let raise = || {
             Txn::new()
-                .when([self.holds_seat(claim), Compare::mod_revision(self.key(TERM), CompareOp::Equal, revision)])
+                .when([self.is_leader(claim), Compare::mod_revision(self.key(TERM), CompareOp::Equal, revision)])
                 .and_then([TxnOp::put(self.key(TERM), last.max(term).to_string(), None)])
                 .or_else([self.get(LEADER)])
         };

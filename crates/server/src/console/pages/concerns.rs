@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 
 use metasrv_ddl::{JobInfo, NodeInfo};
 use metasrv_explain::{Hindrance, Move, count, hindrance, next_moves, shell_word};
-use metasrv_procedure::{Poison, ProcedureInfo, State, Survey};
+use metasrv_procedure::{Poison, ProcedureInfo, State};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::procedures::live_counts;
 use super::waits::Waits;
 use super::{Visit, jobs};
-use crate::console::limits::{MAX_CONCERNS, SURVEYED_PER_STATE};
+use crate::console::limits::{EXAMINED_PER_STATE, MAX_CONCERNS};
 use crate::grpc::refusal::Result;
 use crate::grpc::view;
 
@@ -49,7 +49,12 @@ impl Group {
 }
 
 /// `jobs` is absent if their datanodes were too slow to answer.
-pub(super) fn all(visit: &Visit, survey: &Survey, nodes: &[NodeInfo], jobs: Option<&[JobInfo]>) -> Result<Vec<Group>> {
+pub(super) fn all(
+    visit: &Visit,
+    oldest: &[ProcedureInfo],
+    nodes: &[NodeInfo],
+    jobs: Option<&[JobInfo]>,
+) -> Result<Vec<Group>> {
     let procedures = visit.leader.procedures();
     // A live procedure's poison is part of its work, and goes when it ends.
     let poisons = procedures.poisons()?.into_iter().filter(|poison| !procedures.is_live(poison.procedure_id));
@@ -57,7 +62,7 @@ pub(super) fn all(visit: &Visit, survey: &Survey, nodes: &[NodeInfo], jobs: Opti
     Ok(vec![
         Group::of("cluster", cluster(visit, nodes, jobs.is_some()), |concern| concern),
         Group::of("nodes", nodes.iter().filter(|node| !node.alive), |node| silent_node(visit, node)),
-        stuck_procedures(visit, survey)?,
+        stuck_procedures(visit, oldest)?,
         Group::of("poisons", poisons, |found| poison(visit, &found)),
         Group::of("jobs", troubled, |concern| concern),
     ])
@@ -109,8 +114,8 @@ fn silent_node(visit: &Visit, node: &NodeInfo) -> Concern {
 }
 
 /// One that only waits for another is counted under that one.
-fn stuck_procedures(visit: &Visit, survey: &Survey) -> Result<Group> {
-    let waits = Waits::among(&survey.oldest);
+fn stuck_procedures(visit: &Visit, oldest: &[ProcedureInfo]) -> Result<Group> {
+    let waits = Waits::among(oldest);
     let is_stuck = |info: &&ProcedureInfo| match info.state {
         State::Paused => true,
         // An undo that has not failed is going as it should.
@@ -119,10 +124,10 @@ fn stuck_procedures(visit: &Visit, survey: &Survey) -> Result<Group> {
         State::Running if info.activity.is_some() && info.error.is_none() => false,
         _ => info.blocked_by.is_empty() && hindrance(&view::procedure(info)).is_some(),
     };
-    let mut stuck: Vec<_> = survey.oldest.iter().filter(is_stuck).map(|info| (info, waits.behind(info.id))).collect();
+    let mut stuck: Vec<_> = oldest.iter().filter(is_stuck).map(|info| (info, waits.behind(info.id))).collect();
     stuck.sort_by_key(|(info, waiters)| (info.state != State::Paused, Reverse(*waiters)));
     let counts = live_counts(visit)?;
-    let unseen = |state: &State| counts.get(state).map_or(0, |count| count.saturating_sub(SURVEYED_PER_STATE));
+    let unseen = |state: &State| counts.get(state).map_or(0, |count| count.saturating_sub(EXAMINED_PER_STATE));
     let mut group = Group::of("procedures", stuck, |(info, waiters)| Concern { waiters, ..procedure(visit, info) });
     group.total += [State::Paused, State::Retrying].iter().map(unseen).sum::<usize>();
     Ok(group)

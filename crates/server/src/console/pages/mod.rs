@@ -25,15 +25,15 @@ use tonic::Code;
 
 use super::limits::PAGE_ROWS;
 use crate::grpc::refusal::{Refusal, Result, invalid};
-use crate::seat::Office;
+use crate::leadership::LeaderServices;
 
 /// `address` is this server's own.
-pub(crate) async fn page(office: Arc<Office>, address: &str, request: GetPageRequest) -> Result<String> {
+pub(crate) async fn page(services: Arc<LeaderServices>, address: &str, request: GetPageRequest) -> Result<String> {
     let GetPageRequest { name, parameters } = request;
     let program = format!("metasrv --server {}", shell_word(address));
-    let visit = Visit { leader: office.leader.clone(), program, parameters };
+    let visit = Visit { leader: services.leader.clone(), program, parameters };
     let page = match name.as_str() {
-        "overview" => overview::page(&visit).await,
+        "overview" => overview::page(&visit, &services.chart).await,
         "procedures" => procedures::page(&visit).await,
         "procedure" => procedure::page(&visit).await,
         "waits" => waits::page(&visit).await,
@@ -44,8 +44,11 @@ pub(crate) async fn page(office: Arc<Office>, address: &str, request: GetPageReq
         "job" => jobs::one(&visit).await,
         _ => Err(Refusal::new(Code::NotFound, format!("the console has no page {name:?}"))),
     }?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-    Ok(json!({ "now": now, "leader": address, "term": office.term.number(), "page": page }).to_string())
+    Ok(json!({ "now": now_ms(), "leader": address, "term": services.term.number(), "page": page }).to_string())
+}
+
+fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 /// One request for a page.

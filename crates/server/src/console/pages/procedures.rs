@@ -18,18 +18,18 @@ pub(super) async fn page(visit: &Visit) -> Result<Value> {
     filter.before = visit.optional("before")?;
     filter.limit = PAGE_ROWS + 1;
     let found = visit.leader.procedures().list(&filter).await?;
-    let census = visit.leader.procedures().census()?;
+    let stats = visit.leader.procedures().stats()?;
     Ok(json!({
         "rows": found.iter().take(PAGE_ROWS).map(|info| brief(info)).collect::<Value>(),
         "next": (found.len() > PAGE_ROWS).then(|| found[PAGE_ROWS - 1].sequence),
-        "live": census.live.iter().map(|live| live.count).sum::<usize>(),
-        "kept": census.history,
+        "live": stats.live.iter().map(|live| live.count).sum::<usize>(),
+        "kept": stats.history,
     }))
 }
 
 /// How many procedures are in each live state that has any.
 pub(super) fn live_counts(visit: &Visit) -> Result<BTreeMap<State, usize>> {
-    let counts = visit.leader.procedures().census()?.live.into_iter();
+    let counts = visit.leader.procedures().stats()?.live.into_iter();
     Ok(counts.filter(|live| live.count > 0).map(|live| (live.state, live.count)).collect())
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Visit;
 use super::procedures::{brief, live_counts};
-use crate::console::limits::{MAX_DRAWN_PROCEDURES, MAX_DRAWN_WAITERS, SURVEYED_PER_STATE};
+use crate::console::limits::{EXAMINED_PER_STATE, MAX_DRAWN_PROCEDURES, MAX_DRAWN_WAITERS};
 use crate::grpc::refusal::Result;
 
 /// The waiters of each blocker, in submission order.
@@ -38,10 +38,10 @@ impl Waits {
 
 pub(super) async fn page(visit: &Visit) -> Result<Value> {
     let procedures = visit.leader.procedures();
-    let survey = procedures.survey(SURVEYED_PER_STATE)?;
-    let waits = Waits::among(&survey.oldest);
+    let oldest = procedures.oldest(EXAMINED_PER_STATE)?;
+    let waits = Waits::among(&oldest);
     let blocked: BTreeSet<_> = waits.0.values().flatten().copied().collect();
-    let unreachable = survey.oldest.iter().filter(|info| info.waiting_for.is_some()).map(|info| info.id);
+    let unreachable = oldest.iter().filter(|info| info.waiting_for.is_some()).map(|info| info.id);
     // Each blocker is followed by its waiters, so that a graph which is cut short still has both.
     let mut pending: VecDeque<_> =
         waits.0.keys().copied().filter(|id| !blocked.contains(id)).chain(unreachable).collect();

@@ -8,12 +8,14 @@ use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::console::Chart;
 use crate::limits::{LEADER_LOOKUP_INTERVAL, StreamLimits, TAKEOVER_WAIT};
 
 /// All that belongs to one term. Whoever holds it must let go when the term ends.
-pub(crate) struct Office {
+pub(crate) struct LeaderServices {
     pub term: Term,
     pub leader: metasrv_ddl::Leader,
+    pub chart: Arc<Chart>,
     /// Tells the election loop that the term was given up, not lost.
     pub resigned: CancellationToken,
     pub streams: StreamLimits,
@@ -21,10 +23,15 @@ pub(crate) struct Office {
     pub watchers: Arc<Semaphore>,
 }
 
-impl Office {
-    pub fn new(leader: metasrv_ddl::Leader, resigned: CancellationToken, streams: StreamLimits) -> Self {
+impl LeaderServices {
+    pub fn new(
+        leader: metasrv_ddl::Leader,
+        chart: Arc<Chart>,
+        resigned: CancellationToken,
+        streams: StreamLimits,
+    ) -> Self {
         let watchers = Arc::new(Semaphore::new(streams.max_watchers));
-        Self { term: leader.term().clone(), leader, resigned, streams, watchers }
+        Self { term: leader.term().clone(), leader, chart, resigned, streams, watchers }
     }
 }
 
@@ -33,18 +40,18 @@ pub(crate) enum Role {
     Candidate,
     /// Elected, and loading the catalog.
     TakingOver,
-    Leader(Arc<Office>),
+    Leader(Arc<LeaderServices>),
     Stopped,
 }
 
 /// Where requests should go.
 pub(crate) enum Location {
-    Here(Arc<Office>),
+    Here(Arc<LeaderServices>),
     Elsewhere(metasrv_kv::Leader),
     Unknown,
 }
 
-pub(crate) struct Seat {
+pub(crate) struct Leadership {
     store: Store,
     address: String,
     role: watch::Sender<Role>,
@@ -53,7 +60,7 @@ pub(crate) struct Seat {
     last_lookup: Mutex<Option<(Instant, Option<metasrv_kv::Leader>)>>,
 }
 
-impl Seat {
+impl Leadership {
     pub fn new(store: Store, address: String) -> Self {
         Self {
             store,
@@ -92,17 +99,17 @@ impl Seat {
 
     /// The current term, if this server leads. The lease is checked, since a process that was frozen has not yet
     /// heard that its term ended.
-    pub fn office(&self) -> Option<Arc<Office>> {
+    pub fn services(&self) -> Option<Arc<LeaderServices>> {
         match self.role() {
-            Role::Leader(office) if office.term.is_current() => Some(office),
+            Role::Leader(services) if services.term.is_current() => Some(services),
             _ => None,
         }
     }
 
     /// Finds the leader, waiting briefly if there is none or if this server is taking over.
     pub async fn locate(&self) -> Location {
-        if let Some(office) = self.office() {
-            return Location::Here(office);
+        if let Some(services) = self.services() {
+            return Location::Here(services);
         }
         timeout(TAKEOVER_WAIT, self.await_leader()).await.unwrap_or(Location::Unknown)
     }
@@ -112,7 +119,7 @@ impl Seat {
         loop {
             let role = roles.borrow_and_update().clone();
             let may_be_elsewhere = match role {
-                Role::Leader(office) if office.term.is_current() => return Location::Here(office),
+                Role::Leader(services) if services.term.is_current() => return Location::Here(services),
                 Role::Stopped => return Location::Unknown,
                 Role::TakingOver => false,
                 Role::Leader(_) | Role::Candidate => true,

@@ -13,7 +13,7 @@ use crate::error::{Result, TermEndedSnafu};
 use crate::limits::VACANCY_WAIT;
 
 #[derive(Default)]
-pub(super) struct Seat {
+pub(super) struct Election {
     state: Mutex<State>,
     released: Notify,
 }
@@ -40,8 +40,8 @@ impl State {
     }
 }
 
-impl Seat {
-    /// A free seat whose last term was `term`.
+impl Election {
+    /// An election with no leader, whose last term was `term`.
     pub fn after_term(term: u64) -> Self {
         Self { state: Mutex::new(State { term, ..State::default() }), released: Notify::new() }
     }

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use super::{Flow, Runner, Signal, Unloadable};
 use crate::manager::{Ending, Staged};
-use crate::record::{Progress, Record};
+use crate::record::{Effects, Record};
 use crate::{Cancellation, Direction, Error, ProcedureInfo, Result, State, stored};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,13 +18,13 @@ pub(crate) enum Command {
     Abandon { reason: String },
 }
 
-pub(crate) struct Order {
+pub(crate) struct Request {
     pub(crate) command: Command,
     pub(crate) by: String,
     pub(crate) reply: Option<oneshot::Sender<Result<Cancellation>>>,
 }
 
-impl Order {
+impl Request {
     fn answer(self, answer: Result<Cancellation>) {
         if let Some(reply) = self.reply {
             let _ = reply.send(answer);
@@ -41,43 +41,43 @@ impl Order {
 }
 
 /// The answer to any command but a cancel, whose caller ignores it.
-const OBEYED: Result<Cancellation> = Ok(Cancellation::TooLate);
+const ACCEPTED: Result<Cancellation> = Ok(Cancellation::TooLate);
 
 impl Runner {
-    /// Deals with a signal that changes nothing durable. Any other comes back as an order.
-    pub(super) fn screen(&mut self, signal: Signal) -> Option<Order> {
-        let order = match signal {
+    /// Handles a signal at once if it changes nothing durable. Any other signal is returned, to be carried out.
+    pub(super) fn triage(&mut self, signal: Signal) -> Option<Request> {
+        let request = match signal {
             Signal::Granted => return None,
             Signal::ChildEnded(child) => {
                 self.note_child_ended(&child);
                 return None;
             }
             Signal::Wake(resource) if self.read(|record| record.body.waiting_for.as_ref() == Some(&resource)) => {
-                Order { command: Command::Retry, by: format!("{resource} is back"), reply: None }
+                Request { command: Command::Retry, by: format!("{resource} is back"), reply: None }
             }
             Signal::Wake(_) => return None,
-            Signal::Order(order) => order,
+            Signal::Command(request) => request,
         };
-        match self.read(|record| self.quick_answer(record, &order.command)) {
+        match self.read(|record| self.quick_answer(record, &request.command)) {
             Some(answer) => {
-                order.answer(answer);
+                request.answer(answer);
                 None
             }
-            None => Some(order),
+            None => Some(request),
         }
     }
 
     fn quick_answer(&self, record: &Record, command: &Command) -> Option<Result<Cancellation>> {
         let body = &record.body;
         match command {
-            Command::Cancel if self.unloadable.is_some() && body.progress > Progress::Untouched => {
+            Command::Cancel if self.unloadable.is_some() && body.effects > Effects::Untouched => {
                 Some(Err(self.cannot_load(record)))
             }
             Command::Cancel if body.undoing.is_some() && !body.paused => Some(Ok(undo_outcome(record))),
             Command::Cancel if !record.can_turn_back() || record.all_children_done() => Some(Ok(Cancellation::TooLate)),
-            Command::Pause if body.paused && body.waiting_for.is_none() => Some(OBEYED),
-            Command::Resume if !body.paused => Some(OBEYED),
-            Command::Retry if !body.paused && self.backoff_until.is_none() => Some(OBEYED),
+            Command::Pause if body.paused && body.waiting_for.is_none() => Some(ACCEPTED),
+            Command::Resume if !body.paused => Some(ACCEPTED),
+            Command::Retry if !body.paused && self.backoff_until.is_none() => Some(ACCEPTED),
             _ => None,
         }
     }
@@ -89,50 +89,53 @@ impl Runner {
         }
     }
 
-    /// Boxed, because orders are rare and every runner's future would carry the space.
-    pub(super) fn obey(&mut self, order: Order) -> futures::future::BoxFuture<'_, Result<Flow>> {
+    /// Boxed, because commands are rare and every runner's future would carry the space.
+    pub(super) fn carry_out(&mut self, request: Request) -> futures::future::BoxFuture<'_, Result<Flow>> {
         Box::pin(async move {
-            if let Err(message) = self.review(&order.command).await {
-                order.answer(Err(Error::WrongState { message: format!("procedure {}: {message}", self.live.id) }));
+            if let Err(message) = self.review(&request.command).await {
+                request.answer(Err(Error::WrongState { message: format!("procedure {}: {message}", self.live.id) }));
                 return Ok(Flow::Continue);
             }
-            let by = order.attribution();
-            let (flow, answer) = match &order.command {
+            let by = request.attribution();
+            let (flow, answer) = match &request.command {
                 Command::Cancel => {
                     let (flow, outcome) = self.cancel(&by).await?;
                     (flow, Ok(outcome))
                 }
-                Command::Pause => (self.pause(format!("paused {by}"), None).await?, OBEYED),
+                Command::Pause => (self.pause(format!("paused {by}"), None).await?, ACCEPTED),
                 Command::Resume | Command::Retry => (Flow::Continue, self.resume(&by).await?),
-                Command::Abandon { reason } => (self.abandon(&order.by, &by, reason).await?, OBEYED),
+                Command::Abandon { reason } => (self.abandon(&request.by, &by, reason).await?, ACCEPTED),
             };
-            order.answer(answer);
+            request.answer(answer);
             Ok(flow)
         })
     }
 
-    /// Asks the overseer before a restored procedure moves. One that has done nothing has nothing to get wrong yet.
+    /// Asks the restore policy before a restored procedure moves. A procedure that has done nothing yet can always be
+    /// cancelled.
     async fn review(&mut self, command: &Command) -> Result<(), String> {
-        let (restored, progress, undoing) =
-            self.read(|record| (record.body.restored, record.body.progress, record.body.undoing.is_some()));
-        let Some(overseer) = self.shared.registry.overseer.clone().filter(|_| restored) else { return Ok(()) };
+        let (restored, effects, undoing) =
+            self.read(|record| (record.body.restored, record.body.effects, record.body.undoing.is_some()));
+        let Some(restore_policy) = self.shared.registry.restore_policy.clone().filter(|_| restored) else {
+            return Ok(());
+        };
         let direction = match command {
             Command::Pause | Command::Abandon { .. } => return Ok(()),
-            Command::Cancel if progress == Progress::Untouched => return Ok(()),
-            Command::Resume | Command::Retry if progress == Progress::Untouched => Direction::Start,
+            Command::Cancel if effects == Effects::Untouched => return Ok(()),
+            Command::Resume | Command::Retry if effects == Effects::Untouched => Direction::Start,
             Command::Resume | Command::Retry if !undoing => Direction::Forward,
             Command::Cancel | Command::Resume | Command::Retry => Direction::Back,
         };
         let info = self.read(|record| ProcedureInfo::detailed(record, State::Paused));
         let poisons = self.shared.state.lock().poisons.all();
-        overseer.review(&info, direction, &poisons).await
+        restore_policy.review(&info, direction, &poisons).await
     }
 
     async fn cancel(&mut self, by: &str) -> Result<(Flow, Cancellation)> {
         let reason = format!("cancelled {by}");
-        let (progress, suspended, undoing) =
-            self.read(|record| (record.body.progress, record.body.suspended.is_some(), record.body.undoing.is_some()));
-        if progress == Progress::Untouched {
+        let (effects, suspended, undoing) =
+            self.read(|record| (record.body.effects, record.body.suspended.is_some(), record.body.undoing.is_some()));
+        if effects == Effects::Untouched {
             self.live.lock().record.log(self.shared.now_ms(), "cancelled", &reason);
             let flow = self.finish(Staged::default(), Ending::stopped(State::RolledBack, reason)).await?;
             return Ok((flow, Cancellation::WillUndo));
@@ -169,7 +172,7 @@ impl Runner {
         } else {
             self.store("retry_requested", by, |_| {}).await?;
         }
-        Ok(OBEYED)
+        Ok(ACCEPTED)
     }
 
     /// An operator may have mended the stored record since the term began.
@@ -184,7 +187,7 @@ impl Runner {
                 record.header.holds_locks &= locks_were_known;
                 record.body.paused = true;
                 self.live.change(|known| *known = record);
-                (self.unloadable, self.brood) = (None, None);
+                (self.unloadable, self.tracker) = (None, None);
                 if !locks_were_known {
                     self.request_locks();
                 }
@@ -197,7 +200,7 @@ impl Runner {
         self.abandon_children(who, reason).await?;
         let cause = self.read(|record| format!("abandoned at step {} {by}: {reason}", record.body.step));
         let mut staged = Staged::default();
-        if self.read(|record| record.body.progress > Progress::Untouched) {
+        if self.read(|record| record.body.effects > Effects::Untouched) {
             staged.poison.set = Some(crate::limits::clip(&cause));
         }
         self.finish(staged, Ending::stopped(State::Abandoned, cause)).await

@@ -14,63 +14,63 @@ use tonic::{Code, Response, Status};
 
 use super::heavy::HeavyJobs;
 use super::refusal::{Refusal, Result};
+use crate::leadership::{LeaderServices, Leadership, Location};
 use crate::limits::{PAGE_BYTES, STREAM_BUFFER_MESSAGES};
-use crate::seat::{Location, Office, Seat};
 
 pub(super) type Reply<T> = std::result::Result<Response<T>, Status>;
 pub(super) type Stream<T> = BoxStream<'static, std::result::Result<T, Status>>;
 
 /// Implements every service.
 #[derive(Clone)]
-pub(super) struct Gate {
-    pub seat: Arc<Seat>,
+pub(super) struct Api {
+    pub leadership: Arc<Leadership>,
     pub heavy_jobs: Arc<HeavyJobs>,
 }
 
-impl Gate {
-    pub fn new(seat: Arc<Seat>) -> Self {
-        Self { seat, heavy_jobs: Arc::new(HeavyJobs::new()) }
+impl Api {
+    pub fn new(leadership: Arc<Leadership>) -> Self {
+        Self { leadership, heavy_jobs: Arc::new(HeavyJobs::new()) }
     }
 
     /// The current term, or the status that sends the client on.
-    pub async fn office(&self) -> std::result::Result<Arc<Office>, Status> {
-        match self.seat.locate().await {
-            Location::Here(office) => Ok(office),
+    pub async fn services(&self) -> std::result::Result<Arc<LeaderServices>, Status> {
+        match self.leadership.locate().await {
+            Location::Here(services) => Ok(services),
             Location::Elsewhere(leader) => Err(not_leader(Some(&leader.address))),
             Location::Unknown => Err(self.no_leader()),
         }
     }
 
     pub fn no_leader(&self) -> Status {
-        self.seat.trouble().map_or_else(|| not_leader(None), |cause| no_election(&cause))
+        self.leadership.trouble().map_or_else(|| not_leader(None), |cause| no_election(&cause))
     }
 
     /// Answers a unary call.
-    pub async fn call<T, F>(&self, answer: impl FnOnce(Arc<Office>) -> F) -> Reply<T>
+    pub async fn call<T, F>(&self, answer: impl FnOnce(Arc<LeaderServices>) -> F) -> Reply<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let office = self.office().await?;
-        let term = office.term.clone();
+        let services = self.services().await?;
+        let term = services.term.clone();
         tokio::select! {
             biased;
-            answer = answer(office) => Ok(Response::new(answer?)),
+            answer = answer(services) => Ok(Response::new(answer?)),
             () = term.ended() => Err(term_ended()),
         }
     }
 
     /// Answers a streaming call. The producer is a task of its own, so that it lets go of an ended term even while its
     /// client reads nothing.
-    pub async fn stream<T, F>(&self, produce: impl FnOnce(Arc<Office>, Sink<T>) -> F) -> Reply<Stream<T>>
+    pub async fn stream<T, F>(&self, produce: impl FnOnce(Arc<LeaderServices>, Sink<T>) -> F) -> Reply<Stream<T>>
     where
         T: Send + 'static,
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let office = self.office().await?;
-        let term = office.term.clone();
+        let services = self.services().await?;
+        let term = services.term.clone();
         let (sender, messages) = mpsc::channel(STREAM_BUFFER_MESSAGES);
-        let sink = Sink { sender: sender.clone(), stall_timeout: office.streams.stall_timeout };
-        let produce = produce(office, sink);
+        let sink = Sink { sender: sender.clone(), stall_timeout: services.streams.stall_timeout };
+        let produce = produce(services, sink);
         let producer = tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -88,14 +88,14 @@ impl Gate {
     }
 
     /// Like [`Self::stream`], for one that does not end by itself.
-    pub async fn watch<T, F>(&self, produce: impl FnOnce(Arc<Office>, Sink<T>) -> F) -> Reply<Stream<T>>
+    pub async fn watch<T, F>(&self, produce: impl FnOnce(Arc<LeaderServices>, Sink<T>) -> F) -> Reply<Stream<T>>
     where
         T: Send + 'static,
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        self.stream(|office, sink| {
-            let (place, limit) = (office.watchers.clone().try_acquire_owned(), office.streams.max_watchers);
-            let watch = produce(office, sink);
+        self.stream(|services, sink| {
+            let (place, limit) = (services.watchers.clone().try_acquire_owned(), services.streams.max_watchers);
+            let watch = produce(services, sink);
             async move {
                 let _place = place.map_err(|_| {
                     let message = format!("{limit} watches are open, which is the limit. Close one, or try later");

@@ -1,9 +1,9 @@
 //! Hides passwords in text that may quote what the user typed.
 
-const MASK: &str = "***";
+pub(crate) const MASK: &str = "***";
 
 /// Masks the password of every `scheme://user:password@host` and every `password=value`.
-pub(crate) fn redact(text: &str) -> String {
+pub fn mask_passwords(text: &str) -> String {
     text.split_inclusive('\n').map(|line| mask_parameters(&mask_user_info(line))).collect()
 }
 
@@ -23,8 +23,9 @@ fn mask_user_info(line: &str) -> String {
 
 fn mask_parameters(line: &str) -> String {
     const KEY: &str = "password=";
+    let lowercase = line.to_ascii_lowercase();
     let (mut result, mut rest) = (String::new(), line);
-    while let Some(start) = rest.to_ascii_lowercase().find(KEY) {
+    while let Some(start) = lowercase[line.len() - rest.len()..].find(KEY) {
         let (before, value) = rest.split_at(start + KEY.len());
         let length = match value.strip_prefix('\'') {
             Some(quoted) => quoted.find('\'').map(|end| end + 2),
@@ -38,19 +39,19 @@ fn mask_parameters(line: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::redact;
+    use super::mask_passwords;
 
     #[test]
     fn passwords_are_masked_wherever_they_stand() {
-        assert_eq!(redact("bad 'postgres://app:s3@c/r et@db:5432/x'"), "bad 'postgres://app:***@db:5432/x'");
-        assert_eq!(redact("postgres://db/x?Password=abc&user=u"), "postgres://db/x?Password=***&user=u");
-        assert_eq!(redact("host=db password='a b' user=u"), "host=db password=*** user=u");
+        assert_eq!(mask_passwords("bad 'postgres://app:s3@c/r et@db:5432/x'"), "bad 'postgres://app:***@db:5432/x'");
+        assert_eq!(mask_passwords("postgres://db/x?Password=abc&user=u"), "postgres://db/x?Password=***&user=u");
+        assert_eq!(mask_passwords("host=db password='a b' user=u"), "host=db password=*** user=u");
     }
 
     #[test]
     fn text_without_a_password_is_kept() {
         for text in ["postgres://app@db:5432/x", "etcd://a:2379,b:2379/p\nask ann@example"] {
-            assert_eq!(redact(text), text);
+            assert_eq!(mask_passwords(text), text);
         }
     }
 }
