@@ -88,6 +88,7 @@ impl<'a> Probe<'a> {
             change_id: CHANGE.to_owned(),
             regions: regions.iter().map(|&region_id| v1::RegionTarget { region_id, ..Default::default() }).collect(),
             action: Some(action),
+            in_slices: false,
         }
     }
 

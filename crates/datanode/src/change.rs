@@ -1,6 +1,6 @@
 //! Works out, for any engine, where each column of a change's target gets its values, and computes them.
 
-use metasrv_catalog::region::{RegionChange, RegionColumn, RegionSchema};
+use metasrv_catalog::region::{RegionChange, RegionColumn, RegionSchema, RegionStep};
 use metasrv_types::{
     BoundExpr, CastType, ColumnId, DataType, EnumRef, EvalContext, Expr, PureContext, QualifiedName, Value, ValueError,
 };
@@ -48,6 +48,9 @@ pub(crate) struct Migration<'a> {
 impl<'a> Migration<'a> {
     pub fn new(from: &'a RegionSchema, change: &'a RegionChange) -> Result<Self> {
         let to = &change.target;
+        if !change.is_single_step() {
+            return Err(Fault::failed("this engine runs only changes of one step"));
+        }
         let origins = to.columns.iter().map(|column| origin(from, change, column)).collect();
         let migration = Self { from, to, change, origins };
         if migration.changes_rows() && (RegionSchema { version: to.version, ..from.clone() }) != *to {
@@ -58,7 +61,7 @@ impl<'a> Migration<'a> {
 
     /// Whether this truncates or inserts, and so leaves the schema alone.
     pub fn changes_rows(&self) -> bool {
-        self.change.truncate || !self.change.insert.is_empty()
+        self.change.truncates() || self.change.inserted_rows().next().is_some()
     }
 
     pub fn columns(&self) -> impl Iterator<Item = (&'a RegionColumn, Origin<'a>)> + '_ {
@@ -83,9 +86,10 @@ impl<'a> Migration<'a> {
 }
 
 fn origin<'a>(from: &RegionSchema, change: &'a RegionChange, column: &RegionColumn) -> Origin<'a> {
-    let source = change.sources.iter().find(|source| source.column == column.id).map(|source| &source.expr);
+    let sources = if let [RegionStep::Alter { sources, .. }] = &change.steps[..] { &sources[..] } else { &[] };
+    let source = sources.iter().find(|source| source.column == column.id).map(|source| &source.expr);
     let Some(position) = from.position(column.id) else {
-        let fill = change.serial_fills.iter().position(|fill| fill.column == column.id);
+        let fill = change.serial_fills().position(|fill| fill.column == column.id);
         return fill.map_or(Origin::Added(source), Origin::Serial);
     };
     let old = &from.columns[position];
@@ -177,8 +181,8 @@ impl<'a> Converter<'a> {
                 }
                 Origin::Added(Some(expr)) | Origin::Retyped(_, Some(expr)) => bind(expr),
                 Origin::Retyped(position, None) => bind(&Expr::column(&old[position].name)),
-                Origin::Serial(fill) => Ok(match first_values.get(fill) {
-                    Some(&first) => Step::Number { first, increment: migration.change.serial_fills[fill].increment },
+                Origin::Serial(fill) => Ok(match first_values.iter().zip(migration.change.serial_fills()).nth(fill) {
+                    Some((&first, fill)) => Step::Number { first, increment: fill.increment },
                     None => Step::Number { first: 1, increment: 1 },
                 }),
             };

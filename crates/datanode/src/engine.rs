@@ -112,7 +112,7 @@ pub(crate) struct Batch {
 impl Batch {
     pub fn read(state: &RegionState, texts: Vec<TextRow>) -> Result<Self> {
         state.check_serves().map_err(Fault::Stale)?;
-        if state.prepared.as_ref().is_some_and(|prepared| !prepared.change.serial_fills.is_empty()) {
+        if state.prepared.as_ref().is_some_and(|prepared| prepared.holds_writes()) {
             return Err(Fault::busy("its rows are being numbered for a new column"));
         }
         let columns = row_columns(&state.schema);

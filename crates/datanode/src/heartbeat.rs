@@ -55,6 +55,7 @@ async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: b
         cluster_id: node.admission().cluster_id,
         instance: node.instance().to_owned(),
         runs_jobs: true,
+        runs_steps: true,
         highest_term: node.admission().floor.term,
         accepted_before: was_accepted,
     };

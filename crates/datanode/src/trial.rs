@@ -21,7 +21,16 @@ pub(crate) async fn end(engine: &dyn Engine, gate: &Gate, joined: &Admission) ->
         let fence = Fence { term: floor.term.saturating_add(1), sequence: 0 };
         let regions = regions.into_iter().map(Into::into).collect();
         let (change_id, action) = (String::new(), RegionAction::Drop);
-        let call = Arc::new(RegionCall { cluster_id, node, fence, floor: fence, change_id, action, regions });
+        let call = Arc::new(RegionCall {
+            cluster_id,
+            node,
+            fence,
+            floor: fence,
+            change_id,
+            action,
+            regions,
+            in_slices: false,
+        });
         for outcome in engine.execute(&call).await {
             outcome.result.map_err(Fault::unavailable)?;
         }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use metasrv_catalog::region::{
-    MoveStep, OnConflict, RegionAction, RegionCall, RegionChange, RegionIndexTarget, RegionSchema,
+    MoveStep, RegionAction, RegionCall, RegionChange, RegionIndexTarget, RegionSchema, RegionStep,
 };
 use metasrv_types::{ColumnId, Expr};
 
@@ -19,9 +19,10 @@ pub(crate) fn call(call: &RegionCall) -> Result {
             require(hosted, "each region of a logical table, and of no other, needs another as its physical region")?;
             schema(target)
         }
-        RegionAction::Prepare(planned) => change(planned),
-        RegionAction::Apply(planned) => {
-            let complete = call.regions.iter().all(|target| target.first_values.len() == planned.serial_fills.len());
+        RegionAction::Prepare(planned) | RegionAction::Apply(planned) => {
+            let (fills, may_wait) = (planned.serial_fills().count(), matches!(call.action, RegionAction::Prepare(_)));
+            let mut counts = call.regions.iter().map(|target| target.first_values.len());
+            let complete = counts.all(|count| count == fills || (may_wait && count == 0));
             require(complete, "each region needs a first value for each serial fill")?;
             change(planned)
         }
@@ -29,21 +30,34 @@ pub(crate) fn call(call: &RegionCall) -> Result {
     }
 }
 
+/// A step before the first `Alter` refers to the region's own schema, so `Migration::new` checks its ids and rows.
 fn change(change: &RegionChange) -> Result {
     let target = &change.target;
     schema(target)?;
-    for source in &change.sources {
-        columns(target, &[source.column])?;
-        source.expr.validate().map_err(|error| error.to_string())?;
+    let valid = |expr: &Expr| expr.validate().map_err(|error| error.to_string());
+    for step in &change.steps {
+        match step {
+            RegionStep::Alter { schema: next, sources, serial_fills } => {
+                schema(next)?;
+                let is_same = (next.table, next.logical) == (target.table, target.logical);
+                require(is_same, "a step has the schema of another table")?;
+                sources.iter().try_for_each(|source| columns(next, &[source.column]).and(valid(&source.expr)))?;
+                for fill in serial_fills {
+                    let is_integer = next.column(fill.column).is_some_and(|column| column.data_type.is_integer());
+                    require(
+                        is_integer && fill.increment != 0,
+                        "a serial fill needs an integer column and an increment",
+                    )?;
+                    require(fill.cycle.is_none_or(|(min, max)| min <= max), "a cycle's min is above its max")?;
+                }
+            }
+            RegionStep::Update { assignments, filter } => {
+                assignments.iter().map(|source| &source.expr).chain(filter).try_for_each(valid)?;
+            }
+            RegionStep::Insert { .. } | RegionStep::Truncate => {}
+        }
     }
-    for fill in &change.serial_fills {
-        let is_integer = target.column(fill.column).is_some_and(|column| column.data_type.is_integer());
-        require(is_integer && fill.increment != 0, "a serial fill needs an integer column and an increment")?;
-    }
-    if let OnConflict::DoNothing(key) = &change.on_conflict {
-        columns(target, key)?;
-    }
-    require(change.insert.iter().all(|row| row.len() == target.columns.len()), "a row has the wrong number of values")
+    Ok(())
 }
 
 fn schema(schema: &RegionSchema) -> Result {

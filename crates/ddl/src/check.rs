@@ -125,9 +125,9 @@ impl Scratch {
 fn merge(whole: &mut Change, mut part: Change) {
     for work in &mut part.regions {
         if let WorkAction::Alter(change) = &mut work.action
-            && !change.insert.is_empty()
+            && change.inserted_rows().next().is_some()
         {
-            Arc::make_mut(change).insert = Vec::new();
+            Arc::make_mut(change).steps = Vec::new();
         }
     }
     whole.edits.extend(part.edits);

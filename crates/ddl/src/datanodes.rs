@@ -233,6 +233,7 @@ impl TermState {
                     change_id: change_id.to_owned(),
                     action: work.action.clone(),
                     regions: regions.iter().copied().map(target).collect(),
+                    in_slices: false,
                 };
                 calls.push(async move { (work.table, node, regions, self.call(call).await) });
             }

@@ -85,7 +85,8 @@ impl<'a> Planner<'a> {
             None | Some(Expr::Null) => Ok(()),
             Some(Expr::NextVal(sequence) | Expr::NextValText { sequence, .. }) => {
                 let sequence = self.draft.find_sequence(sequence)?;
-                let fill = SerialFill { column: column.id, sequence: sequence.id, increment: sequence.increment };
+                let fill =
+                    SerialFill { column: column.id, sequence: sequence.id, increment: sequence.increment, cycle: None };
                 self.fills.entry(table).or_default().serials.push(fill);
                 Ok(())
             }

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use metasrv_catalog::job::JobWork;
-use metasrv_catalog::region::RegionChange;
+use metasrv_catalog::region::{RegionChange, RegionStep};
 use metasrv_catalog::{Change, Edit, MAX_CHANGE_EDITS, Object, RegionWork, Table, WorkAction};
 
 use super::Planner;
@@ -57,8 +57,9 @@ impl Planner<'_> {
             new.region_version += 1;
             target.version = new.region_version;
             let fills = fills.unwrap_or_default();
-            let change = RegionChange::new(old.region_version, target);
-            let change = RegionChange { sources: fills.sources, serial_fills: fills.serials, ..change };
+            let step =
+                RegionStep::Alter { schema: target.clone(), sources: fills.sources, serial_fills: fills.serials };
+            let change = RegionChange { from_version: old.region_version, target, steps: vec![step] };
             self.add_work(new, WorkAction::Alter(Arc::new(change)));
         }
         if new != old {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use metasrv_catalog::region::{OnConflict, RegionChange};
+use metasrv_catalog::region::{OnConflict, RegionChange, RegionStep};
 use metasrv_catalog::{
     Column, Deferral, Insert, InsertConflict, MAX_INSERT_BYTES, MAX_INSERT_ROWS, Overriding, RegionWork, Table,
     Truncate, WorkAction,
@@ -38,7 +38,7 @@ impl Planner<'_> {
         for table in tables.into_iter().filter_map(|id| catalog.table_by_id(id)) {
             self.draft.claim(&table.name);
             self.require_no_feed(table, "truncate")?;
-            let change = RegionChange { truncate: true, ..unchanged(table) };
+            let change = RegionChange { steps: vec![RegionStep::Truncate], ..unchanged(table) };
             self.add_work(table, WorkAction::Alter(Arc::new(change)));
             self.change.data_loss.push(format!("all rows of table {}", table.name));
             if task.restart_identity {
@@ -63,9 +63,9 @@ impl Planner<'_> {
         if self.draft.only_locks() {
             return Ok(());
         }
-        let change = RegionChange { on_conflict, ..unchanged(&table) };
-        for (partition, insert) in self.fit_rows(&table, task, &rows)? {
-            let action = WorkAction::Alter(Arc::new(RegionChange { insert, ..change.clone() }));
+        for (partition, rows) in self.fit_rows(&table, task, &rows)? {
+            let steps = vec![RegionStep::Insert { rows, on_conflict: on_conflict.clone() }];
+            let action = WorkAction::Alter(Arc::new(RegionChange { steps, ..unchanged(&table) }));
             let routes = vec![table.routes[partition]];
             self.change.regions.push(RegionWork { table: table.name.clone(), routes, action });
         }

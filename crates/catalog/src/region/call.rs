@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use metasrv_types::{ColumnId, Expr, NodeId, RegionId, SequenceId, StateTableId, Value};
+use metasrv_types::{NodeId, RegionId, StateTableId};
 use serde::{Deserialize, Serialize};
 use snafu::Snafu;
 
-use super::{MoveStep, RegionMove, RegionSchema, is_default};
+use super::{MoveStep, RegionChange, RegionMove, RegionSchema, is_default};
 
 /// Orders calls across leaders. The sender draws a higher one for every attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -41,75 +41,16 @@ impl fmt::Display for EngineKind {
     }
 }
 
-/// One step in a region's life. It changes either the schema or, by `truncate` and `insert`, the rows.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RegionChange {
-    pub from_version: u64,
-    pub target: RegionSchema,
-    /// An added column without a source is null. A retyped one is its old value, assigned to the new type. An enum
-    /// that keeps its id needs none: its labels were renamed in place if there are as many as before, else added to.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sources: Vec<ColumnSource>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub serial_fills: Vec<SerialFill>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub truncate: bool,
-    /// Whole rows, for every region that the call names.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub insert: Vec<Vec<Value>>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub on_conflict: OnConflict,
-}
-
-impl RegionChange {
-    /// A change to `target` that computes no values.
-    pub fn new(from_version: u64, target: RegionSchema) -> Self {
-        Self {
-            from_version,
-            target,
-            sources: Vec::new(),
-            serial_fills: Vec::new(),
-            truncate: false,
-            insert: Vec::new(),
-            on_conflict: OnConflict::Refuse,
-        }
-    }
-}
-
-/// The value of an added or retyped column in the rows that are already there.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ColumnSource {
-    pub column: ColumnId,
-    /// Over the old columns, with `now()` folded to a literal. Its result is assigned to the column's type.
-    pub expr: Expr,
-}
-
-/// An added column that numbers the rows that are already there, from [`RegionTarget::first_values`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SerialFill {
-    pub column: ColumnId,
-    pub sequence: SequenceId,
-    pub increment: i64,
-}
-
-/// What an insert does with a row whose key is taken.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnConflict {
-    #[default]
-    Refuse,
-    /// Skips the row if it conflicts on the key of these columns; with no columns, on any key.
-    DoNothing(Vec<ColumnId>),
-}
-
 /// Every action is idempotent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RegionAction {
     Create(Arc<RegionSchema>),
     Drop,
-    /// Checks the rows against the change, and from then on refuses writes that would make `Apply` fail.
+    /// Stages the change: builds the region's next version beside the live one, and from then on refuses writes that
+    /// the change would refuse. With serial fills and no first values, it only holds writes off and counts the rows.
     Prepare(Arc<RegionChange>),
+    /// Swaps the next version in, after staging whatever is missing.
     Apply(Arc<RegionChange>),
     /// Takes back the `Prepare` of the call's `change_id`.
     Undo,
@@ -131,12 +72,15 @@ pub struct RegionCall {
     pub change_id: String,
     pub action: RegionAction,
     pub regions: Vec<RegionTarget>,
+    /// Lets a `Prepare` answer after about a second, even if unfinished. See [`RegionDone::rows_left`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_slices: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RegionTarget {
     pub region: RegionId,
-    /// For `Apply`: the first value of each serial fill.
+    /// For `Prepare` and `Apply`: the first value of each of the change's [fills](RegionChange::serial_fills).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_values: Vec<i64>,
     /// For `Create` and `Mend` of a logical table: the physical region, on the same node, that this one lives in.
@@ -158,8 +102,11 @@ pub struct RegionOutcome {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RegionDone {
-    /// After a `Prepare` with a serial fill: the rows to number. The region takes no writes until `Apply` or `Undo`.
+    /// After a `Prepare`: about how many rows staging must visit in all. If it only holds writes off, exactly how many
+    /// the region has.
     pub rows: u64,
+    /// Present while a `Prepare` in slices is unfinished. The leader then repeats the call.
+    pub rows_left: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Snafu)]
@@ -167,11 +114,14 @@ pub struct RegionDone {
 pub struct RegionError {
     pub kind: RegionErrorKind,
     pub message: String,
+    /// The position of the change's step that refused, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u32>,
 }
 
 impl RegionError {
     pub fn new(kind: RegionErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), step: None }
     }
 }
 

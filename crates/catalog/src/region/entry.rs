@@ -38,6 +38,20 @@ pub struct RegionState {
 pub struct PreparedChange {
     pub id: String,
     pub change: Arc<RegionChange>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_values: Vec<i64>,
+}
+
+impl PreparedChange {
+    /// Whether the region takes no writes, because the leader reserves a number for each row that it has.
+    pub fn holds_writes(&self) -> bool {
+        self.change.serial_fills().next().is_some()
+    }
+
+    /// Whether the leader has yet to say where the numbers start, so that nothing can be staged.
+    pub fn awaits_first_values(&self) -> bool {
+        self.holds_writes() && self.first_values.is_empty()
+    }
 }
 
 impl RegionState {
@@ -88,7 +102,7 @@ pub struct Transition {
 /// An engine's share of a transition.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RegionEffect {
-    /// Only the fence moves.
+    /// Only the fence moves. After a repeated `Prepare`, the engine goes on with any staging that is unfinished.
     None,
     Create(Arc<RegionSchema>),
     /// Remove whatever data there is, even if the manifest knew of none.
@@ -112,8 +126,8 @@ pub(super) type Step = Result<(Option<RegionState>, RegionEffect), String>;
 impl Transition {
     pub(super) fn of(call: &RegionCall, region: RegionId, old: Option<&RegionEntry>) -> Result<Self, RegionError> {
         let (id, state) = (call.change_id.as_str(), old.and_then(|entry| entry.state.as_ref()));
-        let named_host = || call.regions.iter().find(|target| target.region == region)?.host;
-        let host = old.and_then(|entry| entry.host).or_else(named_host);
+        let target = || call.regions.iter().find(|target| target.region == region);
+        let host = old.and_then(|entry| entry.host).or_else(|| target()?.host);
         let failed = |cause| RegionError::new(RegionErrorKind::Failed, format!("region {region} {cause}"));
         let keeps_move = matches!(call.action, RegionAction::Drop | RegionAction::Undo | RegionAction::Move(_));
         let settled = state.filter(|_| !keeps_move).map(RegionState::settled).transpose().map_err(failed)?;
@@ -130,7 +144,10 @@ impl Transition {
             }
             (RegionAction::Mend(schema), state) => mend(state, schema),
             (RegionAction::Prepare(_) | RegionAction::Apply(_), None) => Err("does not exist".to_owned()),
-            (RegionAction::Prepare(change), Some(state)) => prepare(state, id, change),
+            (RegionAction::Prepare(change), Some(state)) => {
+                let first_values = target().map(|target| target.first_values.clone()).unwrap_or_default();
+                prepare(state, PreparedChange { id: id.to_owned(), change: change.clone(), first_values })
+            }
             (RegionAction::Apply(change), Some(state)) => apply(state, id, change),
         };
         let (state, effect) = step.map_err(failed)?;
@@ -138,19 +155,19 @@ impl Transition {
     }
 }
 
-fn prepare(state: &RegionState, id: &str, change: &Arc<RegionChange>) -> Step {
-    if has_applied(state, id, change) {
+fn prepare(state: &RegionState, prepared: PreparedChange) -> Step {
+    let change = &prepared.change;
+    if has_applied(state, &prepared.id, change) {
         return unchanged(state);
     }
     expect(state, &change.target, change.from_version)?;
-    let prepared = Some(PreparedChange { id: id.to_owned(), change: change.clone() });
-    // Checking a large region may outlast the caller's patience, so a retry must not start over.
-    if prepared == state.prepared && change.serial_fills.is_empty() {
+    // Staging a large region takes many calls, so a repeat must not start over.
+    if state.prepared.as_ref() == Some(&prepared) && !prepared.awaits_first_values() {
         return unchanged(state);
     }
     // The higher fence shows that the owner of any other prepared change no longer holds the table's lock.
     let effect = RegionEffect::Prepare { from: state.schema.clone(), change: change.clone() };
-    Ok((Some(RegionState { prepared, ..state.clone() }), effect))
+    Ok((Some(RegionState { prepared: Some(prepared), ..state.clone() }), effect))
 }
 
 fn apply(state: &RegionState, id: &str, change: &Arc<RegionChange>) -> Step {

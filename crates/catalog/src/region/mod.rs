@@ -3,6 +3,7 @@
 
 mod admission;
 mod call;
+mod change;
 mod entry;
 mod moving;
 mod schema;
@@ -11,9 +12,10 @@ mod tests;
 
 pub use admission::Admission;
 pub use call::{
-    ColumnSource, EngineKind, Fence, OnConflict, RegionAction, RegionCall, RegionChange, RegionDone, RegionError,
-    RegionErrorKind, RegionOutcome, RegionReport, RegionTarget, SerialFill,
+    EngineKind, Fence, RegionAction, RegionCall, RegionDone, RegionError, RegionErrorKind, RegionOutcome, RegionReport,
+    RegionTarget,
 };
+pub use change::{ColumnSource, FlatChange, OnConflict, RegionChange, RegionStep, SerialFill};
 pub use entry::{PreparedChange, RegionEffect, RegionEntry, RegionState, Transition};
 pub use moving::{MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, MoveStep, RegionMove};
 pub use schema::{

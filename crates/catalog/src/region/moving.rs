@@ -115,6 +115,7 @@ impl MoveCall {
             change_id: self.move_id.clone(),
             action: RegionAction::Move(step),
             regions,
+            in_slices: false,
         };
         let step = match &self.action {
             MoveAction::Check => return Vec::new(),
@@ -208,7 +209,16 @@ mod tests {
         fn run(&mut self, sequence: u64, id: &str, action: RegionAction) -> Result<Option<MovePhase>, RegionErrorKind> {
             let (node, fence) = (NodeId(1), Fence { term: 1, sequence });
             let (floor, change_id) = (Fence::default(), id.to_owned());
-            let call = RegionCall { cluster_id: "c".into(), node, fence, floor, change_id, action, regions: vec![] };
+            let call = RegionCall {
+                cluster_id: "c".into(),
+                node,
+                fence,
+                floor,
+                change_id,
+                action,
+                regions: vec![],
+                in_slices: false,
+            };
             let step = Admission::new("c", node).transition(&call, RegionId(7), self.0.as_ref());
             let entry = self.0.insert(step.map_err(|error| error.kind)?.entry);
             Ok(entry.state.as_ref().and_then(|state| Some(state.moving.as_ref()?.phase)))

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_types::{NodeId, RegionId, TableId};
+use metasrv_types::{ColumnId, NodeId, RegionId, SequenceId, TableId, Value};
 
 use super::RegionErrorKind::{Failed, StaleFence, StaleTerm, WrongNode};
 use super::*;
@@ -42,6 +42,7 @@ fn call(sequence: u64, change_id: &str, action: RegionAction) -> RegionCall {
         change_id: change_id.into(),
         action,
         regions: vec![REGION.into()],
+        in_slices: false,
     }
 }
 
@@ -129,4 +130,31 @@ fn no_action_skips_a_version() {
     assert_eq!(node.run(&call(2, "a", RegionAction::Prepare(change(2, 3)))), Err(Failed));
     assert_eq!(node.run(&call(3, "a", RegionAction::Apply(change(2, 3)))), Err(Failed));
     assert_eq!(node.run(&call(4, "a", RegionAction::Mend(Arc::new(schema(2))))), Err(Failed));
+}
+
+#[test]
+fn a_change_stored_in_the_flat_form_is_read_as_steps() {
+    let read = |fields: &str| {
+        let json = format!(r#"{{"from_version":1,"target":{{"table":3,"version":2,"columns":[]}}{fields}}}"#);
+        let change: RegionChange = serde_json::from_str(&json).unwrap();
+        assert_eq!(serde_json::from_value::<RegionChange>(serde_json::to_value(&change).unwrap()).unwrap(), change);
+        change.steps
+    };
+    assert_eq!(read(""), change(1, 2).steps);
+    assert_eq!(read(r#","steps":[]"#), []);
+    assert_eq!(read(r#","truncate":true"#), [RegionStep::Truncate]);
+    let (rows, on_conflict) = (vec![vec![Value::Integer(4), Value::Null]], OnConflict::DoNothing(vec![ColumnId(1)]));
+    let insert = r#","insert":[[{"integer":4},"null"]],"on_conflict":{"do_nothing":[1]}"#;
+    assert_eq!(read(insert), [RegionStep::Insert { rows, on_conflict }]);
+}
+
+#[test]
+fn a_serial_fill_wraps_as_its_sequence_does() {
+    let numbers = |increment, cycle, first| {
+        let fill = SerialFill { column: ColumnId(1), sequence: SequenceId(1), increment, cycle };
+        Vec::from_iter((0..6).map(|ordinal| fill.number(first, ordinal)))
+    };
+    assert_eq!(numbers(2, None, 4), [4, 6, 8, 10, 12, 14]);
+    assert_eq!(numbers(2, Some((1, 6)), 4), [4, 6, 1, 3, 5, 1]);
+    assert_eq!(numbers(-3, Some((1, 6)), 2), [2, 6, 3, 6, 3, 6]);
 }

@@ -138,7 +138,7 @@ pub(super) async fn serial_fill(probe: &Probe<'_>) -> Result {
     let region = probe.region_with(&[ADA]).await?;
     let mut target = v1::RegionSchema { version: 2, ..scores() };
     target.columns.push(v1::RegionColumn { not_null: true, ..column(4, "number", "integer", &[]) });
-    let serial_fills = vec![v1::RegionSerialFill { column_id: 4, sequence_id: 1, increment: 1 }];
+    let serial_fills = vec![v1::RegionSerialFill { column_id: 4, sequence_id: 1, increment: 1, cycle: None }];
     let change = v1::RegionChange { serial_fills, ..change_to(target) };
     let results = probe.execute(&[probe.call(Action::Prepare(change.clone()), &[region])]).await?;
     expect("a prepare of a serial fill", &results[0], None)?;

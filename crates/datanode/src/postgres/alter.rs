@@ -103,7 +103,10 @@ impl Script<'_> {
                 Origin::Added(Some(expr)) if expr.columns().is_empty() => Some(self.site.expr(expr)),
                 Origin::Serial(fill) => {
                     let sequence = format!("{}.n{}_{fill}", self.site.namespace, self.site.region);
-                    let (first, increment) = (first_values[fill], migration.change.serial_fills[fill].increment);
+                    let (first, increment) = (
+                        first_values[fill],
+                        migration.change.serial_fills().nth(fill).map_or(1, |fill| fill.increment),
+                    );
                     self.statements.push(format!(
                         "CREATE SEQUENCE {sequence} INCREMENT {increment} MINVALUE {} MAXVALUE {} START {first}",
                         i64::MIN,

@@ -19,7 +19,12 @@ pub(super) fn of_schema(schema: &RegionSchema) -> Enums {
 }
 
 pub(super) fn of_change(change: &RegionChange) -> Enums {
-    let casts = change.sources.iter().flat_map(|source| in_casts(&source.expr));
+    let sources = if let [metasrv_catalog::region::RegionStep::Alter { sources, .. }] = &change.steps[..] {
+        &sources[..]
+    } else {
+        &[]
+    };
+    let casts = sources.iter().flat_map(|source| in_casts(&source.expr));
     casts.map(|reference| (reference.id, reference.clone())).chain(of_schema(&change.target)).collect()
 }
 

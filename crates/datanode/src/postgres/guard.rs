@@ -182,11 +182,11 @@ fn changes_labels(migration: &Migration) -> bool {
 pub(super) async fn prepare(site: &Site<'_>, migration: &Migration<'_>) -> Result<()> {
     let current = Table::rows(site, migration.from);
     mend::require_columns(current).await?;
-    if migration.change.truncate || !migration.changes_rows() {
+    if migration.change.truncates() || !migration.changes_rows() {
         // Meeting a long transaction here, and not in Apply, leaves the operator free to cancel.
         site.run(&rehearsal(&format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", site.table()))).await?;
     }
-    if !migration.change.insert.is_empty() {
+    if migration.change.inserted_rows().next().is_some() {
         return current.run(&rehearsal(&rows::change_rows(current, migration.change))).await;
     }
     check_room(site, migration).await?;

@@ -110,7 +110,7 @@ impl Postgres {
                 None => perform.await?,
             };
             manifest::store(&site, &transition.entry).await?;
-            Ok(RegionDone { rows })
+            Ok(RegionDone { rows, rows_left: None })
         };
         let result = work.await;
         self.finish(lease, target.region, result).await
@@ -134,7 +134,7 @@ async fn perform(site: &Site<'_>, old: Option<RegionState>, step: &Transition, f
         (RegionEffect::Drop, _) => site.run(&format!("DROP TABLE IF EXISTS {}", site.table())).await?,
         (RegionEffect::Prepare { from, change }, _) => {
             guard::prepare(site, &Migration::new(from, change)?).await?;
-            if !change.serial_fills.is_empty() {
+            if change.serial_fills().next().is_some() {
                 rows = site.session.number(&format!("SELECT count(*) FROM {}", site.table())).await?;
             }
         }

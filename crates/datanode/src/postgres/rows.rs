@@ -66,7 +66,9 @@ impl Writer<'_> {
     fn guarded(&self, write: String) -> String {
         match (&self.guard, self.migration) {
             (Some(guard), _) => guard.extend(&write),
-            (None, Some(Migration { change, .. })) if !change.insert.is_empty() && !change.truncate => {
+            (None, Some(Migration { change, .. }))
+                if change.inserted_rows().next().is_some() && !change.truncates() =>
+            {
                 format!("{write}; {}", rehearsal(&change_rows(self.table, change)))
             }
             (None, _) => write,
@@ -107,14 +109,17 @@ pub(super) fn change_rows(table: Table, change: &RegionChange) -> String {
 
 /// `returning` ends each INSERT.
 pub(super) fn change_rows_with(table: Table, change: &RegionChange, returning: &str) -> String {
-    let on_conflict = match &change.on_conflict {
+    let (rows, on_conflict) = match &change.steps[..] {
+        [metasrv_catalog::region::RegionStep::Insert { rows, on_conflict }] => (&rows[..], on_conflict),
+        _ => (&[][..], &OnConflict::Refuse),
+    };
+    let on_conflict = match on_conflict {
         OnConflict::Refuse => String::new(),
         OnConflict::DoNothing(key) if key.is_empty() => " ON CONFLICT DO NOTHING".to_owned(),
         OnConflict::DoNothing(key) => format!(" ON CONFLICT ({}) DO NOTHING", column_list(key, table.naming())),
     };
-    let truncate = change.truncate.then(|| format!("TRUNCATE {}", table.site.table()));
-    let inserts =
-        change.insert.chunks(POSTGRES_ROWS_PER_STATEMENT).map(|rows| insert(table, rows) + &on_conflict + returning);
+    let truncate = change.truncates().then(|| format!("TRUNCATE {}", table.site.table()));
+    let inserts = rows.chunks(POSTGRES_ROWS_PER_STATEMENT).map(|rows| insert(table, rows) + &on_conflict + returning);
     truncate.into_iter().chain(inserts).collect::<Vec<_>>().join(";")
 }
 

@@ -53,7 +53,7 @@ pub(super) async fn around_effect(
 ) -> Result<u64> {
     match (effect, state) {
         (_, None) => remove(site).await?,
-        (RegionEffect::Prepare { change, .. }, Some(state)) if !change.insert.is_empty() => {
+        (RegionEffect::Prepare { change, .. }, Some(state)) if change.inserted_rows().next().is_some() => {
             // Waiting for room would hold the table's lock against the DROP SINK that makes it.
             load(site, state, Some(ledger))?.check_room().map_err(Fault::failed)?;
         }
@@ -61,7 +61,9 @@ pub(super) async fn around_effect(
             let tables = load(site, state, Some(ledger))?;
             let inserted = if tables.has_outbox() { rehearse_insert(site, change).await? } else { Vec::new() };
             let done = perform.await?;
-            tables.after_apply(state.applied.as_deref().unwrap_or_default(), from, change.truncate, inserted).await?;
+            tables
+                .after_apply(state.applied.as_deref().unwrap_or_default(), from, change.truncates(), inserted)
+                .await?;
             return Ok(done);
         }
         _ => {}
@@ -71,8 +73,8 @@ pub(super) async fn around_effect(
 
 /// The rows that a change will insert, which leaves out those that it will skip.
 async fn rehearse_insert(site: &Site<'_>, change: &RegionChange) -> Result<Vec<TextRow>> {
-    if change.insert.is_empty() || change.target.columns.is_empty() {
-        return Ok(vec![TextRow::new(); change.insert.len()]);
+    if change.inserted_rows().next().is_none() || change.target.columns.is_empty() {
+        return Ok(vec![TextRow::new(); change.inserted_rows().count()]);
     }
     let returning = format!(" RETURNING {}", rows::names(&change.target));
     let sql = rows::change_rows_with(Table::rows(site, &change.target), change, &returning);

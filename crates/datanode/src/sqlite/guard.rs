@@ -108,7 +108,8 @@ pub(super) fn put(connection: &Connection, state: &RegionState, rows: &[Vec<Valu
         let Some(guard) = &guard else { return Ok(()) };
         guard.admit(writer.row_id(row)?, row, 0).map_err(Fault::under_change)
     };
-    let Some(migration) = migration.as_ref().filter(|migration| !migration.change.insert.is_empty()) else {
+    let Some(migration) = migration.as_ref().filter(|migration| migration.change.inserted_rows().next().is_some())
+    else {
         return each_row(rows, put);
     };
     let insert_fits = || rehearse_insert(connection, &layout, migration).map_err(Fault::under_change);
@@ -124,7 +125,7 @@ fn each_row(rows: &[Vec<Value>], mut work: impl FnMut(&[Value]) -> Result<()>) -
 }
 
 fn rehearse_insert(connection: &Connection, layout: &Layout, migration: &Migration) -> Result<()> {
-    if migration.change.insert.is_empty() {
+    if migration.change.inserted_rows().next().is_none() {
         return Ok(());
     }
     rehearse(connection, || rows::change_rows(connection, layout, migration.change))

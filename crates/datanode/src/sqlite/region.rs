@@ -48,7 +48,7 @@ pub(super) fn needs_file(effect: &RegionEffect) -> Result<bool> {
         RegionEffect::Prepare { from, change } | RegionEffect::Apply { from, change } => {
             Layout::check_size(&change.target)?;
             Converter::new(&Migration::new(from, change)?, &[])?;
-            Ok(!change.insert.is_empty())
+            Ok(change.inserted_rows().next().is_some())
         }
         RegionEffect::None | RegionEffect::Drop | RegionEffect::Undo => Ok(false),
     }
@@ -151,7 +151,7 @@ impl<'a> Region<'a> {
         if host_to_join.is_some() {
             self.ensure_file()?;
         }
-        Ok(RegionDone { rows })
+        Ok(RegionDone { rows, rows_left: None })
     }
 
     pub fn inspect(&mut self) -> Result<Option<RegionReport>> {
@@ -377,7 +377,7 @@ fn perform(connection: &Connection, effect: &RegionEffect, entry: &RegionEntry, 
     match effect {
         RegionEffect::Prepare { from, change } => {
             guard::prepare(connection, &Migration::new(from, change)?)?;
-            if !change.serial_fills.is_empty() {
+            if change.serial_fills().next().is_some() {
                 return rows::count(connection, &Layout::new(from));
             }
         }

@@ -84,12 +84,16 @@ fn holder(connection: &Connection, layout: &Layout, index: &Index, cells: &[Cell
 
 /// Does a change's truncate and insert.
 pub(super) fn change_rows(connection: &Connection, layout: &Layout, change: &RegionChange) -> Result<()> {
-    if change.truncate {
+    if change.truncates() {
         connection.execute_batch(&format!("DELETE FROM {}", layout.table))?;
     }
-    let arbiters = arbiters(layout, &change.on_conflict);
+    let (rows, on_conflict) = match &change.steps[..] {
+        [metasrv_catalog::region::RegionStep::Insert { rows, on_conflict }] => (&rows[..], on_conflict),
+        _ => (&[][..], &OnConflict::Refuse),
+    };
+    let arbiters = arbiters(layout, on_conflict);
     let mut writer = Writer::new(connection, layout, "", None)?;
-    'rows: for row in &change.insert {
+    'rows: for row in rows {
         for index in &arbiters {
             if holder(connection, layout, index, &layout.cells(row))?.is_some() {
                 continue 'rows;

@@ -84,7 +84,7 @@ pub(super) fn around_effect(
         return perform();
     }
     match effect {
-        RegionEffect::Prepare { change, .. } if !change.insert.is_empty() => {
+        RegionEffect::Prepare { change, .. } if change.inserted_rows().next().is_some() => {
             // Waiting for room would hold the table's lock against the DROP SINK that makes it.
             load(connection, region, state)?.check_room().map_err(Fault::failed)?;
             perform()
@@ -92,10 +92,13 @@ pub(super) fn around_effect(
         RegionEffect::Apply { from, change } => {
             let tables = load(connection, region, state)?;
             let mut next = None;
-            if tables.has_outbox() && !change.insert.is_empty() {
+            if tables.has_outbox() && change.inserted_rows().next().is_some() {
                 let sql = format!("SELECT ifnull(max(_rowid_), 0) + 1 FROM {}", table_name(from));
-                next =
-                    Some(if change.truncate { i64::MIN } else { connection.query_row(&sql, [], |row| row.get(0))? });
+                next = Some(if change.truncates() {
+                    i64::MIN
+                } else {
+                    connection.query_row(&sql, [], |row| row.get(0))?
+                });
             }
             let (done, mut inserted) = (perform()?, Vec::new());
             while let Some(start) = next {
@@ -104,7 +107,7 @@ pub(super) fn around_effect(
                 next = rest;
             }
             let id = state.applied.as_deref().unwrap_or_default();
-            now(tables.after_apply(id, from, change.truncate, inserted)).map(|()| done)
+            now(tables.after_apply(id, from, change.truncates(), inserted)).map(|()| done)
         }
         _ => perform(),
     }

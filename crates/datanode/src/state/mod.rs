@@ -149,6 +149,7 @@ fn fencing(call: &StreamCall, regions: &[RegionId]) -> RegionCall {
         change_id: "(stream call)".to_owned(),
         action: RegionAction::Undo,
         regions: regions.iter().copied().map(Into::into).collect(),
+        in_slices: false,
     }
 }
 

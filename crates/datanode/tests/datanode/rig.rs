@@ -165,7 +165,7 @@ impl Rig {
     /// A call under the next fence. Serial fills start at 1.
     pub fn call(&mut self, change_id: &str, action: RegionAction, regions: &[RegionId]) -> RegionCall {
         self.leader.fence.sequence += 1;
-        let fills = if let RegionAction::Apply(change) = &action { change.serial_fills.len() } else { 0 };
+        let fills = if let RegionAction::Apply(change) = &action { change.serial_fills().count() } else { 0 };
         let catalog = &self.leader.catalog;
         let target = |&region: &RegionId| {
             let host = catalog.table_by_region(region).and_then(|table| table.host_of(region));
@@ -181,6 +181,7 @@ impl Rig {
             change_id: change_id.to_owned(),
             action,
             regions,
+            in_slices: false,
         }
     }
 

@@ -24,6 +24,7 @@ fn create(cluster_id: &str, term: u64) -> RegionCall {
         change_id: String::new(),
         action: RegionAction::Create(Arc::new(RegionSchema::new(TableId(1), 1, Vec::new()))),
         regions: vec![RegionId(FIRST_TRIAL_REGION).into()],
+        in_slices: false,
     }
 }
 

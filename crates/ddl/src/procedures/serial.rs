@@ -21,9 +21,9 @@ pub(super) fn number_rows(
     let mut first_values = FirstValues::new();
     for work in change.regions.clone() {
         let WorkAction::Alter(alter) = &work.action else { continue };
-        for route in work.routes.iter().filter(|_| !alter.serial_fills.is_empty()) {
+        for route in work.routes.iter().filter(|_| alter.serial_fills().next().is_some()) {
             let rows = prepared.get(&route.region).map_or(0, |done| done.rows);
-            let firsts = alter.serial_fills.iter().map(|fill| take_run(state, change, fill.sequence, rows));
+            let firsts = alter.serial_fills().map(|fill| take_run(state, change, fill.sequence, rows));
             first_values.push((route.region, firsts.collect::<Result<_, _>>()?));
         }
     }

@@ -181,7 +181,7 @@ impl TermState {
         let mut columns = cached.catalog.table_by_id(alter.target.table).into_iter().flat_map(|table| &table.columns);
         keeps_version(alter)
             || columns.any(|old| {
-                alter.target.column(old.id).is_none() || alter.sources.iter().any(|source| source.column == old.id)
+                alter.target.column(old.id).is_none() || matches!(&alter.steps[..], [metasrv_catalog::region::RegionStep::Alter { sources, .. }] if sources.iter().any(|source| source.column == old.id))
             })
     }
 

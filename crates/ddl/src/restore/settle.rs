@@ -23,7 +23,7 @@ impl TermState {
         let mut calls = Vec::new();
         for Held { route, report } in copies.iter().copied() {
             let change = report.prepared_change.as_ref();
-            let change = change.filter(|change| change.target == *newest && change.serial_fills.is_empty());
+            let change = change.filter(|change| change.target == *newest && change.serial_fills().next().is_none());
             match (report.schema.as_ref() == Some(newest), &report.prepared, change) {
                 (true, None, _) => {}
                 (true, Some(id), _) => calls.push((route, id, RegionAction::Undo)),

@@ -156,16 +156,19 @@ fn sequence(sequence: &Sequence) -> String {
 /// A create or a drop follows from the edits, and goes unsaid.
 fn work(work: &RegionWork) -> Option<String> {
     let WorkAction::Alter(change) = &work.action else { return None };
-    let RegionChange { target, sources, serial_fills, truncate, insert, .. } = &**change;
+    let RegionChange { target, steps, .. } = &**change;
+    let sources =
+        if let [metasrv_catalog::region::RegionStep::Alter { sources, .. }] = &steps[..] { &sources[..] } else { &[] };
     let name = |id| &target.column(id).unwrap().name;
     let sources = sources.iter().map(|source| format!("{} = {}", name(source.column), source.expr));
-    let serials = serial_fills.iter().map(|fill| format!("number {} by {}", name(fill.column), fill.increment));
-    let rows = insert.iter().map(|row| {
+    let serials = change.serial_fills().map(|fill| format!("number {} by {}", name(fill.column), fill.increment));
+    let rows = change.inserted_rows().map(|row| {
         let values: Vec<_> = row.iter().map(|value| value.to_text().unwrap_or("NULL".to_owned())).collect();
         format!("insert ({})", values.join(", "))
     });
     let version = flag(&format!("version {}", target.version), target.version != change.from_version);
-    let steps: Vec<_> = version.into_iter().chain(sources).chain(serials).chain(flag("truncate", *truncate)).collect();
+    let steps: Vec<_> =
+        version.into_iter().chain(sources).chain(serials).chain(flag("truncate", change.truncates())).collect();
     let steps = [steps, rows.collect()].concat().join("; ");
     Some(format!("{} region(s) of {}: {steps}", work.routes.len(), work.table))
 }

@@ -8,6 +8,7 @@ mod moving;
 mod names;
 mod object;
 mod region;
+mod region_change;
 mod task;
 mod types;
 

@@ -1,9 +1,8 @@
 //! The messages of `region.proto`.
 
 use metasrv_catalog::region::{
-    ColumnSource, Fence, OnConflict, RegionAction, RegionCall, RegionChange, RegionCheck, RegionColumn, RegionDone,
-    RegionError, RegionErrorKind, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionOutcome,
-    RegionReport, RegionSchema, RegionTarget, SerialFill, WalOptions,
+    Fence, RegionAction, RegionCall, RegionCheck, RegionColumn, RegionDone, RegionError, RegionErrorKind, RegionIndex,
+    RegionIndexKey, RegionIndexTarget, RegionKey, RegionOutcome, RegionReport, RegionSchema, RegionTarget, WalOptions,
 };
 use metasrv_types::{RegionId, Value};
 
@@ -20,12 +19,10 @@ message!(RegionIndex = v1::RegionIndex {
     name, unique, method, keys, include as include_column_ids, nulls_not_distinct, predicate
 });
 message!(RegionIndexKey = v1::RegionIndexKey { target, descending, nulls_first, operator_class, collation });
-message!(ColumnSource = v1::RegionColumnSource { column as column_id, expr });
-message!(SerialFill = v1::RegionSerialFill { column as column_id, sequence as sequence_id, increment });
 message!(Fence = v1::Fence { term, sequence });
 message!(RegionTarget = v1::RegionTarget { region as region_id, first_values, host as physical_region_id });
-message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor, change_id, action, regions });
-message!(RegionError = v1::RegionError { kind, message });
+message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor, change_id, action, regions, in_slices });
+message!(RegionError = v1::RegionError { kind, message, step });
 message!(RegionReport = v1::RegionReport {
     region as region_id, schema, prepared as prepared_change_id, prepared_change, moving,
     state_tables as state_table_ids, hosted as hosted_region_ids, drift
@@ -85,44 +82,6 @@ impl Model<Option<Target>> for RegionIndexTarget {
     }
 }
 
-impl Model<v1::RegionChange> for RegionChange {
-    fn encode(&self) -> v1::RegionChange {
-        let Self { from_version, target, sources, serial_fills, truncate, insert, on_conflict } = self;
-        v1::RegionChange {
-            from_version: *from_version,
-            target: target.encode(),
-            sources: sources.encode(),
-            serial_fills: serial_fills.encode(),
-            truncate: *truncate,
-            insert: insert.iter().map(|row| row.as_slice().into()).collect(),
-            skip_conflicts: match on_conflict {
-                OnConflict::Refuse => None,
-                OnConflict::DoNothing(columns) => Some(v1::RegionSkipConflicts { column_ids: columns.encode() }),
-            },
-        }
-    }
-
-    fn decode(wire: v1::RegionChange) -> Result<Self> {
-        let target = field("target", wire.target)?;
-        let row = |(index, row): (usize, v1::RegionRow)| {
-            row.into_values(&target).map_err(|error| error.within(&format!("insert[{index}]")))
-        };
-        Ok(Self {
-            from_version: wire.from_version,
-            sources: field("sources", wire.sources)?,
-            serial_fills: field("serial_fills", wire.serial_fills)?,
-            truncate: wire.truncate,
-            insert: wire.insert.into_iter().enumerate().map(row).collect::<Result<_>>()?,
-            on_conflict: match wire.skip_conflicts {
-                None => OnConflict::Refuse,
-                Some(skip) => OnConflict::DoNothing(field("skip_conflicts", skip.column_ids)?),
-            },
-            target,
-        })
-    }
-}
-expose!(RegionChange = v1::RegionChange);
-
 impl Model<Option<Action>> for RegionAction {
     const IS_ONEOF: bool = true;
 
@@ -156,8 +115,10 @@ impl v1::RegionCallResult {
     /// The answer to the call at position `call` of its request.
     pub fn new(call: u32, result: std::result::Result<Vec<RegionOutcome>, RegionError>) -> Self {
         let outcome = |RegionOutcome { region, result }| match result {
-            Ok(RegionDone { rows }) => v1::RegionOutcome { region_id: region.0, error: None, rows },
-            Err(error) => v1::RegionOutcome { region_id: region.0, error: error.encode(), rows: 0 },
+            Ok(RegionDone { rows, rows_left }) => {
+                v1::RegionOutcome { region_id: region.0, error: None, rows, rows_left }
+            }
+            Err(error) => v1::RegionOutcome { region_id: region.0, error: error.encode(), rows: 0, rows_left: None },
         };
         match result {
             Ok(outcomes) => Self { call, error: None, regions: outcomes.into_iter().map(outcome).collect() },
@@ -167,9 +128,9 @@ impl v1::RegionCallResult {
 
     /// The outcome on each region, or why the whole call was refused.
     pub fn into_outcomes(self) -> std::result::Result<Vec<RegionOutcome>, RegionError> {
-        let outcome = |v1::RegionOutcome { region_id, error, rows }| RegionOutcome {
+        let outcome = |v1::RegionOutcome { region_id, error, rows, rows_left }| RegionOutcome {
             region: RegionId(region_id),
-            result: error.map_or(Ok(RegionDone { rows }), |error| Err(lenient(error))),
+            result: error.map_or(Ok(RegionDone { rows, rows_left }), |error| Err(lenient(error))),
         };
         match self.error {
             Some(error) => Err(lenient(error)),
@@ -180,7 +141,8 @@ impl v1::RegionCallResult {
 
 /// An error of a kind that this version does not know still has a message worth showing.
 pub(super) fn lenient(error: v1::RegionError) -> RegionError {
-    RegionError::new(RegionErrorKind::decode(error.kind).unwrap_or(RegionErrorKind::Failed), error.message)
+    let kind = RegionErrorKind::decode(error.kind).unwrap_or(RegionErrorKind::Failed);
+    RegionError { kind, message: error.message, step: error.step }
 }
 
 impl From<&[Value]> for v1::RegionRow {
@@ -220,6 +182,7 @@ impl v1::RegionRow {
 mod tests {
     use std::sync::Arc;
 
+    use metasrv_catalog::region::{ColumnSource, OnConflict, RegionChange, RegionStep, SerialFill};
     use metasrv_types::{ColumnId, DataType, Expr, NodeId, SequenceId, TableId};
 
     use super::*;
@@ -240,13 +203,27 @@ mod tests {
             logical: true,
             ..RegionSchema::new(TableId(4), 2, vec![column])
         };
-        RegionChange {
-            sources: vec![ColumnSource { column: id, expr }],
-            serial_fills: vec![SerialFill { column: id, sequence: SequenceId(5), increment: -1 }],
-            truncate: true,
-            insert: vec![vec![Value::Text(String::new())], vec![Value::Null]],
-            on_conflict: OnConflict::DoNothing(Vec::new()),
-            ..RegionChange::new(1, target)
+        let (sources, cycle) = (vec![ColumnSource { column: id, expr: expr.clone() }], Some((-9, 9)));
+        let serial_fills = vec![SerialFill { column: id, sequence: SequenceId(5), increment: -1, cycle }];
+        let rows = vec![vec![Value::Text(String::new())], vec![Value::Null]];
+        let steps = vec![
+            RegionStep::Insert { rows: rows.clone(), on_conflict: OnConflict::Refuse },
+            RegionStep::Alter { schema: target.clone(), sources: sources.clone(), serial_fills },
+            RegionStep::Update { assignments: sources, filter: Some(expr) },
+            RegionStep::Truncate,
+            RegionStep::Insert { rows, on_conflict: OnConflict::DoNothing(Vec::new()) },
+        ];
+        RegionChange { from_version: 1, target, steps }
+    }
+
+    #[test]
+    fn a_single_step_travels_in_the_flat_form_if_that_can_say_it() {
+        let alter = RegionChange::new(1, change().target).steps;
+        for (step, is_flat) in change().steps.into_iter().chain(alter).zip([true, false, false, true, true, true]) {
+            let change = RegionChange { steps: vec![step], ..change() };
+            let wire = v1::RegionChange::from(&change);
+            assert_eq!((wire.steps.is_empty(), change.is_single_step()), (is_flat, is_flat));
+            assert_eq!(wire.try_into(), Ok(change));
         }
     }
 
@@ -263,6 +240,7 @@ mod tests {
                 change_id: "p".into(),
                 action,
                 regions: vec![RegionTarget { region: RegionId(7), first_values: vec![-4], host: Some(RegionId(6)) }],
+                in_slices: true,
             };
             assert_eq!(RegionCall::try_from(v1::RegionCall::from(&call)), Ok(call));
         }
@@ -270,7 +248,7 @@ mod tests {
 
     #[test]
     fn an_error_of_an_unknown_kind_is_a_failure() {
-        let error = Some(v1::RegionError { kind: 99, message: "out of tape".into() });
+        let error = Some(v1::RegionError { kind: 99, message: "out of tape".into(), step: None });
         let result = v1::RegionCallResult { error, ..Default::default() };
         assert_eq!(result.into_outcomes(), Err(RegionError::new(RegionErrorKind::Failed, "out of tape")));
     }

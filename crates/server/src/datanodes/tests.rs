@@ -103,6 +103,7 @@ fn call(action: RegionAction, region: u64) -> RegionCall {
         change_id: String::new(),
         action,
         regions: vec![RegionId(region).into()],
+        in_slices: false,
     }
 }
 

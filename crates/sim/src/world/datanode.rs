@@ -154,24 +154,24 @@ impl Node {
             _ => {}
         }
         self.entries.insert(region, transition.entry);
-        Ok(RegionDone { rows: self.rows.get(&region).map_or(0, Vec::len) as u64 })
+        Ok(RegionDone { rows: self.rows.get(&region).map_or(0, Vec::len) as u64, rows_left: None })
     }
 
     /// It enforces no key, so that a change applied twice shows. A `NOT NULL` column after the key is a serial one.
     fn apply(&mut self, change: &RegionChange, target: &RegionTarget, change_id: &str, journal: &mut Journal) {
         let (table, taker) = (change.target.table, format!("{change_id} on region {}", target.region));
         let rows = self.rows.entry(target.region).or_default();
-        for (fill, first) in change.serial_fills.iter().zip(&target.first_values) {
+        for (fill, first) in change.serial_fills().zip(&target.first_values) {
             for row in 0..rows.len() as i64 {
                 journal.serve(Counter::Column(table, fill.column), first + row * fill.increment, &taker);
             }
         }
-        for (column, value) in change.insert.iter().flat_map(|row| change.target.columns.iter().zip(row).skip(1)) {
+        for (column, value) in change.inserted_rows().flat_map(|row| change.target.columns.iter().zip(row).skip(1)) {
             if let (true, Value::Integer(value)) = (column.not_null, value) {
                 journal.serve(Counter::Column(table, column.id), *value, &taker);
             }
         }
-        if change.truncate {
+        if change.truncates() {
             rows.clear();
         }
         rows.extend(keys_of(change));
@@ -179,7 +179,7 @@ impl Node {
 }
 
 fn keys_of(change: &RegionChange) -> impl Iterator<Item = i64> {
-    change.insert.iter().filter_map(|row| if let Some(Value::Integer(key)) = row.first() { Some(*key) } else { None })
+    change.inserted_rows().filter_map(|row| if let Some(Value::Integer(key)) = row.first() { Some(*key) } else { None })
 }
 
 fn effect_of(call: &RegionCall) -> Effect {

@@ -104,7 +104,16 @@ fn fence_of(call: &StreamCall) -> RegionCall {
     };
     let StreamCall { cluster_id, node, fence, floor, .. } = call.clone();
     let regions = regions.into_iter().map(Into::into).collect();
-    RegionCall { cluster_id, node, fence, floor, change_id: "a job".into(), action: RegionAction::Undo, regions }
+    RegionCall {
+        cluster_id,
+        node,
+        fence,
+        floor,
+        change_id: "a job".into(),
+        action: RegionAction::Undo,
+        regions,
+        in_slices: false,
+    }
 }
 
 impl State {

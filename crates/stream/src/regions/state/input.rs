@@ -73,7 +73,7 @@ impl<S: Storage> StateTables<'_, S> {
         if batch.writes.is_empty() {
             return Ok(());
         }
-        if self.state.prepared.as_ref().is_some_and(|prepared| !prepared.change.serial_fills.is_empty()) {
+        if self.state.prepared.as_ref().is_some_and(|prepared| prepared.holds_writes()) {
             return Err(RegionsError::new(Retry, "its rows are being numbered for a new column"));
         }
         self.ledger.check_room()
