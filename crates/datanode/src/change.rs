@@ -1,13 +1,13 @@
-//! Works out, for any engine, where each column of a change's target gets its values, and computes them.
+//! Sets each step of a change against the schema that it starts from, and works out where its columns get their values.
 
-use metasrv_catalog::region::{RegionChange, RegionColumn, RegionSchema, RegionStep};
+use metasrv_catalog::region::{ColumnSource, OnConflict, RegionChange, RegionColumn, RegionSchema, RegionStep};
 use metasrv_types::{
     BoundExpr, CastType, ColumnId, DataType, EnumRef, EvalContext, Expr, PureContext, QualifiedName, Value, ValueError,
 };
 
 use crate::fault::{Fault, Result};
 
-/// Where a column of the target gets its values. A `usize` is a position in the old row.
+/// Where a column gets its values in an `Alter`. A `usize` is a position in the row before the step.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Origin<'a> {
     /// The old values fit as they are, though the type may be wider.
@@ -18,7 +18,7 @@ pub(crate) enum Origin<'a> {
     Retyped(usize, Option<&'a Expr>),
     /// A new column: null, or an expression over the old row.
     Added(Option<&'a Expr>),
-    /// A new column, numbered by this serial fill of the change.
+    /// A new column, numbered by the fill at this position of [`RegionChange::serial_fills`].
     Serial(usize),
 }
 
@@ -36,7 +36,62 @@ impl Origin<'_> {
     }
 }
 
-/// A change, set against the schema that it starts from.
+/// A step, with the schemas before and after it.
+pub(crate) struct Step<'a> {
+    pub from: &'a RegionSchema,
+    pub to: &'a RegionSchema,
+    pub action: &'a RegionStep,
+    /// One for each column of `to`. All are `Kept` unless the step is an `Alter`.
+    pub origins: Vec<Origin<'a>>,
+}
+
+/// The steps of a change to a region that has the schema `from`. Every column id in them is valid.
+pub(crate) fn steps<'a>(mut from: &'a RegionSchema, change: &'a RegionChange) -> Result<Vec<Step<'a>>> {
+    let (mut steps, mut earlier_fills) = (Vec::with_capacity(change.steps.len()), 0);
+    for action in &change.steps {
+        let mut step = Step { from, to: from, action, origins: (0..from.columns.len()).map(Origin::Kept).collect() };
+        let mut named = Vec::new();
+        match action {
+            RegionStep::Alter { schema, sources, serial_fills } => {
+                let fill = |id| Some(earlier_fills + serial_fills.iter().position(|fill| fill.column == id)?);
+                step.origins = schema.columns.iter().map(|it| origin(from, sources, fill(it.id), it)).collect();
+                step.to = schema;
+                earlier_fills += serial_fills.len();
+            }
+            RegionStep::Update { assignments, .. } => named.extend(assignments.iter().map(|it| it.column)),
+            RegionStep::Insert { on_conflict: OnConflict::DoNothing(key), .. } => named.extend(key),
+            RegionStep::Insert { .. } | RegionStep::Truncate => {}
+        }
+        if let Some(id) = named.into_iter().find(|id| from.column(*id).is_none()) {
+            return Err(Fault::failed(format!("malformed change: there is no column with id {id}")));
+        }
+        from = step.to;
+        steps.push(step);
+    }
+    if (RegionSchema { version: change.target.version, ..from.clone() }) != change.target {
+        return Err(Fault::failed("malformed change: its steps do not lead to its target"));
+    }
+    Ok(steps)
+}
+
+impl Step<'_> {
+    /// Fits a row of an `Insert` to the step's columns. Its values may have arrived as text.
+    pub fn fit(&self, row: &[Value]) -> Result<Vec<Value>> {
+        if row.len() != self.to.columns.len() {
+            return Err(Fault::failed("malformed change: a row has the wrong number of values"));
+        }
+        let fit = |(column, value): (&RegionColumn, &Value)| match value {
+            Value::Null if column.not_null => Err(Fault::null(&column.name)),
+            Value::Text(text) => {
+                Value::parse(&column.data_type, text).map_err(|error| Fault::misfit(Some(&column.name), error))
+            }
+            typed => Ok(typed.clone()),
+        };
+        self.to.columns.iter().zip(row).map(fit).collect()
+    }
+}
+
+/// A change of one step, set against the schema that it starts from.
 pub(crate) struct Migration<'a> {
     pub from: &'a RegionSchema,
     pub to: &'a RegionSchema,
@@ -51,12 +106,8 @@ impl<'a> Migration<'a> {
         if !change.is_single_step() {
             return Err(Fault::failed("this engine runs only changes of one step"));
         }
-        let origins = to.columns.iter().map(|column| origin(from, change, column)).collect();
-        let migration = Self { from, to, change, origins };
-        if migration.changes_rows() && (RegionSchema { version: to.version, ..from.clone() }) != *to {
-            return Err(Fault::failed("one change cannot both alter the schema and truncate or insert"));
-        }
-        Ok(migration)
+        let kept = || (0..from.columns.len()).map(Origin::Kept).collect();
+        Ok(Self { from, to, change, origins: steps(from, change)?.pop().map_or_else(kept, |step| step.origins) })
     }
 
     /// Whether this truncates or inserts, and so leaves the schema alone.
@@ -85,11 +136,14 @@ impl<'a> Migration<'a> {
     }
 }
 
-fn origin<'a>(from: &RegionSchema, change: &'a RegionChange, column: &RegionColumn) -> Origin<'a> {
-    let sources = if let [RegionStep::Alter { sources, .. }] = &change.steps[..] { &sources[..] } else { &[] };
+fn origin<'a>(
+    from: &RegionSchema,
+    sources: &'a [ColumnSource],
+    fill: Option<usize>,
+    column: &RegionColumn,
+) -> Origin<'a> {
     let source = sources.iter().find(|source| source.column == column.id).map(|source| &source.expr);
     let Some(position) = from.position(column.id) else {
-        let fill = change.serial_fills().position(|fill| fill.column == column.id);
         return fill.map_or(Origin::Added(source), Origin::Serial);
     };
     let old = &from.columns[position];
@@ -104,7 +158,7 @@ fn origin<'a>(from: &RegionSchema, change: &'a RegionChange, column: &RegionColu
     }
 }
 
-fn is_old_value(expr: &Expr, old: &RegionColumn, new_type: &DataType) -> bool {
+pub(crate) fn is_old_value(expr: &Expr, old: &RegionColumn, new_type: &DataType) -> bool {
     match expr {
         Expr::Column(name) => *name == old.name,
         Expr::Cast { expr, to } => {
@@ -145,12 +199,10 @@ fn widens(from: &DataType, to: &DataType) -> bool {
 /// Computes a migration's new values with the catalog's evaluator.
 pub(crate) struct Converter<'a> {
     migration: &'a Migration<'a>,
-    steps: Vec<Step>,
-    /// The positions of the old row that [`Self::value`] reads, kept columns aside.
-    pub inputs: Vec<usize>,
+    steps: Vec<Source>,
 }
 
-enum Step {
+enum Source {
     Copy(usize),
     Relabel(usize),
     Constant(Value),
@@ -163,48 +215,37 @@ impl<'a> Converter<'a> {
     pub fn new(migration: &'a Migration<'a>, first_values: &[i64]) -> Result<Self> {
         let old = &migration.from.columns;
         let scope: Vec<_> = old.iter().map(|column| (column.name.as_str(), &column.data_type)).collect();
-        let (mut steps, mut inputs) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
         for (column, origin) in migration.columns() {
-            let mut bind = |expr: &Expr| {
-                inputs.extend(expr.columns().iter().filter_map(|name| scope.iter().position(|old| old.0 == *name)));
-                expr.bind(&scope, &column.data_type).map(Step::Evaluate)
-            };
+            let bind = |expr: &Expr| expr.bind(&scope, &column.data_type).map(Source::Evaluate);
             let step = match origin {
-                Origin::Kept(position) => Ok(Step::Copy(position)),
-                Origin::Relabelled(position) => {
-                    inputs.push(position);
-                    Ok(Step::Relabel(position))
-                }
-                Origin::Added(None) => Ok(Step::Constant(Value::Null)),
+                Origin::Kept(position) => Ok(Source::Copy(position)),
+                Origin::Relabelled(position) => Ok(Source::Relabel(position)),
+                Origin::Added(None) => Ok(Source::Constant(Value::Null)),
                 Origin::Added(Some(expr)) if origin.is_constant() => {
-                    expr.evaluate_as(&column.data_type, &mut PureContext).map(Step::Constant)
+                    expr.evaluate_as(&column.data_type, &mut PureContext).map(Source::Constant)
                 }
                 Origin::Added(Some(expr)) | Origin::Retyped(_, Some(expr)) => bind(expr),
                 Origin::Retyped(position, None) => bind(&Expr::column(&old[position].name)),
                 Origin::Serial(fill) => Ok(match first_values.iter().zip(migration.change.serial_fills()).nth(fill) {
-                    Some((&first, fill)) => Step::Number { first, increment: fill.increment },
-                    None => Step::Number { first: 1, increment: 1 },
+                    Some((&first, fill)) => Source::Number { first, increment: fill.increment },
+                    None => Source::Number { first: 1, increment: 1 },
                 }),
             };
             steps.push(step.map_err(|error| Fault::misfit(Some(&column.name), error))?);
         }
-        Ok(Self { migration, steps, inputs })
-    }
-
-    /// The value that every row gets at this position of the new row, if there is one.
-    pub fn constant(&self, position: usize) -> Option<&Value> {
-        if let Step::Constant(value) = &self.steps[position] { Some(value) } else { None }
+        Ok(Self { migration, steps })
     }
 
     /// The value at `position` of the new row, for the old row that comes `ordinal`th, from 0.
     pub fn value(&self, position: usize, old: &[Value], ordinal: i64) -> Result<Value> {
         let column = &self.migration.to.columns[position];
         let value = match &self.steps[position] {
-            Step::Copy(from) => Ok(old[*from].clone()),
-            Step::Relabel(from) => relabel(&old[*from], &column.data_type),
-            Step::Constant(value) => Ok(value.clone()),
-            Step::Evaluate(expr) => expr.evaluate(old, &mut RandomContext),
-            Step::Number { first, increment } => {
+            Source::Copy(from) => Ok(old[*from].clone()),
+            Source::Relabel(from) => relabel(&old[*from], &column.data_type),
+            Source::Constant(value) => Ok(value.clone()),
+            Source::Evaluate(expr) => expr.evaluate(old, &mut RandomContext),
+            Source::Number { first, increment } => {
                 let number = i128::from(*first) + i128::from(*increment) * i128::from(ordinal);
                 Value::parse(&column.data_type, &number.to_string())
             }
@@ -227,7 +268,7 @@ impl<'a> Converter<'a> {
 }
 
 /// Gives each enum value the label that now has its position.
-fn relabel(value: &Value, to: &DataType) -> Result<Value, ValueError> {
+pub(crate) fn relabel(value: &Value, to: &DataType) -> Result<Value, ValueError> {
     let label = |value: &Value| match value {
         Value::Enum(position, _) => to.enum_ref()?.labels.get(*position as usize),
         _ => None,
@@ -259,7 +300,7 @@ fn replace_elements(array: &str, mut elements: impl Iterator<Item = String>) -> 
 }
 
 /// Gives `gen_random_uuid()` its randomness. The planner has already replaced `now()` and `nextval`.
-struct RandomContext;
+pub(crate) struct RandomContext;
 
 impl EvalContext for RandomContext {
     fn now(&mut self) -> Result<i64, ValueError> {

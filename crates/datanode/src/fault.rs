@@ -25,6 +25,8 @@ pub(crate) enum Fault {
 pub(crate) struct Misfit {
     /// Its position among the rows being written.
     pub row: usize,
+    /// The position of the change's step that refuses it.
+    pub step: Option<u32>,
     pub column: Option<String>,
     pub reason: String,
 }
@@ -43,7 +45,7 @@ impl Fault {
     }
 
     pub fn misfit(column: Option<&str>, reason: impl ToString) -> Self {
-        Self::Misfit(Misfit { row: 0, column: column.map(str::to_owned), reason: reason.to_string() })
+        Self::Misfit(Misfit { row: 0, step: None, column: column.map(str::to_owned), reason: reason.to_string() })
     }
 
     pub fn null(column: &str) -> Self {
@@ -63,6 +65,13 @@ impl Fault {
     pub fn at_row(self, row: usize) -> Self {
         match self {
             Self::Misfit(misfit) => Self::Misfit(Misfit { row, ..misfit }),
+            other => other,
+        }
+    }
+
+    pub fn at_step(self, step: usize) -> Self {
+        match self {
+            Self::Misfit(misfit) => Self::Misfit(Misfit { step: step.try_into().ok(), ..misfit }),
             other => other,
         }
     }
@@ -109,9 +118,10 @@ impl Fault {
     }
 
     pub fn in_region(self, region: RegionId) -> RegionError {
+        let step = if let Self::Misfit(misfit) = &self { misfit.step } else { None };
         match self {
             Self::Rule(error) => error,
-            other => RegionError::new(other.kind(), format!("region {region}: {other}")),
+            other => RegionError { kind: other.kind(), message: format!("region {region}: {other}"), step },
         }
     }
 }

@@ -17,6 +17,7 @@ mod metrics;
 mod moves;
 mod node;
 mod postgres;
+mod row_function;
 mod run;
 mod service;
 mod sqlite;

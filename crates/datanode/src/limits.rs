@@ -28,6 +28,9 @@ pub(crate) const MAX_RUNNING_CALLS: usize = 16_384;
 /// How many of one request's regions an engine works on at once. The rest of its capacity is left to other requests.
 pub(crate) const REGIONS_AT_ONCE: usize = 4;
 
+/// How long a Prepare in slices works before it reports its progress.
+pub(crate) const PREPARE_SLICE: Duration = Duration::from_secs(1);
+
 pub(crate) const MAX_COLUMNS: usize = 1600;
 pub(crate) const PAGE_REPORTS: usize = 128;
 pub(crate) const PAGE_ROWS: usize = 1000;
@@ -69,10 +72,20 @@ pub(crate) const MOVE_SCAN_GRACE: Duration = Duration::from_secs(10);
 pub(crate) const SQLITE_IDLE_FILES: usize = 32;
 pub(crate) const SQLITE_BUSY_FILES: usize = 16;
 pub(crate) const SQLITE_LOCK_TIMEOUT: Duration = Duration::from_millis(250);
-/// A rebuild grows a region's log to the size of its table. After a checkpoint it is cut back to this.
+/// A mend grows a region's log to the size of its table. After a checkpoint it is cut back to this.
 pub(crate) const SQLITE_KEPT_LOG_BYTES: i64 = 8 << 20;
-/// SQLite's own limit, which a table's key columns count against too.
-pub(crate) const SQLITE_MAX_COLUMNS: usize = 2000;
+/// SQLite's own limit, less the row id. A table's key columns and dropped columns count against it too.
+pub(crate) const SQLITE_MAX_COLUMNS: usize = 1999;
+/// Staging holds a region for this long at a time, plus a commit, and then lets the waiting requests in.
+pub(crate) const SQLITE_CHUNK_TIME: Duration = Duration::from_millis(4);
+/// A chunk has at least this many rows, however slow the machine.
+pub(crate) const SQLITE_CHUNK_ROWS: u64 = 16;
+/// The disk space that a node sets aside for Apply, Undo and Drop.
+pub(crate) const SQLITE_RESERVE_BYTES: u64 = 4 << 20;
+/// An Apply that may need more than this has space set aside for it alone.
+pub(crate) const SQLITE_SMALL_APPLY_BYTES: u64 = 256 << 10;
+/// Create and Prepare are refused with less free space than this, so that they do not fill the disk.
+pub(crate) const SQLITE_MIN_FREE_BYTES: u64 = 1 << 20;
 
 /// Besides the one that holds the node's lock.
 pub(crate) const POSTGRES_CONNECTIONS: usize = 10;

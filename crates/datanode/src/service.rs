@@ -105,7 +105,7 @@ impl RegionService for Service {
                 self.node.activity().rows_put.add(count);
                 None
             }
-            Err(Fault::Misfit(Misfit { row, column, reason })) => {
+            Err(Fault::Misfit(Misfit { row, column, reason, .. })) => {
                 Some(v1::RowRefusal { row: row.try_into().unwrap_or(u32::MAX), column, reason })
             }
             Err(fault) => return Err(rows_status(fault, region)),

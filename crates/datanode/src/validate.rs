@@ -30,7 +30,7 @@ pub(crate) fn call(call: &RegionCall) -> Result {
     }
 }
 
-/// A step before the first `Alter` refers to the region's own schema, so `Migration::new` checks its ids and rows.
+/// A step before the first `Alter` refers to the region's own schema, so `change::steps` checks its ids.
 fn change(change: &RegionChange) -> Result {
     let target = &change.target;
     schema(target)?;

@@ -40,30 +40,51 @@ pub(super) fn key(value: &Value) -> Cell {
     if value.is_null() { Cell::Null } else { Cell::Blob(encode_key([value])) }
 }
 
-pub(super) fn text(cell: ValueRef, data_type: &DataType) -> Option<String> {
-    match (cell, data_type) {
+pub(super) fn text(cell: ValueRef, column: &RegionColumn) -> Result<Option<String>> {
+    Ok(match (cell, &column.data_type) {
         (ValueRef::Null, _) => None,
         (ValueRef::Integer(truth @ (0 | 1)), DataType::Boolean) => Value::Boolean(truth == 1).to_text(),
         (ValueRef::Integer(number), _) => Some(number.to_string()),
         (ValueRef::Real(number), DataType::Real) => Value::Real(number as f32).to_text(),
         (ValueRef::Real(number), _) => Value::Double(number).to_text(),
         (ValueRef::Blob(bytes), DataType::Bytea) => Value::Bytea(bytes.to_vec()).to_text(),
-        (ValueRef::Text(bytes) | ValueRef::Blob(bytes), _) => Some(String::from_utf8_lossy(bytes).into_owned()),
-    }
+        (ValueRef::Text(bytes) | ValueRef::Blob(bytes), _) => {
+            let damaged = |_| Fault::failed(format!("column \"{}\" holds text that is not UTF-8", column.name));
+            Some(str::from_utf8(bytes).map_err(damaged)?.to_owned())
+        }
+    })
 }
 
 pub(super) fn load(cell: ValueRef, column: &RegionColumn) -> Result<Value> {
-    let Some(text) = text(cell, &column.data_type) else { return Ok(Value::Null) };
+    let Some(text) = text(cell, column)? else { return Ok(Value::Null) };
     Value::parse(&column.data_type, &text).map_err(|error| Fault::misfit(Some(&column.name), error))
 }
 
-/// The value as SQL, unless it is a float, whose digits SQLite might not read back exactly.
-pub(super) fn literal(value: &Value) -> Option<String> {
+/// The value's cell as SQL.
+pub(super) fn literal(value: &Value) -> String {
     match store(value) {
-        Cell::Null => Some("NULL".to_owned()),
-        Cell::Integer(number) => Some(number.to_string()),
-        Cell::Real(_) => None,
-        Cell::Text(text) => Some(format!("'{}'", text.replace('\'', "''"))),
-        Cell::Blob(bytes) => Some(format!("x'{}'", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())),
+        Cell::Null => "NULL".to_owned(),
+        Cell::Integer(number) => number.to_string(),
+        Cell::Real(number) if number.is_infinite() => format!("{}e999", number.signum()),
+        Cell::Real(number) => format!("{number:e}"),
+        Cell::Text(text) => format!("'{}'", text.replace('\'', "''")),
+        Cell::Blob(bytes) => format!("x'{}'", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sqlite_reads_the_literal_of_a_float_back_exactly() {
+        let (connection, mut random) = (rusqlite::Connection::open_in_memory().unwrap(), fastrand::Rng::with_seed(1));
+        let edges = [0.0, 0.1, f64::MAX, f64::MIN_POSITIVE, 5e-324, f64::INFINITY, f64::NEG_INFINITY];
+        for number in (0..20_000).map(|_| f64::from_bits(random.u64(..))).chain(edges) {
+            let value = Value::Double(number);
+            let read: Cell =
+                connection.query_row(&format!("SELECT {}", literal(&value)), [], |row| row.get(0)).unwrap();
+            assert_eq!(read, store(&value));
+        }
     }
 }

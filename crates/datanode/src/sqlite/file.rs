@@ -87,12 +87,12 @@ impl RegionFile {
     ) -> Result<T> {
         self.write(Durability::Synced, |connection| {
             let value = work(connection)?;
+            connection.pragma_update(None, "user_version", FORMAT)?;
             if entry.host.is_some() {
                 return logical::store_entry(connection, region, entry).map(|()| value);
             }
             connection.execute_batch(&format!(
-                "PRAGMA user_version = {FORMAT};
-                 CREATE TABLE IF NOT EXISTS {ENTRY_TABLE} (region TEXT NOT NULL, entry TEXT NOT NULL);
+                "CREATE TABLE IF NOT EXISTS {ENTRY_TABLE} (region TEXT NOT NULL, entry TEXT NOT NULL);
                  DELETE FROM {ENTRY_TABLE}"
             ))?;
             let row = (region.to_string(), serde_json::to_string(entry)?);

@@ -43,12 +43,21 @@ impl Folder {
         }
     }
 
+    pub fn root(&self) -> PathBuf {
+        self.root.clone()
+    }
+
     pub fn manifest_path(&self) -> PathBuf {
         self.root.join("manifest.db")
     }
 
     pub fn region_path(&self, region: impl Display) -> PathBuf {
         self.root.join(format!("{REGIONS}/{region}.db"))
+    }
+
+    /// The file that sets space aside for the region's prepared change.
+    pub fn reserve_path(&self, region: RegionId) -> PathBuf {
+        self.root.join(format!("{REGIONS}/{region}.reserve"))
     }
 
     /// Whether the region may have a file: one that cannot be examined is not taken for absent.

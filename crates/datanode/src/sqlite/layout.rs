@@ -14,9 +14,15 @@ use crate::drift::ColumnFacts;
 use crate::fault::{Fault, Result};
 use crate::limits::SQLITE_MAX_COLUMNS;
 
+const PHYSICAL_TABLE: &str = "data";
+
+/// The declared type of a dropped column. As in PostgreSQL, its cells stay in the file until the table is next copied.
+/// The word BLOB makes SQLite accept cells of any class in it.
+pub(super) const DROPPED: &str = "DROPPED BLOB";
+
 /// The name of the table that holds a region's rows. A logical table has one region in a file, so its id will do.
 pub(super) fn table_name(schema: &RegionSchema) -> String {
-    if schema.logical { format!("logical_{}", schema.table) } else { "data".to_owned() }
+    if schema.logical { format!("logical_{}", schema.table) } else { PHYSICAL_TABLE.to_owned() }
 }
 
 /// The name in the file of a region's side table, such as `_metasrv_ledger`.
@@ -67,6 +73,16 @@ impl Index<'_> {
         let term = |(id, descending): (_, &bool)| format!("_{id}{}", if *descending { "desc" } else { "" });
         format!("{kind}{}", self.columns.iter().zip(&self.descending).map(term).collect::<String>())
     }
+
+    /// Where its columns stand in a row of `schema`.
+    pub fn positions(&self, schema: &RegionSchema) -> impl Iterator<Item = usize> {
+        self.columns.iter().filter_map(|id| schema.position(*id))
+    }
+
+    pub fn duplicate(&self, schema: &RegionSchema) -> Fault {
+        let first = self.columns.first().and_then(|id| schema.column(*id));
+        Fault::duplicate(self.label, first.map(|column| column.name.as_str()))
+    }
 }
 
 impl<'a> Layout<'a> {
@@ -95,6 +111,14 @@ impl<'a> Layout<'a> {
             columns.push(column("_metasrv_filler".to_owned(), ColumnId(0), "BLOB", false, Role::Filler));
         }
         Self { schema, table: table_name(schema), columns, indexes }
+    }
+
+    /// A table with only the columns that these indexes compare.
+    pub fn of_indexes(schema: &'a RegionSchema, table: String, indexes: Vec<Index<'a>>) -> Self {
+        let whole = Self::new(schema);
+        let compared: HashSet<_> = indexes.iter().flat_map(|index| whole.compared(index)).collect();
+        let columns = whole.columns.into_iter().enumerate().filter(|(position, _)| compared.contains(position));
+        Self { schema, table, columns: columns.map(|(_, column)| column).collect(), indexes }
     }
 
     /// Refuses a schema for which no file could be made later.
@@ -133,9 +157,12 @@ impl<'a> Layout<'a> {
 
     /// The positions in `columns` of what an index compares.
     pub fn compared(&self, index: &Index) -> Vec<usize> {
-        let positions = index.columns.iter().filter_map(|id| self.schema.position(*id));
-        let key = |position| self.columns.iter().position(|column| column.role == Role::Key(position));
-        positions.map(|position| key(position).filter(|_| index.unique).unwrap_or(position)).collect()
+        let find = |role| self.columns.iter().position(|column| column.role == role);
+        let key = |position| if index.unique { find(Role::Key(position)) } else { None };
+        index
+            .positions(self.schema)
+            .filter_map(|position| key(position).or_else(|| find(Role::Value(position))))
+            .collect()
     }
 
     /// What stands in an index's parentheses, and in an `ON CONFLICT` that names it.
@@ -148,11 +175,6 @@ impl<'a> Layout<'a> {
         self.compared(index).into_iter().zip(&index.descending).map(term).collect::<Vec<_>>().join(", ")
     }
 
-    pub fn duplicate(&self, index: &Index) -> Fault {
-        let first = index.columns.first().and_then(|id| self.schema.column(*id));
-        Fault::duplicate(index.label, first.map(|column| column.name.as_str()))
-    }
-
     pub fn create_table(&self, name: &str) -> String {
         let columns: Vec<_> = self.columns.iter().map(|column| definition(&column.facts)).collect();
         format!("CREATE TABLE {name} ({})", columns.join(", "))
@@ -160,10 +182,10 @@ impl<'a> Layout<'a> {
 
     /// All indexes of a file share one namespace.
     pub fn index_name(&self, index: &Index) -> String {
-        if self.schema.logical { format!("{}_{}", self.table, index.name()) } else { index.name() }
+        if self.table == PHYSICAL_TABLE { index.name() } else { format!("{}_{}", self.table, index.name()) }
     }
 
-    /// SQLite keeps this text as it is, column renames aside, so it also tells whether an index was changed.
+    /// SQLite keeps this text as it is, so it also tells whether an index was changed.
     pub fn create_index(&self, index: &Index) -> String {
         let unique = if index.unique { "UNIQUE " } else { "" };
         format!("CREATE {unique}INDEX {} ON {} ({})", self.index_name(index), self.table, self.terms(index))
@@ -175,7 +197,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-fn indexes(schema: &RegionSchema) -> Vec<Index<'_>> {
+pub(super) fn indexes(schema: &RegionSchema) -> Vec<Index<'_>> {
     let keys = schema.keys().map(|key| Index {
         label: &key.name,
         unique: true,

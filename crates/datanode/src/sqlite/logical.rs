@@ -6,24 +6,20 @@ use metasrv_catalog::region::RegionEntry;
 use metasrv_types::RegionId;
 use rusqlite::{Connection, OptionalExtension};
 
+use super::change;
 use super::file::has_table;
-use super::guard::GUARD_TABLE;
 use super::layout::{quote, table_name};
 use super::state::STATE_TABLES;
 use crate::fault::Result;
 
 const REGISTRY: &str = "_metasrv_logical";
 
-/// The tables that a region may have beside its rows. Those of a logical region start with the name of its table.
-pub(super) fn side_tables() -> impl Iterator<Item = &'static str> {
-    [GUARD_TABLE].into_iter().chain(STATE_TABLES)
-}
-
+/// The names of a logical region's state tables start with the name of its table.
 fn tables_of(name: String) -> impl Iterator<Item = String> {
-    side_tables().chain([""]).map(move |side| format!("{name}{side}"))
+    STATE_TABLES.into_iter().chain([""]).map(move |side| format!("{name}{side}"))
 }
 
-/// Every table that is in the file for the sake of logical regions.
+/// Every table that is in the file for the sake of logical regions, staged changes aside.
 pub(super) fn hosted_tables(connection: &Connection) -> Result<HashSet<String>> {
     if !has_table(connection, REGISTRY)? {
         return Ok(HashSet::new());
@@ -60,6 +56,7 @@ pub(super) fn store_entry(connection: &Connection, region: RegionId, entry: &Reg
 /// Removes whatever the file holds of the region.
 pub(super) fn remove(connection: &Connection, region: RegionId) -> Result<()> {
     let Some(name) = registered(connection, region, "name")? else { return Ok(()) };
+    change::discard(connection, &name)?;
     for table in tables_of(name) {
         connection.execute_batch(&format!("DROP TABLE IF EXISTS {}", quote(&table)))?;
     }

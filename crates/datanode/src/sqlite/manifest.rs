@@ -89,6 +89,9 @@ impl Manifest {
             connection.query_row("SELECT instance, admission FROM node", [], |row| Ok((row.get(0)?, row.get(1)?)))?;
         let admission: Admission = serde_json::from_str(&admission)?;
         check_owner(admission.node, node)?;
+        if (1..FORMAT).contains(&format) {
+            connection.pragma_update(None, "user_version", FORMAT)?;
+        }
 
         let committer = Committer::load(connection)?;
         let records = committer.state.records.clone();

@@ -3,24 +3,48 @@
 use metasrv_types::Value;
 use rusqlite::{Connection, params_from_iter};
 
-use super::alter::{create_missing_indexes, replace_table};
 use super::file::ENTRY_TABLE;
-use super::layout::{Layout, quote};
-use super::{cell, logical};
-use crate::drift::{ColumnDrift, ColumnFacts, compare_columns, holds_data};
+use super::layout::{DROPPED, Layout, quote};
+use super::state::STATE_TABLES;
+use super::{cell, change, logical, rows};
+use crate::drift::{self, ColumnDrift, ColumnFacts, compare_columns, holds_data};
 use crate::fault::{Fault, Result};
 
-pub(super) fn missing_table(layout: &Layout) -> String {
+const MENDED_TABLE: &str = "_metasrv_mended";
+
+fn missing_table(layout: &Layout) -> String {
     format!("table \"{}\" is missing from its file, and its rows with it", layout.table)
 }
 
+fn extra_clause(word: &str) -> String {
+    format!("the table has a {word} clause that is not in the schema")
+}
+
 /// A row of `sqlite_schema`.
-struct Object {
-    kind: String,
-    name: String,
+pub(super) struct Object {
+    pub kind: String,
+    pub name: String,
     /// The table that it is, or is on.
     table: String,
-    sql: String,
+    pub sql: String,
+}
+
+pub(super) struct FileColumn {
+    pub facts: ColumnFacts,
+    /// As SQL. Rows that are older than the column have this value.
+    pub default: Option<String>,
+}
+
+/// The tables, indexes and triggers of one table, or else of the whole file.
+pub(super) fn objects(connection: &Connection, table: Option<&str>) -> Result<Vec<Object>> {
+    let mut select = connection.prepare_cached(
+        "SELECT type, name, tbl_name, sql FROM sqlite_schema
+         WHERE (?1 IS NULL OR tbl_name = ?1 COLLATE NOCASE) AND type <> 'view' AND name NOT GLOB 'sqlite_*'",
+    )?;
+    let objects = select.query_map([table], |row| {
+        Ok(Object { kind: row.get(0)?, name: row.get(1)?, table: row.get(2)?, sql: row.get(3)? })
+    })?;
+    Ok(objects.collect::<Result<_, _>>()?)
 }
 
 /// How a file differs from its layout. Views are harmless, and left alone.
@@ -37,15 +61,8 @@ struct Drift {
 
 impl Drift {
     fn read(connection: &Connection, layout: &Layout) -> Result<Self> {
-        let mut select = connection.prepare_cached(
-            "SELECT type, name, tbl_name, sql FROM sqlite_schema
-             WHERE (?1 IS NULL OR tbl_name = ?1 COLLATE NOCASE) AND type <> 'view' AND name NOT GLOB 'sqlite_*'",
-        )?;
         // A logical region answers for its own table, and the file's owner for whatever is no logical region's.
-        let objects = select.query_map([layout.schema.logical.then_some(&layout.table)], |row| {
-            Ok(Object { kind: row.get(0)?, name: row.get(1)?, table: row.get(2)?, sql: row.get(3)? })
-        })?;
-        let mut extra = objects.collect::<Result<Vec<_>, _>>()?;
+        let mut extra = objects(connection, layout.schema.logical.then_some(&layout.table))?;
         let mut take =
             |wanted: &dyn Fn(&Object) -> bool| extra.iter().position(wanted).map(|found| extra.remove(found));
 
@@ -55,12 +72,16 @@ impl Drift {
         let indexes = lost.map(|index| index.label.to_owned()).collect();
         if !layout.schema.logical {
             let hosted = logical::hosted_tables(connection)?;
-            let is_own = |name: &str| name == ENTRY_TABLE || logical::side_tables().any(|own| own == name);
-            extra.retain(|object| !is_own(&object.name) && !hosted.contains(&object.table));
+            extra.retain(|Object { name, table, .. }| match change::owner_of(table) {
+                Some(owner) => !owner.is_empty() && !hosted.contains(owner),
+                None => name != ENTRY_TABLE && !STATE_TABLES.contains(&name.as_str()) && !hosted.contains(table),
+            });
         }
+        let mut columns: Vec<_> = file_columns(connection, &layout.table)?.into_iter().map(|it| it.facts).collect();
+        columns.retain(|column| column.data_type != DROPPED);
         Ok(Self {
             table_is_missing: table.is_none(),
-            columns: compare_columns(&layout.facts(), &real_columns(connection, layout)?),
+            columns: compare_columns(&layout.facts(), &columns),
             constraint: table.and_then(|table| constraint_in(&table.sql)),
             indexes,
             extra,
@@ -68,13 +89,25 @@ impl Drift {
     }
 }
 
-/// Empty if the table is missing.
-pub(super) fn real_columns(connection: &Connection, layout: &Layout) -> Result<Vec<ColumnFacts>> {
-    let mut select = connection.prepare_cached("SELECT name, type, \"notnull\" FROM pragma_table_xinfo(?)")?;
-    let columns = select.query_map([&layout.table], |row| {
-        Ok(ColumnFacts { name: row.get(0)?, data_type: row.get(1)?, not_null: row.get(2)? })
+/// In their order in the file, dropped ones included. Empty if the table is missing.
+pub(super) fn file_columns(connection: &Connection, table: &str) -> Result<Vec<FileColumn>> {
+    let sql = "SELECT name, type, \"notnull\", dflt_value FROM pragma_table_xinfo(?)";
+    let mut select = connection.prepare_cached(sql)?;
+    let columns = select.query_map([table], |row| {
+        let facts = ColumnFacts { name: row.get(0)?, data_type: row.get(1)?, not_null: row.get(2)? };
+        Ok(FileColumn { facts, default: row.get(3)? })
     })?;
     Ok(columns.collect::<Result<_, _>>()?)
+}
+
+/// A change is planned against the manifest's definition of the table, and could lose data if the real one differs.
+pub(super) fn require_definition(connection: &Connection, layout: &Layout) -> Result<()> {
+    let drift = Drift::read(connection, layout)?;
+    if drift.table_is_missing {
+        return Err(Fault::drifted(missing_table(layout)));
+    }
+    drift::require_none(&drift.columns)?;
+    drift.constraint.map_or(Ok(()), |word| Err(Fault::drifted(extra_clause(word))))
 }
 
 /// No pragma lists checks or collations, so this looks for their key words outside quotes.
@@ -102,7 +135,7 @@ pub(super) fn describe_drift(connection: &Connection, layout: &Layout) -> Result
         lines.push(missing_table(layout));
     } else {
         lines.extend(drift.columns.iter().map(ToString::to_string));
-        lines.extend(drift.constraint.map(|word| format!("the table has a {word} clause that is not in the schema")));
+        lines.extend(drift.constraint.map(extra_clause));
         lines.extend(drift.indexes.iter().map(|label| format!("index \"{label}\" is missing or changed")));
     }
     lines.extend(drift.extra.iter().map(|object| format!("{} \"{}\" is not in the schema", object.kind, object.name)));
@@ -139,17 +172,37 @@ fn rebuild(connection: &Connection, layout: &Layout, drift: &[ColumnDrift]) -> R
         |column: &ColumnFacts| drift.iter().any(|it| matches!(it, ColumnDrift::Missing(lost) if lost == column));
     let source = |column: &ColumnFacts| if is_missing(column) { "NULL".to_owned() } else { quote(&column.name) };
     let sources: Vec<_> = layout.facts().iter().map(source).collect();
-    replace_table(connection, layout, |insert| {
-        let mut select = connection.prepare(&format!("SELECT {} FROM {}", sources.join(", "), layout.table))?;
-        let mut rows = select.query([])?;
-        while let Some(row) = rows.next()? {
-            let value = |(position, column)| match cell::load(row.get_ref(position)?, column)? {
-                Value::Null if column.not_null => Err(Fault::null(&column.name)),
-                value => Ok(value),
-            };
-            let values = layout.schema.columns.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
-            insert.execute(params_from_iter(layout.cells(&values)))?;
+    let table = &layout.table;
+    connection.execute_batch(&layout.create_table(MENDED_TABLE))?;
+    let mut insert = connection.prepare(&rows::insert_into(MENDED_TABLE, layout))?;
+    let mut select = connection.prepare(&format!("SELECT {} FROM {table}", sources.join(", ")))?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let value = |(position, column)| match cell::load(row.get_ref(position)?, column)? {
+            Value::Null if column.not_null => Err(Fault::null(&column.name)),
+            value => Ok(value),
+        };
+        let values = layout.schema.columns.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
+        insert.execute(params_from_iter(layout.cells(&values)))?;
+    }
+    // The modern rename fails on any view of the table that someone has left in the file.
+    Ok(connection.execute_batch(&format!(
+        "PRAGMA legacy_alter_table = on;
+         DROP TABLE {table};
+         ALTER TABLE {MENDED_TABLE} RENAME TO {table};
+         PRAGMA legacy_alter_table = off"
+    ))?)
+}
+
+pub(super) fn create_missing_indexes(connection: &Connection, layout: &Layout) -> Result<()> {
+    for index in &layout.indexes {
+        if connection.prepare_cached("SELECT 1 FROM pragma_index_info(?)")?.exists([layout.index_name(index)])? {
+            continue;
         }
-        Ok(())
-    })
+        match connection.execute_batch(&layout.create_index(index)) {
+            Err(error) if rows::is_duplicate(&error) => return Err(index.duplicate(layout.schema)),
+            created => created?,
+        }
+    }
+    Ok(())
 }

@@ -3,7 +3,8 @@
 //! ```text
 //! DIR/lock             held by the one process that serves the folder
 //! DIR/manifest.db      the node's identity and floor, and every region's entry
-//! DIR/regions/ID.db    table `data`, a copy of the region's entry, and its state tables
+//! DIR/reserve          disk space that is set aside; so is DIR/regions/ID.reserve, for a large prepared change
+//! DIR/regions/ID.db    table `data`, a copy of the region's entry, its state tables, and what is staged
 //! ```
 //!
 //! A logical region has no file of its own. Its table `logical_TABLEID`, and the copy of its entry, are in the file of
@@ -19,32 +20,33 @@
 //! - A first write commits an empty file, then notes it in the manifest, and only then writes rows. So a file with rows
 //!   is always missed if it is lost.
 
-mod alter;
 mod cell;
+mod change;
 mod file;
 mod folder;
-mod guard;
 mod layout;
 mod logical;
 mod manifest;
 mod mend;
 mod region;
 mod rows;
+mod space;
 mod state;
 mod transfer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use metasrv_catalog::job::InputState;
 use metasrv_catalog::region::{
-    Admission, EngineKind, MoveStep, RegionAction, RegionCall, RegionDone, RegionEntry, RegionOutcome, RegionReport,
-    RegionTarget,
+    Admission, EngineKind, MoveStep, RegionAction, RegionCall, RegionDone, RegionEntry, RegionErrorKind, RegionOutcome,
+    RegionReport, RegionTarget,
 };
 use metasrv_stream::regions::state::StateChange;
-use metasrv_stream::regions::{Access, Reply};
+use metasrv_stream::regions::{Access, Reply, Request};
 use metasrv_types::{NodeId, RegionId, StateTableId};
 use parking_lot::RwLock;
 use rusqlite::ErrorCode;
@@ -53,14 +55,15 @@ use tokio::sync::Semaphore;
 use self::folder::Folder;
 use self::manifest::{Manifest, Record};
 use self::region::Region;
+use self::space::{DISK_FULL, Reserve};
 use crate::engine::{Engine, Gate, Opened, Pages, TextRow};
 use crate::error::Error;
 use crate::fault::{Fault, Result};
-use crate::limits::{REGIONS_AT_ONCE, SQLITE_BUSY_FILES};
+use crate::limits::{PREPARE_SLICE, REGIONS_AT_ONCE, SQLITE_BUSY_FILES};
 use crate::locks::{RegionGuard, RegionLocks};
 
-/// The version of the manifest and of region files.
-const FORMAT: i64 = 1;
+/// The version of the manifest and of region files. Version 2 added steps, staged changes and dropped columns.
+const FORMAT: i64 = 2;
 
 struct Sqlite {
     storage: Arc<Storage>,
@@ -73,6 +76,7 @@ struct Storage {
     // Dropped before the folder, which holds the lock.
     manifest: Manifest,
     folder: Folder,
+    reserve: Reserve,
 }
 
 impl Storage {
@@ -90,10 +94,12 @@ pub(crate) async fn open(node: NodeId, path: PathBuf) -> Result<Opened, Error> {
 
 fn open_blocking(node: NodeId, path: PathBuf) -> Result<Opened> {
     let folder = Folder::lock(path)?;
+    let reserve = Reserve::new(folder.root());
+    drop(reserve.spend_if_short());
     let (manifest, admission, instance) = Manifest::open(&folder.manifest_path(), node)?;
     folder.sync_root()?;
     let gate = Arc::new(RwLock::new(admission));
-    let storage = Arc::new(Storage { gate: gate.clone(), manifest, folder });
+    let storage = Arc::new(Storage { gate: gate.clone(), manifest, folder, reserve });
     for region in storage.manifest.regions(Record::is_doomed) {
         Region::load(&storage, region, storage.host_of(region))?;
     }
@@ -106,7 +112,8 @@ fn open_blocking(node: NodeId, path: PathBuf) -> Result<Opened> {
 struct Fileless {
     records: Vec<(RegionId, Record)>,
     guards: Vec<RegionGuard>,
-    /// The last entry seen and what the call makes of it. A table's regions share theirs, and go on sharing.
+    /// The last entry seen and what the call makes of it. A table's regions share theirs, and go on sharing
+    /// unless each has first values of its own.
     last: Option<(Option<Arc<RegionEntry>>, Arc<RegionEntry>)>,
 }
 
@@ -144,7 +151,7 @@ impl Sqlite {
 
     /// Adds a region to `batch` if it is free, is not logical, has no file, needs none, and accepts the call. The steps
     /// of a move that writers wait for touch no file, so they take any region, and a whole group needs one commit.
-    fn stage(&self, batch: &mut Fileless, call: &RegionCall, target: &RegionTarget) -> Option<()> {
+    fn add_fileless(&self, batch: &mut Fileless, call: &RegionCall, target: &RegionTarget) -> Option<()> {
         let region = target.region;
         let guard = self.locks.try_lock(region)?;
         let record = self.storage.manifest.get(region);
@@ -157,13 +164,20 @@ impl Sqlite {
         }
         let old = record.map(|record| record.entry);
         let entry = match &batch.last {
-            Some((seen, next)) if seen.as_ref().map(Arc::as_ptr) == old.as_ref().map(Arc::as_ptr) => next.clone(),
+            Some((seen, next))
+                if seen.as_ref().map(Arc::as_ptr) == old.as_ref().map(Arc::as_ptr)
+                    && target.first_values.is_empty() =>
+            {
+                next.clone()
+            }
             _ => {
                 let transition = self.storage.gate.read().transition(call, region, old.as_deref()).ok()?;
                 if region::needs_file(&transition.effect).ok()? {
                     return None;
                 }
-                batch.last.insert((old, Arc::new(transition.entry))).1.clone()
+                let entry = Arc::new(transition.entry);
+                batch.last = target.first_values.is_empty().then(|| (old, entry.clone()));
+                entry
             }
         };
         batch.records.push((region, Record { entry, has_file }));
@@ -178,12 +192,25 @@ impl Sqlite {
         regions.into_iter().map(|region| outcome(region, committed.clone().map(|()| RegionDone::default()))).collect()
     }
 
-    async fn execute_one(&self, call: Arc<RegionCall>, target: RegionTarget) -> RegionOutcome {
-        let id = target.region;
-        outcome(
-            id,
-            self.with_region_in(id, target.host, move |region| region.execute(&call, &target.first_values)).await,
-        )
+    /// The region is free between the chunks of a `Prepare`, and its lock is fair, so a write waits for one at most.
+    async fn execute_one(
+        &self,
+        call: Arc<RegionCall>,
+        target: RegionTarget,
+        deadline: Option<Instant>,
+    ) -> RegionOutcome {
+        let RegionTarget { region: id, first_values, host } = target;
+        loop {
+            let (call, first_values) = (call.clone(), first_values.clone());
+            let result = self.with_region_in(id, host, move |region| region.execute(&call, &first_values)).await;
+            let is_unfinished = result.as_ref().is_ok_and(|done| done.rows_left.is_some());
+            if !is_unfinished || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return outcome(id, result);
+            }
+            if !self.storage.reserve.has_room() {
+                return outcome(id, Err(Fault::failed(DISK_FULL)));
+            }
+        }
     }
 }
 
@@ -198,16 +225,34 @@ impl Engine for Sqlite {
     }
 
     async fn save(&self, admission: &Admission) -> Result<()> {
+        let _spending = self.storage.reserve.spend_if_short();
         self.storage.manifest.save(admission.clone()).wait().await
     }
 
     async fn execute(&self, call: &Arc<RegionCall>) -> Vec<RegionOutcome> {
+        let is_refusable = matches!(call.action, RegionAction::Create(_) | RegionAction::Prepare(_));
+        if is_refusable && !self.storage.reserve.has_room() {
+            return call.regions.iter().map(|target| outcome(target.region, Err(Fault::failed(DISK_FULL)))).collect();
+        }
+        let _spending = if is_refusable { None } else { self.storage.reserve.spend_if_short() };
+        let deadline = call.in_slices.then(|| Instant::now() + PREPARE_SLICE);
         let mut batch = Fileless::default();
-        let rest = call.regions.iter().filter(|target| self.stage(&mut batch, call, target).is_none());
-        let rest = stream::iter(rest.cloned().collect::<Vec<_>>()).map(|target| self.execute_one(call.clone(), target));
+        let rest = call.regions.iter().filter(|target| self.add_fileless(&mut batch, call, target).is_none());
+        let rest = stream::iter(rest.cloned().collect::<Vec<_>>())
+            .map(|target| self.execute_one(call.clone(), target, deadline));
         let (mut outcomes, rest) =
             tokio::join!(self.commit(batch), rest.buffer_unordered(REGIONS_AT_ONCE).collect::<Vec<_>>());
         outcomes.extend(rest);
+        // A write that fills the disk fails as any other might. Repeating it would not help, and an undo will.
+        if is_refusable && !self.storage.reserve.has_room() {
+            let is_unknown = |it: &&mut RegionOutcome| {
+                it.result.as_ref().is_err_and(|error| error.kind == RegionErrorKind::Unavailable)
+            };
+            outcomes
+                .iter_mut()
+                .filter(is_unknown)
+                .for_each(|it| *it = outcome(it.region, Err(Fault::failed(DISK_FULL))));
+        }
         outcomes
     }
 
@@ -222,15 +267,19 @@ impl Engine for Sqlite {
     }
 
     async fn inspect(&self, region: RegionId) -> Result<Option<RegionReport>> {
+        let _spending = self.storage.reserve.spend_if_short();
         self.with_region(region, |region| region.inspect()).await
     }
 
     async fn put(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()> {
+        self.storage.reserve.hold()?;
         self.with_region(region, move |region| region.put(version, rows)).await
     }
 
     /// The region is free between pages, so a slow reader holds up no writer and pins no log.
     async fn scan(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()> {
+        // Opening a file takes space for the index of its log.
+        drop(self.storage.reserve.spend_if_short());
         let mut next = Some(i64::MIN);
         while let Some(start) = next {
             let (page, rest) = self.with_region(region, move |region| region.page(version, start)).await?;
@@ -247,11 +296,14 @@ impl Engine for Sqlite {
         id: StateTableId,
         change: StateChange,
     ) -> Result<Option<InputState>> {
-        let call = call.clone();
+        let (call, _spending) = (call.clone(), self.storage.reserve.spend_if_short());
         self.with_region(region, move |region| region.change_state(&call, id, change)).await
     }
 
     async fn access(&self, region: RegionId, access: Arc<Access>) -> Result<Reply> {
+        if matches!(access.request, Request::Write(_)) {
+            self.storage.reserve.hold()?;
+        }
         self.with_region(region, move |region| region.access(&access)).await
     }
 

@@ -13,13 +13,16 @@ use metasrv_stream::regions::{Access, Reply, Request};
 use metasrv_types::{RegionId, StateTableId};
 use rusqlite::Connection;
 
+use super::change::{self, Pace, Staging};
 use super::file::{Durability, RegionFile};
-use super::layout::Layout;
+use super::layout::{Layout, side_table};
 use super::manifest::Record;
-use super::{Storage, alter, guard, logical, mend, rows, state};
-use crate::change::{Converter, Migration};
+use super::space::{self, DISK_FULL, Usage};
+use super::{Storage, logical, mend, rows, state};
 use crate::engine::{Batch, Page, TextRow, state_at};
 use crate::fault::{Fault, Result};
+use crate::limits::SQLITE_SMALL_APPLY_BYTES;
+use crate::row_function::RowFunction;
 use crate::state::{no_region, no_state_table};
 
 pub(super) struct Region<'a> {
@@ -47,7 +50,7 @@ pub(super) fn needs_file(effect: &RegionEffect) -> Result<bool> {
         RegionEffect::Create(schema) | RegionEffect::Mend(schema) => Layout::check_size(schema).map(|()| false),
         RegionEffect::Prepare { from, change } | RegionEffect::Apply { from, change } => {
             Layout::check_size(&change.target)?;
-            Converter::new(&Migration::new(from, change)?, &[])?;
+            RowFunction::new(from, change, &[])?;
             Ok(change.inserted_rows().next().is_some())
         }
         RegionEffect::None | RegionEffect::Drop | RegionEffect::Undo => Ok(false),
@@ -105,6 +108,7 @@ impl<'a> Region<'a> {
         }
     }
 
+    /// A `Prepare` stages one chunk, and is repeated until no rows are left.
     pub fn execute(&mut self, call: &RegionCall, first_values: &[i64]) -> Result<RegionDone> {
         let Transition { entry, effect } = self.storage.gate.read().transition(call, self.id, self.entry.as_deref())?;
         let entry = Arc::new(entry);
@@ -119,7 +123,12 @@ impl<'a> Region<'a> {
             let file = self.file_of_host(host)?;
             self.storage.folder.put_back(host, file);
         }
-        let mut rows = 0;
+        if !matches!(effect, RegionEffect::None | RegionEffect::Create(_) | RegionEffect::Mend(_)) {
+            space::give_back(&self.storage.folder.reserve_path(self.id));
+        }
+        let is_prepare = matches!(call.action, RegionAction::Prepare(_))
+            && entry.state.as_ref().and_then(|state| state.prepared.as_ref()).is_some_and(|it| it.id == call.change_id);
+        let mut done = RegionDone::default();
         match (&effect, &self.contents) {
             (_, Contents::Empty) => self.record(entry, false)?,
             (RegionEffect::Drop, _) => {
@@ -132,17 +141,19 @@ impl<'a> Region<'a> {
                 return Err(Fault::failed(format!("{path} is there already, without a manifest entry. Move it away")));
             }
             (RegionEffect::Mend(_), Contents::Lost) => self.delete_file(entry)?,
+            (RegionEffect::None, _) if is_prepare => done = self.go_on_staging(entry)?,
             // A tombstone must not claim an orphan's file, which would then be deleted.
             (RegionEffect::None, _) => self.record(entry.clone(), entry.state.is_some())?,
             (RegionEffect::Undo, Contents::Lost | Contents::Damaged(_)) => self.record(entry, true)?,
             _ => {
-                let (id, is_logical) = (self.id, self.host.is_some());
+                let (storage, id, is_logical) = (self.storage, self.id, self.host.is_some());
+                let is_staged = self.has_prepared(call, first_values);
                 let file = self.file()?;
                 let copy = if is_logical { logical::entry(&file.connection, id)? } else { file.entry(id)? };
                 check_table(copy.as_ref(), &entry)?;
-                rows = file.change(id, &entry, |connection| {
-                    let perform = || perform(connection, &effect, &entry, first_values);
-                    state::around_effect(connection, id, entry.state.as_ref(), &effect, perform)
+                done = file.change(id, &entry, |connection| match &entry.state {
+                    Some(state) => Work { connection, storage, id, state }.perform(&effect, is_staged, first_values),
+                    None => Ok(RegionDone::default()),
                 })?;
                 self.record(entry, true)?;
             }
@@ -151,7 +162,30 @@ impl<'a> Region<'a> {
         if host_to_join.is_some() {
             self.ensure_file()?;
         }
-        Ok(RegionDone { rows, rows_left: None })
+        Ok(done)
+    }
+
+    /// Whether `call` applies the very change that is prepared.
+    fn has_prepared(&self, call: &RegionCall, first_values: &[i64]) -> bool {
+        let prepared = self.entry.as_ref().and_then(|entry| entry.state.as_ref()?.prepared.as_ref());
+        let (Some(prepared), RegionAction::Apply(change)) = (prepared, &call.action) else { return false };
+        prepared.id == call.change_id && prepared.first_values == first_values && prepared.change == *change
+    }
+
+    fn go_on_staging(&mut self, entry: Arc<RegionEntry>) -> Result<RegionDone> {
+        let (storage, id, state) = (self.storage, self.id, entry.state.as_ref().ok_or_else(no_region)?);
+        let is_first_chunk_of_call = self.entry.as_ref().is_none_or(|old| old.fence != entry.fence);
+        let file = self.file()?;
+        let done =
+            file.write(Durability::Unsynced, |connection| Work { connection, storage, id, state }.stage_chunk())?;
+        if done.rows_left.is_none() {
+            // The leader may commit on this answer, so the chunks must be durable. A synced commit makes them so.
+            file.change(id, &entry, |_| Ok(()))?;
+        }
+        if is_first_chunk_of_call {
+            self.record(entry, true)?;
+        }
+        Ok(done)
     }
 
     pub fn inspect(&mut self) -> Result<Option<RegionReport>> {
@@ -215,7 +249,7 @@ impl<'a> Region<'a> {
             if is_streamed {
                 state::before_put(connection, id, state, &rows)?;
             }
-            guard::put(connection, state, &rows)?;
+            change::put(connection, state, &rows)?;
             misfit.map_or(Ok(()), Err)
         })
     }
@@ -278,8 +312,7 @@ impl<'a> Region<'a> {
             None => self.storage.folder.create(self.id)?,
         };
         file.change(self.id, &entry, |connection| {
-            connection.execute_batch(&Layout::new(&state.schema).create_all())?;
-            prepare_again(connection, state)
+            Ok(connection.execute_batch(&Layout::new(&state.schema).create_all())?)
         })?;
         self.contents = Contents::File(file);
         self.record(entry, true)
@@ -370,31 +403,59 @@ fn check_table(copy: Option<&RegionEntry>, entry: &RegionEntry) -> Result<()> {
     }
 }
 
-/// Does an effect in the region's file, and returns the rows that a serial fill must number.
-fn perform(connection: &Connection, effect: &RegionEffect, entry: &RegionEntry, first_values: &[i64]) -> Result<u64> {
-    let Some(state) = &entry.state else { return Ok(0) };
-    guard::remove(connection, &state.schema)?;
-    match effect {
-        RegionEffect::Prepare { from, change } => {
-            guard::prepare(connection, &Migration::new(from, change)?)?;
-            if change.serial_fills().next().is_some() {
-                return rows::count(connection, &Layout::new(from));
-            }
-        }
-        RegionEffect::Apply { from, change } => {
-            alter::apply(connection, &Migration::new(from, change)?, first_values)?;
-        }
-        RegionEffect::Mend(schema) => {
-            mend::mend(connection, &Layout::new(schema))
-                .and_then(|()| prepare_again(connection, state))
-                .map_err(Fault::while_mending)?;
-        }
-        _ => {}
-    }
-    Ok(0)
+/// A transaction on a region's file, which will leave the region in `state`.
+struct Work<'a> {
+    connection: &'a Connection,
+    storage: &'a Storage,
+    id: RegionId,
+    state: &'a RegionState,
 }
 
-fn prepare_again(connection: &Connection, state: &RegionState) -> Result<()> {
-    let Some(prepared) = &state.prepared else { return Ok(()) };
-    guard::prepare(connection, &Migration::new(&state.schema, &prepared.change)?)
+impl Work<'_> {
+    /// `is_staged` says that what is staged in the file belongs to the change that `effect` applies.
+    fn perform(&self, effect: &RegionEffect, is_staged: bool, first_values: &[i64]) -> Result<RegionDone> {
+        let Self { connection, id, state, .. } = *self;
+        if !is_staged {
+            change::discard(connection, &side_table(&state.schema, ""))?;
+        }
+        match effect {
+            RegionEffect::Prepare { from, change } => {
+                mend::require_definition(connection, &Layout::new(from))?;
+                if change.inserted_rows().next().is_some() {
+                    state::before_insert(connection, id, state)?;
+                }
+                return self.stage_chunk();
+            }
+            RegionEffect::Apply { from, change } => {
+                mend::require_definition(connection, &Layout::new(from))?;
+                let inserted = Staging::new(connection, from, change, first_values)?.apply()?;
+                state::after_apply(connection, id, state, from, change.truncates(), &inserted)?;
+            }
+            RegionEffect::Mend(schema) => {
+                mend::mend(connection, &Layout::new(schema)).map_err(Fault::while_mending)?;
+                if let Some(staging) = Staging::of(connection, state)? {
+                    staging.advance(Pace::ToTheEnd).map_err(Fault::while_mending)?;
+                }
+            }
+            RegionEffect::None | RegionEffect::Create(_) | RegionEffect::Drop | RegionEffect::Undo => {}
+        }
+        Ok(RegionDone::default())
+    }
+
+    /// Until the leader has said where a serial fill starts, this only counts the rows.
+    fn stage_chunk(&self) -> Result<RegionDone> {
+        let Self { connection, storage, id, state } = *self;
+        let (Some(staging), Some(prepared)) = (Staging::of(connection, state)?, &state.prepared) else {
+            return Ok(RegionDone { rows: rows::count(connection, &Layout::new(&state.schema))?, rows_left: None });
+        };
+        let done = staging.advance(Pace::Chunk { free_bytes: storage.reserve.free_bytes() })?;
+        if done.rows_left.is_none() {
+            let bytes = Usage::read(connection)?.bytes_to_apply(&prepared.change);
+            if bytes > SQLITE_SMALL_APPLY_BYTES {
+                let reserved = space::set_aside(&storage.folder.reserve_path(id), bytes);
+                reserved.map_err(|fault| if fault.is_busy() { Fault::failed(DISK_FULL) } else { fault })?;
+            }
+        }
+        Ok(done)
+    }
 }

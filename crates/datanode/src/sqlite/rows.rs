@@ -1,14 +1,12 @@
 //! Reads and writes the rows of a region's table.
 
-use metasrv_catalog::region::{OnConflict, RegionChange};
-use metasrv_types::{ColumnId, Value};
-use rusqlite::types::Value as Cell;
-use rusqlite::{CachedStatement, Connection, ffi, params_from_iter};
+use metasrv_types::Value;
+use rusqlite::{CachedStatement, Connection, ToSql, ffi, params_from_iter};
 
 use super::cell;
-use super::layout::{Index, Layout};
+use super::layout::{Index, Layout, quote};
 use crate::engine::Page;
-use crate::fault::{Fault, Result};
+use crate::fault::Result;
 
 /// Writes rows one at a time, and names the key that refuses one.
 pub(super) struct Writer<'a> {
@@ -22,10 +20,12 @@ pub(super) struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Replaces by primary key, or appends without one.
     pub fn upsert(connection: &'a Connection, layout: &'a Layout<'a>) -> Result<Self> {
-        let Some(key) = layout.primary_key() else { return Self::new(connection, layout, "", None) };
-        let all: Vec<_> = layout.names().iter().map(|name| format!("{name} = excluded.{name}")).collect();
-        let clause = format!("ON CONFLICT ({}) DO UPDATE SET {}", layout.terms(key), all.join(", "));
-        Self::new(connection, layout, &clause, Some(key))
+        let Some(key) = layout.primary_key() else { return Self::insert(connection, layout) };
+        Self::new(connection, layout, &replace_on(&layout.terms(key), layout), Some(key))
+    }
+
+    pub fn insert(connection: &'a Connection, layout: &'a Layout<'a>) -> Result<Self> {
+        Self::new(connection, layout, "", None)
     }
 
     fn new(
@@ -40,36 +40,52 @@ impl<'a> Writer<'a> {
 
     pub fn write(&mut self, row: &[Value]) -> Result<()> {
         let cells = self.layout.cells(row);
-        match self.insert.execute(params_from_iter(&cells)) {
-            Ok(_) => Ok(()),
-            Err(error) if is_duplicate(&error) => Err(self.violated(&cells)?.unwrap_or_else(|| error.into())),
-            Err(error) => Err(error.into()),
-        }
+        let Err(error) = self.insert.execute(params_from_iter(&cells)) else { return Ok(()) };
+        // An error of another kind may have ended the transaction.
+        let replaced = if is_duplicate(&error) { self.replaced(&cells)? } else { None };
+        Err(violated(self.connection, self.layout, &cells, replaced, error)?.duplicate(self.layout.schema))
     }
 
     /// The row id of the row that was just written.
     pub fn row_id(&self, row: &[Value]) -> Result<i64> {
-        let holder = self.replaces.map(|key| holder(self.connection, self.layout, key, &self.layout.cells(row)));
-        Ok(holder.transpose()?.flatten().unwrap_or_else(|| self.connection.last_insert_rowid()))
+        Ok(self.replaced(&self.layout.cells(row))?.unwrap_or_else(|| self.connection.last_insert_rowid()))
     }
 
-    /// The first key in the schema's order that refuses the row, which is the one that PostgreSQL names.
-    fn violated(&self, cells: &[Cell]) -> Result<Option<Fault>> {
-        let holder = |index| holder(self.connection, self.layout, index, cells);
-        let replaced = self.replaces.map(holder).transpose()?.flatten();
-        for index in self.layout.indexes.iter().filter(|index| index.unique) {
-            if holder(index)?.is_some_and(|row_id| Some(row_id) != replaced) {
-                return Ok(Some(self.layout.duplicate(index)));
-            }
-        }
-        Ok(None)
+    fn replaced(&self, cells: &[impl ToSql]) -> Result<Option<i64>> {
+        self.replaces.map_or(Ok(None), |key| holder_of_row(self.connection, self.layout, key, cells))
     }
 }
 
-/// The row that has the same key as `cells` in a unique index.
-fn holder(connection: &Connection, layout: &Layout, index: &Index, cells: &[Cell]) -> Result<Option<i64>> {
-    let (names, compared) = (layout.names(), layout.compared(index));
-    let test = |(number, position): (usize, &usize)| match &names[*position] {
+/// The key that made the write of a row fail with `error`. Of several it is the first in the schema's order, which is
+/// the one that PostgreSQL names. Any other cause is returned as the error.
+pub(super) fn violated<'l>(
+    connection: &Connection,
+    layout: &'l Layout,
+    cells: &[impl ToSql],
+    own_row_id: Option<i64>,
+    error: rusqlite::Error,
+) -> Result<&'l Index<'l>> {
+    for index in layout.indexes.iter().filter(|index| index.unique && is_duplicate(&error)) {
+        if holder_of_row(connection, layout, index, cells)?.is_some_and(|row_id| Some(row_id) != own_row_id) {
+            return Ok(index);
+        }
+    }
+    Err(error.into())
+}
+
+fn holder_of_row(connection: &Connection, layout: &Layout, index: &Index, cells: &[impl ToSql]) -> Result<Option<i64>> {
+    holder(connection, layout, index, layout.compared(index).into_iter().map(|position| &cells[position]))
+}
+
+/// The row that has this key in a unique index.
+pub(super) fn holder(
+    connection: &Connection,
+    layout: &Layout,
+    index: &Index,
+    key: impl Iterator<Item = impl ToSql>,
+) -> Result<Option<i64>> {
+    let compared = layout.compared(index);
+    let test = |(number, position): (usize, &usize)| match quote(&layout.columns[*position].facts.name) {
         name if index.nulls_not_distinct => {
             format!("({name} IS NULL) = (?{number} IS NULL) AND ifnull({name}, 0) = ifnull(?{number}, 0)")
         }
@@ -78,43 +94,8 @@ fn holder(connection: &Connection, layout: &Layout, index: &Index, cells: &[Cell
     let tests: Vec<_> = (1..).zip(&compared).map(test).collect();
     let mut select =
         connection.prepare_cached(&format!("SELECT _rowid_ FROM {} WHERE {}", layout.table, tests.join(" AND ")))?;
-    let mut rows = select.query(params_from_iter(compared.iter().map(|position| &cells[*position])))?;
+    let mut rows = select.query(params_from_iter(key))?;
     Ok(rows.next()?.map(|row| row.get(0)).transpose()?)
-}
-
-/// Does a change's truncate and insert.
-pub(super) fn change_rows(connection: &Connection, layout: &Layout, change: &RegionChange) -> Result<()> {
-    if change.truncates() {
-        connection.execute_batch(&format!("DELETE FROM {}", layout.table))?;
-    }
-    let (rows, on_conflict) = match &change.steps[..] {
-        [metasrv_catalog::region::RegionStep::Insert { rows, on_conflict }] => (&rows[..], on_conflict),
-        _ => (&[][..], &OnConflict::Refuse),
-    };
-    let arbiters = arbiters(layout, on_conflict);
-    let mut writer = Writer::new(connection, layout, "", None)?;
-    'rows: for row in rows {
-        for index in &arbiters {
-            if holder(connection, layout, index, &layout.cells(row))?.is_some() {
-                continue 'rows;
-            }
-        }
-        if let Some((column, _)) =
-            layout.schema.columns.iter().zip(row).find(|(c, value)| c.not_null && value.is_null())
-        {
-            return Err(Fault::null(&column.name));
-        }
-        writer.write(row)?;
-    }
-    Ok(())
-}
-
-/// The keys on which a conflict skips a row.
-fn arbiters<'a>(layout: &'a Layout, on_conflict: &OnConflict) -> Vec<&'a Index<'a>> {
-    let OnConflict::DoNothing(named) = on_conflict else { return Vec::new() };
-    let covers = |a: &[ColumnId], b: &[ColumnId]| b.iter().all(|id| a.contains(id));
-    let is_named = |index: &Index| named.is_empty() || (covers(named, &index.columns) && covers(&index.columns, named));
-    layout.indexes.iter().filter(|index| index.unique && is_named(index)).collect()
 }
 
 /// The rows from row id `start` on, and where the next page starts. An upsert keeps a row's id.
@@ -128,7 +109,7 @@ pub(super) fn page(connection: &Connection, layout: &Layout, start: i64) -> Resu
             return Ok((page, Some(row.get(layout.schema.columns.len())?)));
         }
         let cells = layout.schema.columns.iter().enumerate();
-        let texts = cells.map(|(position, column)| Ok(cell::text(row.get_ref(position)?, &column.data_type)));
+        let texts = cells.map(|(position, column)| cell::text(row.get_ref(position)?, column));
         page.push(texts.collect::<Result<_>>()?);
     }
     Ok((page, None))
@@ -148,6 +129,17 @@ pub(super) fn select_all(layout: &Layout) -> String {
 pub(super) fn insert_into(table: &str, layout: &Layout) -> String {
     let names = layout.names();
     format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), vec!["?"; names.len()].join(", "))
+}
+
+/// Its parameters are a row's cells, then its row id.
+pub(super) fn upsert_by_row_id(layout: &Layout) -> String {
+    let (table, names, replace) = (&layout.table, layout.names(), replace_on("_rowid_", layout));
+    format!("INSERT INTO {table} ({}, _rowid_) VALUES ({}?) {replace}", names.join(", "), "?, ".repeat(names.len()))
+}
+
+fn replace_on(terms: &str, layout: &Layout) -> String {
+    let all: Vec<_> = layout.names().iter().map(|name| format!("{name} = excluded.{name}")).collect();
+    format!("ON CONFLICT ({terms}) DO UPDATE SET {}", all.join(", "))
 }
 
 pub(super) fn is_duplicate(error: &rusqlite::Error) -> bool {

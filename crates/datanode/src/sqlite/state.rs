@@ -3,7 +3,7 @@
 //! The tables are there only while the region has a state table.
 
 use futures::FutureExt;
-use metasrv_catalog::region::{RegionEffect, RegionSchema, RegionState};
+use metasrv_catalog::region::{RegionSchema, RegionState};
 use metasrv_stream::regions::TextRow;
 use metasrv_stream::regions::limits::{MARKS_AT_ONCE, PAGE_BYTES, PAGE_CHUNKS};
 use metasrv_stream::regions::state::{Chunk, Log, Mark, StateTables, Storage};
@@ -12,8 +12,8 @@ use rusqlite::types::Value as Cell;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 
 use super::file::has_table;
-use super::layout::{Layout, Role, side_table, table_name};
-use super::{cell, guard, rows};
+use super::layout::{Layout, Role, side_table};
+use super::{cell, change, rows};
 use crate::fault::{Fault, Result};
 use crate::state::fed_by_source;
 
@@ -71,46 +71,27 @@ pub(super) fn before_put(
     if tables.is_fed() { Err(fed_by_source()) } else { now(tables.before_put(rows)) }
 }
 
-/// Runs `perform`, which does an effect that leaves the region in `state`, and tells the outbox what it did.
-pub(super) fn around_effect(
+/// Refuses to stage an insert while the outbox is full. Waiting for room would hold the table's lock against the DROP
+/// SINK that makes it.
+pub(super) fn before_insert(connection: &Connection, region: RegionId, state: &RegionState) -> Result<()> {
+    load(connection, region, state)?.check_room().map_err(Fault::failed)
+}
+
+/// Tells the outbox of a change that took the region from the schema `from` to `state`.
+pub(super) fn after_apply(
     connection: &Connection,
     region: RegionId,
-    state: Option<&RegionState>,
-    effect: &RegionEffect,
-    perform: impl FnOnce() -> Result<u64>,
-) -> Result<u64> {
-    let Some(state) = state else { return perform() };
+    state: &RegionState,
+    from: &RegionSchema,
+    truncated: bool,
+    inserted: &[Vec<Value>],
+) -> Result<()> {
     if !exists(connection, &state.schema)? {
-        return perform();
+        return Ok(());
     }
-    match effect {
-        RegionEffect::Prepare { change, .. } if change.inserted_rows().next().is_some() => {
-            // Waiting for room would hold the table's lock against the DROP SINK that makes it.
-            load(connection, region, state)?.check_room().map_err(Fault::failed)?;
-            perform()
-        }
-        RegionEffect::Apply { from, change } => {
-            let tables = load(connection, region, state)?;
-            let mut next = None;
-            if tables.has_outbox() && change.inserted_rows().next().is_some() {
-                let sql = format!("SELECT ifnull(max(_rowid_), 0) + 1 FROM {}", table_name(from));
-                next = Some(if change.truncates() {
-                    i64::MIN
-                } else {
-                    connection.query_row(&sql, [], |row| row.get(0))?
-                });
-            }
-            let (done, mut inserted) = (perform()?, Vec::new());
-            while let Some(start) = next {
-                let (page, rest) = rows::page(connection, &Layout::new(&state.schema), start)?;
-                inserted.extend(page.rows);
-                next = rest;
-            }
-            let id = state.applied.as_deref().unwrap_or_default();
-            now(tables.after_apply(id, from, change.truncates(), inserted)).map(|()| done)
-        }
-        _ => perform(),
-    }
+    let inserted = inserted.iter().map(|row| row.iter().map(Value::to_text).collect()).collect();
+    let id = state.applied.as_deref().unwrap_or_default();
+    now(load(connection, region, state)?.after_apply(id, from, truncated, inserted))
 }
 
 impl<'a> Held<'a> {
@@ -163,24 +144,22 @@ impl Storage for Held<'_> {
         let mut select = self.connection.prepare_cached(&sql)?;
         let texts = |row: &rusqlite::Row| {
             let columns = self.state.schema.columns.iter().enumerate();
-            columns.map(|(position, column)| Ok(cell::text(row.get_ref(position)?, &column.data_type))).collect()
+            columns.map(|(position, column)| cell::text(row.get_ref(position)?, column)).collect()
         };
-        keys.iter().map(|key| Ok(select.query_row(params_from_iter(bind(key)), texts).optional()?)).collect()
+        keys.iter().map(|key| select.query_and_then(params_from_iter(bind(key)), texts)?.next().transpose()).collect()
     }
 
     async fn delete(&mut self, keys: &[Vec<Value>]) -> Result<()> {
         let (condition, bind) = self.by_key();
-        let mut delete =
-            self.connection.prepare_cached(&format!("DELETE FROM {} WHERE {condition}", self.layout.table))?;
-        keys.iter().try_for_each(|key| Ok(delete.execute(params_from_iter(bind(key))).map(drop)?))
+        change::delete(self.connection, self.state, &condition, keys.iter().map(|key| params_from_iter(bind(key))))
     }
 
     async fn upsert(&mut self, rows: &[Vec<Value>]) -> Result<()> {
-        guard::put(self.connection, self.state, rows)
+        change::put(self.connection, self.state, rows)
     }
 
     async fn truncate(&mut self) -> Result<()> {
-        self.run(&format!("DELETE FROM {}", self.layout.table), [])
+        change::truncate(self.connection, self.state)
     }
 
     async fn scan(&mut self, from: Option<i64>) -> Result<(Vec<TextRow>, Option<i64>)> {

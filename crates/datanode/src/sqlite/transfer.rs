@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use super::file::{Durability, RegionFile};
 use super::region::Region;
 use super::state::{self, Held, now};
-use super::{Sqlite, guard};
+use super::{Sqlite, change};
 use crate::fault::{Fault, Result};
 use crate::moves::{self, Pause, Piece, Pieces, Transfer};
 use crate::state::no_region;
@@ -28,7 +28,7 @@ struct Snapshot {
 #[async_trait]
 impl Transfer for Sqlite {
     fn spool_folder(&self) -> PathBuf {
-        self.storage.folder.manifest_path().with_file_name("")
+        self.storage.folder.root()
     }
 
     async fn peek(&self, region: RegionId) -> Result<Option<RegionEntry>> {
@@ -52,6 +52,7 @@ impl Transfer for Sqlite {
 
     async fn import(&self, id: RegionId, move_id: &str, pieces: Vec<Piece>) -> Result<()> {
         let move_id = move_id.to_owned();
+        self.storage.reserve.hold()?;
         self.with_region(id, move |region| {
             let state = moves::receiving(region.entry(), &move_id, &pieces)?;
             if pieces.iter().any(|piece| !matches!(piece, Piece::Begin { .. } | Piece::End)) {
@@ -103,7 +104,7 @@ fn apply(connection: &Connection, region: RegionId, state: &RegionState, piece: 
         Piece::Put(texts) => {
             let rows = moves::values(state, texts)?;
             state::before_put(connection, region, state, &rows)?;
-            guard::put(connection, state, &rows)
+            change::put(connection, state, &rows)
         }
         Piece::Access(access) => now(state::load(connection, region, state)?.access(&access)).map(drop),
         Piece::FinalLedger(of_source) => moves::check_final(held().stored_ledger()?.as_deref(), &of_source),

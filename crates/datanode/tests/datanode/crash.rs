@@ -91,7 +91,7 @@ async fn an_apply_happens_once_and_its_fence_with_it() {
             let report = rig.inspect().await.remove(0);
             assert!(report.drift.is_empty());
             if report.prepared.is_some() {
-                assert_eq!(late, Ok(0));
+                assert_eq!(late.map(drop), Ok(()));
                 assert_eq!(rig.rows().await, ["1|10", "2|20"]);
             } else {
                 assert_eq!(late, Err(StaleFence));
@@ -106,7 +106,7 @@ async fn an_apply_happens_once_and_its_fence_with_it() {
 }
 
 #[tokio::test]
-async fn a_region_is_guarded_exactly_while_it_is_marked_prepared() {
+async fn a_region_checks_writes_exactly_while_it_is_marked_prepared() {
     let mut rig = with_rows().await;
     let (planned, idle) = (rig.plan("ALTER TABLE t ADD UNIQUE (a)"), copy(&rig));
     rig.prepare(&planned).await.unwrap();

@@ -26,7 +26,7 @@ async fn rows_of(rig: &mut Rig, table: &str) -> Vec<String> {
 
 async fn neighbours_keep_their_own_rows_and_schemas(mut rig: Rig) {
     rig.sql(TABLES).await;
-    // Two prepared changes at once, each with a new key to guard.
+    // Two prepared changes at once, each with a new key to enforce.
     let (own, other) = (rig.plan("ALTER TABLE t ADD UNIQUE (v)"), rig.plan("ALTER TABLE u ADD UNIQUE (v)"));
     rig.prepare(&own).await.unwrap();
     rig.prepare(&other).await.unwrap();

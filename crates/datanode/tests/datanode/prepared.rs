@@ -6,8 +6,8 @@ use crate::rig::{Rig, assert_has};
 
 on_both_engines!(
     writes_must_suit_both_schemas_even_after_a_restart,
-    a_region_prepared_while_empty_guards_its_first_write,
-    an_undo_lifts_its_own_guard_and_no_other,
+    a_region_prepared_while_empty_checks_its_first_write,
+    an_undo_takes_back_its_own_change_and_no_other,
     a_pending_insert_reserves_its_keys_and_shows_no_row,
     a_serial_fill_counts_the_rows_and_holds_writes_back,
 );
@@ -34,7 +34,7 @@ async fn writes_must_suit_both_schemas_even_after_a_restart(mut rig: Rig) {
     assert_eq!(rig.rows().await, ["1|5|0", "2|1|0", "3|~|0", "4|~|0"]);
 }
 
-async fn a_region_prepared_while_empty_guards_its_first_write(mut rig: Rig) {
+async fn a_region_prepared_while_empty_checks_its_first_write(mut rig: Rig) {
     rig.sql("CREATE TABLE t (a int)").await;
     let planned = rig.plan("ALTER TABLE t ADD PRIMARY KEY (a)");
     rig.prepare(&planned).await.unwrap();
@@ -44,7 +44,7 @@ async fn a_region_prepared_while_empty_guards_its_first_write(mut rig: Rig) {
     assert_eq!(rig.rows().await, ["1"]);
 }
 
-async fn an_undo_lifts_its_own_guard_and_no_other(mut rig: Rig) {
+async fn an_undo_takes_back_its_own_change_and_no_other(mut rig: Rig) {
     rig.sql("CREATE TABLE t (a int); INSERT INTO t VALUES (1)").await;
     let (planned, other) = (rig.plan("ALTER TABLE t ADD UNIQUE (a)"), rig.plan("ALTER TABLE t ADD b int"));
     rig.prepare(&planned).await.unwrap();

@@ -105,6 +105,6 @@ async fn the_folder_of_another_node_or_a_later_release_is_refused() {
     rig.stop().await;
     let engine = rig.storage.engine();
     assert_has(Datanode::open(NodeId(2), &engine).await.err().unwrap(), "the data of node 1, not node 2");
-    manifest(&rig).execute_batch("PRAGMA user_version = 2").unwrap();
+    manifest(&rig).execute_batch("PRAGMA user_version = 3").unwrap();
     assert_has(Datanode::open(NODE, &engine).await.err().unwrap(), "Upgrade metasrv");
 }

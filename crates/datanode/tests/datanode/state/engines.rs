@@ -7,6 +7,7 @@ use tonic::Code;
 
 use super::*;
 use crate::rig::assert_has;
+use crate::steps::{Direct, alter, insert};
 
 const OTHER_CURSOR: StateTableId = StateTableId(903);
 
@@ -28,6 +29,8 @@ on_both_engines!(
     the_slowest_sink_holds_up_rows_but_no_barrier_or_detach,
     a_fed_table_refuses_a_clients_rows,
     dropping_a_region_drops_its_state,
+    a_staged_change_follows_a_streams_deletes_and_truncates,
+    rows_that_a_change_inserts_follow_its_barrier,
 );
 
 async fn every_change_of_a_region_reaches_its_outbox(mut rig: Rig) {
@@ -250,4 +253,32 @@ async fn a_node_that_is_away_or_replaced_is_worth_a_retry() {
     let remote = Actor { regions, ..actor.clone() }.opened().await;
     rig.stop().await;
     assert_eq!((kind(remote.open_input().await), kind(actor.open_input().await)), (Retry, Retry));
+}
+
+async fn a_staged_change_follows_a_streams_deletes_and_truncates(mut rig: Rig) {
+    rig.sql(TABLE).await;
+    let mut actor = rig.attach_both().await;
+    actor.write(&["+1|1", "+2|2"]).await;
+    let planned = rig.plan("ALTER TABLE t ALTER a TYPE int USING a::int, ADD UNIQUE (a)");
+    rig.prepare(&planned).await.unwrap();
+    for writes in [&["-1"][..], &["+3|01"], &["truncate", "+4|1", "+5|2", "+6|3"], &["4>7|1", "-6"]] {
+        actor.write(writes).await;
+    }
+    assert_eq!(kind(actor.send(&actor.batch(&["+8|02"])).await), BadData);
+    rig.apply(&planned).await.unwrap();
+    assert_eq!(rig.rows().await, ["5|2", "7|1"]);
+}
+
+async fn rows_that_a_change_inserts_follow_its_barrier(mut rig: Rig) {
+    rig.sql(TABLE).await;
+    let mut actor = rig.attach_both().await;
+    let mut region = Direct::new(&mut rig);
+    let narrowed = alter(region.altered(|schema| schema.columns.truncate(1)));
+    let [lost, kept] = [["1|a"], ["2|b"]].map(|rows| insert(&rows, OnConflict::Refuse));
+    let change = region.change(vec![lost, RegionStep::Truncate, kept, narrowed]);
+    region.prepare(&change).await.unwrap();
+    region.apply(&change).await.unwrap();
+    assert_eq!(actor.read().await, ["truncate by from 1", "barrier to 1 columns", "+2"]);
+    actor.offset = 2;
+    assert_eq!(actor.page(Duration::ZERO).await.unwrap().schema.columns.len(), 1);
 }

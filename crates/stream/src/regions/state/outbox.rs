@@ -45,13 +45,14 @@ impl<S: Storage> StateTables<'_, S> {
         }
         let truncate = truncated.then(|| OutboxChange::Truncate(TruncateId::Statement(id.to_owned())));
         let barrier = (from.version != schema.version).then(|| OutboxChange::Barrier(schema.clone()));
-        let changes = truncate.into_iter().chain(inserted.into_iter().map(OutboxChange::Insert)).chain(barrier);
-        let records: Vec<_> = changes.map(|change| OutboxRecord { change, lsn: Lsn(0), snapshot: false }).collect();
-        self.publish(&records).await?;
+        let record = |change| OutboxRecord { change, lsn: Lsn(0), snapshot: false };
+        self.publish(&Vec::from_iter(truncate.into_iter().chain(barrier).map(record))).await?;
         if self.has_outbox() && from.version != schema.version {
             let outbox = &mut self.ledger.outbox;
             outbox.schemas.push((outbox.written.records, schema.clone()));
         }
+        // The rows are in the new schema, so they follow its barrier.
+        self.publish(&Vec::from_iter(inserted.into_iter().map(OutboxChange::Insert).map(record))).await?;
         self.save().await
     }
 }

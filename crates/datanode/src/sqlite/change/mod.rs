@@ -1,0 +1,348 @@
+//! Stages a change beside a region's live table, keeps it in step with writes, and swaps it in.
+//!
+//! Staging takes the live rows through the change's [`RowFunction`](crate::row_function::RowFunction), a chunk at a
+//! time, and stores what must be kept of the result in side tables, under the live row ids:
+//!
+//! | The change | Side table |
+//! |---|---|
+//! | computes new values | the whole next version of the table, with its indexes |
+//! | adds an index, or has a unique key only for some steps | the indexed columns, with that index |
+//! | only checks rows, as SET NOT NULL does | none |
+//! | only drops, renames, widens, or adds a constant | none, and no row is read |
+//!
+//! Each write updates the side tables in its own transaction, so they never lag, and a crash loses at most a chunk.
+//! The rows that the change inserts are not stored until the swap, since a later write may make one of them a conflict
+//! to skip.
+
+mod inserts;
+mod plan;
+mod swap;
+
+use std::ops::RangeInclusive;
+use std::time::Instant;
+
+use metasrv_catalog::region::{RegionChange, RegionDone, RegionSchema, RegionState};
+use metasrv_types::Value;
+use rusqlite::types::Value as Cell;
+use rusqlite::{CachedStatement, Connection, Row, params_from_iter};
+
+use self::plan::{Plan, Side};
+use super::file::{has_table, rehearse};
+use super::layout::{Layout, Role, quote, side_table, table_name};
+use super::rows::{self, Writer};
+use super::{cell, mend, space};
+use crate::fault::{Fault, Result};
+use crate::limits::{SQLITE_CHUNK_ROWS, SQLITE_CHUNK_TIME};
+
+/// What the names of all staging tables have in them.
+const STAGED: &str = "_metasrv_staged";
+/// The staging table of format 1, which holds nothing that a swap could use.
+const PENDING_KEYS: &str = "_metasrv_pending_keys";
+
+fn side_table_name(schema: &RegionSchema, number: usize) -> String {
+    side_table(schema, &format!("{STAGED}_{number}"))
+}
+
+/// For a staging table, what its name starts with: the name of a logical region's table, or else nothing.
+pub(super) fn owner_of(table: &str) -> Option<&str> {
+    table.split_once(STAGED).map(|(owner, _)| owner).or_else(|| table.strip_suffix(PENDING_KEYS))
+}
+
+/// Drops whatever is staged for the region whose side tables start with `owner`.
+pub(super) fn discard(connection: &Connection, owner: &str) -> Result<()> {
+    let drop = |name: &str| {
+        let table = format!("{owner}{name}");
+        let exists = has_table(connection, &table)?;
+        if exists {
+            connection.execute_batch(&format!("DROP TABLE {}", quote(&table)))?;
+        }
+        Ok::<_, Fault>(exists)
+    };
+    let mut number = 0;
+    while drop(&format!("{STAGED}_{number}"))? {
+        number += 1;
+    }
+    drop(STAGED).and(drop(PENDING_KEYS)).map(|_| ())
+}
+
+/// A change on its way into one region, within an open transaction.
+pub(super) struct Staging<'a> {
+    connection: &'a Connection,
+    plan: Plan<'a>,
+    progress_table: String,
+}
+
+/// How far the live rows have been staged. Rows past `last` were written later, and so were staged by their writes.
+#[derive(Clone, Copy)]
+struct Progress {
+    first: i64,
+    next: i64,
+    last: i64,
+    rows_done: i64,
+    /// How much the side tables have grown meanwhile.
+    bytes: i64,
+}
+
+/// How much one call of [`Staging::advance`] does.
+#[derive(Clone, Copy)]
+pub(super) enum Pace {
+    /// Stops once a writer would have waited long enough, and is refused if the rest will not fit on the disk.
+    Chunk {
+        free_bytes: u64,
+    },
+    ToTheEnd,
+}
+
+impl Progress {
+    /// Row ids have gaps only where rows were deleted, so they are a fair count.
+    fn rows_from(&self, row_id: i64) -> u64 {
+        if row_id > self.last { 0 } else { self.last.abs_diff(row_id) + 1 }
+    }
+}
+
+impl<'a> Staging<'a> {
+    pub fn new(
+        connection: &'a Connection,
+        from: &'a RegionSchema,
+        change: &'a RegionChange,
+        first_values: &[i64],
+    ) -> Result<Self> {
+        let file_columns = mend::file_columns(connection, &table_name(from))?.len();
+        let plan = Plan::new(from, change, first_values, file_columns)?;
+        Ok(Self { connection, plan, progress_table: side_table(from, STAGED) })
+    }
+
+    /// That of the region's prepared change, unless there is none or it cannot be staged yet.
+    pub fn of(connection: &'a Connection, state: &'a RegionState) -> Result<Option<Self>> {
+        let prepared = state.prepared.as_ref().filter(|prepared| !prepared.awaits_first_values());
+        prepared.map(|it| Self::new(connection, &state.schema, &it.change, &it.first_values)).transpose()
+    }
+
+    /// Stages more of the live rows. After the last of them, it checks the rows that the change inserts.
+    pub fn advance(&self, pace: Pace) -> Result<RegionDone> {
+        let done = self.advance_live_rows(pace)?;
+        if done.rows_left.is_none() {
+            self.inserted_rows()?;
+        }
+        Ok(done)
+    }
+
+    /// Stages whatever is missing, and makes the change. Returns the rows that it inserted.
+    pub fn apply(&self) -> Result<Vec<Vec<Value>>> {
+        self.advance_live_rows(Pace::ToTheEnd)?;
+        let inserted = self.inserted_rows()?;
+        swap::swap(self.connection, &self.plan)?;
+        discard(self.connection, &side_table(self.plan.live.schema, ""))?;
+        let mut writer = Writer::insert(self.connection, &self.plan.target)?;
+        inserted.iter().try_for_each(|row| writer.write(row))?;
+        Ok(inserted)
+    }
+
+    fn advance_live_rows(&self, pace: Pace) -> Result<RegionDone> {
+        if !self.plan.visits_rows() {
+            return Ok(RegionDone::default());
+        }
+        let mut progress = self.progress()?.map_or_else(|| self.begin(), Ok)?;
+        if progress.rows_from(progress.next) > 0 {
+            let deadline = matches!(pace, Pace::Chunk { .. }).then(|| Instant::now() + SQLITE_CHUNK_TIME);
+            let before = space::Usage::read(self.connection)?;
+            let (rows, rest) =
+                Stager::new(self)?.run(progress.next..=progress.last, progress.rows_done.cast_unsigned(), deadline)?;
+            let after = space::Usage::read(self.connection)?;
+            progress.next = rest.unwrap_or(progress.last.saturating_add(1));
+            progress.rows_done += rows.cast_signed();
+            progress.bytes += after.used_bytes.saturating_sub(before.used_bytes).cast_signed();
+            if let Pace::Chunk { free_bytes } = pace {
+                let (staged, rows_done) = (progress.bytes.cast_unsigned(), progress.rows_done.cast_unsigned());
+                after.check_forecast(staged, rows_done, progress.rows_from(progress.next), free_bytes)?;
+            }
+            let sql = format!("UPDATE {} SET next = ?, rows_done = ?, bytes = ?", self.progress_table);
+            self.connection.prepare_cached(&sql)?.execute([progress.next, progress.rows_done, progress.bytes])?;
+        }
+        let rows_left = Some(progress.rows_from(progress.next)).filter(|left| *left > 0);
+        Ok(RegionDone { rows: progress.rows_from(progress.first), rows_left })
+    }
+
+    fn begin(&self) -> Result<Progress> {
+        let (progress, live) = (&self.progress_table, &self.plan.live.table);
+        discard(self.connection, &side_table(self.plan.live.schema, ""))?;
+        for side in &self.plan.sides {
+            self.connection.execute_batch(&side.layout.create_all())?;
+        }
+        // SQLite finds a lone min or max without reading the table.
+        self.connection.execute_batch(&format!(
+            "CREATE TABLE {progress} AS
+             SELECT first, first AS next, last, 0 AS rows_done, 0 AS bytes
+             FROM (SELECT ifnull((SELECT min(_rowid_) FROM {live}), 1) AS first,
+                          ifnull((SELECT max(_rowid_) FROM {live}), 0) AS last)"
+        ))?;
+        self.progress()?.ok_or_else(|| Fault::failed(format!("table {progress} was not made")))
+    }
+
+    fn progress(&self) -> Result<Option<Progress>> {
+        if !has_table(self.connection, &self.progress_table)? {
+            return Ok(None);
+        }
+        let sql = format!("SELECT first, next, last, rows_done, bytes FROM {}", self.progress_table);
+        let (first, next, last, rows_done, bytes) =
+            self.connection.prepare_cached(&sql)?.query_row([], |row| row.try_into())?;
+        Ok(Some(Progress { first, next, last, rows_done, bytes }))
+    }
+
+    fn inserted_rows(&self) -> Result<Vec<Vec<Value>>> {
+        let live_rows = self.progress()?.map_or(0, |progress| progress.rows_done.cast_unsigned());
+        inserts::resolve(self.connection, &self.plan, live_rows)
+    }
+
+    /// Readies the side tables for a write. They are missing if the change was prepared in format 1, or on a region
+    /// that had no file. Returns whether all live rows are staged.
+    fn before_write(&self) -> Result<bool> {
+        match self.progress()? {
+            Some(progress) => Ok(progress.rows_from(progress.next) == 0),
+            None => self.advance_live_rows(Pace::ToTheEnd).map(|_| true),
+        }
+    }
+
+    fn check_inserts(&self) -> Result<()> {
+        self.inserted_rows().map(drop).map_err(Fault::under_change)
+    }
+}
+
+/// Takes live rows through the change, into the side tables.
+struct Stager<'a> {
+    staging: &'a Staging<'a>,
+    select: CachedStatement<'a>,
+    upserts: Vec<CachedStatement<'a>>,
+    /// Parsing is the costly part, so only these columns of a live row become values. The rest are copied as cells.
+    parsed: Vec<usize>,
+    slots: Vec<Value>,
+}
+
+impl<'a> Stager<'a> {
+    fn new(staging: &'a Staging<'a>) -> Result<Self> {
+        let Staging { connection, plan, .. } = staging;
+        let (mut parsed, mut upserts) = (plan.function.inputs(plan.live_steps), Vec::new());
+        for Side { shape, layout } in &plan.sides {
+            upserts.push(connection.prepare_cached(&rows::upsert_by_row_id(layout))?);
+            parsed.extend(layout.columns.iter().filter_map(|column| match column.role {
+                Role::Key(position) => Some(plan.function.shapes[*shape].slots[position]),
+                Role::Value(_) | Role::Filler => None,
+            }));
+        }
+        parsed.retain(|slot| *slot < plan.live.schema.columns.len());
+        parsed.sort_unstable();
+        parsed.dedup();
+        let select = format!("{} WHERE _rowid_ BETWEEN ? AND ? ORDER BY _rowid_", rows::select_all(&plan.live));
+        let (select, slots) = (connection.prepare_cached(&select)?, plan.function.blank_slots());
+        Ok(Self { staging, select, upserts, parsed, slots })
+    }
+
+    /// Returns how many rows it staged, and the row id at which the deadline stopped it.
+    fn run(
+        &mut self,
+        row_ids: RangeInclusive<i64>,
+        first_ordinal: u64,
+        deadline: Option<Instant>,
+    ) -> Result<(u64, Option<i64>)> {
+        let Staging { connection, plan, .. } = self.staging;
+        let columns = &plan.live.schema.columns;
+        let (mut rows, mut count) = (self.select.query([row_ids.start(), row_ids.end()])?, 0);
+        while let Some(row) = rows.next()? {
+            let row_id: i64 = row.get(columns.len())?;
+            if count >= SQLITE_CHUNK_ROWS && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok((count, Some(row_id)));
+            }
+            for &position in &self.parsed {
+                self.slots[position] = cell::load(row.get_ref(position)?, &columns[position])?;
+            }
+            for step in 0..plan.live_steps {
+                plan.function.run(step, &mut self.slots, first_ordinal + count)?;
+            }
+            for (side, upsert) in plan.sides.iter().zip(&mut self.upserts) {
+                let mut cells = cells(plan, side, row, &self.slots)?;
+                cells.push(row_id.into());
+                if let Err(error) = upsert.execute(params_from_iter(&cells)) {
+                    let index = rows::violated(connection, &side.layout, &cells, Some(row_id), error)?;
+                    return Err(index.duplicate(side.layout.schema).at_step(plan.step_of(side, index)));
+                }
+            }
+            count += 1;
+        }
+        Ok((count, None))
+    }
+}
+
+fn cells(plan: &Plan, side: &Side, live: &Row, values: &[Value]) -> Result<Vec<Cell>> {
+    let (slots, live_columns) = (&plan.function.shapes[side.shape].slots, plan.live.schema.columns.len());
+    let cell = |role| {
+        Ok(match role {
+            Role::Value(position) if slots[position] < live_columns => live.get(slots[position])?,
+            Role::Value(position) => cell::store(&values[slots[position]]),
+            Role::Key(position) => cell::key(&values[slots[position]]),
+            Role::Filler => Cell::Null,
+        })
+    };
+    side.layout.columns.iter().map(|column| cell(column.role)).collect()
+}
+
+/// Writes rows, refusing any that the region's schema or its prepared change would.
+pub(super) fn put(connection: &Connection, state: &RegionState, rows: &[Vec<Value>]) -> Result<()> {
+    let layout = Layout::new(&state.schema);
+    let staging = Staging::of(connection, state)?;
+    let is_staged = staging.as_ref().map(Staging::before_write).transpose()? == Some(true);
+    let put = |rows: &[Vec<Value>]| {
+        let mut writer = Writer::upsert(connection, &layout)?;
+        let mut stager = staging.as_ref().filter(|it| it.plan.visits_rows()).map(Stager::new).transpose()?;
+        let mut put = |row: &[Value]| {
+            writer.write(row)?;
+            let Some(stager) = &mut stager else { return Ok(()) };
+            let row_id = writer.row_id(row)?;
+            stager.run(row_id..=row_id, 0, None).map(drop).map_err(Fault::under_change)
+        };
+        rows.iter().enumerate().try_for_each(|(number, row)| put(row).map_err(|fault| fault.at_row(number)))
+    };
+    let Some(staging) = staging.as_ref().filter(|it| is_staged && inserts::meet_live_rows(&it.plan)) else {
+        return put(rows);
+    };
+    let try_first = |count: usize| rehearse(connection, || put(&rows[..count]).and_then(|()| staging.check_inserts()));
+    if try_first(rows.len()).is_ok() {
+        return put(rows);
+    }
+    // Checking the change's inserts after every row would be costly, so the row at fault is found by bisection.
+    let good = Vec::from_iter(1..rows.len()).partition_point(|count| try_first(*count).is_ok());
+    try_first(rows.len().min(good + 1)).map_err(|fault| fault.at_row(good))?;
+    put(rows)
+}
+
+/// Deletes the rows that each set of parameters makes `condition` true for, here and in the side tables.
+pub(super) fn delete<P: rusqlite::Params>(
+    connection: &Connection,
+    state: &RegionState,
+    condition: &str,
+    parameters: impl IntoIterator<Item = P>,
+) -> Result<()> {
+    let live = table_name(&state.schema);
+    let staging = Staging::of(connection, state)?;
+    let is_staged = staging.as_ref().map(Staging::before_write).transpose()? == Some(true);
+    let sides = staging.iter().flat_map(|staging| &staging.plan.sides);
+    let mut delete = connection.prepare_cached(&format!("DELETE FROM {live} WHERE {condition} RETURNING _rowid_"))?;
+    for parameters in parameters {
+        for row_id in delete.query_map(parameters, |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()? {
+            for Side { layout, .. } in sides.clone() {
+                connection
+                    .prepare_cached(&format!("DELETE FROM {} WHERE _rowid_ = ?", layout.table))?
+                    .execute([row_id])?;
+            }
+        }
+    }
+    // An inserted row that a deleted one made the change skip may now be refused by another key.
+    staging.as_ref().filter(|_| is_staged).map_or(Ok(()), Staging::check_inserts)
+}
+
+/// Deletes every row, here and in the side tables.
+pub(super) fn truncate(connection: &Connection, state: &RegionState) -> Result<()> {
+    connection.execute_batch(&format!("DELETE FROM {}", table_name(&state.schema)))?;
+    let Some(staging) = Staging::of(connection, state)? else { return Ok(()) };
+    discard(connection, &side_table(&state.schema, ""))?;
+    staging.advance(Pace::ToTheEnd).map(drop).map_err(Fault::under_change)
+}
