@@ -265,3 +265,29 @@ find_zabbix_schema() {
     [[ -n ${METASRV_TEST_SCHEMA:-} ]] || cached zabbix fetch_zabbix_schema
     export METASRV_TEST_SCHEMA=${METASRV_TEST_SCHEMA:-$cache/zabbix/schema.sql}
 }
+
+# The last release. The fixtures are recorded with it, and the upgrade test starts from it.
+release_commit=945290ec3cd312b7526ecc75687737c4a4286632
+
+# build_release REPOSITORY FOLDER
+build_release() {
+    git -C "$1" cat-file -e "$release_commit" ||
+        die "git history lacks the last release, $release_commit. Fetch it, or set METASRV_TEST_RELEASE"
+    say "building the last release into $2"
+    mkdir -p "$2/source"
+    git -C "$1" archive "$release_commit" | tar -xC "$2/source"
+    env -C "$2/source" cargo build --locked --features etcd --bin metasrv --target-dir target >&2
+    mv "$2/source/target/debug/metasrv" "$2"
+    rm -r "$2/source"
+}
+
+# find_release REPOSITORY
+find_release() {
+    if [[ -z ${METASRV_TEST_RELEASE:-} ]]; then
+        find_protoc
+        cached "release-$release_commit" build_release "$1"
+        METASRV_TEST_RELEASE=$cache/release-$release_commit/metasrv
+    fi
+    METASRV_TEST_RELEASE=$(realpath -e "$METASRV_TEST_RELEASE")
+    export METASRV_TEST_RELEASE
+}

@@ -145,6 +145,12 @@ impl Etcd {
         leader.expect("a leader was found")
     }
 
+    /// Calls a method of etcd's JSON gateway, such as `kv/range`, until it succeeds.
+    #[track_caller]
+    pub fn call(&self, method: &str, body: &Value) -> Value {
+        insist(&self.addresses[0], method, body)
+    }
+
     /// Overwrites one key until etcd raises its NOSPACE alarm. Needs a small [`EtcdOptions::quota_bytes`].
     pub fn fill_quota(&self) {
         let put = json!({ "key": FILLER_KEY, "value": "A".repeat(FILLER_CHARACTERS) });

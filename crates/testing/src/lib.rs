@@ -66,6 +66,11 @@ pub fn compose() -> PathBuf {
     tool("METASRV_TEST_COMPOSE")
 }
 
+/// The last release's `metasrv`. A test that uses it has `from_the_last_release` in its name, likewise.
+pub fn last_release() -> PathBuf {
+    tool("METASRV_TEST_RELEASE")
+}
+
 fn tool(variable: &str) -> PathBuf {
     std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run scripts/test")).into()
 }

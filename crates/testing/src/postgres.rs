@@ -13,10 +13,12 @@ use crate::{Issued, Process, Signal, free_address, tool};
 
 const SUPERUSER: &str = "postgres";
 const OWNER: &str = "app";
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 9] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
     "wal_level=logical",
+    "max_replication_slots=40",
+    "max_wal_senders=40",
     "fsync=off",
     "jit=off",
     "max_connections=300",

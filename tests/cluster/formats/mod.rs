@@ -1,6 +1,7 @@
 //! This build opens what an earlier one stored, in tests/fixtures, and refuses a newer version of each format.
 
 mod record;
+mod steps;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,7 +12,7 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use crate::backup::{await_ddl, new_store, restore_into};
-use crate::harness::{Cli, Cluster, Engine, Outcome, metasrv, text};
+use crate::harness::{Cli, Cluster, Engine, LIVE_STATES, Outcome, is_recording, metasrv, text};
 
 /// The live procedures in the store, and the children that its script has yet to start.
 const TYPES: &str = "AdoptTable AlterEnum AlterSequence AlterTable ClearPoison Comment CreateDatabase CreateEnum \
@@ -21,10 +22,10 @@ const TYPES: &str = "AdoptTable AlterEnum AlterSequence AlterTable ClearPoison C
 /// They wait behind others, and then find nothing to do.
 const REFUSED: [&str; 2] = ["ClearPoison", "SnapshotJob"];
 
-/// The folder of a fixture. With METASRV_RECORD_FIXTURES set, `record` first fills it anew.
+/// The folder of a fixture. Under scripts/record-fixtures, `record` first fills it anew.
 fn fixture(name: &str, record: fn(&Path)) -> PathBuf {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
-    if std::env::var_os("METASRV_RECORD_FIXTURES").is_some() {
+    if is_recording() {
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(&folder).unwrap();
         record(&folder);
@@ -75,7 +76,7 @@ fn kind(procedure: &Value) -> String {
 }
 
 fn unfinished(cli: &Cli) -> Vec<Value> {
-    let is_live = |it: &Value| ["queued", "running", "retrying", "paused"].iter().any(|state| it["state"] == *state);
+    let is_live = |it: &Value| LIVE_STATES.iter().any(|state| it["state"] == *state);
     cli.ok(&["procedure", "list"]).into_iter().filter(is_live).collect()
 }
 
@@ -134,27 +135,27 @@ fn refuses_a_newer_store_and_manifest(fixture: &Path) {
         Outcome::of(command).expect(1).says(needle);
     };
     let server = ["server", "--store", &format!("sqlite:{}", store.display())];
-    replace_in_store(folder, "ddl/cluster", r#"'"format":1'"#, r#""format":2"#);
-    refused(&server, "the catalog has format 2");
-    edit(&store, "PRAGMA user_version = 2");
-    refused(&server, "it has format 2");
-    edit(&folder.join("node1/manifest.db"), "PRAGMA user_version = 2");
+    replace_in_store(folder, "ddl/cluster", r#"'"format":1'"#, r#""format":99"#);
+    refused(&server, "the catalog has format 99");
+    edit(&store, "PRAGMA user_version = 99");
+    refused(&server, "it has format 99");
+    edit(&folder.join("node1/manifest.db"), "PRAGMA user_version = 99");
     let engine = format!("sqlite:{}", folder.join("node1").display());
-    refused(&["datanode", "--id", "1", "--server", &cluster.addresses(), "--engine", &engine], "format is version 2");
+    refused(&["datanode", "--id", "1", "--server", &cluster.addresses(), "--engine", &engine], "format is version 99");
 }
 
 fn refuses_newer_records_regions_and_cursors(fixture: &Path) {
     let mut cluster = unpack(fixture);
     let (cli, folder) = (cluster.cli(), cluster.folder().to_owned());
-    replace_in_store(&folder, "procedure/live/%", r#"'"dump":{"version":1'"#, r#""dump":{"version":2"#);
+    replace_in_store(&folder, "procedure/live/%", r#"'"dump":{"version":1'"#, r#""dump":{"version":99"#);
     cluster.servers[0].restart();
     let is_refused =
         |needle: &str| unfinished(&cli).iter().all(|it| it["error"].as_str().is_some_and(|e| e.contains(needle)));
-    until(PATIENCE, || is_refused("its dump has version 2"));
+    until(PATIENCE, || is_refused("its dump has version 99"));
     cluster.servers[0].kill();
-    replace_in_store(&folder, "procedure/live/%", r#"'{"format":1'"#, r#"{"format":2"#);
+    replace_in_store(&folder, "procedure/live/%", r#"'{"format":1'"#, r#"{"format":99"#);
     cluster.servers[0].restart();
-    until(PATIENCE, || is_refused("it has format 2"));
+    until(PATIENCE, || is_refused("it has format 99"));
     assert!(unfinished(&cli).len() > 10);
 
     // Without procedures, which hold the jobs' locks.
@@ -165,19 +166,19 @@ fn refuses_newer_records_regions_and_cursors(fixture: &Path) {
         let region = cli.one(&["region", "list", table]);
         folder.join(format!("node{}/regions/{}.db", region["node"], region["id"]))
     };
-    edit(&file_of("moved"), "PRAGMA user_version = 2");
-    edit(&file_of("copies"), r#"UPDATE _metasrv_ledger SET ledger = replace(ledger, '"format":1', '"format":2')"#);
+    edit(&file_of("moved"), "PRAGMA user_version = 99");
+    edit(&file_of("copies"), r#"UPDATE _metasrv_ledger SET ledger = replace(ledger, '"format":1', '"format":99')"#);
     let cursor = folder.join("sinks/.audit.jsonl.cursor");
-    fs::write(&cursor, fs::read_to_string(&cursor).unwrap().replace(r#""format":1"#, r#""format":2"#)).unwrap();
+    fs::write(&cursor, fs::read_to_string(&cursor).unwrap().replace(r#""format":1"#, r#""format":99"#)).unwrap();
     for _ in 0..2 {
         cluster.add_node(&Engine::Sqlite);
     }
-    for (job, needle) in [("audit", ".cursor has format 2"), ("feed", "stream state has format 2")] {
+    for (job, needle) in [("audit", ".cursor has format 99"), ("feed", "stream state has format 99")] {
         until(PATIENCE, || {
             cli.one(&["job", "show", job])["error"].as_str().is_some_and(|error| error.contains(needle))
         });
     }
-    cli.run(&["rows", "scan", "moved"]).expect(1).says("format is version 2");
+    cli.run(&["rows", "scan", "moved"]).expect(1).says("format is version 99");
 }
 
 #[test]
@@ -206,7 +207,7 @@ fn a_backup_and_its_postgres_datanode_are_opened_and_a_newer_datanode_is_refused
     cli.assert_settles();
 
     cluster.node(1).terminate();
-    postgres.sql(&database, "UPDATE metasrv_1.node SET format = 2");
+    postgres.sql(&database, "UPDATE metasrv_1.node SET format = 99");
     Process::restart(cluster.node(1));
-    assert!(!cluster.node(1).wait().success() && cluster.node(1).log().contains("format is version 2"));
+    assert!(!cluster.node(1).wait().success() && cluster.node(1).log().contains("format is version 99"));
 }

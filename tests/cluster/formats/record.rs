@@ -7,7 +7,7 @@ use std::process::Command;
 use metasrv_testing::{PATIENCE, Postgres, until};
 use serde_json::json;
 
-use super::{copy_folder, edit};
+use super::{copy_folder, edit, replace_in_store};
 use crate::backup::{await_ddl, back_up, hold_manifest, new_store, restore_into, stall_migration};
 use crate::harness::{Cluster, Engine, Outcome, text};
 
@@ -104,11 +104,12 @@ pub(super) fn sqlite(out: &Path) {
     let store = Path::new(store.strip_prefix("sqlite:").unwrap());
     edit(store, "VACUUM");
     fs::copy(store, out.join("meta.db")).unwrap();
+    replace_in_store(out, "ddl/node/%", &format!("'{}'", cluster.folder().display()), "/var/lib/metasrv");
     tidy(out);
 }
 
 /// Folds each SQLite log into its file, and removes the locks.
-fn tidy(folder: &Path) {
+pub(super) fn tidy(folder: &Path) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             tidy(&path);
@@ -133,11 +134,14 @@ pub(super) fn postgres(out: &Path) {
     cluster.node(1).terminate();
     cli.await_error(&cli.submit("ALTER TABLE orders ADD note text DEFAULT 'none'"), "node 1");
     fs::copy(back_up(&cluster), out.join("meta.backup")).unwrap();
+    fs::write(out.join("node1.sql"), dump_database(&url)).unwrap();
+}
 
+/// A database as SQL that other versions of PostgreSQL load too.
+pub(super) fn dump_database(url: &str) -> String {
     let mut dump = Command::new(Postgres::program("pg_dump"));
-    dump.args(["--no-owner", "--no-privileges", "--inserts", "--dbname", &url]);
+    dump.args(["--no-owner", "--no-privileges", "--inserts", "--dbname", url]);
     let sql = Outcome::of(dump).expect(0).stdout;
     let is_kept = |line: &&str| !line.is_empty() && !["--", "\\", "SET "].iter().any(|start| line.starts_with(start));
-    fs::write(out.join("node1.sql"), sql.lines().filter(is_kept).map(|line| format!("{line}\n")).collect::<String>())
-        .unwrap();
+    sql.lines().filter(is_kept).map(|line| format!("{line}\n")).collect()
 }

@@ -15,7 +15,7 @@ use super::{metasrv, text};
 
 /// The longest that any one command may run.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(70);
-const LIVE_STATES: [&str; 5] = ["queued", "running", "retrying", "rolling_back", "paused"];
+pub const LIVE_STATES: [&str; 5] = ["queued", "running", "retrying", "rolling_back", "paused"];
 
 /// The command line, pointed at some servers, with `--json`.
 #[derive(Clone, Debug)]

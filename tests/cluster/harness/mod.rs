@@ -12,18 +12,23 @@ use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use metasrv_testing::{PATIENCE, Process, Proxy, free_address, until};
+use metasrv_testing::{PATIENCE, Process, Proxy, free_address, last_release, until};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use self::cli::{Cli, Outcome, Running};
+pub use self::cli::{Cli, LIVE_STATES, Outcome, Running};
 pub use self::keys::Keys;
 pub(crate) use self::shards::on_both_engines;
 pub use self::shards::{Kind, Region, Shards};
 
+/// Whether scripts/record-fixtures is running. The binary under test is then the last release's.
+pub fn is_recording() -> bool {
+    std::env::var_os("METASRV_RECORD_FIXTURES").is_some()
+}
+
 /// The binary under test, without the settings of whoever runs the tests.
 pub fn metasrv() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_metasrv"));
+    let mut command = Command::new(if is_recording() { last_release() } else { env!("CARGO_BIN_EXE_metasrv").into() });
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"METASRV_") && name != "METASRV_LOG" {
             command.env_remove(name);
@@ -118,7 +123,7 @@ impl Builder {
         for (number, store) in (1..).zip(&self.stores) {
             let mut command = metasrv();
             command.args(["server", "--store", store]).args(&self.server_flags).env("METASRV_LEASE_TTL", "2s");
-            let server = cluster.spawn(command, &format!("server{number}"));
+            let server = cluster.spawn(command, &format!("server{number}"), str::to_owned);
             cluster.servers.push(server);
         }
         for engine in &self.engines {
@@ -247,6 +252,11 @@ impl Cluster {
 
     /// Starts one more datanode, and returns its id once it listens.
     pub fn add_node(&mut self, engine: &Engine) -> u64 {
+        self.add_node_behind(engine, str::to_owned)
+    }
+
+    /// Like [`Self::add_node`]. `front` gets the node's address, and returns the address that others are to call.
+    pub fn add_node_behind(&mut self, engine: &Engine, front: impl FnOnce(&str) -> String) -> u64 {
         let id = self.nodes.len() as u64 + 1;
         let engine = match engine {
             Engine::Sqlite => format!("sqlite:{}", self.folder().join(format!("node{id}")).display()),
@@ -256,7 +266,7 @@ impl Cluster {
         command.args(["datanode", "--id", &id.to_string(), "--server", &self.addresses(), "--engine", &engine]);
         command.arg("--sink-dir").arg(self.folder().join("sinks")).arg("--secrets-dir").arg(self.folder());
         command.args(&self.node_flags);
-        let node = self.spawn(command, &format!("node{id}"));
+        let node = self.spawn(command, &format!("node{id}"), front);
         self.nodes.push(node);
         id
     }
@@ -282,10 +292,10 @@ impl Cluster {
         self.await_nodes();
     }
 
-    fn spawn(&self, mut command: Command, name: &str) -> Member {
+    fn spawn(&self, mut command: Command, name: &str, front: impl FnOnce(&str) -> String) -> Member {
         let (listen, http) = (free_address(), free_address());
         let proxy = self.proxied.then(|| Proxy::start(&listen));
-        let address = proxy.as_ref().map_or(listen.as_str(), Proxy::address).to_owned();
+        let address = front(proxy.as_ref().map_or(listen.as_str(), Proxy::address));
         command.args(["--listen", &listen, "--http", &http, "--advertise", &address]);
         let mut process = Process::spawn(command, self.folder().join(format!("{name}.log")));
         process.wait_for_port(&listen);
