@@ -68,27 +68,31 @@ fn a_dump_loads_as_the_same_schema_with_its_sequences_in_place() {
 }
 
 #[test]
-fn a_column_is_never_dropped_unasked_after_the_update_that_saves_it() {
+fn a_column_is_never_dropped_after_a_skipped_statement_that_may_save_it() {
     let cluster = Cluster::builder().nodes(1).start();
     let cli = cluster.cli();
-    cli.ok(&["sql", "--request-id", "used", "CREATE TABLE keys (id int, active int); INSERT INTO keys VALUES (1, 1)"]);
+    cli.sql("CREATE TABLE keys (id int, active int); INSERT INTO keys VALUES (1, 1)");
     let migration = cluster.file(
         "migration.sql",
-        "BEGIN;\nALTER TABLE keys ADD enabled bool;\nUPDATE keys SET enabled = active = 1;\nALTER TABLE keys DROP active;\nCOMMIT;",
+        "CREATE TABLE saved (active int);\nINSERT INTO saved SELECT active FROM keys;\nALTER TABLE keys DROP active;",
     );
-    let warning = "line 4: DATA MAY BE LOST";
-    let skipping = |flags: &[&str]| cli.run(&[&["sql", "-f", &migration, "--skip-unsupported"], flags].concat());
-
-    cli.run(&["sql", "-f", &migration]).expect(1).says("migration.sql:3:1:").says("Nothing was changed");
-    skipping(&["--dry-run"]).expect(0).says(warning);
-    // The server refuses this request, so the warning came before anything could run.
-    skipping(&["--request-id", "used"]).expect(1).says(warning);
+    cli.run(&["sql", "-f", &migration]).expect(1).says("migration.sql:2:1:").says("Nothing was changed");
+    for flags in [&["--dry-run"][..], &[]] {
+        let skipping = cli.run(&[&["sql", "-f", &migration, "--skip-unsupported"], flags].concat());
+        skipping.expect(1).says("migration.sql:3:1: this statement destroys data").says("on line 2");
+    }
+    assert_eq!(texts(&cli.ok(&["table", "list"]), "name"), ["keys"]);
     assert_eq!(cli.scan("keys"), [json!({ "id": 1, "active": 1 })]);
+}
 
-    let asked = skipping(&[]).expect(0).says("line 3: skipped").says("one by one");
-    assert_eq!(asked.stderr.matches(warning).count(), 1, "{asked}");
-    assert!(asked.last()["warnings"].to_string().contains(warning));
-    assert_eq!(cli.scan("keys"), [json!({ "id": 1, "enabled": null })]);
+#[test]
+fn an_index_is_skipped_with_its_materialized_view() {
+    let cluster = Cluster::builder().nodes(1).start();
+    let cli = cluster.cli();
+    let sql = "CREATE TABLE t (a int);\nCREATE MATERIALIZED VIEW m AS TABLE t;\nCREATE INDEX ON m (a);\nCREATE INDEX ON t (a)";
+    cli.run(&["sql", sql]).expect(1).says("without 2 unsupported statements");
+    cli.run(&["sql", sql, "--skip-unsupported"]).expect(0).says("line 3: skipped").says("default.public.m from line 2");
+    assert_eq!(cli.one(&["table", "show", "t"])["indexes"].as_array().unwrap().len(), 1);
 }
 
 #[test]

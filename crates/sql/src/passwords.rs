@@ -1,5 +1,7 @@
 //! Hides passwords in text that may quote what the user typed.
 
+use percent_encoding::percent_decode_str;
+
 pub(crate) const MASK: &str = "***";
 
 /// Masks the password of every `scheme://user:password@host` and every `password=value`.
@@ -21,20 +23,39 @@ fn mask_user_info(line: &str) -> String {
     result
 }
 
+/// As in libpq's `key = value` form, blanks may surround the `=`, and a backslash escapes the next character.
 fn mask_parameters(line: &str) -> String {
-    const KEY: &str = "password=";
-    let lowercase = line.to_ascii_lowercase();
     let (mut result, mut rest) = (String::new(), line);
-    while let Some(start) = lowercase[line.len() - rest.len()..].find(KEY) {
-        let (before, value) = rest.split_at(start + KEY.len());
-        let length = match value.strip_prefix('\'') {
-            Some(quoted) => quoted.find('\'').map(|end| end + 2),
-            None => value.find(|c: char| c == '&' || c.is_whitespace()),
-        };
-        result.extend([before, MASK]);
-        rest = &value[length.unwrap_or(value.len())..];
+    while let Some((before, after)) = rest.split_once('=') {
+        let value = after.trim_start_matches(' ');
+        result += &rest[..rest.len() - value.len()];
+        rest = value;
+        if ends_with_password_key(before.trim_end_matches(' ')) {
+            result += MASK;
+            rest = &value[value_length(value)..];
+        }
     }
     result + rest
+}
+
+/// In a URL, escapes may spell the key.
+fn ends_with_password_key(text: &str) -> bool {
+    let key = text.rsplit(['?', '&']).next().unwrap_or_default();
+    percent_decode_str(key).map(|byte| byte.to_ascii_lowercase()).collect::<Vec<_>>().ends_with(b"password")
+}
+
+fn value_length(value: &str) -> usize {
+    let is_quoted = value.starts_with('\'');
+    let mut characters = value.char_indices().skip(is_quoted.into());
+    while let Some((index, character)) = characters.next() {
+        match character {
+            '\\' => drop(characters.next()),
+            '\'' if is_quoted => return index + 1,
+            _ if !is_quoted && (character == '&' || character.is_whitespace()) => return index,
+            _ => {}
+        }
+    }
+    value.len()
 }
 
 #[cfg(test)]
@@ -46,6 +67,7 @@ mod tests {
         assert_eq!(mask_passwords("bad 'postgres://app:s3@c/r et@db:5432/x'"), "bad 'postgres://app:***@db:5432/x'");
         assert_eq!(mask_passwords("postgres://db/x?Password=abc&user=u"), "postgres://db/x?Password=***&user=u");
         assert_eq!(mask_passwords("host=db password='a b' user=u"), "host=db password=*** user=u");
+        assert_eq!(mask_passwords(r"password = 'a\' b' sslpassword=a\ b x"), "password = *** sslpassword=*** x");
     }
 
     #[test]

@@ -12,12 +12,20 @@ pub(crate) const LEFT_OUT: &str = "...";
 
 pub(crate) fn redact(statement: &str, backslash_escapes: bool) -> String {
     let lowercase = statement.to_ascii_lowercase();
-    if !["insert", "password", "://", "\\"].iter().any(|sign| lowercase.contains(sign)) {
+    if !["insert", "execute", "password", "://", "\\"].iter().any(|sign| lowercase.contains(sign)) {
         return statement.to_owned();
     }
     let mut lexer = Lexer::new(statement);
     lexer.backslash_escapes = backslash_escapes;
     Redactor { lexer, is_block: false }.run()
+}
+
+/// A psql variable may hold a value for a later INSERT, or a password, so its value is left out.
+pub(crate) fn redact_psql(name: &str, command: &str) -> String {
+    match command.split_whitespace().collect::<Vec<_>>()[..] {
+        [start, variable, _, ..] if matches!(name, "set" | "setenv") => format!("{start} {variable} {LEFT_OUT}"),
+        _ => mask_passwords(command),
+    }
 }
 
 struct Redactor<'a> {
@@ -33,6 +41,30 @@ struct Lexeme<'a> {
     token: Option<Token>,
 }
 
+/// Where the text stands in `PASSWORD 'text'`, or in `password = crypt('text', ...)`.
+#[derive(Clone, Copy, PartialEq)]
+enum Password {
+    Elsewhere,
+    AfterName,
+    InValue { parentheses: usize },
+}
+
+impl Password {
+    fn after(self, token: &Token) -> Self {
+        let ends_value = matches!(token, Token::Comma | Token::RParen | Token::SemiColon)
+            || ["AND", "OR", "FROM", "WHERE"].iter().any(|word| is_word(token, word));
+        match (self, token) {
+            (Self::InValue { parentheses: 0 }, _) if ends_value => Self::Elsewhere,
+            (Self::InValue { parentheses }, Token::LParen) => Self::InValue { parentheses: parentheses + 1 },
+            (Self::InValue { parentheses }, Token::RParen) => Self::InValue { parentheses: parentheses - 1 },
+            (Self::InValue { .. }, _) => self,
+            (Self::AfterName, Token::Eq) => Self::InValue { parentheses: 0 },
+            (_, Token::Word(word)) if word.value.to_ascii_lowercase().ends_with("password") => Self::AfterName,
+            _ => Self::Elsewhere,
+        }
+    }
+}
+
 impl<'a> Redactor<'a> {
     fn next(&mut self) -> Lexeme<'a> {
         let start = self.lexer.rest();
@@ -45,7 +77,8 @@ impl<'a> Redactor<'a> {
 
     fn run(mut self) -> String {
         let mut kept = String::new();
-        let (mut previous, mut in_insert, mut in_do, mut after_password) = (Token::EOF, false, false, false);
+        let (mut previous, mut in_insert, mut in_do) = (Token::EOF, false, false);
+        let mut password = Password::Elsewhere;
         loop {
             let Lexeme { blanks, text, token } = self.next();
             kept += &mask_passwords(blanks);
@@ -67,7 +100,7 @@ impl<'a> Redactor<'a> {
                 {
                     kept += LEFT_OUT;
                 }
-                Token::SingleQuotedString(value) if after_password && !value.is_empty() => {
+                Token::SingleQuotedString(value) if password != Password::Elsewhere && !value.is_empty() => {
                     kept.extend(["'", MASK, "'"])
                 }
                 Token::SingleQuotedString(body) if in_do && !self.is_block => {
@@ -80,9 +113,11 @@ impl<'a> Redactor<'a> {
             // The second form is MERGE's. `GRANT INSERT` and `AFTER INSERT` insert nothing.
             in_insert |= is_word(&previous, "INSERT") && is_word(&token, "INTO")
                 || is_word(&previous, "THEN") && is_word(&token, "INSERT");
+            // The arguments of a prepared statement may be an INSERT's values, and so may a block's dynamic SQL.
+            in_insert |= is_word(&token, "EXECUTE") && (previous == Token::EOF || self.is_block);
             in_insert &= token != Token::SemiColon;
             in_do |= previous == Token::EOF && is_word(&token, "DO");
-            after_password = is_word(&token, "PASSWORD") || after_password && token == Token::Eq;
+            password = password.after(&token);
             previous = token;
         }
     }

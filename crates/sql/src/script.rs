@@ -9,9 +9,9 @@ use sqlparser::tokenizer::Location;
 use crate::error::{Refusal, Result, excerpt};
 use crate::lexer::Lexer;
 use crate::limits::{MAX_SCRIPT_BYTES, MAX_SCRIPT_STATEMENTS, MAX_SCRIPT_TOKENS};
-use crate::parse::{self, Session};
+use crate::parse::{self, RowAccess, Session};
 use crate::passwords::mask_passwords;
-use crate::redact::{LEFT_OUT, redact};
+use crate::redact::{LEFT_OUT, redact, redact_psql};
 use crate::split::{Body, RawStatement, next_statement};
 
 /// What a text holds, in file order. It may be run only if `problems` is empty.
@@ -60,15 +60,14 @@ pub struct Problem {
     pub message: String,
     /// The start of the statement, on one line.
     pub text: String,
-    /// The statement might have written rows.
-    writes: bool,
+    row_access: RowAccess,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProblemKind {
-    /// Not valid, or, like `ROLLBACK`, not safe to skip.
+    /// Not valid, or not safe to run, like `ROLLBACK` or a `DROP` after a skipped copy.
     Syntax,
-    /// Beyond what metasrv does. Only these may be skipped.
+    /// Beyond what metasrv does, or in need of an object from such a statement. Only these may be skipped.
     Unsupported,
     TooLarge,
 }
@@ -94,16 +93,21 @@ pub fn parse(text: &str, database: &str) -> Script {
             return script.too_large(at, format_args!("{MAX_SCRIPT_TOKENS} tokens"));
         }
         let redacted = match body {
-            Ok(Body::Psql(_)) => mask_passwords(written),
+            Ok(Body::Psql(name)) => redact_psql(name, written),
             _ => redact(written, lexer.backslash_escapes),
         };
-        script.sql.extend([&mask_passwords(&text[copied..offset]), &redacted].map(String::as_str));
+        session.is_redacted = redacted != written;
+        let earlier_problems = script.problems.len();
+        script.add(body, at, excerpt(&redacted), &mut session);
+        // In an invalid statement a password may stand anywhere, so only the excerpt is kept.
+        let invalid = script.problems.get(earlier_problems).filter(|it| it.kind != ProblemKind::Unsupported);
+        let kept = invalid.map_or(&redacted, |problem| &problem.text);
+        script.sql.extend([&mask_passwords(&text[copied..offset]), kept].map(String::as_str));
         copied = offset + written.len();
         if let Some(data) = copy_data {
             script.sql.extend([&mask_passwords(&text[copied..data.start]), LEFT_OUT, "\n\\.\n"]);
             copied = data.end;
         }
-        script.add(body, at, excerpt(&redacted), &mut session);
         if std::mem::take(&mut session.committed) {
             let end = text.len() - lexer.rest().trim_ascii_start().len();
             script.sql += &mask_passwords(&text[copied..end]);
@@ -121,22 +125,34 @@ pub fn parse(text: &str, database: &str) -> Script {
 impl Script {
     /// Takes the unsupported statements out of `problems` and returns them, for the caller to list.
     ///
-    /// Warns wherever data is destroyed after a skipped statement that might have copied it somewhere safe.
+    /// A skipped statement may have been meant to copy data to safety. So every later statement that destroys data
+    /// becomes a problem, and the script is refused.
     pub fn skip_unsupported(&mut self) -> Vec<Problem> {
         let skipped: Vec<_> =
             self.problems.extract_if(.., |problem| problem.kind == ProblemKind::Unsupported).collect();
-        let writes: Vec<_> = skipped.iter().filter(|problem| problem.writes).collect();
-        for Statement { line, column, text, .. } in self.statements.iter().filter(|it| destroys_data(&it.task)) {
-            if let Some(write) = writes[..writes.partition_point(|it| (it.line, it.column) < (*line, *column))].last() {
+        let (mut pending, mut copy, mut trigger) = (skipped.iter().peekable(), None, None);
+        for Statement { task, line, column, text } in &self.statements {
+            while let Some(skip) = pending.next_if(|skip| (skip.line, skip.column) < (*line, *column)) {
+                match skip.row_access {
+                    RowAccess::Direct => copy = Some(skip),
+                    RowAccess::OnWrite => trigger = Some(skip),
+                    RowAccess::None => {}
+                }
+            }
+            if matches!(task, Task::Insert(_) | Task::Update(_) | Task::Truncate(_)) {
+                copy = copy.or(trigger);
+            }
+            if let Some(copy) = copy.filter(|_| destroys_data(task)) {
                 let message = format!(
-                    "DATA MAY BE LOST: `{text}` runs although `{}` on line {} is skipped and may have been meant to \
-                     save its data; make that change to the rows first",
-                    write.text, write.line
+                    "this statement destroys data that `{}` on line {} may be meant to save, so that one cannot be \
+                     skipped: do its work another way, and remove it",
+                    copy.text, copy.line
                 );
-                self.warnings.push(Warning { line: *line, column: *column, message });
+                let refusal = Refusal::syntax(Location::new((*line).into(), (*column).into()), message);
+                self.problems.push(Problem::new(refusal, text.clone(), RowAccess::None));
             }
         }
-        self.warnings.sort_by_key(|warning| (warning.line, warning.column));
+        self.problems.sort_by_key(|problem| (problem.line, problem.column));
         skipped
     }
 
@@ -156,32 +172,34 @@ impl Script {
     }
 
     fn add(&mut self, body: Result<Body>, at: Location, text: String, session: &mut Session) {
-        let writes = body.as_ref().is_ok_and(parse::may_write_rows);
+        let row_access = body.as_ref().map(parse::row_access).unwrap_or_default();
         match body.and_then(|body| parse::statement(body, at, session)) {
             Ok(Some(task)) => {
                 self.statements.push(Statement { task, line: at.line as u32, column: at.column as u32, text })
             }
             Ok(None) => {}
-            Err(refusal) => self.problems.push(Problem::new(refusal.or_at(at), text, writes)),
+            Err(refusal) => self.problems.push(Problem::new(refusal.or_at(at), text, row_access)),
         }
     }
 
     fn too_large(mut self, at: Location, limit: fmt::Arguments) -> Self {
         let refusal = Refusal::too_large(at, format!("the script has more than {limit}: split it into several files"));
-        self.problems.push(Problem::new(refusal, String::new(), false));
+        self.problems.push(Problem::new(refusal, String::new(), RowAccess::None));
         self
     }
 }
 
 impl Problem {
-    fn new(Refusal { kind, at, message }: Refusal, text: String, writes: bool) -> Self {
-        Self { kind, line: at.line as u32, column: at.column as u32, message, text, writes }
+    fn new(Refusal { kind, at, message }: Refusal, text: String, row_access: RowAccess) -> Self {
+        Self { kind, line: at.line as u32, column: at.column as u32, message, text, row_access }
     }
 }
 
+/// Whether it removes or overwrites stored values.
 fn destroys_data(task: &Task) -> bool {
     match task {
-        Task::DropDatabase(_) | Task::DropSchema(_) | Task::DropTable(_) | Task::Truncate(_) => true,
+        Task::DropDatabase(_) | Task::DropSchema(_) | Task::DropTable(_) | Task::DropSequence(_) => true,
+        Task::Truncate(_) | Task::Update(_) => true,
         Task::DropEnum(drop) | Task::DropSource(drop) => drop.cascade,
         Task::AlterTable(alter) => alter.actions.iter().any(|action| {
             matches!(

@@ -198,6 +198,7 @@ impl Lowering<'_> {
                 )
             }
             Sql::In { .. } | Sql::Subquery(_) | Sql::Exists { .. } => return unsupported("a subquery"),
+            _ if self.session.is_redacted => return unsupported("this kind of expression"),
             other => return unsupported(format_args!("the expression `{}`", excerpt(&other.to_string()))),
         };
         Ok(Expr::Special { form, args: self.list(args)? })
@@ -337,7 +338,7 @@ fn literal(value: &ast::Value) -> Result<Expr> {
         ast::Value::SingleQuotedString(text) => Ok(Expr::String(text.clone())),
         ast::Value::SingleQuotedByteStringLiteral(digits) => bits(digits, 2),
         ast::Value::HexStringLiteral(digits) => bits(digits, 16),
-        other => unsupported(format_args!("the value {}", excerpt(&other.to_string()))),
+        _ => unsupported("this kind of value"),
     }
 }
 

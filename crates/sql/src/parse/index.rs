@@ -32,7 +32,7 @@ impl Reader<'_, '_> {
 
     pub(super) fn ignore_concurrently(&mut self) {
         if self.eat("CONCURRENTLY") {
-            self.warn("CONCURRENTLY is ignored: writes to a region wait while its index changes");
+            self.warn("CONCURRENTLY is not needed: writes go on while an index is built");
         }
     }
 

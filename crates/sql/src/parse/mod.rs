@@ -9,6 +9,7 @@ mod dialect;
 mod expr;
 mod index;
 mod insert;
+mod missing;
 mod namespace;
 mod sequence;
 mod session;
@@ -28,7 +29,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 pub(crate) use session::Session;
-pub(crate) use unsupported::may_write_rows;
+pub(crate) use unsupported::{RowAccess, row_access};
 use words::Words;
 pub(crate) use words::is_word;
 
@@ -46,15 +47,16 @@ pub(crate) fn statement(body: Body, at: Location, session: &mut Session) -> Resu
         Body::Psql(name) => return unsupported::psql_command(name, at).map(|()| None),
     };
     session.row_name = None;
+    session.names_read.take();
     warn_of_long_names(&tokens, session);
     let height = check_height(&tokens);
     let parser = Parser::new(&dialect::Postgres).with_recursion_limit(MAX_NESTING_LEVELS);
     let mut reader = Reader { parser: parser.with_tokens_with_locations(tokens), session, start: at, height };
-    let task = reader.statement().map_err(|refusal| reader.unless_it_hides_ddl(refusal))?;
-    if !reader.at_end() {
-        return reader.unexpected("the end of the statement");
-    }
-    Ok(task)
+    let parsed = match reader.statement() {
+        Ok(_) if !reader.at_end() => reader.unexpected("the end of the statement"),
+        parsed => parsed.map_err(|refusal| reader.unless_it_hides_ddl(refusal)),
+    };
+    reader.track_missing(parsed)
 }
 
 fn warn_of_long_names(tokens: &[TokenWithSpan], session: &mut Session) {

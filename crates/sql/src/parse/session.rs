@@ -1,10 +1,12 @@
-//! What one statement leaves for the next: the search path, string syntax and warnings.
+//! What one statement leaves for the next: the search path, string syntax, missing objects and warnings.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use metasrv_types::{DEFAULT_SCHEMA, QualifiedName, TypeName};
 use sqlparser::tokenizer::Location;
 
+use super::missing::Missing;
 use crate::Warning;
 use crate::error::{Refusal, Result};
 
@@ -19,6 +21,11 @@ pub(crate) struct Session<'a> {
     pub committed: bool,
     /// Within an `UPDATE`: the parts of the name that may qualify a column.
     pub(super) row_name: Option<Vec<String>>,
+    /// History keeps only part of this statement, so a message must not quote the rest.
+    pub is_redacted: bool,
+    pub(super) missing: Missing,
+    /// The names that this statement has qualified. They are noted only while something is missing.
+    pub(super) names_read: RefCell<Vec<QualifiedName>>,
     /// For each message, where it first arose and how often.
     warnings: BTreeMap<String, (Location, usize)>,
 }
@@ -33,6 +40,9 @@ impl<'a> Session<'a> {
             backslash_escapes: false,
             committed: false,
             row_name: None,
+            is_redacted: false,
+            missing: Missing::new(),
+            names_read: RefCell::default(),
             warnings: BTreeMap::new(),
         }
     }
@@ -62,19 +72,28 @@ impl<'a> Session<'a> {
         if !parts.is_empty() {
             return Err(Refusal::syntax(at, "syntax error: too many dots in a name"));
         }
-        Ok(QualifiedName { database, schema, name })
+        let name = QualifiedName { database, schema, name };
+        self.note_name(|| name.clone());
+        Ok(name)
+    }
+
+    fn note_name(&self, name: impl FnOnce() -> QualifiedName) {
+        if !self.missing.is_empty() {
+            self.names_read.borrow_mut().push(name());
+        }
     }
 
     /// The planner looks for an unqualified enum in `public`, so only another search path has to be written in.
     pub(super) fn qualify_type(&self, mut written: TypeName) -> TypeName {
         let serials = ["smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"];
-        if self.schema.as_deref() != Some(DEFAULT_SCHEMA)
-            && written.schema.is_none()
-            && matches!(written.builtin(), Ok(None))
-            && !serials.contains(&written.name.as_str())
-        {
+        if !matches!(written.builtin(), Ok(None)) || serials.contains(&written.name.as_str()) {
+            return written;
+        }
+        if written.schema.is_none() && self.schema.as_deref() != Some(DEFAULT_SCHEMA) {
             written.schema = self.schema.clone();
         }
+        let schema = written.schema.as_deref().unwrap_or(DEFAULT_SCHEMA);
+        self.note_name(|| QualifiedName::new(self.database, schema, &written.name));
         written
     }
 }

@@ -10,15 +10,24 @@ use crate::ProblemKind;
 use crate::error::{Refusal, Result, excerpt};
 use crate::split::Body;
 
-/// Statements that may change rows. A `SELECT` may, through a function or `INTO`.
-const WRITERS: &[&str] = &["UPDATE", "DELETE", "MERGE", "COPY", "SELECT", "WITH", "DO", "CALL", "EXECUTE", "EXPLAIN"];
+/// Statements that may read or change rows.
+#[rustfmt::skip]
+const ROW_STATEMENTS: &[&str] = &[
+    "CALL", "COPY", "DECLARE", "DELETE", "DO", "EXECUTE", "EXPLAIN", "FETCH", "MERGE", "REFRESH MATERIALIZED VIEW",
+    "SELECT", "TABLE", "WITH",
+];
+
+/// The psql commands that neither reach rows nor decide which statements run, or where.
+#[rustfmt::skip]
+const HARMLESS_PSQL_COMMANDS: &[&str] = &[
+    "echo", "encoding", "pset", "qecho", "set", "timing", "unset", "warn", "x",
+];
 
 #[rustfmt::skip]
 const OTHER_STATEMENTS: &[&str] = &[
-    "ANALYSE", "ANALYZE", "CHECKPOINT", "CLOSE", "CLUSTER", "DEALLOCATE", "DECLARE", "DISCARD", "FETCH", "GRANT",
-    "IMPORT FOREIGN SCHEMA", "LISTEN", "LOAD", "LOCK", "MOVE", "NOTIFY", "PREPARE", "REASSIGN OWNED",
-    "REFRESH MATERIALIZED VIEW", "REINDEX", "RELEASE", "REVOKE", "SAVEPOINT", "SECURITY LABEL", "SHOW", "TABLE",
-    "UNLISTEN", "VACUUM", "VALUES",
+    "ANALYSE", "ANALYZE", "CHECKPOINT", "CLOSE", "CLUSTER", "DEALLOCATE", "DISCARD", "GRANT", "IMPORT FOREIGN SCHEMA",
+    "LISTEN", "LOAD", "LOCK", "MOVE", "NOTIFY", "PREPARE", "REASSIGN OWNED", "REINDEX", "RELEASE", "REVOKE",
+    "SAVEPOINT", "SECURITY LABEL", "SHOW", "UNLISTEN", "VACUUM", "VALUES",
 ];
 
 #[rustfmt::skip]
@@ -51,7 +60,7 @@ impl Reader<'_, '_> {
     }
 
     pub(super) fn other_statement(&self) -> Refusal {
-        match WRITERS.iter().chain(OTHER_STATEMENTS).find(|phrase| self.sees(phrase)) {
+        match ROW_STATEMENTS.iter().chain(OTHER_STATEMENTS).find(|phrase| self.sees(phrase)) {
             Some(&"COPY") => Refusal::unsupported(self.start, "COPY").hint("load rows with `metasrv rows put`"),
             Some(phrase) => Refusal::unsupported(self.start, phrase),
             None => Refusal::expected("a statement", self.peek_token_ref()),
@@ -77,17 +86,36 @@ pub(super) fn psql_command(name: &str, at: Location) -> Result<()> {
     }
 }
 
-/// Whether the statement, if it were run, might put rows somewhere.
-pub(crate) fn may_write_rows(body: &Body) -> bool {
-    match body {
-        Body::Psql(name) => ["copy", "gexec", "i", "include", "include_relative", "ir"].contains(name),
-        Body::Sql(tokens) => {
-            let word = |index: usize| tokens.get(index).map_or(&Token::EOF, |token| &token.token);
-            // A skipped CREATE TABLE may be a copy, and a skipped ALTER TABLE may fill a column.
-            let is_about_table = (1..4).any(|index| is_word(word(index), "TABLE"));
-            WRITERS.iter().chain(&["INSERT"]).any(|verb| is_word(word(0), verb))
-                || is_about_table
-                    && tokens.iter().any(|token| is_word(&token.token, "AS") || is_word(&token.token, "USING"))
+/// What a statement might do with rows if it were run, judged by its key words alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum RowAccess {
+    #[default]
+    None,
+    /// It may read or write rows, and so copy them.
+    Direct,
+    /// A trigger or a rule, which may do that when a later statement writes rows.
+    OnWrite,
+}
+
+pub(crate) fn row_access(body: &Body) -> RowAccess {
+    let tokens = match body {
+        Body::Psql(name) if HARMLESS_PSQL_COMMANDS.contains(name) => return RowAccess::None,
+        Body::Psql(_) => return RowAccess::Direct,
+        Body::Sql(tokens) => tokens,
+    };
+    let within = |count: usize, words: &[&str]| {
+        tokens.iter().take(count).any(|token| words.iter().any(|word| is_word(&token.token, word)))
+    };
+    let is_direct = if within(1, &["CREATE"]) && !within(4, &["TABLE"]) {
+        if within(5, &["TRIGGER", "RULE"]) {
+            return RowAccess::OnWrite;
         }
-    }
+        within(2, &["MATERIALIZED", "SUBSCRIPTION", "SINK"])
+    } else if within(1, &["CREATE", "ALTER"]) {
+        // CREATE TABLE ... AS is a copy, and a generated column or a USING fills one column from others.
+        within(4, &["TABLE"]) && within(tokens.len(), &["AS", "USING"])
+    } else {
+        within(1, ROW_STATEMENTS) || within(1, &["INSERT", "UPDATE", "REFRESH"])
+    };
+    if is_direct { RowAccess::Direct } else { RowAccess::None }
 }

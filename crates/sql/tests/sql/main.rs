@@ -3,6 +3,7 @@
 mod golden;
 mod limits;
 mod scripts;
+mod skipping;
 mod streams;
 mod transactions;
 mod update;

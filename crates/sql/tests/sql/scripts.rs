@@ -1,7 +1,7 @@
 //! How a file is cut into statements, and what is reported about it.
 
 use metasrv_catalog::{CommentTarget, Task};
-use metasrv_sql::{ProblemKind, parse};
+use metasrv_sql::parse;
 
 use crate::tasks;
 
@@ -67,39 +67,4 @@ fn the_search_path_decides_the_schema() {
     }
     let [Task::Comment(comment)] = &tasks("SET search_path = s; COMMENT ON COLUMN t.c IS NULL")[..] else { panic!() };
     assert_eq!(comment.target, CommentTarget::Column { table: "s.t".parse().unwrap(), column: "c".into() });
-}
-
-#[test]
-fn only_unsupported_statements_are_skipped() {
-    let mut script = parse("GRANT ALL ON t TO x; CRATE TABLE t (); ROLLBACK; CREATE TABEL t (); VACUUM", "default");
-    let skipped: Vec<_> = script.skip_unsupported().into_iter().map(|problem| problem.text).collect();
-    assert_eq!(skipped, ["GRANT ALL ON t TO x", "VACUUM"]);
-    assert_eq!(script.problems.iter().map(|problem| problem.kind).collect::<Vec<_>>(), [ProblemKind::Syntax; 3]);
-}
-
-#[test]
-fn dropping_a_column_after_a_skipped_copy_is_refused_and_then_warned_of() {
-    for copy in ["UPDATE t SET b = u.a FROM u", "INSERT INTO u SELECT a FROM t", "CREATE TABLE u AS SELECT a FROM t"] {
-        let text = format!("DROP TABLE before;\n{copy};\nCREATE INDEX ON t (b);\nALTER TABLE t DROP COLUMN a;");
-        let mut script = parse(&text, "default");
-        assert_eq!((script.problems.len(), script.warnings.len()), (1, 0));
-        script.skip_unsupported();
-        let [warning] = &script.warnings[..] else { panic!("{:?}", script.warnings) };
-        assert_eq!(warning.line, 4);
-        assert!(warning.message.starts_with("DATA MAY BE LOST") && warning.message.contains(copy), "{warning}");
-    }
-    let mut harmless = parse("GRANT ALL ON t TO x; DROP TABLE t", "default");
-    harmless.skip_unsupported();
-    assert_eq!(harmless.warnings, []);
-}
-
-#[test]
-fn a_body_without_an_end_is_never_skipped_with_the_rest_of_the_file() {
-    for start in
-        ["COPY t FROM stdin;", r"\copy t from stdin", "CREATE FUNCTION f() BEGIN ATOMIC SELECT 1;", "DO $$", "/*"]
-    {
-        let mut script = parse(&format!("{start}\nTRUNCATE t;"), "default");
-        assert_eq!(script.skip_unsupported(), []);
-        assert_eq!(script.problems.len(), 1, "after {start}");
-    }
 }

@@ -34,11 +34,21 @@ fn history_keeps_no_inserted_value_and_no_password() {
         ("CREATE SERVER s OPTIONS (url E'pg:\\x2f/u:pw@h')", "CREATE SERVER s OPTIONS (url 'pg://u:***@h')"),
         ("CREATE SUBSCRIPTION s CONNECTION 'password=pw a=b'", "CREATE SUBSCRIPTION s CONNECTION 'password=*** a=b'"),
         ("CREATE ROLE r PASSWORD 'pw'", "CREATE ROLE r PASSWORD '***'"),
+        (r#"ALTER SERVER s OPTIONS ("password" 'pw', a 'b')"#, r#"ALTER SERVER s OPTIONS ("password" '***', a 'b')"#),
+        (
+            "UPDATE u SET db_password = crypt('pw', salt('bf')), a = 'x' WHERE b = 'y'",
+            "UPDATE u SET db_password = crypt('***', salt('***')), a = 'x' WHERE b = 'y'",
+        ),
+        ("EXECUTE add_user('x', 7)", "EXECUTE add_user(..., ...)"),
+        ("DO $$ BEGIN EXECUTE 'INSERT INTO t VALUES (1)'; END $$", "DO $$ BEGIN EXECUTE ...; END $$"),
+        ("\\set secret 'a b'\nDROP TABLE t", "\\set secret ...\nDROP TABLE t"),
     ] {
         assert_eq!(parse(sent, "default").sql, kept);
     }
     let skipped = parse("INSERT INTO t VALUES ('x') RETURNING a", "default").skip_unsupported();
     assert_eq!(skipped[0].text, "INSERT INTO t VALUES ... RETURNING a");
+    let skipped = parse("INSERT INTO t VALUES ('secret' IS NFC NORMALIZED)", "default").skip_unsupported();
+    assert_eq!(skipped[0].message, "this kind of expression is not supported");
 }
 
 #[test]
