@@ -84,6 +84,24 @@ fn rows_follow_a_schema_that_changed_after_the_table_was_opened() {
 }
 
 #[test]
+fn a_put_follows_a_default_whose_sequence_was_dropped_or_renamed() {
+    let cluster = Cluster::builder().nodes(1).start();
+    let (cli, (runtime, client)) = (cluster.cli(), connect(&cluster));
+    cli.sql("CREATE TABLE t (id int PRIMARY KEY, gone serial, n serial)");
+    let mut writer = open(&runtime, &client, "t");
+    let changes = [
+        "ALTER TABLE t DROP gone",
+        "ALTER SEQUENCE t_n_seq RENAME TO numbers",
+        "ALTER TABLE t ALTER n SET DEFAULT 0; DROP SEQUENCE numbers",
+    ];
+    for (id, change) in changes.into_iter().enumerate() {
+        cli.sql(change);
+        runtime.block_on(writer.put(&[json!({ "id": id }).to_string()])).unwrap();
+    }
+    assert_eq!(cli.scan("t"), [(0, 1), (1, 2), (2, 0)].map(|(id, n)| json!({ "id": id, "n": n })));
+}
+
+#[test]
 fn after_a_lost_reply_an_upsert_is_sent_again_and_an_append_is_not() {
     let cluster = Cluster::builder().nodes(1).proxied().start();
     let (cli, (runtime, client)) = (cluster.cli(), connect(&cluster));

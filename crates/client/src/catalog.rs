@@ -13,22 +13,22 @@ use crate::error::Result;
 impl Client {
     /// Every database, by name.
     pub async fn databases(&self) -> Result<Vec<Database>> {
-        let pieces = self.list(ListDatabasesRequest::default(), |to, request| async move {
+        let pages = self.list(ListDatabasesRequest::default(), |to, request| async move {
             to.catalog().list_databases(request).await
         });
-        Ok(pieces.await?.into_iter().flat_map(|piece| piece.databases).collect())
+        Ok(pages.await?.into_iter().flat_map(|page| page.databases).collect())
     }
 
     /// The schemas of one database or of all, by name.
     pub async fn schemas(&self, request: ListSchemasRequest) -> Result<Vec<Schema>> {
-        let pieces = self.list(request, |to, request| async { to.catalog().list_schemas(request).await });
-        Ok(pieces.await?.into_iter().flat_map(|piece| piece.schemas).collect())
+        let pages = self.list(request, |to, request| async { to.catalog().list_schemas(request).await });
+        Ok(pages.await?.into_iter().flat_map(|page| page.schemas).collect())
     }
 
     /// Tables in brief, by name.
     pub async fn tables(&self, request: ListTablesRequest) -> Result<Vec<TableSummary>> {
-        let pieces = self.list(request, |to, request| async { to.catalog().list_tables(request).await });
-        Ok(pieces.await?.into_iter().flat_map(|piece| piece.tables).collect())
+        let pages = self.list(request, |to, request| async { to.catalog().list_tables(request).await });
+        Ok(pages.await?.into_iter().flat_map(|page| page.tables).collect())
     }
 
     /// One table in full, with the datanodes that hold it.
@@ -39,21 +39,21 @@ impl Client {
 
     /// Regions and where they lie.
     pub async fn regions(&self, request: ListRegionsRequest) -> Result<Vec<RegionPlacement>> {
-        let pieces = self.list(request, |to, request| async { to.catalog().list_regions(request).await });
-        Ok(pieces.await?.into_iter().flat_map(|piece| piece.regions).collect())
+        let pages = self.list(request, |to, request| async { to.catalog().list_regions(request).await });
+        Ok(pages.await?.into_iter().flat_map(|page| page.regions).collect())
     }
 
     /// A database as SQL.
     pub async fn dump(&self, request: DumpRequest) -> Result<String> {
-        let pieces = self.list(request, |to, request| async { to.catalog().dump(request).await });
-        Ok(pieces.await?.into_iter().map(|piece| piece.sql).collect())
+        let pages = self.list(request, |to, request| async { to.catalog().dump(request).await });
+        Ok(pages.await?.into_iter().map(|page| page.sql).collect())
     }
 
     /// Compares the catalog with what the engines really hold. No findings means that they agree.
     pub async fn verify(&self) -> Result<Vec<Finding>> {
-        let pieces =
+        let pages =
             self.list(VerifyRequest::default(), |to, request| async move { to.catalog().verify(request).await });
-        Ok(pieces.await?.into_iter().flat_map(|piece| piece.findings).collect())
+        Ok(pages.await?.into_iter().flat_map(|page| page.findings).collect())
     }
 
     /// Takes up to `count` values from a sequence. No value is handed out twice, and a failover may leave a gap.

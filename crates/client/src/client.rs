@@ -158,7 +158,7 @@ impl Client {
                 Err(status) if !is_retryable(&status) => return Err(Error::refused(&status)),
                 Err(status) => {
                     tracing::debug!(address = leader.address, %status, "looking for the leader again");
-                    self.members.doubt(&leader, describe(&status));
+                    self.members.forget_leader(&leader, describe(&status));
                     if !is_not_leader(&status) && !never_connected(&status) {
                         in_doubt = effect;
                     }
@@ -176,15 +176,15 @@ impl Client {
         }
     }
 
-    /// Like `call`, for a listing that comes in pieces. One that breaks off starts again.
+    /// Like `call`, for a listing that comes in pages. A listing that breaks off starts again.
     pub(crate) async fn list<Q: Clone, T, F>(&self, request: Q, open: impl Fn(Services, Q) -> F) -> Result<Vec<T>>
     where
         F: Future<Output = Result<Response<Streaming<T>>, Status>>,
     {
-        self.list_reduced(request, open, |piece| piece).await
+        self.list_reduced(request, open, |page| page).await
     }
 
-    /// Like `list`, and keeps only what `reduce` makes of each piece.
+    /// Like `list`, and keeps only what `reduce` makes of each page.
     pub(crate) async fn list_reduced<Q: Clone, T, R, F>(
         &self,
         request: Q,
@@ -198,11 +198,11 @@ impl Client {
         self.call(Effect::None, request, |services, request| {
             let opening = open(services, request);
             async move {
-                let (mut stream, mut pieces) = (opening.await?.into_inner(), Vec::new());
-                while let Some(piece) = stream.message().await? {
-                    pieces.push(reduce(piece));
+                let (mut stream, mut pages) = (opening.await?.into_inner(), Vec::new());
+                while let Some(page) = stream.message().await? {
+                    pages.push(reduce(page));
                 }
-                Ok(Response::new(pieces))
+                Ok(Response::new(pages))
             }
         })
         .await

@@ -13,7 +13,7 @@ use crate::error::{Result, required};
 /// A request without a request id is given a new one, and is sent again under it until a leader answers. With
 /// `options.wait` the answer comes when the procedure has ended. A procedure that fails is not an `Err`: read its state.
 impl Client {
-    /// Runs SQL text: one statement, or a whole schema file.
+    /// Runs SQL text, from one statement to a whole schema file, as one transaction unless `COMMIT` divides it.
     pub async fn execute_sql(&self, mut request: ExecuteSqlRequest) -> Result<ExecuteResponse> {
         let id = self.identify(&mut request.options);
         self.call(effect(&id, request.dry_run), request, |to, request| async { to.ddl().execute_sql(request).await })

@@ -9,8 +9,8 @@ use crate::error::Result;
 impl Client {
     /// The jobs of one database or of all, by name, and how each is doing.
     pub async fn jobs(&self, request: ListJobsRequest) -> Result<Vec<JobReport>> {
-        let pieces = self.list(request, |to, request| async { to.jobs().list_jobs(request).await });
-        Ok(pieces.await?.into_iter().flat_map(|piece| piece.jobs).collect())
+        let pages = self.list(request, |to, request| async { to.jobs().list_jobs(request).await });
+        Ok(pages.await?.into_iter().flat_map(|page| page.jobs).collect())
     }
 
     /// The job of a streamed table or of a sink, with its fragments.

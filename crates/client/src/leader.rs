@@ -54,8 +54,8 @@ enum Probe {
     Nothing,
 }
 
-/// The denial that ends a search, given every member's last answer. One member that is set up wrongly does not end it,
-/// unless the others name it as the leader.
+/// The denial that ends a search, given every member's last answer. A single member may be set up wrongly, so its
+/// denial counts only if the others name it as the leader.
 fn denial(answers: &HashMap<String, Probe>) -> Option<Error> {
     let denial_by = |address: &str| match answers.get(address) {
         Some(Probe::Denies(status)) => Some(Error::denied(address, status)),
@@ -124,7 +124,7 @@ impl Members {
     }
 
     /// Stops believing that `member` leads.
-    pub(crate) fn doubt(&self, member: &Arc<Member>, answer: String) {
+    pub(crate) fn forget_leader(&self, member: &Arc<Member>, answer: String) {
         *member.last_answer.lock() = answer;
         self.leader.lock().take_if(|leader| Arc::ptr_eq(leader, member));
     }

@@ -30,7 +30,7 @@ pub(crate) const WAIT_SLICE: Duration = Duration::from_secs(5);
 /// How many members that were learned from other members are remembered.
 pub(crate) const MAX_LEARNED_MEMBERS: usize = 16;
 
-/// Datanodes are given longer than servers: nobody takes over from one, and a broken append cannot be sent again.
+/// Nobody takes over from a datanode, and a broken append cannot be sent again. So datanodes get longer than servers.
 pub(crate) const NODE_PING_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) const NODE_PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many regions are written at once.

@@ -29,15 +29,15 @@ impl Client {
         self.call(Effect::None, request, |to, request| async { to.procedures().list_procedures(request).await }).await
     }
 
-    /// Every procedure, live and finished, in no promised order. `reduce` turns each piece into what is kept of it, so
-    /// that a long history is never in memory whole. After a failover it is given every piece again.
+    /// Every procedure, live and finished, in no promised order. `reduce` turns each page into what is kept of it, so
+    /// that a long history is never in memory whole. After a failover it is given every page again.
     pub async fn export_procedures<T>(
         &self,
         request: ExportProceduresRequest,
         reduce: impl Fn(Vec<Procedure>) -> T,
     ) -> Result<Vec<T>> {
         let open = |to: Services, request| async move { to.procedures().export_procedures(request).await };
-        self.list_reduced(request, open, |piece| reduce(piece.procedures)).await
+        self.list_reduced(request, open, |page| reduce(page.procedures)).await
     }
 
     /// Waits until a procedure ends, through any number of failovers. A paused procedure has not ended.
@@ -102,17 +102,17 @@ impl Client {
 
     /// The locks that are held or waited for.
     pub async fn locks(&self) -> Result<Vec<Lock>> {
-        let pieces = self
+        let pages = self
             .list(ListLocksRequest::default(), |to, request| async move { to.procedures().list_locks(request).await });
-        Ok(pieces.await?.into_iter().flat_map(|piece| piece.locks).collect())
+        Ok(pages.await?.into_iter().flat_map(|page| page.locks).collect())
     }
 
-    /// The keys whose state is in doubt.
+    /// The keys that are poisoned.
     pub async fn poisons(&self) -> Result<Vec<Poison>> {
-        let pieces = self.list(ListPoisonsRequest::default(), |to, request| async move {
+        let pages = self.list(ListPoisonsRequest::default(), |to, request| async move {
             to.procedures().list_poisons(request).await
         });
-        Ok(pieces.await?.into_iter().flat_map(|piece| piece.poisons).collect())
+        Ok(pages.await?.into_iter().flat_map(|page| page.poisons).collect())
     }
 
     fn control(&self, id: &str, reason: &str) -> ControlProcedureRequest {

@@ -1,4 +1,4 @@
-//! Backups, and settling what changed between one and its restore.
+//! Backups, and settling what changed between a backup and its restore.
 
 use metasrv_proto::status::is_retryable;
 use metasrv_proto::v1::{
@@ -17,7 +17,7 @@ impl Backup {
     /// The next bytes of the file, or `None` at its end. After [`Error::Unreachable`], discard them all and start again.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         match self.0.message().await {
-            Ok(piece) => Ok(piece.map(|piece| piece.data)),
+            Ok(chunk) => Ok(chunk.map(|chunk| chunk.data)),
             Err(status) if is_retryable(&status) => {
                 Err(Error::Unreachable { message: format!("the backup broke off: {}", describe(&status)) })
             }

@@ -48,20 +48,20 @@ impl Rows {
         fits.filter_map(Result::err).collect()
     }
 
-    /// Fits the rows at `indexes`. A rehearsal counts the sequence values that they need, so that none is wasted.
+    /// Fits the rows at `indexes`. A dry run first counts the sequence values that they need, so that none is wasted.
     pub(super) async fn fit(&self, rows: &[&str], indexes: &[usize]) -> Result<Result<Fitted, BadRow>> {
         let columns = self.layout.table.row_columns();
         let fit_all = |defaults: &mut Defaults| {
             let fits = indexes.iter().map(|&index| Ok((index, fit(&columns, index, rows[index], defaults)?)));
             Ok(Fitted { rows: fits.collect::<Result<_, BadRow>>()?, generated: defaults.used })
         };
-        let mut rehearsal = Defaults::new(None);
-        let fitted = fit_all(&mut rehearsal);
-        if fitted.is_err() || rehearsal.needed.is_empty() {
+        let mut dry_run = Defaults::new(None);
+        let fitted = fit_all(&mut dry_run);
+        if fitted.is_err() || dry_run.needed.is_empty() {
             return Ok(fitted);
         }
         let mut reserved = BTreeMap::new();
-        for (sequence, count) in rehearsal.needed {
+        for (sequence, count) in dry_run.needed {
             let values = self.reserve(&sequence, count).await?;
             reserved.insert(sequence, values);
         }
@@ -89,7 +89,7 @@ fn fit(columns: &[RowColumn], index: usize, row: &str, defaults: &mut Defaults) 
 /// What defaults are evaluated with. `now()` is one value for the batch, as in a transaction.
 struct Defaults {
     now_micros: i64,
-    /// Absent in a rehearsal, which only counts into `needed`.
+    /// Absent in a dry run, which only counts into `needed`.
     reserved: Option<BTreeMap<QualifiedName, VecDeque<i64>>>,
     needed: BTreeMap<QualifiedName, usize>,
     used: bool,

@@ -48,7 +48,7 @@ impl fmt::Debug for Rows {
 }
 
 impl Rows {
-    /// Reads the table again, and tells whether its rows now have another shape or place.
+    /// Reads the table again. Returns whether its regions are to be at another version than before.
     async fn refresh(&mut self) -> Result<bool> {
         let layout = Layout::read(&self.client, Name::from(&self.layout.table.name), &self.layout.nodes).await?;
         let shape = |table: &Table| (table.id, table.region_version);

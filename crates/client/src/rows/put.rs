@@ -88,24 +88,42 @@ impl Rows {
     }
 
     async fn write(&mut self, rows: &[&str], outcomes: &mut [RowOutcome]) -> Result<(), Stop> {
-        let (mut batches, mut generated) = match self.route(rows, outcomes).await {
-            // The rows may be right, and the schema out of date.
-            Err(Stop::Row(_)) if self.refresh().await.unwrap_or(false) => self.route(rows, outcomes).await?,
-            routed => routed?,
-        };
         let mut retries = Retries::new();
+        let (mut batches, mut generated) = self.route_by_latest(rows, outcomes, &mut retries).await?;
         while let Some(cause) = self.send(&mut batches, outcomes).await? {
             retries.pause(&self.client, &cause).await?;
             if self.refresh().await? {
-                // Rows fitted anew would get new keys, or have none, and so be stored beside those in doubt.
+                // Rows without an answer may be stored. If they were fitted again, they would get new keys or have
+                // none, and be stored twice.
                 if outcomes.contains(&RowOutcome::Unknown) && (generated || self.appends()) {
                     let message = format!("{cause}; and the table has changed since");
                     return Err(Error::OutcomeUnknown { request_id: None, message }.into());
                 }
-                (batches, generated) = self.route(rows, outcomes).await?;
+                (batches, generated) = self.route_by_latest(rows, outcomes, &mut retries).await?;
             }
         }
         Ok(())
+    }
+
+    /// Like [`route`](Self::route), but a refusal stands only if the table has not changed since it was read. Otherwise
+    /// a row may name a column that is new, or a default may draw from a sequence that is gone.
+    async fn route_by_latest(
+        &mut self,
+        rows: &[&str],
+        outcomes: &[RowOutcome],
+        retries: &mut Retries,
+    ) -> Result<(Batches, bool), Stop> {
+        loop {
+            let refusal = match self.route(rows, outcomes).await {
+                Err(refusal @ (Stop::Row(_) | Stop::Other(Error::Refused { .. }))) => refusal,
+                routed => return routed,
+            };
+            let used = self.layout.table.clone();
+            if self.refresh().await.is_err() || self.layout.table == used {
+                return Err(refusal);
+            }
+            retries.pause(&self.client, &format!("{} keeps changing", used.name)).await?;
+        }
     }
 
     fn appends(&self) -> bool {

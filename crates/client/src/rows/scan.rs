@@ -8,7 +8,9 @@ use super::{Failure, Retries, Rows};
 use crate::error::{Error, Result};
 
 impl Rows {
-    /// Reads every row, in no particular order. The regions are read in turn, so it is not a snapshot.
+    /// Reads every row, in no particular order. The regions are read in turn, so it is not a snapshot of writes.
+    /// But every region is read at one version of the table: the scan waits for a region that is behind, and fails with
+    /// `ABORTED` if the table changes after the first rows.
     pub fn scan(&mut self) -> Scan<'_> {
         Scan { rows: self, partition: 0, stream: None, started: false, region_started: false }
     }
@@ -71,17 +73,27 @@ impl Scan<'_> {
 
     async fn recover(&mut self, retries: &mut Retries, cause: &str) -> Result<()> {
         if self.region_started {
-            return Err(Error::Unreachable { message: format!("the scan broke off and is incomplete: {cause}") });
+            return Err(match self.rows.refresh().await {
+                Ok(true) => self.changed(),
+                _ => Error::Unreachable { message: format!("the scan broke off and is incomplete: {cause}") },
+            });
         }
         retries.pause(&self.rows.client, cause).await?;
         if self.rows.refresh().await? {
             if self.started {
-                let message = format!("{} changed during the scan, which is incomplete", self.rows.layout.table.name);
-                return Err(Error::Refused { code: Code::Aborted, message });
+                return Err(self.changed());
             }
             self.partition = 0;
         }
         Ok(())
+    }
+
+    /// Also keeps the scan from going on, in case its caller asks again.
+    fn changed(&mut self) -> Error {
+        self.region_started = true;
+        let message =
+            format!("{} changed during the scan, which is incomplete. Scan again", self.rows.layout.table.name);
+        Error::Refused { code: Code::Aborted, message }
     }
 
     fn to_json(&self, page: ScanRowsResponse) -> Result<Vec<String>> {
