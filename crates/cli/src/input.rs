@@ -1,8 +1,11 @@
-//! Reads text as people save it: UTF-8 or UTF-16, with or without a byte order mark, with any line ending.
+//! Reads text as people save it: UTF-8, or UTF-16 with a byte order mark, with any line ending.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
+
+use encoding_rs::{Decoder, DecoderResult, UTF_8};
+use metasrv_net::internal::{self as text, not_text};
 
 use crate::error::{Error, Result};
 use crate::limits::MAX_LINE_BYTES;
@@ -56,20 +59,17 @@ fn invalid(message: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, message.into())
 }
 
-fn not_utf8(line: usize) -> io::Error {
-    invalid(format!("line {line} is not UTF-8. Save the file as UTF-8, or convert it with iconv"))
+/// Names the two binary forms that a dump often comes in, each with a better remedy than iconv.
+fn refuse_archive(mut reader: impl BufRead) -> io::Result<impl BufRead> {
+    match reader.fill_buf()? {
+        [0x1f, 0x8b, ..] => Err(invalid("it is compressed with gzip. Pipe it through zcat and pass -")),
+        [b'P', b'G', b'D', b'M', b'P', ..] => Err(invalid("it is a pg_dump archive. Convert it with: pg_restore -f -")),
+        _ => Ok(reader),
+    }
 }
 
-fn read_text(reader: impl Read + Send + 'static, max_bytes: u64) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    decode(reader)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > max_bytes {
-        return Err(invalid(format!("it is larger than the limit of {} MiB", max_bytes >> 20)));
-    }
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        not_utf8(valid.iter().filter(|&&byte| byte == b'\n').count() + 1)
-    })?;
+fn read_text(reader: impl Read, max_bytes: u64) -> io::Result<String> {
+    let text = text::read_text(refuse_archive(BufReader::new(reader))?, max_bytes)?;
     // Where endings are mixed, a carriage return may be data inside a string, so it stays.
     Ok(match (text.matches('\n').count(), text.matches("\r\n").count()) {
         (0, _) => text.replace('\r', "\n"),
@@ -78,81 +78,29 @@ fn read_text(reader: impl Read + Send + 'static, max_bytes: u64) -> io::Result<S
     })
 }
 
-/// Turns a stream into UTF-8 without a byte order mark, going by its first bytes.
-fn decode(mut reader: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {
-    let mut head = Vec::new();
-    reader.by_ref().take(4).read_to_end(&mut head)?;
-    let (mark, unit): (usize, Option<UnitDecoder>) = match head[..] {
-        [0x1f, 0x8b, ..] => return Err(invalid("it is compressed with gzip. Pipe it through zcat and pass -")),
-        [b'P', b'G', b'D', b'M'] => return Err(invalid("it is a pg_dump archive. Convert it with: pg_restore -f -")),
-        [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => return Err(invalid("it is UTF-32. Save it as UTF-8")),
-        [0xef, 0xbb, 0xbf, ..] => (3, None),
-        [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
-        [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),
-        [1..=0x7f, 0, 1..=0x7f, 0] => (0, Some(u16::from_le_bytes)),
-        [0, 1..=0x7f, 0, 1..=0x7f] => (0, Some(u16::from_be_bytes)),
-        _ => (0, None),
-    };
-    let bytes = BufReader::new(Cursor::new(head.split_off(mark)).chain(reader));
-    Ok(match unit {
-        None => Box::new(bytes),
-        Some(unit) => Box::new(BufReader::new(Utf16 { bytes, unit })),
-    })
-}
-
-type UnitDecoder = fn([u8; 2]) -> u16;
-
-/// Transcodes UTF-16 to UTF-8. It is read only through a `BufReader`, whose buffer always has room for a character.
-struct Utf16<R> {
-    bytes: R,
-    unit: UnitDecoder,
-}
-
-impl<R: BufRead> Utf16<R> {
-    fn next_unit(&mut self) -> io::Result<u16> {
-        let mut pair = [0; 2];
-        self.bytes.read_exact(&mut pair).map_err(|error| match error.kind() {
-            ErrorKind::UnexpectedEof => invalid("it ends in the middle of a UTF-16 character"),
-            _ => error,
-        })?;
-        Ok((self.unit)(pair))
-    }
-
-    fn next_char(&mut self) -> io::Result<char> {
-        let first = self.next_unit()?;
-        if let Some(character) = char::from_u32(first.into()) {
-            return Ok(character);
-        }
-        let pair = char::decode_utf16([first, self.next_unit()?]).next();
-        pair.and_then(Result::ok).ok_or_else(|| invalid("it starts as UTF-16 but holds an invalid character"))
-    }
-}
-
-impl<R: BufRead> Read for Utf16<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut filled = 0;
-        while filled + 4 <= buffer.len() && !self.bytes.fill_buf()?.is_empty() {
-            filled += self.next_char()?.encode_utf8(&mut buffer[filled..]).len();
-        }
-        Ok(filled)
-    }
-}
-
 /// The lines that are not blank, each with its number, in bounded memory.
 pub(crate) struct Lines {
     reader: Box<dyn BufRead + Send>,
+    /// `None` once the input has ended.
+    decoder: Option<Decoder>,
+    /// The last block that was decoded, and how much of it has been taken.
+    block: String,
+    taken: usize,
+    /// Malformed bytes follow the block.
+    is_malformed: bool,
     number: usize,
 }
 
 impl Lines {
     pub(crate) fn new(reader: impl Read + Send + 'static) -> io::Result<Self> {
-        Ok(Self { reader: decode(reader)?, number: 0 })
+        let (reader, decoder) = (Box::new(refuse_archive(BufReader::new(reader))?), Some(UTF_8.new_decoder()));
+        Ok(Self { reader, decoder, block: String::new(), taken: 0, is_malformed: false, number: 0 })
     }
 
     pub(crate) fn next(&mut self) -> io::Result<Option<(usize, String)>> {
-        while !self.reader.fill_buf()?.is_empty() {
+        while !self.rest()?.is_empty() || self.is_malformed {
             self.number += 1;
-            let line = String::from_utf8(self.read_line()?).map_err(|_| not_utf8(self.number))?;
+            let line = self.read_line()?;
             // Files joined with `cat` keep their byte order marks.
             let text = line.trim_start_matches('\u{feff}');
             if !text.trim().is_empty() {
@@ -162,30 +110,54 @@ impl Lines {
         Ok(None)
     }
 
-    fn read_line(&mut self) -> io::Result<Vec<u8>> {
-        let mut line = Vec::new();
+    fn read_line(&mut self) -> io::Result<String> {
+        let mut line = String::new();
         loop {
-            let buffer = self.reader.fill_buf()?;
-            let length = buffer.iter().position(|byte| matches!(byte, b'\r' | b'\n')).unwrap_or(buffer.len());
-            let (ending, at_end) = (buffer.get(length).copied(), buffer.is_empty());
-            line.extend_from_slice(&buffer[..length]);
-            self.reader.consume(length + usize::from(ending.is_some()));
+            let rest = self.rest()?;
+            let length = rest.bytes().position(|byte| matches!(byte, b'\r' | b'\n' | 0)).unwrap_or(rest.len());
+            let (ending, at_end) = (rest.as_bytes().get(length).copied(), rest.is_empty());
+            line += &rest[..length];
+            self.taken += length + usize::from(ending.is_some());
+            if ending == Some(0) || at_end && self.is_malformed {
+                return Err(not_text(self.number));
+            }
             if line.len() > MAX_LINE_BYTES {
                 let limit = MAX_LINE_BYTES >> 20;
                 return Err(invalid(format!("line {} is longer than the limit of {limit} MiB", self.number)));
             }
-            if ending == Some(b'\r') && self.reader.fill_buf()?.first() == Some(&b'\n') {
-                self.reader.consume(1);
+            if ending == Some(b'\r') && self.rest()?.starts_with('\n') {
+                self.taken += 1;
             }
             if ending.is_some() || at_end {
                 return Ok(line);
             }
         }
     }
+
+    /// The text that is decoded and not yet taken. It is empty only at the end of the input, or at malformed bytes.
+    fn rest(&mut self) -> io::Result<&str> {
+        while self.taken == self.block.len()
+            && let Some(decoder) = &mut self.decoder
+        {
+            let bytes = self.reader.fill_buf()?;
+            let is_last = bytes.is_empty();
+            self.block.clear();
+            self.block.reserve(decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or_default());
+            let (result, read) = decoder.decode_to_string_without_replacement(bytes, &mut self.block, is_last);
+            self.reader.consume(read);
+            (self.taken, self.is_malformed) = (0, matches!(result, DecoderResult::Malformed(..)));
+            if is_last || self.is_malformed {
+                self.decoder = None;
+            }
+        }
+        Ok(&self.block[self.taken..])
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::Cursor;
+
     use super::*;
 
     const CLEAN: &str = "één 😀\n\ntwo\n";
@@ -201,17 +173,16 @@ mod tests {
         ]
     }
 
-    fn failure(bytes: &[u8], max_bytes: u64) -> String {
-        read_text(Cursor::new(bytes.to_vec()), max_bytes).unwrap_err().to_string()
+    fn lines(bytes: &[u8]) -> io::Result<Vec<(usize, String)>> {
+        let mut lines = Lines::new(Cursor::new(bytes.to_vec()))?;
+        std::iter::from_fn(|| lines.next().transpose()).collect()
     }
 
     #[test]
     fn every_saved_form_reads_like_the_clean_one() {
         for bytes in saved_forms() {
             assert_eq!(read_text(Cursor::new(bytes.clone()), 100).unwrap(), CLEAN);
-            let mut lines = Lines::new(Cursor::new(bytes)).unwrap();
-            let read: Vec<_> = std::iter::from_fn(|| lines.next().unwrap()).collect();
-            assert_eq!(read, [(1, "één 😀".to_owned()), (3, "two".to_owned())]);
+            assert_eq!(lines(&bytes).unwrap(), [(1, "één 😀".to_owned()), (3, "two".to_owned())]);
         }
     }
 
@@ -222,10 +193,26 @@ mod tests {
 
     #[test]
     fn what_is_not_text_is_refused_with_the_cause() {
-        assert!(failure(b"ok\ncaf\xe9", 100).contains("line 2 is not UTF-8"));
-        assert!(failure(b"\x1f\x8b\x08\0", 100).contains("zcat"));
-        assert!(failure(b"\xff\xfea\0b", 100).contains("middle of a UTF-16 character"));
-        assert!(failure(b"too long", 4).contains("larger than the limit"));
+        for (bytes, cause) in [
+            (&b"ok\ncaf\xe9"[..], "line 2 is not UTF-8"),
+            (b"ok\r\n\xe9\nmore", "line 2 is not UTF-8"),
+            (b"\x1f\x8b\x08\0", "zcat"),
+            (b"\xff\xfea\0\n\0b", "line 2 is not UTF-8"),
+            (b"\xff\xfe\x00\xd8a\0", "line 1 is not UTF-8"),
+            (b"a\0b\0", "line 1 is not UTF-8"),
+            (b"\xff\xfe\0\0a\0\0\0", "line 1 is not UTF-8"),
+        ] {
+            for error in [read_text(bytes, 100).unwrap_err(), lines(bytes).unwrap_err()] {
+                assert!(error.to_string().contains(cause), "{bytes:?}: {error}");
+            }
+        }
+        assert!(read_text(&b"too long"[..], 4).unwrap_err().to_string().contains("larger than the limit"));
+    }
+
+    #[test]
+    fn characters_and_line_endings_survive_the_border_of_a_block() {
+        let expected: Vec<_> = (1..=20_000).map(|number| (number, "\u{fffd}😀".to_owned())).collect();
+        assert_eq!(lines("\u{fffd}😀\r\n".repeat(20_000).as_bytes()).unwrap(), expected);
     }
 
     #[test]

@@ -123,7 +123,7 @@ impl Guard {
         }
         let Some(tokens) = self.tokens.as_ref().filter(|_| access != Access::Anyone) else { return Ok(None) };
         let secret = presented(headers).ok_or(Denial::NoToken)?;
-        // The second look lets a token be used as soon as it has been added.
+        // The file is read again before a token is refused, so that a token works as soon as it has been added.
         let holder = tokens.get().find(&secret).or_else(|| self.issued.find(&secret));
         let holder = holder.or_else(|| tokens.latest().find(&secret)).ok_or(Denial::UnknownToken)?;
         if !access.admits(holder.role) {

@@ -1,4 +1,4 @@
-//! Accepts connections. Each TLS handshake is a task of its own, so one that stalls holds up no other.
+//! Accepts connections. Each TLS handshake is a task of its own, so a stalled handshake holds up no other.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};

@@ -101,7 +101,7 @@ impl Store {
     pub async fn campaign(&self, candidate: &Candidate) -> Result<Term> {
         let mut backoff = Backoff::new("campaign");
         loop {
-            let outcome = self.stand(candidate).await;
+            let outcome = self.try_to_win(candidate).await;
             *self.trouble.lock() = outcome.as_ref().err().map(ToString::to_string);
             match outcome {
                 Ok(Some(term)) => return Ok(term),
@@ -112,9 +112,9 @@ impl Store {
         }
     }
 
-    /// One attempt. However it is left, short of winning, its lease is released, which undoes an election whose reply
-    /// was lost and stops one that is still on its way.
-    async fn stand(&self, candidate: &Candidate) -> Result<Option<Term>> {
+    /// One attempt to be elected. Unless it wins, its lease is released, even if the attempt is dropped. That undoes an
+    /// election whose reply was lost, and stops an election that is still on its way.
+    async fn try_to_win(&self, candidate: &Candidate) -> Result<Option<Term>> {
         if !bounded(self.backend.vacancy()).await? {
             return Ok(None);
         }

@@ -1,7 +1,6 @@
 //! Small files of credentials: reading them as people save them, and noticing when they are replaced.
 
 use std::fmt;
-use std::io::Read;
 use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
@@ -9,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::limits::{MAX_FILE_BYTES, RELOAD_INTERVAL};
+use crate::text::read_text;
 
 /// A file, with the flag or URL parameter that names it.
 #[derive(Clone, Debug)]
@@ -30,20 +30,9 @@ impl File {
 
     /// The text, with `\n` line endings and no byte order marks.
     pub fn read(&self) -> Result<String> {
-        let mut bytes = Vec::new();
-        let read =
-            std::fs::File::open(&self.path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| self.unusable(error))? as u64 > MAX_FILE_BYTES {
-            return Err(self.unusable(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
-        }
-        let utf16 = |unit: fn([u8; 2]) -> u16| {
-            String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-        };
-        let text = match bytes[..] {
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-            _ => String::from_utf8_lossy(&bytes).into_owned(),
-        };
+        let text = std::fs::File::open(&self.path).and_then(|file| read_text(file, MAX_FILE_BYTES));
+        let text = text.map_err(|error| self.unusable(error))?;
+        // Files joined with `cat` keep their byte order marks.
         Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n"))
     }
 

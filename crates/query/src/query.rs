@@ -1,7 +1,8 @@
 //! One statement, and what it may read.
 //!
-//! That is told from its words alone, so that each engine's whole dialect works. It errs towards too much. What it
-//! leaves out is not given to the engine at all, so a mistake would be an error, never a wrong answer.
+//! The tables and columns that a statement reads are guessed from its words, without a parser, so that each engine's
+//! whole dialect works. The guess errs towards too many. The engine is given nothing else, so a wrong guess causes an
+//! error, never a wrong answer.
 
 use std::collections::HashSet;
 

@@ -9,6 +9,8 @@ pub(crate) const POSTGRES_SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long a statement at a source waits for a lock, or a new slot for the transactions that are open.
 pub(crate) const SOURCE_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a description of a source may take in all. By default the leader waits longer, so it hears the cause.
+pub(crate) const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(6);
 pub(crate) const SOURCE_QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) const SLOT_RELEASE_POLL: Duration = Duration::from_millis(2);
 /// Well under any workable `wal_sender_timeout`.

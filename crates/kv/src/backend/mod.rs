@@ -196,7 +196,7 @@ fn newer_format(found: i64, known: i64) -> String {
 /// Opens the back end that a URL names.
 pub(crate) async fn open(url: &str) -> Result<Arc<dyn Backend>> {
     let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
-    // Only the scheme is ever echoed, and only a known one: anything else may be part of a password.
+    // A URL may hold a password, so an error quotes only its scheme, and only if that scheme is known.
     let unusable = |store: &str, reason: &str| Err(Error::Unusable { store: store.into(), reason: reason.into() });
     match scheme.to_ascii_lowercase().as_str() {
         "sqlite" => match rest.strip_prefix("//").unwrap_or(rest) {

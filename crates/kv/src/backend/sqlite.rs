@@ -278,8 +278,7 @@ fn select(connection: &Connection, keys: &Keys) -> rusqlite::Result<Page> {
     let mut query =
         connection.prepare_cached("SELECT key, value FROM entry WHERE key >= ?1 AND key < ?2 ORDER BY key")?;
     let entries = query.query_map(params![from.as_bytes(), end], |row| {
-        // Keys are written from strings, so none is altered here.
-        let key = String::from_utf8_lossy(row.get_ref(0)?.as_blob()?).into_owned();
+        let key = str::from_utf8(row.get_ref(0)?.as_blob()?)?.to_owned();
         Ok((key, Bytes::from(row.get::<_, Vec<u8>>(1)?)))
     })?;
     Page::fill(entries, limit)

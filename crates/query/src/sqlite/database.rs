@@ -16,7 +16,7 @@ pub(super) fn open() -> Result<Connection> {
     connection.pragma_update(None, "hard_heap_limit", MAX_MEMORY_BYTES as i64)?;
     connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
     connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-    // Or a misspelt "column" would be taken for a string.
+    // By default, SQLite takes a misspelt "column" for a string.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
     Ok(connection)
 }
@@ -78,12 +78,18 @@ pub(super) fn cell(value: ValueRef<'_>, kind: Option<Kind>) -> Value {
         ValueRef::Integer(flag @ (0 | 1)) if kind == Some(Kind::Boolean) => (flag == 1).into(),
         ValueRef::Integer(number) => number.into(),
         ValueRef::Real(number) => number.into(),
-        ValueRef::Text(text) => {
-            let list = (kind == Some(Kind::List)).then(|| serde_json::from_slice(text).ok()).flatten();
-            list.map_or_else(|| String::from_utf8_lossy(text).into(), Value::Array)
-        }
-        ValueRef::Blob(bytes) => {
-            format!("\\x{}", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>()).into()
-        }
+        // SQLite lets a query cast any bytes to text.
+        ValueRef::Text(bytes) => str::from_utf8(bytes).map_or_else(
+            |_| hex(bytes),
+            |text| {
+                let list = (kind == Some(Kind::List)).then(|| serde_json::from_str(text).ok()).flatten();
+                list.map_or_else(|| text.into(), Value::Array)
+            },
+        ),
+        ValueRef::Blob(bytes) => hex(bytes),
     }
+}
+
+fn hex(bytes: &[u8]) -> Value {
+    format!("\\x{}", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>()).into()
 }

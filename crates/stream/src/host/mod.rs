@@ -17,7 +17,7 @@ use self::actor::{Actor, Work};
 use crate::reader::Reader;
 use crate::regions::Regions;
 use crate::sink::Sink;
-use crate::{ErrorKind, source};
+use crate::{Error, ErrorKind, source};
 
 type Result<T> = std::result::Result<T, RegionError>;
 
@@ -74,11 +74,16 @@ impl Host {
         state.actors.iter().map(|(id, actor)| actor.status(*id)).collect()
     }
 
+    /// `Unavailable` means that this node cannot answer, and the leader may ask again. Whatever goes wrong at the
+    /// source, even if it might pass, is `BadData`, which refuses the statement that asks.
     pub async fn describe(&self, query: &SourceQuery) -> Result<SourceDescription> {
         let described = source::describe(query, self.folders.secrets.as_deref()).await;
-        // Unlike an actor's work, this is not retried: the statement that asks is refused.
+        // A shutdown cuts connections, and the source is not to blame for that.
+        self.state.lock().check_running()?;
         described.map_err(|error| match error.kind {
-            ErrorKind::Passing => error.with_fix("Check that the datanodes can reach the url, and try again").into(),
+            ErrorKind::Passing => {
+                Error::refused(error.cause, "Check that the datanodes can reach the url, and try again").into()
+            }
             _ => error.into(),
         })
     }
@@ -175,10 +180,15 @@ impl State {
         Ok(())
     }
 
-    fn check(&self, call: &StreamCall, job: JobId) -> Result<()> {
+    fn check_running(&self) -> Result<()> {
         if self.is_shut_down {
             return Err(RegionError::new(RegionErrorKind::Unavailable, "the datanode is shutting down"));
         }
+        Ok(())
+    }
+
+    fn check(&self, call: &StreamCall, job: JobId) -> Result<()> {
+        self.check_running()?;
         let last = self.fences.get(&job).map_or(self.floor, |last| self.floor.max(*last));
         if call.fence < last {
             let message = format!("a call about job {job} has fence {}, and {last} has been seen", call.fence);

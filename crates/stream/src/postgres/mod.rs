@@ -3,11 +3,12 @@
 mod ssl;
 mod tunnel;
 
-use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use metasrv_catalog::job::{Connection, ExternalName};
+use metasrv_net::internal::read_text;
 use metasrv_types::quote_identifier;
+use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_postgres::config::Host;
 use tokio_postgres::{Client, Config};
@@ -47,11 +48,34 @@ pub fn quoted(table: &ExternalName) -> String {
     format!("{}.{}", quote_identifier(&table.schema), quote_identifier(&table.name))
 }
 
-pub(crate) async fn connect_with(Target { config, ssl }: &Target) -> Result<Client> {
+/// Closes a connection when it is dropped. Dropping the client does not, as long as a query is unanswered.
+pub(crate) struct Closing(Option<AbortHandle>);
+
+impl Closing {
+    /// Leaves it to the client, which says goodbye first.
+    pub(crate) fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.iter().for_each(AbortHandle::abort);
+    }
+}
+
+pub(crate) async fn connect_with(target: &Target) -> Result<Client> {
+    let (client, closing) = connect_closing(target).await?;
+    closing.disarm();
+    Ok(client)
+}
+
+pub(crate) async fn connect_closing(Target { config, ssl }: &Target) -> Result<(Client, Closing)> {
     let connect = async {
-        let (client, _driver) = ssl.connect(config).await?;
+        let (client, driver) = ssl.connect(config).await?;
+        let closing = Closing(Some(driver));
         client.batch_execute(&SETTINGS.map(|(name, value)| format!("SET {name} = '{value}';")).concat()).await?;
-        Ok(client)
+        Ok((client, closing))
     };
     let connected = timeout(POSTGRES_CONNECT_TIMEOUT, connect).await;
     connected.unwrap_or_else(|_| Err(Error::passing("PostgreSQL does not answer"))).map_err(|error| {
@@ -103,14 +127,9 @@ fn read_secret(name: &str, folder: Option<&Path>) -> Result<String> {
         let fix = "Put the password in a file of that name in each datanode's --secrets-dir";
         Error::refused(format!("secret {name:?} {problem}"), fix)
     };
-    let unreadable = |error: std::io::Error| refuse(&format!("cannot be read: {error}"));
     let path = find_secret(name, folder).map_err(|problem| refuse(&problem))?;
-    let mut text = String::new();
-    let file = std::fs::File::open(path).map_err(unreadable)?;
-    if file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text).map_err(unreadable)? as u64 > MAX_SECRET_BYTES {
-        return Err(refuse(&format!("is longer than {MAX_SECRET_BYTES} bytes")));
-    }
-    Ok(text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']).to_owned())
+    let text = std::fs::File::open(path).and_then(|file| read_text(file, MAX_SECRET_BYTES));
+    Ok(text.map_err(|error| refuse(&format!("cannot be read: {error}")))?.trim_matches(['\r', '\n']).to_owned())
 }
 
 /// The file of this name in the secrets folder, or else the rest of a sentence that says why there is none.

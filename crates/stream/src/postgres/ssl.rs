@@ -72,7 +72,11 @@ impl Ssl {
         for parameter in query.trim_start_matches('?').split('&').filter(|parameter| !parameter.is_empty()) {
             let (key, value) = parameter.split_once('=').unwrap_or_default();
             match SETTINGS.iter().position(|setting| setting.eq_ignore_ascii_case(key)) {
-                Some(index) => values[index] = Some(percent_decode_str(value).decode_utf8_lossy().into_owned()),
+                Some(index) => {
+                    let value = percent_decode_str(value).decode_utf8();
+                    values[index] =
+                        Some(value.map_err(|_| format!("the escapes in {key} do not form UTF-8"))?.into_owned());
+                }
                 None => others.push(parameter),
             }
         }

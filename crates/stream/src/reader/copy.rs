@@ -86,7 +86,8 @@ impl<F: ChunkForm> SourceDriver for ChunkDriver<'_, F> {
     type Position = ChunkPosition;
 
     async fn poll_work(&mut self) -> Result<Vec<PositionedEvent<ChunkPosition>>> {
-        // Further requests are left for later snapshots: the log to replay may be older than a column that they add.
+        // A later request may add a column that the log to replay does not have yet. So this snapshot serves only the
+        // first request.
         if self.tracker.planned.request == 0 {
             self.source.divide(&mut self.tracker.planned, 1).await?;
         }
@@ -115,7 +116,8 @@ impl<F: ChunkForm> SourceDriver for ChunkDriver<'_, F> {
         self.stop.is_cancelled().then_some(StopReason::Requested)
     }
 
-    /// It always polls once, so that every region knows that the copy is over before any is sent the log.
+    /// Every region must know that the copy is over before any region is sent the log. So the driver polls at least
+    /// once.
     fn is_finished(&self) -> bool {
         self.position.chunk > 0 && self.tracker.planned.splits.is_empty()
     }

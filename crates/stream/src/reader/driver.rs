@@ -13,7 +13,7 @@ use crate::limits::{IDLE_CHECKPOINT_INTERVAL, WINDOW_BATCHES, WINDOW_BYTES};
 use crate::regions::TextRow;
 
 pub(super) enum SourceEvent {
-    /// From the log. A region that stood at or past its position when the reader started does not get it again.
+    /// A change from the log. It is not sent to a region that had already stored it when the reader started.
     Change(ChangeEvent),
     /// From a snapshot.
     Row(TextRow),
@@ -34,7 +34,7 @@ pub(super) struct PositionedEvent<P> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CheckpointPolicy {
     PersistAfterAdvance,
-    /// Never: the position that is stored with the rows says it all.
+    /// Never, because the position that is stored with the rows is enough to resume from.
     AdvanceOnly,
     /// Now and then while nothing is in flight, with what [`SourceDriver::read_progress_for_persist`] gives.
     IntervalWhenDrained,
@@ -116,8 +116,8 @@ struct InFlight<P> {
 }
 
 impl<P: Copy + Into<Position>> Window<'_, P> {
-    /// Sends `progress` with this batch and every later one. It must already be true of every region, so that a
-    /// restart may go by any region's copy.
+    /// Sends `progress` with this batch and every later batch. A restart may read the progress from any region, so it
+    /// must already be true of them all.
     pub fn checkpoint(&mut self, position: P, progress: Option<String>) {
         if let Some(progress) = progress {
             self.writer.set_progress(progress);

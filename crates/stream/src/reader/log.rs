@@ -158,7 +158,8 @@ impl<'a> LogDriver<'a> {
         self.events.push(PositionedEvent { position, event });
     }
 
-    /// The source's catalog may be in order again by now, and the log still hold rows from when it was not.
+    /// Checks the table as the log describes it. A change at the source may have been reverted by now, while the log
+    /// still holds rows that were written under it.
     fn flaw_of(&self, table: &EventTable, columns: &[EventColumn]) -> Option<Flaw> {
         let flaw = |what: String, is_usable| {
             let cause = format!("source table {} was written {what}", postgres::quoted(&self.feed.source.table));

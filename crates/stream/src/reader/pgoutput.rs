@@ -203,6 +203,7 @@ impl<'a> Bytes<'a> {
 
     fn name(&mut self) -> Result<String> {
         let length = self.0.iter().take_while(|byte| **byte != 0).count();
-        Ok(String::from_utf8_lossy(&self.take(length + 1)?[..length]).into_owned())
+        let name = str::from_utf8(&self.take(length + 1)?[..length]);
+        Ok(name.map_err(|_| unreadable("a name that is not UTF-8"))?.to_owned())
     }
 }

@@ -1,7 +1,7 @@
 //! A snapshot taken while the log flows: a backfill, or one that an operator asked for.
 //!
 //! The reader writes markers into the source's log. A chunk is read when one marker arrives, and applied when the next
-//! does, without the keys that changed in between: for those the log has said it all.
+//! does, without the keys that changed in between: the log has newer rows for those.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -130,8 +130,8 @@ impl<'a> Recopy<'a> {
         Ok(Lsn(lsn.into()))
     }
 
-    /// A transaction is in the log before queries see it, and long before if it waits for a standby. A chunk that was
-    /// read meanwhile would undo it.
+    /// A transaction reaches the log before queries see it, and long before if it waits for a standby. A chunk that is
+    /// read in that gap has the old rows, and applying it would undo the transaction.
     async fn has_unseen_commit(&self) -> Result<bool> {
         let query = "SELECT transactionid::text::int8 FROM pg_locks WHERE locktype = 'transactionid' AND granted";
         let open = self.client.query_typed(query, &[]).await?;

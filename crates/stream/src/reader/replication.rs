@@ -62,7 +62,8 @@ impl ChangeStream {
     ) -> Result<Self, Failed<Error>> {
         let (host, port) = tunnel.as_ref().map_or_else(|| postgres::address(config), Tunnel::address);
         let user = config.get_user().unwrap_or_default();
-        let password = String::from_utf8_lossy(config.get_password().unwrap_or_default());
+        let password = str::from_utf8(config.get_password().unwrap_or_default())
+            .map_err(|_| Failed::Other(Error::refused("the password is not UTF-8", "Change it at the source")))?;
         let settings = postgres::SETTINGS.map(|(name, value)| format!(" -c {name}={value}")).concat();
         let config = ReplicationConfig::new(host, user, password, config.get_dbname().unwrap_or(user), slot, slot)
             .with_port(port)

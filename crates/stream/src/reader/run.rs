@@ -66,7 +66,8 @@ pub(super) async fn attempt(reader: &Reader, epoch: Epoch, stop: &CancellationTo
     }
 }
 
-/// A region that has had no write joins the others, which are then still at the start of the slot.
+/// The lowest and the highest position of the regions. A region that was never written has no position, and is left
+/// out. If none has one, they all stand at the start of the slot.
 fn span_of(feed: Feed<'_>, opened: &[InputState], slot_start: Lsn) -> Result<(Lsn, Lsn)> {
     let boundary = feed.source.split.as_ref().map(|split| split.boundary).unwrap_or_default();
     if let Some(InputState { region, position, .. }) = opened.iter().find(|input| input.position < boundary) {
@@ -103,7 +104,8 @@ impl Run<'_> {
 
     async fn follow(&self, writer: &mut Writer, progress: Progress) -> Result<()> {
         let Self { reader, feed, slot, ref client, span: (start, highest), .. } = *self;
-        // PostgreSQL starts a slot that is past `start` where it is, without a word. The copy may have been long.
+        // If the slot is already past `start`, PostgreSQL silently starts from the slot's position. Someone may have
+        // advanced the slot during a long copy, so check it again.
         in_time(Slot::require(client, slot)).await?.check_covers(slot, start, highest)?;
         let secrets = reader.secrets.as_deref();
         let stream = ChangeStream::start(&feed.source.connection, secrets, slot, start, self.projection()).await?;

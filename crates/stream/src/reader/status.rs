@@ -49,7 +49,7 @@ impl Status {
         state.failure = None;
     }
 
-    /// An attempt that only gets as far as the one that failed has mended nothing, unless the log ends there.
+    /// Clears the last failure once the reader gets past where it failed, or reaches the end of the log.
     pub fn reached(&self, lsn: Lsn) {
         let mut state = self.0.lock();
         if lsn > state.reached || state.slot.is_some_and(|slot| lsn >= slot.log_end) {

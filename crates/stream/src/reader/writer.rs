@@ -209,7 +209,8 @@ impl Input {
         }
     }
 
-    /// A write whose outcome is unknown is not repeated: the reader starts over, and its new epoch shuts it out.
+    /// A write whose outcome is unknown is not repeated. The reader starts over under a new epoch, and the region then
+    /// refuses the old write if it arrives late.
     async fn write(&self, route: Route, batch: &Batch) -> Result<(), RegionsError> {
         let mut _waiting = None;
         loop {

@@ -1,4 +1,4 @@
-//! The calls of [`Regions`] as values, so that an implementation has one thing to carry and one to serve.
+//! The calls of [`Regions`] as values, so that a transport carries one kind of message and a region serves one.
 
 use std::time::Duration;
 

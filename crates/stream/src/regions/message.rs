@@ -117,9 +117,9 @@ pub struct CursorState {
     pub acknowledged: u64,
     /// Offsets up to this one are the copy: inserts, marked as snapshot.
     pub copied_rows: u64,
-    /// The last `TruncateId::Input` of each input before the copy was taken. A truncate may have been halfway through
-    /// the table's regions then: one that lacks the highest has it still to come, and its records up to and including
-    /// that truncate are void.
+    /// The last `TruncateId::Input` of each input before the copy was taken. A truncate may have reached only some of
+    /// the table's regions by then. A region that lacks the highest truncate will still get it, so a reader ignores
+    /// that region's records up to and including that truncate.
     pub truncated: Vec<(StateTableId, Position)>,
 }
 

@@ -7,7 +7,6 @@
 mod access;
 mod error;
 pub mod limits;
-mod memory;
 mod message;
 pub mod state;
 
@@ -20,7 +19,6 @@ use metasrv_types::StateTableId;
 
 pub use access::{Access, Reply, Request, Transport};
 pub use error::{RegionsError, RegionsErrorKind};
-pub use memory::MemoryRegions;
 pub use message::{
     Batch, CursorState, OutboxChange, OutboxPage, OutboxRecord, TextRow, TruncateId, Write, WriteOp, parse_row,
     text_row,

@@ -25,19 +25,20 @@ pub(super) fn encode(state: &impl Serialize) -> String {
 }
 
 /// `place` says where the text was found.
-pub(super) fn decode<T: DeserializeOwned>(json: &str, place: &str) -> Result<T> {
+pub(super) fn decode<T: DeserializeOwned>(json: impl AsRef<[u8]>, place: &str) -> Result<T> {
+    let json = json.as_ref();
     let damaged = |error| {
         Error::refused(
             format!("the sink's cursor in {place} is damaged: {error}"),
             "Drop the sink, and create it again",
         )
     };
-    let Stored::<serde::de::IgnoredAny> { format, .. } = serde_json::from_str(json).map_err(damaged)?;
+    let Stored::<serde::de::IgnoredAny> { format, .. } = serde_json::from_slice(json).map_err(damaged)?;
     if format > FORMAT {
         let cause = format!("the sink's cursor in {place} has format {format}, and this metasrv reads up to {FORMAT}");
         return Err(Error::refused(cause, "Upgrade metasrv"));
     }
-    Ok(serde_json::from_str::<Stored<T>>(json).map_err(damaged)?.state)
+    Ok(serde_json::from_slice::<Stored<T>>(json).map_err(damaged)?.state)
 }
 
 /// Where a file or a PostgreSQL table stands.

@@ -193,7 +193,7 @@ impl SinkFile {
     fn read_side(&self) -> Result<Option<Commit>> {
         match fs::read(&self.side) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => decode(&String::from_utf8_lossy(&self.io(read)?), &self.side.display().to_string()).map(Some),
+            read => decode(self.io(read)?, &self.side.display().to_string()).map(Some),
         }
     }
 

@@ -1,7 +1,8 @@
 //! Reads the outboxes of a table's regions as one stream, holding at most one page of each.
 //!
-//! A region that has passed a barrier is held until all have, and one at a truncate waits until all are there. Regions
-//! that were sealed at different positions may have the two in different orders. Then the truncate goes first.
+//! A region that has passed a barrier waits until all regions have, and so does a region at a truncate. Regions that
+//! were sealed at different positions may have a barrier and a truncate in different orders. The truncate then goes
+//! first.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -117,7 +118,8 @@ impl Merge {
 
     /// Where to resume, once all events so far have taken effect.
     pub fn offsets(&self) -> Offsets {
-        // Staying at 0 through void records is what tells a successor that they are void.
+        // An input that is still skipping records before a missed truncate stays at offset 0. After a restart, that
+        // offset tells the merge to skip them again.
         let inputs = self.inputs.iter().filter(|input| input.missed.is_empty());
         inputs.map(|input| (input.route.region, input.offset)).collect()
     }
@@ -218,7 +220,8 @@ impl Merge {
         }
     }
 
-    /// An input that waits has no read in flight, so only this tells it of its lag, or that its cursor is gone.
+    /// An input that waits for the others has no read in flight. Reading its page again updates its lag, and notices if
+    /// its cursor is gone.
     async fn read_again(&mut self) -> Result<()> {
         let Cursors { regions, id, epoch } = &self.cursors;
         for input in self.inputs.iter_mut().filter(|input| !input.page.is_empty()) {

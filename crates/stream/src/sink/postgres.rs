@@ -40,7 +40,8 @@ pub(super) struct PostgresSink {
 impl PostgresSink {
     async fn connect(&self) -> Result<Client> {
         let client = connect(&self.connection, self.secrets.as_deref()).await?;
-        // Regions forget what has been committed here, and a frozen predecessor must not keep the cursor locked.
+        // Regions discard the records that are committed here, so commits must be durable. The time-outs keep a frozen
+        // predecessor from holding the lock on the cursor.
         let settings = format!(
             "SET lock_timeout = {}; SET idle_in_transaction_session_timeout = {};
              SET default_transaction_isolation = 'read committed';
@@ -201,7 +202,7 @@ impl Target for PostgresSink {
 
     async fn release(&self, undo: bool) -> Result<()> {
         match self.remove_cursor(undo).await {
-            // What refuses this, as a wrong password does, has also kept `provision` from making anything.
+            // A refusal, such as a wrong password, also stopped `provision`. So there is nothing to undo.
             Err(error) if undo && error.kind == ErrorKind::Refused => Ok(()),
             released => released,
         }
@@ -221,7 +222,7 @@ impl Target for PostgresSink {
         if row.try_get::<_, &str>(0)? != epoch {
             return Err(Error::ended("a later run of the sink has taken its cursor over"));
         }
-        let (cursor, had_rows) = (decode(row.try_get(1)?, &cursors)?, row.try_get(2)?);
+        let (cursor, had_rows) = (decode(row.try_get::<_, &str>(1)?, &cursors)?, row.try_get(2)?);
         Ok(Box::new(PostgresOutput { sink: self, client, epoch, cursor, had_rows, writer: None }))
     }
 }

@@ -57,7 +57,8 @@ impl Projection {
         })
     }
 
-    /// An update that crosses the filter becomes an insert or a delete. One that the sink cannot see is left out.
+    /// An update that crosses the filter becomes an insert or a delete. An update that changes nothing in the output is
+    /// left out.
     pub fn apply(&self, changes: Vec<Change<TextRow>>) -> Result<Vec<Change>> {
         let mut projected = Vec::with_capacity(changes.len());
         for Change { old, new, origin } in changes {

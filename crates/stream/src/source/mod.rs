@@ -9,6 +9,7 @@ use std::path::Path;
 use metasrv_catalog::Table;
 use metasrv_catalog::job::{Connection, Job, SourceDescription, SourceFragment, SourceQuery};
 use metasrv_types::quote_identifier;
+use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
@@ -16,20 +17,33 @@ pub(crate) use shape::Shape;
 pub(crate) use slot::Slot;
 pub(crate) use table::TableFacts;
 
-use crate::limits::SOURCE_LOCK_TIMEOUT;
+use crate::limits::{DESCRIBE_TIMEOUT, SOURCE_LOCK_TIMEOUT};
 use crate::{Error, Result, postgres};
 
-/// Refuses a source that cannot feed a job.
+/// Refuses a source that cannot feed a job, or that does not answer in time.
 pub async fn describe(query: &SourceQuery, secrets: Option<&Path>) -> Result<SourceDescription> {
-    let client = connect_checked(&query.connection, secrets).await?;
+    let deadline = Instant::now() + DESCRIBE_TIMEOUT;
+    let target = postgres::config(&query.connection, secrets)?;
+    let (client, closing) = postgres::connect_closing(&target).await?;
+    let Ok(described) = timeout_at(deadline, read_description(&client, query)).await else {
+        let (host, port) = postgres::address(&target.config);
+        return Err(Error::passing(format!("the source at {host}:{port} has not answered in {DESCRIBE_TIMEOUT:?}")));
+    };
+    closing.disarm();
+    described
+}
+
+async fn read_description(client: &Client, query: &SourceQuery) -> Result<SourceDescription> {
+    configure(client).await?;
+    check_server(client).await?;
     if let Some(name) = &query.slot
-        && Slot::load(&client, name).await?.is_none()
+        && Slot::load(client, name).await?.is_none()
     {
         let fix = "A source can move only to an address of the same database, or of a copy that has its slots";
         return Err(Error::refused(format!("the database has no replication slot {name}"), fix));
     }
     let Some(name) = &query.table else { return Ok(SourceDescription::default()) };
-    Ok(SourceDescription { table: Some(TableFacts::load(&client, name, None).await?.describe()) })
+    Ok(SourceDescription { table: Some(TableFacts::load(client, name, None).await?.describe()) })
 }
 
 /// Makes the job's publication and then its slot, since decoding fails on log that is older than the publication.
@@ -120,14 +134,18 @@ pub(crate) fn malformed(problem: &str) -> Error {
 
 pub(crate) async fn connect(target: &postgres::Target) -> Result<Client> {
     let client = postgres::connect_with(target).await?;
+    configure(&client).await?;
+    Ok(client)
+}
+
+async fn configure(client: &Client) -> Result<()> {
     // A marker reaches the reader only once it is flushed, and need not wait for a standby.
     let settings = format!(
         "SET lock_timeout = {}; SET synchronous_commit = local; SET default_transaction_read_only = off;
          SET default_transaction_isolation = 'read committed'",
         SOURCE_LOCK_TIMEOUT.as_millis()
     );
-    client.batch_execute(&settings).await?;
-    Ok(client)
+    Ok(client.batch_execute(&settings).await?)
 }
 
 async fn connect_checked(connection: &Connection, secrets: Option<&Path>) -> Result<Client> {

@@ -3,6 +3,9 @@
 mod crash;
 mod damaged;
 mod engines;
+#[allow(dead_code, reason = "the tests of actors use the rest")]
+#[path = "../../../../stream/tests/stream/memory.rs"]
+mod memory;
 mod moves;
 mod rules;
 

@@ -2,6 +2,7 @@
 
 use RegionsErrorKind::*;
 
+use super::memory::MemoryRegions;
 use super::*;
 use crate::rig::assert_has;
 

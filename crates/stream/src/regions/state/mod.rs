@@ -27,7 +27,7 @@ pub enum StateChange {
     Detach,
 }
 
-/// The state tables in a stored ledger. One that cannot be read has none to show, and fails whoever uses it.
+/// The state tables in a stored ledger. An unreadable ledger lists none here; calls that use it fail.
 pub fn state_table_ids(ledger: Option<&str>) -> Vec<StateTableId> {
     let ledger = Ledger::decode(ledger).unwrap_or_default();
     ledger.inputs.into_keys().chain(ledger.cursors.into_keys()).collect()

@@ -38,7 +38,8 @@ impl<S: Storage> StateTables<'_, S> {
     ) -> Result<(), S::Error> {
         let schema = &self.state.schema;
         if key_types(from) != key_types(schema) {
-            // No write could clear a mark made under the old key, so a sweep would delete live rows.
+            // Marks are found by key, and the key has changed. No later write could clear an old mark, so a sweep would
+            // delete live rows.
             for input in Vec::from_iter(self.ledger.inputs.keys().copied()) {
                 self.clear_marks(input).await?;
             }

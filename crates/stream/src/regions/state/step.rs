@@ -163,8 +163,8 @@ pub(super) struct Net {
 }
 
 impl Net {
-    /// One for all the steps, the last on each key winning. With `keep_every_step`, as many as it takes to skip
-    /// none: rows that trade the values of a unique column need the steps in between.
+    /// Merges the steps into one `Net`, in which the last step on each key wins. Rows that trade the values of a unique
+    /// column need the steps in between. So with `keep_every_step`, a new `Net` starts wherever a key repeats.
     pub fn of(steps: Vec<Step>, keep_every_step: bool) -> Vec<Self> {
         let (mut nets, mut fates) = (Vec::new(), Vec::with_capacity(steps.len()));
         let mut latest = HashMap::with_capacity(steps.len());

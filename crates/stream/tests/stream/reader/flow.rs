@@ -8,9 +8,7 @@ use async_trait::async_trait;
 use metasrv_catalog::Route;
 use metasrv_catalog::job::{ActorState, Epoch, InputState, Lsn};
 use metasrv_stream::reader::Reader;
-use metasrv_stream::regions::{
-    Batch, CursorState, MemoryRegions, OutboxChange, OutboxPage, Regions, RegionsError, RegionsErrorKind,
-};
+use metasrv_stream::regions::{Batch, CursorState, OutboxChange, OutboxPage, Regions, RegionsError, RegionsErrorKind};
 use metasrv_stream::{ErrorKind, postgres};
 use metasrv_testing::{PATIENCE, long, until_async};
 use metasrv_types::StateTableId;
@@ -18,6 +16,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::rig::{COUNTERS, INPUT, REGIONS, Rig};
+use crate::memory::MemoryRegions;
 
 async fn acknowledged(rig: &Rig) -> Lsn {
     rig.value("SELECT confirmed_flush_lsn FROM pg_replication_slots").await.parse().unwrap()

@@ -9,13 +9,15 @@ use metasrv_catalog::job::*;
 use metasrv_catalog::region::*;
 use metasrv_catalog::*;
 use metasrv_stream::reader::Reader;
-use metasrv_stream::regions::{MemoryRegions, OutboxRecord, Regions, TextRow};
+use metasrv_stream::regions::{OutboxRecord, Regions, TextRow};
 use metasrv_stream::{Error, postgres, source};
 use metasrv_testing::{PATIENCE, Postgres, until_async};
 use metasrv_types::*;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;
+
+use crate::memory::MemoryRegions;
 
 pub const SLOT: &str = "metasrv_test";
 pub const INPUT: StateTableId = StateTableId(1);

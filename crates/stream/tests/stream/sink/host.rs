@@ -5,12 +5,13 @@ use async_trait::async_trait;
 use metasrv_catalog::job::*;
 use metasrv_catalog::region::*;
 use metasrv_catalog::*;
-use metasrv_stream::regions::{Access, MemoryRegions, RegionsError, RegionsErrorKind, Reply, Request, Transport};
+use metasrv_stream::regions::{Access, RegionsError, RegionsErrorKind, Reply, Request, Transport};
 use metasrv_stream::{Folders, Host};
 use metasrv_testing::{PATIENCE, until_async};
 use metasrv_types::*;
 
 use super::rig::{CURSOR, Rig, call};
+use crate::memory::MemoryRegions;
 
 #[tokio::test]
 async fn a_late_call_cannot_follow_its_successor() {

@@ -8,12 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use metasrv_catalog::job::*;
 use metasrv_catalog::region::*;
 use metasrv_catalog::*;
-use metasrv_stream::regions::{Batch, MemoryRegions, Regions, TextRow, Write, WriteOp};
+use metasrv_stream::regions::{Batch, Regions, TextRow, Write, WriteOp};
 use metasrv_stream::{Folders, Host};
 use metasrv_testing::{PATIENCE, until_async};
 use metasrv_types::*;
 use serde_json::Value as Json;
 use tempfile::TempDir;
+
+use crate::memory::MemoryRegions;
 
 pub const FEED: StateTableId = StateTableId(1);
 pub const CURSOR: StateTableId = StateTableId(2);

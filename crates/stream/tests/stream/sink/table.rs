@@ -165,3 +165,21 @@ async fn build_refuses_a_definition_that_cannot_work() {
     }
     assert_eq!(rig.host.actors(), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sink_waits_for_regions_that_are_behind_its_target() {
+    let (rig, mut target) = (Rig::new(), big_orders());
+    rig.create_regions(&target);
+    target.region_version += 1;
+    rig.create(&job_into(&rig, &target, None, both_columns())).await;
+    for id in 0..20 {
+        rig.put(&format!("{id}|1")).await;
+    }
+    for route in &target.routes {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        assert_eq!(rig.regions.rows(route.region), [] as [TextRow; 0]);
+        rig.regions.alter(route.region, target.region_schema().into());
+    }
+    rig.drained().await;
+    assert_eq!(rows(&rig, &target), (0..20).map(|id| row(&format!("{id}|1|sink"))).collect::<Vec<_>>());
+}

@@ -1,4 +1,6 @@
 //! Regions in memory, under the same rules as a datanode's, for tests of actors. Misuse panics.
+//!
+//! The datanode's tests include this file too, to check that its regions and these behave alike.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
@@ -15,9 +17,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::limits::{MARKS_AT_ONCE, MAX_OUTBOX_BYTES, PAGE_BYTES, PAGE_CHUNKS};
-use super::state::{Chunk, Log, Mark, StateChange, StateTables, Storage};
-use super::{Access, RegionsError, RegionsErrorKind, Reply, Request, TextRow, Transport, parse_row, text_row};
+use metasrv_stream::regions::limits::{MARKS_AT_ONCE, MAX_OUTBOX_BYTES, PAGE_BYTES, PAGE_CHUNKS};
+use metasrv_stream::regions::state::{Chunk, Log, Mark, StateChange, StateTables, Storage};
+use metasrv_stream::regions::{
+    Access, RegionsError, RegionsErrorKind, Reply, Request, TextRow, Transport, parse_row, text_row,
+};
 
 type Result<T> = std::result::Result<T, RegionsError>;
 
@@ -60,12 +64,8 @@ impl MemoryRegions {
         self.0.regions.lock().insert(region, Region { schema, ledger: None, rows, logs, marks, trouble });
     }
 
-    pub fn drop_region(&self, region: RegionId) {
-        self.0.regions.lock().remove(&region);
-        self.0.changed.notify_waiters();
-    }
-
     /// The size at which an outbox is full, for the cursors that are attached from now on.
+    #[allow(dead_code, reason = "only the datanode's tests use it")]
     pub fn limit_outbox(&self, bytes: u64) {
         *self.0.max_outbox_bytes.lock() = Some(bytes);
     }
@@ -102,15 +102,6 @@ impl MemoryRegions {
             region.run(id, async |tables| tables.before_put(&rows).await)?;
             region.store(&rows);
             Ok(())
-        });
-    }
-
-    /// As a TRUNCATE statement does.
-    pub fn truncate(&self, id: RegionId, change_id: &str) {
-        self.with(id, |region| {
-            region.rows.clear();
-            let schema = region.schema.clone();
-            region.run(id, async |tables| tables.after_apply(change_id, &schema, true, Vec::new()).await)
         });
     }
 
