@@ -114,7 +114,7 @@ fn a_file_that_fails_midway_says_what_is_done_and_what_is_not() {
     cli.put("t", [json!({ "id": null })]);
     let script = "CREATE TABLE a (id int);\nALTER TABLE t ALTER id SET NOT NULL;\nCREATE TABLE z (id int);";
     let outcome =
-        cli.stdin(script).run(&["sql", "-"]).expect(1).says("1 of 3 statements").says("Not run: the remaining 1");
+        cli.stdin(script).run(&["sql", "-"]).expect(1).says("1 of 3 transactions").says("Not run: the remaining 1");
     let summary = outcome.last();
     assert_eq!(json!([summary["state"], summary["done"], summary["total"]]), json!(["partial", 1, 3]));
     let children = &cli.procedure(&text(&summary, "procedure_id"))["children"];

@@ -87,7 +87,7 @@ pub(crate) enum Command {
 /// The commands that talk to a running cluster.
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
-    /// Run DDL: one statement, or a whole file as one procedure
+    /// Run DDL: one statement, or a whole file as one transaction
     Sql(SqlArgs),
     /// Write and read a table's rows, as JSON Lines
     #[command(subcommand)]
@@ -250,7 +250,7 @@ pub(crate) struct SqlArgs {
     /// Show what would run, on which regions, and what would lose data; change nothing
     #[arg(long, conflicts_with = "no_wait")]
     pub(crate) dry_run: bool,
-    /// Skip and list what metasrv does not run (functions, triggers, UPDATE...) in place of refusing the file
+    /// Skip and list what metasrv does not run (functions, triggers, views...), and what needs it, in place of refusing the file
     #[arg(long)]
     pub(crate) skip_unsupported: bool,
     #[command(flatten)]

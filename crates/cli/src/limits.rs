@@ -18,6 +18,11 @@ pub(crate) const MAX_LISTED_BAD_ROWS: usize = 20;
 
 /// How many events and children `procedure show` prints for people; `--json` has them all.
 pub(crate) const MAX_SHOWN_ITEMS: usize = 10;
+/// How much SQL it prints: this many lines, each of this length.
+pub(crate) const MAX_SHOWN_SQL_LINES: usize = 20;
+pub(crate) const MAX_SHOWN_SQL_CHARS: usize = 200;
+/// The longest text in one cell of a list.
+pub(crate) const MAX_CELL_CHARS: usize = 80;
 
 /// How many procedures `procedure list` prints for people, without `--limit`.
 pub(crate) const DEFAULT_LISTED_PROCEDURES: u32 = 50;

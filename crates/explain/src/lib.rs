@@ -9,4 +9,4 @@ mod words;
 
 pub use job::{FragmentLine, fragments, job_state};
 pub use procedure::{Hindrance, Move, cancel_outlook, hindrance, meaning, next_moves, standing};
-pub use words::{count, join, shell_word};
+pub use words::{count, join, shell_word, sql_line};

@@ -81,7 +81,7 @@ pub fn hindrance(procedure: &Procedure) -> Option<Hindrance<'_>> {
         _ if !procedure.blocked_by.is_empty() => (format!("is blocked by {}", join(&procedure.blocked_by)), None),
         State::RollingBack if cause.is_some() => ("is rolling back".to_owned(), cause),
         _ if cause.is_some() => (format!("is retrying step {step}"), cause),
-        State::Running if procedure.progress.is_none() && is_slow(procedure) => {
+        State::Running if procedure.progress.or(procedure.step_progress).is_none() && is_slow(procedure) => {
             (format!("is still at step {step}"), None)
         }
         _ => return None,
@@ -112,8 +112,8 @@ pub fn next_moves(procedure: &Procedure) -> Vec<Move> {
         State::Running | State::RollingBack if procedure.step.starts_with("Datanode") => {
             offer("Check the datanodes", "node list".to_owned())
         }
-        State::Partial => offer("See every statement", format!("procedure show {id} --json")),
-        State::Abandoned => offer("See what it left in doubt", "poison list".to_owned()),
+        State::Partial => offer("See what is done", format!("procedure show {id} --json")),
+        State::Abandoned => offer("See what it left poisoned", "poison list".to_owned()),
         State::Poisoned => {
             for table in procedure.tables.iter().take(MAX_OFFERED_REPAIRS) {
                 offer("Once the cause is mended", format!("repair {}", shell_word(table)));

@@ -1,4 +1,4 @@
-//! Small pieces of sentences and commands.
+//! Parts of sentences and commands.
 
 use std::fmt::Display;
 
@@ -10,6 +10,14 @@ pub fn count(number: impl Display, noun: &str) -> String {
 
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// The start of some SQL on one line, for a list. Comment lines would fill that line, so they are left out.
+pub fn sql_line(sql: &str, max_chars: usize) -> String {
+    let lines = sql.lines().filter(|line| !line.trim_start().starts_with("--"));
+    let mut characters = lines.flat_map(str::split_whitespace).flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+    let line: String = characters.by_ref().take(max_chars).collect();
+    if characters.next().is_some() { line + "..." } else { line }
 }
 
 /// Quotes a word so that a suggested command can be pasted into a shell.
@@ -31,6 +39,13 @@ pub fn shell_word(word: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sql_in_a_list_starts_at_its_first_statement() {
+        let sql = "-- Adds é.\n\nALTER TABLE t\r\n    ADD é int;\n";
+        assert_eq!(sql_line(sql, 24), "ALTER TABLE t ADD é int;");
+        assert_eq!(sql_line(sql, 19), "ALTER TABLE t ADD é...");
+    }
 
     #[test]
     fn suggested_words_survive_a_shell() {

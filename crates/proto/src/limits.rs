@@ -7,7 +7,7 @@ pub const MAX_SQL_REQUEST_BYTES: usize = 32 << 20;
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 
 /// The largest message that a client should be ready to decode, and a datanode to accept. Listings come in far smaller
-/// pieces; a dry run of a large file, or one very wide table, may need the room.
+/// pages; a dry run of a large file, or one very wide table, may need the room.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
 /// The longest status message. It travels percent-encoded in a header, and many clients allow 8 KiB for all headers.

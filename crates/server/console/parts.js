@@ -1,4 +1,4 @@
-// The pieces that several pages are made of.
+// The parts that several pages are made of.
 
 import { h } from "./dom.js";
 import { age, count, moment, number, words } from "./format.js";
@@ -144,8 +144,24 @@ export function nameLink(page, name) {
 }
 
 /** @param {Brief} procedure */
-export function progress({ step, activity, childrenDone, childrenTotal }) {
+export function progress({ step, activity, rows, childrenDone, childrenTotal }) {
+  if (rows) return `${number(rows.done)} of ${count(rows.total, "row")}`;
   return childrenTotal > 0 ? `${number(childrenDone)} of ${number(childrenTotal)} done` : activity || step;
+}
+
+/**
+ * Its progress in words, over a bar if it works through rows.
+ * @param {Brief} procedure
+ */
+export function progressBar(procedure) {
+  const { rows } = procedure;
+  const bar = rows && h("progress", { value: rows.done, max: Math.max(1, rows.total), "aria-label": "Rows done" });
+  return [progress(procedure), bar];
+}
+
+/** @param {Brief} procedure */
+export function sqlLine({ sql }) {
+  return sql && h("p.sql", { title: sql }, h("code", {}, sql));
 }
 
 /**
@@ -180,7 +196,7 @@ export function moves(list) {
  * @param {string} text
  */
 function unbrokenFlags(text = "") {
-  return text.split(/(--\w+)/).map((piece, index) => (index % 2 === 1 ? h("kbd", {}, piece) : piece));
+  return text.split(/(--\w+)/).map((part, index) => (index % 2 === 1 ? h("kbd", {}, part) : part));
 }
 
 /**

@@ -46,9 +46,12 @@ interface Concern {
 interface Brief {
   id: string;
   summary: string;
+  /** The start of its SQL, on one line. */
+  sql: string;
   state: string;
   step: string;
   activity: string | null;
+  rows: { done: number; total: number } | null;
   attempts: number;
   error: string | null;
   blockedBy: string[];
@@ -93,7 +96,7 @@ interface ProcedureEvent {
   detail: string;
 }
 
-interface JsonText {
+interface LongText {
   text: string;
   bytes: number;
   cut: boolean;
@@ -116,8 +119,9 @@ interface ProcedurePage {
   droppedEvents: number;
   children: Slice<{ id: string; summary: string; state: string | null }>;
   regions: Slice<{ id: string; table: string; node: Host }>;
-  dump: JsonText | null;
-  output: JsonText | null;
+  sql: LongText | null;
+  dump: LongText | null;
+  output: LongText | null;
   inFull: string;
 }
 

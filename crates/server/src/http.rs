@@ -47,7 +47,8 @@ async fn health(State(leadership): State<Arc<Leadership>>) -> Response {
 /// Succeeds if a request sent here would be served, or pointed to the leader.
 async fn ready(State(leadership): State<Arc<Leadership>>) -> Response {
     let body = match leadership.locate().await {
-        // A leader whose commits are stalled still serves reads, and the operator who comes to look.
+        // A leader whose commits are stalled is still ready: it serves reads, which an operator needs to find the
+        // cause.
         Location::Here(services) => {
             let (term, trouble) = (services.term.number(), services.term.trouble());
             json!({ "ready": true, "leader": leadership.address(), "term": term, "trouble": trouble })

@@ -134,7 +134,7 @@ impl Leadership {
     /// Waits until another server leads, in a term later than any of this one's.
     pub async fn await_other_leader(&self) -> metasrv_kv::Leader {
         loop {
-            // This server's own address is a term that has ended, or an earlier process whose lease is running out.
+            // If the store names this server, that is an ended term or an earlier process whose lease is running out.
             match self.look_up_leader().await {
                 Some(leader) if leader.address != self.address && leader.term > self.own_term.load(Relaxed) => {
                     return leader;

@@ -66,7 +66,7 @@ impl Proxy {
         self.network.send_modify(|network| network.holding_replies = true);
     }
 
-    /// Delivers the first piece of what each connection holds, and goes on holding. A caller thus gets at most one
+    /// Delivers the first chunk of what each connection holds, and goes on holding. A caller thus gets at most one
     /// round trip further.
     pub fn trickle(&self) {
         self.network.send_modify(|network| network.trickles += 1);

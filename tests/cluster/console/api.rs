@@ -62,6 +62,6 @@ fn lists_page_and_filter_without_gaps() {
     // The chart is rebuilt from history, so a new leader has it too.
     cluster.servers[0].restart();
     cli.ok(&["procedure", "list"]);
-    let tallies = page(&cluster.servers[0], "overview")["tallies"].take();
-    assert_eq!(tallies.as_array().unwrap().iter().map(|tally| tally[0].as_u64().unwrap()).sum::<u64>(), 62);
+    let periods = page(&cluster.servers[0], "overview")["periods"].take();
+    assert_eq!(periods.as_array().unwrap().iter().map(|period| period[0].as_u64().unwrap()).sum::<u64>(), 62);
 }

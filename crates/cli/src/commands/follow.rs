@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use metasrv_client::v1::{Procedure, ProcedureState, SubmitOptions};
 use serde::Serialize;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::procedure_view::{self as view, Brief};
+use super::reporter::Reporter;
 use super::{Context, reach};
 use crate::args::SubmitArgs;
 use crate::error::{Error, Result};
-use crate::limits::{GRACE, MAX_SHOWN_ITEMS, PROGRESS_INTERVAL, QUIET_WAIT};
+use crate::limits::{GRACE, MAX_SHOWN_ITEMS};
 use crate::output::{count, indent, note, one_line, shell_word};
 use crate::signals::stop_requests;
 
@@ -24,7 +24,7 @@ pub(super) struct Summary<'a> {
     pub(super) warnings: &'a [String],
     pub(super) error: Option<&'a str>,
     pub(super) request_id: Option<&'a str>,
-    /// For a parent: how many of its statements are done, of how many.
+    /// For a parent: how many of its children are done, of how many.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) done: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,7 +36,6 @@ pub(super) struct Wait<'a> {
     context: &'a Context,
     stop: CancellationToken,
     deadline: Option<Instant>,
-    forewarned: HashSet<String>,
 }
 
 /// A procedure as last seen, and why the wait ended early if it did.
@@ -47,18 +46,7 @@ struct Seen {
 
 impl<'a> Wait<'a> {
     pub(super) fn start(context: &'a Context) -> Result<Self> {
-        Ok(Self { context, stop: stop_requests()?, deadline: context.deadline(), forewarned: HashSet::new() })
-    }
-
-    /// Shows warnings before anything is submitted.
-    pub(super) fn forewarn(&mut self, warnings: Vec<String>) {
-        warn(&warnings);
-        self.forewarned.extend(warnings);
-    }
-
-    /// Shows the warnings that were not shown beforehand.
-    pub(super) fn warn(&self, warnings: &[String]) {
-        warn(warnings.iter().filter(|warning| !self.forewarned.contains(*warning)));
+        Ok(Self { context, stop: stop_requests()?, deadline: context.deadline() })
     }
 
     /// Resolves, with the reason, when the wait should end.
@@ -79,7 +67,7 @@ impl<'a> Wait<'a> {
         args: &SubmitArgs,
         send: impl AsyncFnOnce(SubmitOptions) -> metasrv_client::Result<T>,
     ) -> Result<T> {
-        // Until a leader has answered, giving up leaves nothing in doubt.
+        // Until a leader has answered, nothing has been sent, so giving up is safe.
         let found = self.unless_interrupted(self.context.read(self.context.client.nodes())).await;
         found.ok_or_else(|| Error::failed("interrupted; nothing was submitted"))??;
 
@@ -110,7 +98,7 @@ impl<'a> Wait<'a> {
 
     /// Follows a procedure that this command started, and prints how it ended. `warnings` are the request's own.
     pub(super) async fn conclude(&self, procedure: Procedure, args: &SubmitArgs, mut warnings: Vec<String>) -> Result {
-        self.warn(&warnings);
+        warn(&warnings);
         let seen = if args.no_wait { Seen { procedure, cut_short: None } } else { self.follow(procedure).await };
         let procedure = &seen.procedure;
         let known: HashSet<_> = warnings.iter().collect();
@@ -167,7 +155,7 @@ impl<'a> Wait<'a> {
         }
         let mut error = Error::failed(procedure.error.as_deref().unwrap_or(view::meaning(state)));
         if procedure.progress.is_some() {
-            error = error.and(self.account(&procedure).await);
+            error = error.and(self.done_and_not(&procedure).await);
         } else if procedure.error.is_some() {
             error = error.and(format!("Procedure {id} is {}: {}.", state.name(), view::meaning(state)));
         }
@@ -175,7 +163,7 @@ impl<'a> Wait<'a> {
     }
 
     /// What a parent that stopped has done, and what it has not.
-    async fn account(&self, parent: &Procedure) -> String {
+    async fn done_and_not(&self, parent: &Procedure) -> String {
         let (progress, noun) = (parent.progress.unwrap_or_default(), view::child_noun(parent));
         let children = self.context.read(self.context.client.procedure(&parent.id)).await.map(|full| full.children);
         let children = children.unwrap_or_default();
@@ -227,71 +215,5 @@ pub(super) async fn start_and_follow(
 pub(super) fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>) {
     for warning in warnings {
         note(format_args!("warning: {}", one_line(warning)));
-    }
-}
-
-/// Tells standard error how a procedure is getting on.
-struct Reporter<'a> {
-    context: &'a Context,
-    /// Draws only on a terminal, and only for a parent or for long work.
-    bar: Option<ProgressBar>,
-    last_trouble: Option<String>,
-}
-
-impl<'a> Reporter<'a> {
-    fn new(context: &'a Context) -> Self {
-        Self { context, bar: None, last_trouble: None }
-    }
-
-    async fn follow(&mut self, procedure: &mut Procedure) -> metasrv_client::Result<()> {
-        let mut quiet_since = Instant::now();
-        while !procedure.state().is_final() {
-            self.draw(procedure);
-            let before = procedure.progress;
-            *procedure = self.context.client.wait_for(&procedure.id, PROGRESS_INTERVAL).await?;
-            if procedure.progress != before {
-                quiet_since = Instant::now();
-            } else if quiet_since.elapsed() >= QUIET_WAIT && !procedure.state().is_final() {
-                quiet_since = Instant::now();
-                let stuck = view::live_descendant(&self.context.client, procedure).await?;
-                self.report(stuck.as_ref().unwrap_or(procedure));
-            }
-        }
-        Ok(())
-    }
-
-    fn draw(&mut self, procedure: &Procedure) {
-        let (template, message) = match procedure.progress {
-            Some(_) => ("{bar:40} {pos}/{len} {msg}s, {elapsed}", view::child_noun(procedure).to_owned()),
-            None if procedure.activity.is_empty() => return,
-            None => ("{spinner} {msg}, {elapsed}", one_line(&procedure.activity)),
-        };
-        let progress = procedure.progress.unwrap_or_default();
-        let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template(template);
-            ProgressBar::new(progress.total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        });
-        bar.set_message(message);
-        bar.set_length(progress.total);
-        bar.set_position(progress.done);
-    }
-
-    fn report(&mut self, procedure: &Procedure) {
-        let trouble = view::trouble(procedure);
-        if let Some(text) = trouble.as_ref().filter(|_| trouble != self.last_trouble) {
-            let moves = view::next_moves(procedure, &self.context.program);
-            let message = moves.iter().fold(text.clone(), |message, line| format!("{message}\n  {line}"));
-            let print = || note(&message);
-            self.bar.as_ref().map_or_else(print, |bar| bar.suspend(print));
-        }
-        self.last_trouble = trouble;
-    }
-}
-
-impl Drop for Reporter<'_> {
-    fn drop(&mut self) {
-        if let Some(bar) = &self.bar {
-            bar.finish_and_clear();
-        }
     }
 }

@@ -9,6 +9,7 @@ mod procedure;
 pub(crate) mod procedure_view;
 pub(crate) mod query;
 pub(crate) mod recovery;
+mod reporter;
 mod rows;
 pub(crate) mod sql;
 mod table;

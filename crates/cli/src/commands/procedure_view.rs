@@ -2,15 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
+use indicatif::HumanCount;
 use metasrv_client::Client;
-use metasrv_client::v1::{Procedure, ProcedureEvent, ProcedureState as State};
+use metasrv_client::v1::{Procedure, ProcedureEvent, ProcedureState as State, Progress};
 pub(super) use metasrv_explain::meaning;
-use metasrv_explain::{Hindrance, Move, cancel_outlook, hindrance, standing};
+use metasrv_explain::{Hindrance, Move, cancel_outlook, hindrance, sql_line, standing};
 use prost_types::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::limits::MAX_SHOWN_ITEMS;
+use crate::limits::{MAX_CELL_CHARS, MAX_SHOWN_ITEMS, MAX_SHOWN_SQL_CHARS, MAX_SHOWN_SQL_LINES};
 use crate::output::{Listed, count, fields, indent, join, one_line, table};
 
 /// A procedure without its history.
@@ -24,9 +25,11 @@ pub(super) struct Brief<'a> {
     error: Option<&'a str>,
     blocked_by: &'a [String],
     summary: &'a str,
+    sql: Option<&'a str>,
     tables: &'a [String],
     parent_id: Option<&'a str>,
     progress: Option<Value>,
+    step_progress: Option<Value>,
     activity: Option<&'a str>,
     requester: Option<&'a str>,
     request_id: Option<&'a str>,
@@ -46,6 +49,7 @@ pub(super) struct Brief<'a> {
 impl<'a> Brief<'a> {
     pub(super) fn new(procedure: &'a Procedure) -> Self {
         let filled = |text: &'a String| Some(text.as_str()).filter(|text| !text.is_empty());
+        let counts = |Progress { done, total }| json!({ "done": done, "total": total });
         Self {
             id: &procedure.id,
             r#type: &procedure.r#type,
@@ -55,9 +59,11 @@ impl<'a> Brief<'a> {
             error: procedure.error.as_deref(),
             blocked_by: &procedure.blocked_by,
             summary: &procedure.summary,
+            sql: filled(&procedure.sql),
             tables: &procedure.tables,
             parent_id: filled(&procedure.parent_id),
-            progress: procedure.progress.map(|progress| json!({ "done": progress.done, "total": progress.total })),
+            progress: procedure.progress.map(counts),
+            step_progress: procedure.step_progress.map(counts),
             activity: filled(&procedure.activity),
             requester: filled(&procedure.requester),
             request_id: filled(&procedure.request_id),
@@ -76,13 +82,14 @@ impl<'a> Brief<'a> {
 }
 
 impl Listed for Brief<'_> {
-    const HEADER: &'static [&'static str] = &["ID", "STATE", "STEP", "SUBMITTED", "WHAT", "NOTE"];
+    const HEADER: &'static [&'static str] = &["ID", "STATE", "STEP", "SUBMITTED", "WHAT", "SQL", "NOTE"];
 
     fn cells(&self) -> Vec<String> {
         let procedure = self.procedure;
         let step = if procedure.state() == State::Done { String::new() } else { step(procedure) };
         let submitted = time(procedure.submitted_at).map(relative).unwrap_or_default();
-        vec![self.id.into(), self.state.into(), step, submitted, clip(self.summary), clip(&remark(procedure))]
+        let sql = sql_line(&procedure.sql, MAX_CELL_CHARS);
+        vec![self.id.into(), self.state.into(), step, submitted, clip(self.summary), sql, clip(&remark(procedure))]
     }
 }
 
@@ -183,6 +190,7 @@ pub(super) fn next_moves(procedure: &Procedure, program: &str) -> Vec<String> {
 /// `procedure show`, for people. `active` is the descendant that a parent waits for.
 pub(super) fn screen(procedure: &Procedure, active: Option<&Procedure>, program: &str) -> String {
     let mut sections = vec![facts(procedure, active)];
+    sections.extend(sql_section(&procedure.sql));
     let children = procedure.children.iter().filter(|child| has_started(child));
     let children = children.map(|child| vec![child.id.clone(), child_state(child).to_owned(), clip(&child.summary)]);
     sections.extend(tail("Children", children.collect()));
@@ -213,8 +221,8 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
         ("Submitted", moment(procedure.submitted_at)),
         ("State", format!("{} ({})", state.name(), standing(procedure))),
         ("Step", step(procedure)),
-        ("Progress", procedure.activity.clone()),
-        ("Under way", active.filter(|child| !child.activity.is_empty()).map(under_way).unwrap_or_default()),
+        ("Progress", procedure.step_progress.map(bar).or_else(|| work(procedure)).unwrap_or_default()),
+        ("Under way", active.and_then(under_way).unwrap_or_default()),
         ("Since", live(moment(procedure.step_since))),
         ("Attempts", if procedure.attempts == 0 { String::new() } else { procedure.attempts.to_string() }),
         ("Last error", procedure.error.clone().unwrap_or_default()),
@@ -228,8 +236,43 @@ fn facts(procedure: &Procedure, active: Option<&Procedure>) -> String {
     ])
 }
 
-fn under_way(child: &Procedure) -> String {
-    format!("{}: {}", child.summary, child.activity)
+fn under_way(child: &Procedure) -> Option<String> {
+    Some(format!("{}: {}", child.summary, work(child)?))
+}
+
+/// How far a long step has come, if it says.
+fn work(procedure: &Procedure) -> Option<String> {
+    procedure.step_progress.map(rows_done).or_else(|| Some(procedure.activity.clone()).filter(|text| !text.is_empty()))
+}
+
+pub(super) fn rows_done(Progress { done, total }: Progress) -> String {
+    format!("{} of {}", HumanCount(done), count(HumanCount(total), "row"))
+}
+
+fn bar(progress: Progress) -> String {
+    const WIDTH: usize = 20;
+    let percent = percent(progress);
+    format!("[{:-<WIDTH$}] {percent}%, {}", "#".repeat(WIDTH * percent / 100), rows_done(progress))
+}
+
+/// Writes go on while a step counts, so `done` may pass `total`.
+pub(super) fn percent(Progress { done, total }: Progress) -> usize {
+    (done.saturating_mul(100) / total.max(1)).min(100) as usize
+}
+
+/// The first lines, as they were sent.
+fn sql_section(sql: &str) -> Option<String> {
+    let sql = sql.trim_start_matches(['\r', '\n']).trim_end().replace('\t', "    ");
+    let (shown, total): (Vec<_>, _) = (sql.lines().take(MAX_SHOWN_SQL_LINES).collect(), sql.lines().count());
+    let cut = if total > shown.len() {
+        format!(" (the first {} of {total} lines; --json has all)", shown.len())
+    } else if shown.iter().any(|line| line.chars().count() > MAX_SHOWN_SQL_CHARS) {
+        " (long lines are cut; --json has all)".to_owned()
+    } else {
+        String::new()
+    };
+    let lines = shown.iter().map(|line| one_line(&clip_to(line, MAX_SHOWN_SQL_CHARS)));
+    (total > 0).then(|| format!("SQL{cut}\n{}", indent(&lines.collect::<Vec<_>>().join("\n"))))
 }
 
 /// The last few rows under a title, or nothing if there are none.
@@ -243,7 +286,7 @@ fn tail(title: &str, mut rows: Vec<Vec<String>>) -> Option<String> {
 
 /// What a parent's children are.
 pub(super) fn child_noun(parent: &Procedure) -> &'static str {
-    if parent.r#type.ends_with("::DrainNode") { "move" } else { "statement" }
+    if parent.r#type.ends_with("::DrainNode") { "move" } else { "transaction" }
 }
 
 fn step(procedure: &Procedure) -> String {
@@ -256,13 +299,16 @@ fn step(procedure: &Procedure) -> String {
 fn remark(procedure: &Procedure) -> String {
     match procedure.blocked_by.first() {
         Some(blocker) => format!("blocked by {blocker}"),
-        None => procedure.error.clone().unwrap_or_else(|| procedure.activity.clone()),
+        None => procedure.error.clone().or_else(|| work(procedure)).unwrap_or_default(),
     }
 }
 
 fn clip(text: &str) -> String {
-    const WIDTH: usize = 80;
-    text.char_indices().nth(WIDTH).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+    clip_to(text, MAX_CELL_CHARS)
+}
+
+fn clip_to(text: &str, max_chars: usize) -> String {
+    text.char_indices().nth(max_chars).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }
 
 fn time(timestamp: Option<Timestamp>) -> Option<SystemTime> {
@@ -290,5 +336,32 @@ fn relative(time: SystemTime) -> String {
     match time.elapsed() {
         Ok(past) => format!("{} ago", rough(past)),
         Err(future) => format!("in {}", rough(future.duration())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_step_shows_its_rows_and_is_not_called_stuck() {
+        let at = |done| Procedure {
+            state: State::Running.into(),
+            step_since: Some(SystemTime::UNIX_EPOCH.into()),
+            step_progress: Some(Progress { done, total: 1_000_000 }),
+            ..Default::default()
+        };
+        assert!(screen(&at(250_000), None, "").contains("[#####---------------] 25%, 250,000 of 1,000,000 rows"));
+        assert!(screen(&at(1_200_000), None, "").contains("[####################] 100%"));
+        assert_eq!(trouble(&at(1)), None);
+        assert!(trouble(&Procedure { step_progress: None, ..at(1) }).is_some());
+    }
+
+    #[test]
+    fn shown_sql_is_bounded_and_cannot_drive_the_terminal() {
+        assert_eq!(sql_section("\nA\r\n\tB \u{1b}[2J\n").unwrap(), "SQL\n  A\n      B \\u{1b}[2J");
+        let long = sql_section(&format!("{}\n", "x".repeat(1_000)).repeat(1_000)).unwrap();
+        assert!(long.starts_with("SQL (the first 20 of 1000 lines") && long.len() < 5_000, "{long}");
+        assert_eq!(sql_section(""), None);
     }
 }

@@ -33,22 +33,22 @@ pub(super) async fn put(context: &Context, table: &str, path: &Path) -> Result {
     let file = source.rereadable()?;
     let total = check(&rows, Batches::new(&source, &file)?).map_err(|error| error.and("No rows were written."))?;
 
-    let mut account = Account::default();
-    let result = write(&mut rows, Batches::new(&source, &file)?, &mut account).await;
+    let mut outcomes = Outcomes::default();
+    let result = write(&mut rows, Batches::new(&source, &file)?, &mut outcomes).await;
     let Err(error) = result else {
-        let text = format!("wrote {} to {}", count(account.written.rows, "row"), one_line(&name.to_string()));
-        return context.output.item(&json!({ "table": name.to_string(), "written": account.written.rows }), text);
+        let text = format!("wrote {} to {}", count(outcomes.written.rows, "row"), one_line(&name.to_string()));
+        return context.output.item(&json!({ "table": name.to_string(), "written": outcomes.written.rows }), text);
     };
     if context.output.is_json() {
         context.output.json_lines([json!({
             "table": name.to_string(),
-            "written": account.written.rows,
-            "written_lines": account.written.ranges,
-            "unknown_lines": account.unknown.ranges,
+            "written": outcomes.written.rows,
+            "written_lines": outcomes.written.ranges,
+            "unknown_lines": outcomes.unknown.ranges,
         })])?;
     }
-    let error = if account.unknown.rows > 0 { Error::unfinished(error) } else { error };
-    Err(error.and(account.describe(total)))
+    let error = if outcomes.unknown.rows > 0 { Error::unfinished(error) } else { error };
+    Err(error.and(outcomes.describe(total)))
 }
 
 /// Lists the bad rows, and returns how many rows there are.
@@ -80,7 +80,7 @@ fn check(rows: &Rows, mut batches: Batches) -> Result<usize> {
     }
 }
 
-async fn write(rows: &mut Rows, mut batches: Batches<'_>, account: &mut Account) -> Result {
+async fn write(rows: &mut Rows, mut batches: Batches<'_>, outcomes: &mut Outcomes) -> Result {
     let stop = stop_requests()?;
     while let Some(batch) = batches.next()? {
         let giving_up = async {
@@ -90,18 +90,18 @@ async fn write(rows: &mut Rows, mut batches: Batches<'_>, account: &mut Account)
         let result = tokio::select! {
             result = rows.put(&batch.rows) => result,
             () = giving_up => {
-                account.record(&batch.lines, std::iter::repeat(RowOutcome::Unknown));
+                outcomes.record(&batch.lines, std::iter::repeat(RowOutcome::Unknown));
                 return Err(Error::failed("interrupted"));
             }
         };
         if let Err(failure) = result {
-            account.record(&batch.lines, failure.outcomes);
+            outcomes.record(&batch.lines, failure.outcomes);
             return Err(Error::failed(match &failure.bad_row {
                 Some(bad) => batches.locate(batch.lines[bad.index], bad),
                 None => failure.error.to_string(),
             }));
         }
-        account.record(&batch.lines, std::iter::repeat(RowOutcome::Written));
+        outcomes.record(&batch.lines, std::iter::repeat(RowOutcome::Written));
         if stop.is_cancelled() && batches.next()?.is_some() {
             return Err(Error::failed("interrupted"));
         }
@@ -146,7 +146,7 @@ impl<'a> Batches<'a> {
 
 /// What became of the rows so far, by line.
 #[derive(Default)]
-struct Account {
+struct Outcomes {
     written: LineSet,
     unknown: LineSet,
     previous: Option<RowOutcome>,
@@ -159,7 +159,7 @@ struct LineSet {
     rows: usize,
 }
 
-impl Account {
+impl Outcomes {
     fn record(&mut self, lines: &[usize], outcomes: impl IntoIterator<Item = RowOutcome>) {
         for (&line, outcome) in lines.iter().zip(outcomes) {
             let continues = self.previous.replace(outcome) == Some(outcome);
@@ -205,15 +205,15 @@ impl LineSet {
 mod tests {
     use metasrv_client::RowOutcome::{NotWritten, Unknown, Written};
 
-    use super::Account;
+    use super::Outcomes;
 
     #[test]
     fn every_row_is_accounted_for_by_line() {
-        let mut account = Account::default();
-        account.record(&[1, 3], [Written, Written]);
-        account.record(&[4, 5, 6, 7], [Written, NotWritten, Written, Unknown]);
+        let mut outcomes = Outcomes::default();
+        outcomes.record(&[1, 3], [Written, Written]);
+        outcomes.record(&[4, 5, 6, 7], [Written, NotWritten, Written, Unknown]);
         assert_eq!(
-            account.describe(9),
+            outcomes.describe(9),
             "Written: 4 rows, on lines 1-4, 6\n\
              Sent without an answer, so perhaps written: 1 row, on line 7\n\
              Not written: the other 4 rows"

@@ -37,10 +37,7 @@ pub(super) async fn run(context: &Context, args: SqlArgs) -> Result {
             refuse(context, origin, &sql, &response)
         };
     }
-    let mut wait = Wait::start(context)?;
-    if args.skip_unsupported {
-        wait.forewarn(warnings_of_skipping(&sql, context.database()));
-    }
+    let wait = Wait::start(context)?;
     let send =
         async |options| context.client.execute_sql(ExecuteSqlRequest { options: Some(options), ..request }).await;
     let response = wait.submit(&args.submit, send).await?;
@@ -50,20 +47,11 @@ pub(super) async fn run(context: &Context, args: SqlArgs) -> Result {
     match response.procedure {
         Some(procedure) => wait.conclude(procedure, &args.submit, response.warnings).await,
         None => {
-            wait.warn(&response.warnings);
+            warn(&response.warnings);
             let summary = Summary { state: "done", warnings: &response.warnings, ..Summary::default() };
             context.output.item(&summary, "done: there was no statement to run")
         }
     }
-}
-
-/// The server gives these too, but only once the file is running. That a skip may lose data must be told before.
-fn warnings_of_skipping(sql: &str, database: &str) -> Vec<String> {
-    let mut script = metasrv_sql::parse(sql, database);
-    if script.skip_unsupported().is_empty() || !script.problems.is_empty() {
-        return Vec::new();
-    }
-    script.warnings.iter().map(ToString::to_string).collect()
 }
 
 /// The text, and the name of its file if it has one.

@@ -1,7 +1,7 @@
 //! `demo`: real processes, a schema, `kill -9` in the middle of it, and the recovery.
 //!
 //! A schema applies in milliseconds, too fast to aim a kill at. So a datanode is frozen first, which holds the change
-//! at the first table that needs it, with that table's regions half made.
+//! with only some of its regions made.
 
 mod process;
 
@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 use self::process::{Processes, Started};
 use crate::commands::catalog::FindingLine;
-use crate::commands::procedure_view::{has_started, live_descendant};
+use crate::commands::procedure_view::live_descendant;
 use crate::commands::sql::locate;
 use crate::error::{Error, Result};
 use crate::input::Source;
@@ -81,8 +81,8 @@ impl Demo<'_> {
         ))?;
         let frozen = self.freeze(&nodes, &plan)?;
         let id = execute(&client, request).await?.procedure.unwrap_or_default().id;
-        let (before, step) = standstill(&client, &id).await?;
-        self.say(statements(&before, 0, &step))?;
+        let before = standstill(&client, &id).await?;
+        self.say(steps(&before, 0))?;
 
         self.heading(format_args!("kill -9 the server (pid {})", server.pid))?;
         self.processes.kill(&server).await?;
@@ -93,7 +93,7 @@ impl Demo<'_> {
         frozen.iter().try_for_each(|node| self.processes.signal(node, Signal::CONT))?;
 
         self.heading("Start the server again")?;
-        self.recover(&client, &server.address, &before).await?;
+        self.recover(&client, &server.address, &id, &before).await?;
         self.heading("Verify: compare the catalog with what the datanodes really hold")?;
         self.verify(&client).await?;
         self.output.item(
@@ -136,7 +136,7 @@ impl Demo<'_> {
         Ok(frozen)
     }
 
-    async fn recover(&mut self, client: &Client, address: &str, before: &Procedure) -> Result {
+    async fn recover(&mut self, client: &Client, address: &str, id: &str, before: &Procedure) -> Result {
         let started = Instant::now();
         let server = self.start_server(address).await?;
         let term = client.leader().await?.term;
@@ -144,10 +144,8 @@ impl Demo<'_> {
             "pid {} leads in term {term}, and finds the procedure in its store. Nothing is sent again.",
             server.pid
         ))?;
-        client.wait(&before.id).await?;
-        let (after, elapsed) = (client.procedure(&before.id).await?, started.elapsed());
-        let done_before = before.children.iter().filter(|child| child.state() == ProcedureState::Done).count();
-        self.say(statements(&after, done_before, ""))?;
+        let (after, elapsed) = (client.wait(id).await?, started.elapsed());
+        self.say(steps(&client.procedure(&before.id).await?, finished_steps(before).count()))?;
         if after.state() != ProcedureState::Done {
             let cause = after.error.as_deref().unwrap_or_default();
             return Err(Error::failed(format!("the procedure ended as {}: {cause}", after.state().name())));
@@ -200,38 +198,32 @@ async fn execute(client: &Client, request: ExecuteSqlRequest) -> Result<ExecuteR
     Err(response.problems.iter().map(|problem| locate(&origin, problem)).fold(error, Error::and))
 }
 
-/// Waits until the procedure is held in a call to the datanodes, or has ended. Returns it and that call's step.
-async fn standstill(client: &Client, id: &str) -> Result<(Procedure, String)> {
+/// Waits until the procedure has ended, or is held in a call to the datanodes. Returns it, or its child that is held.
+async fn standstill(client: &Client, id: &str) -> Result<Procedure> {
     let (mut position, mut since) = (None, Instant::now());
     loop {
         let procedure = client.wait_for(id, POLL_INTERVAL).await?;
         let active = live_descendant(client, &procedure).await?.unwrap_or_else(|| procedure.clone());
         let patience = if active.step.starts_with("Datanode") { STANDSTILL } else { STARTUP_PATIENCE };
-        let now = Some((active.id, active.step.clone()));
+        let now = Some((active.id.clone(), active.step));
         if now != position {
             (position, since) = (now, Instant::now());
         }
         if procedure.state().is_final() || since.elapsed() >= patience {
-            return Ok((client.procedure(id).await?, active.step));
+            return Ok(client.procedure(&active.id).await?);
         }
     }
 }
 
-/// The state of each statement from the `skip`th on. The one that is under way is at `step`.
-fn statements(procedure: &Procedure, skip: usize, step: &str) -> String {
-    let all = if procedure.children.is_empty() { std::slice::from_ref(procedure) } else { &procedure.children };
-    let started = all.iter().take_while(|statement| has_started(statement)).count();
-    let row = |statement: &Procedure| {
-        let step = if statement.state().is_final() { String::new() } else { format!("<- at step {step}") };
-        vec![statement.state().name().to_owned(), statement.summary.clone(), step]
-    };
-    let mut rows: Vec<_> = all[..started].iter().skip(skip).map(row).collect();
-    if rows.len() > MAX_SHOWN_ITEMS {
-        let hidden = MAX_SHOWN_ITEMS - 2..rows.len() - 1;
-        rows.splice(hidden.clone(), [vec!["...".to_owned(), count(hidden.len(), "more statement"), String::new()]]);
-    }
-    if started < all.len() {
-        rows.push(vec!["to do".to_owned(), count(all.len() - started, "more statement"), String::new()]);
-    }
-    table(&[], rows)
+fn finished_steps(procedure: &Procedure) -> impl Iterator<Item = &str> {
+    let ends = procedure.events.iter().filter(|event| matches!(event.kind.as_str(), "step" | "done"));
+    ends.map(|event| event.step.as_str())
+}
+
+/// The steps that are done, from the `skip`th on, and then the step that is under way.
+fn steps(procedure: &Procedure, skip: usize) -> String {
+    let done = finished_steps(procedure).skip(skip).map(|step| vec!["done".to_owned(), format!("step {step}")]);
+    let state = procedure.state();
+    let current = (!state.is_final()).then(|| vec![state.name().to_owned(), format!("at step {}", procedure.step)]);
+    table(&[], done.chain(current))
 }

@@ -253,7 +253,7 @@ macro_rules! oneof {
     };
 }
 
-/// The pieces of one variant of a [`oneof!`].
+/// The parts of one variant of a [`oneof!`].
 macro_rules! variant {
     (pattern $inner:ident $variant:ident) => { Self::$variant };
     (pattern $inner:ident $variant:ident (_)) => { Self::$variant($inner) };

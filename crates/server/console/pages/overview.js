@@ -3,7 +3,7 @@
 import { meter, throughput } from "../chart.js";
 import { h } from "../dom.js";
 import { bytes, count, number, words } from "../format.js";
-import { ago, badge, card, concern, facts, heading, procedureLink, progress, table } from "../parts.js";
+import { ago, badge, card, concern, facts, heading, procedureLink, progressBar, sqlLine, table } from "../parts.js";
 import { href } from "../route.js";
 
 /** @type {Record<string, string>} Where the concerns that do not fit are listed. */
@@ -67,8 +67,8 @@ function underWay({ page, now }) {
     h("p.chips.inset", {}, states),
     table(page.oldest, (row) => row.id, [
       ["State", (row) => badge(row.state), "tight"],
-      ["Oldest first", (row) => procedureLink(row.id, row.summary)],
-      ["Step", progress, "minor"],
+      ["Oldest first", (row) => [procedureLink(row.id, row.summary), sqlLine(row)]],
+      ["Step", progressBar, "minor"],
       ["Submitted", (row) => ago(row.submitted, now), "number.minor"],
     ]),
   );

@@ -8,7 +8,7 @@ import { concern, empty, heading, pager } from "../parts.js";
  * @returns {Drawn}
  */
 export function poisons({ page, now }) {
-  const nothing = h("section.card", {}, empty("Nothing is poisoned", "No change has left a table in doubt."));
+  const nothing = h("section.card", {}, empty("Nothing is poisoned", "No table needs a repair."));
   const list = page.rows.map((item) => concern(item, now));
   const content = [
     heading("Poisons", "A poison marks a table whose regions may differ from the catalog."),

@@ -13,6 +13,7 @@ import {
   pager,
   procedureLink,
   progress,
+  progressBar,
   table,
   tone,
 } from "../parts.js";
@@ -27,6 +28,7 @@ export function procedure({ page, now }) {
   const warnings = page.warnings.map((warning) => h("li", {}, warning));
   const main = [
     standing(page),
+    sql(page),
     card("Timeline", timeline(page, now)),
     children(page),
     warnings.length > 0 && card("Warnings", h("ul.lines", {}, warnings)),
@@ -77,7 +79,7 @@ function details(page, now) {
       ["Type", page.type.split("::").at(-1)],
       ["Part of", page.parent && procedureLink(page.parent)],
       ["Step", page.procedure.step],
-      ["Progress", progress(page.procedure) !== page.procedure.step && progress(page.procedure)],
+      ["Progress", progress(page.procedure) !== page.procedure.step && progressBar(page.procedure)],
       ["Attempts", attempts > 1 && number(attempts)],
       ["Next attempt", page.nextAttempt !== null && `in ${age(now, page.nextAttempt)}`],
       ["Waiting for", waitingFor],
@@ -119,7 +121,7 @@ function locks({ locks, procedure }) {
 
 /**
  * @param {string} title
- * @param {JsonText | null} value
+ * @param {LongText | null} value
  * @param {string} command Prints it whole.
  */
 function json(title, value, command) {
@@ -128,7 +130,22 @@ function json(title, value, command) {
     "details.card",
     { "data-key": title },
     h("summary", {}, title, h("small", {}, bytes(value.bytes))),
-    value.cut && h("div.inset", {}, moves([{ purpose: "See all of it", command }])),
-    h("pre", { tabindex: 0 }, value.text, value.cut && "…"),
+    longText(value, command),
   );
+}
+
+/** @param {ProcedurePage} page */
+function sql({ sql, inFull }) {
+  return sql && card("SQL", longText(sql, inFull));
+}
+
+/**
+ * @param {LongText} value
+ * @param {string} command Prints it whole.
+ */
+function longText({ text, cut }, command) {
+  return [
+    cut && h("div.inset", {}, moves([{ purpose: "See all of it", command }])),
+    h("pre", { tabindex: 0 }, text, cut && "…"),
+  ];
 }

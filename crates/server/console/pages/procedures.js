@@ -10,8 +10,9 @@ import {
   heading,
   pagerBar,
   procedureLink,
-  progress,
+  progressBar,
   searchField,
+  sqlLine,
   table,
 } from "../parts.js";
 import { hrefWith } from "../route.js";
@@ -36,8 +37,8 @@ export function procedures({ page, now, query }) {
   );
   const list = table(page.rows, (row) => row.id, [
     ["State", (row) => badge(row.state), "tight"],
-    ["What", (row) => [procedureLink(row.id, row.summary), note(row)]],
-    ["Step", (row) => row.state !== "done" && progress(row), "minor"],
+    ["What", (row) => [procedureLink(row.id, row.summary), sqlLine(row), note(row)]],
+    ["Step", (row) => row.state !== "done" && progressBar(row), "minor"],
     ["Asked by", (row) => row.requester, "minor"],
     ["Took", (row) => row.finished !== null && duration(row.finished - row.submitted), "number.minor"],
     ["Submitted", (row) => ago(row.submitted, now), "number.minor"],

@@ -18,7 +18,9 @@ pub(super) const MAX_CONCERNS: usize = 8;
 /// Procedures in the graph of waits, and the waiters drawn behind any one of them.
 pub(super) const MAX_DRAWN_PROCEDURES: usize = 60;
 pub(super) const MAX_DRAWN_WAITERS: usize = 6;
-/// The most that is shown of a dump or an output.
-pub(super) const MAX_JSON_BYTES: usize = 256 << 10;
+/// The most that is shown of a procedure's SQL, dump or output.
+pub(super) const MAX_SHOWN_BYTES: usize = 256 << 10;
+/// The most SQL in a row of a list.
+pub(super) const MAX_LISTED_SQL_CHARS: usize = 160;
 /// Searches of the catalog that run at once.
 pub(super) const MAX_SEARCHES: usize = 1;

@@ -89,7 +89,7 @@ async fn exchange(link: &Link, calls: Vec<v1::RegionCall>, callers: &mut Callers
     Ok(())
 }
 
-/// Those who wait for the calls of one batch, in the calls' order. `None` has been answered.
+/// The callers of one batch, in the order of their calls. A caller that has been answered is `None`.
 struct Callers(Vec<Option<Caller>>);
 
 impl Callers {

@@ -62,13 +62,16 @@ impl Link {
             Code::InvalidArgument | Code::OutOfRange => RegionErrorKind::Failed,
             _ => RegionErrorKind::Unavailable,
         };
-        Ok(self.guard(client.execute(naming_procedure(v1::ExecuteCallsRequest { calls })), kind).await?.into_inner())
+        Ok(self
+            .unless_broken(client.execute(naming_procedure(v1::ExecuteCallsRequest { calls })), kind)
+            .await?
+            .into_inner())
     }
 
     /// The next results of [`execute`](Self::execute), when some are still owed. The calls have begun, so whatever
     /// goes wrong leaves their outcome unknown.
     pub async fn results(&self, stream: &mut Streaming<v1::ExecuteCallsResponse>) -> Result<Vec<v1::RegionCallResult>> {
-        let response = self.guard(stream.message(), |_| RegionErrorKind::Unavailable).await?;
+        let response = self.unless_broken(stream.message(), |_| RegionErrorKind::Unavailable).await?;
         Ok(response.ok_or_else(|| self.error(RegionErrorKind::Unavailable, "it left a call unanswered"))?.results)
     }
 
@@ -79,9 +82,9 @@ impl Link {
             Code::Internal | Code::InvalidArgument | Code::OutOfRange => RegionErrorKind::Failed,
             _ => RegionErrorKind::Unavailable,
         };
-        let mut pages = self.guard(client.inspect(request), kind).await?.into_inner();
+        let mut pages = self.unless_broken(client.inspect(request), kind).await?.into_inner();
         let mut reports = Vec::new();
-        while let Some(page) = self.guard(pages.message(), kind).await? {
+        while let Some(page) = self.unless_broken(pages.message(), kind).await? {
             for report in page.reports {
                 let invalid = |error| self.error(RegionErrorKind::Failed, &format!("its report is invalid: {error}"));
                 reports.push(report.try_into().map_err(invalid)?);
@@ -92,8 +95,8 @@ impl Link {
 
     pub async fn scan(&self, request: v1::ScanRowsRequest, mut visit: impl FnMut(TextRow) -> bool) -> Result<bool> {
         let (mut client, kind) = (self.client.clone(), |_| RegionErrorKind::Unavailable);
-        let mut pages = self.guard(client.scan_rows(request), kind).await?.into_inner();
-        while let Some(page) = self.guard(pages.message(), kind).await? {
+        let mut pages = self.unless_broken(client.scan_rows(request), kind).await?.into_inner();
+        while let Some(page) = self.unless_broken(pages.message(), kind).await? {
             if !page.rows.into_iter().all(|row| visit(row.cells.into_iter().map(|cell| cell.text).collect())) {
                 return Ok(false);
             }
@@ -127,11 +130,11 @@ impl Link {
             Code::Unimplemented | Code::InvalidArgument | Code::OutOfRange => RegionErrorKind::Failed,
             _ => RegionErrorKind::Unavailable,
         };
-        Ok(self.guard(answer, kind).await?.into_inner())
+        Ok(self.unless_broken(answer, kind).await?.into_inner())
     }
 
     /// Awaits a step of a call. `kind` says what a status from the node itself means.
-    async fn guard<T>(
+    async fn unless_broken<T>(
         &self,
         step: impl Future<Output = std::result::Result<T, Status>>,
         kind: impl Fn(Code) -> RegionErrorKind,

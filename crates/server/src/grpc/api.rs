@@ -87,7 +87,7 @@ impl Api {
         Ok(Response::new(ReceiverStream::new(messages).map(Ok).chain(failure).boxed()))
     }
 
-    /// Like [`Self::stream`], for one that does not end by itself.
+    /// Like [`Self::stream`], for a stream that does not end by itself.
     pub async fn watch<T, F>(&self, produce: impl FnOnce(Arc<LeaderServices>, Sink<T>) -> F) -> Reply<Stream<T>>
     where
         T: Send + 'static,

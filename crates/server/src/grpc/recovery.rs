@@ -17,8 +17,8 @@ impl RecoveryService for Api {
         self.stream(|services, sink| async move {
             let mut backup = services.leader.backup();
             while let Some(bytes) = backup.next().await? {
-                for piece in bytes.chunks(PAGE_BYTES) {
-                    sink.send(v1::BackupResponse { data: piece.to_vec() }).await?;
+                for chunk in bytes.chunks(PAGE_BYTES) {
+                    sink.send(v1::BackupResponse { data: chunk.to_vec() }).await?;
                 }
             }
             Ok(())

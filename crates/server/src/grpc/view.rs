@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use metasrv_procedure::{ChildInfo, Event, LockInfo, Poison, ProcedureInfo, State};
+use metasrv_procedure::{ChildInfo, Event, LockInfo, Poison, ProcedureInfo, Progress, State};
 use metasrv_proto::v1;
 use prost_types::Timestamp;
 
@@ -14,7 +14,7 @@ fn state(state: State) -> i32 {
     v1::ProcedureState::from_name(state.as_str()).unwrap_or_default().into()
 }
 
-/// Without its locks, children, events and dump.
+/// Without its locks, children, events and dump, and with only the start of long SQL.
 pub(crate) fn procedure(info: &ProcedureInfo) -> v1::Procedure {
     let progress = v1::Progress { done: info.children_done as u64, total: info.children_total as u64 };
     v1::Procedure {
@@ -27,6 +27,8 @@ pub(crate) fn procedure(info: &ProcedureInfo) -> v1::Procedure {
         error: info.error.clone(),
         blocked_by: info.blocked_by.iter().map(ToString::to_string).collect(),
         summary: info.summary.clone(),
+        sql: info.sql.clone(),
+        step_progress: info.progress.map(|Progress { done, total }| v1::Progress { done, total }),
         tables: info.subjects.clone(),
         requester: info.requester.clone(),
         request_id: info.request_id.clone().unwrap_or_default(),
@@ -57,6 +59,7 @@ pub(super) fn procedure_in_full(info: &ProcedureInfo) -> v1::Procedure {
     v1::Procedure {
         locks: detail.locks.iter().map(|(key, exclusive)| v1::LockKey { key: key.to_owned(), exclusive }).collect(),
         children: detail.children.iter().map(child).collect(),
+        sql: detail.sql.to_string(),
         dump_json: serde_json::to_string(&detail.dump).unwrap_or_default(),
         ..procedure_with_events(info)
     }

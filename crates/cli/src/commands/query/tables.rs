@@ -42,6 +42,7 @@ pub(super) const TABLES: [Definition; 9] = [
         ("requester", Text), ("request_id", Text), ("submitted_at", Time), ("step_since", Time),
         ("next_attempt_at", Time), ("finished_at", Time), ("waiting_for", Text), ("cancellable", Boolean),
         ("undoing", Boolean), ("past_point_of_no_return", Boolean), ("warnings", List), ("activity", Text),
+        ("sql", Text), ("step_progress", Text),
     ] },
     Definition { name: "events", source: Source::Events, columns: &[
         ("procedure_id", Text), ("position", Integer), ("time", Time), ("kind", Text), ("step", Text),
@@ -110,9 +111,9 @@ fn with_full_name(table: &impl Serialize) -> Value {
 }
 
 async fn export(context: &Context, events: bool, rows_of: impl Fn(&Procedure) -> Vec<Row>) -> Result<Vec<Row>> {
-    let reduce = |piece: Vec<Procedure>| piece.iter().flat_map(&rows_of).collect::<Vec<_>>();
-    let pieces = context.read(context.client.export_procedures(ExportProceduresRequest { events }, reduce)).await?;
-    Ok(pieces.into_iter().flatten().collect())
+    let reduce = |page: Vec<Procedure>| page.iter().flat_map(&rows_of).collect::<Vec<_>>();
+    let pages = context.read(context.client.export_procedures(ExportProceduresRequest { events }, reduce)).await?;
+    Ok(pages.into_iter().flatten().collect())
 }
 
 fn event_rows(columns: &[Column], procedure: &Procedure) -> Vec<Row> {

@@ -113,7 +113,7 @@ fn silent_node(visit: &Visit, node: &NodeInfo) -> Concern {
     }
 }
 
-/// One that only waits for another is counted under that one.
+/// A procedure that only waits for another is not listed, but counted among the waiters of that other.
 fn stuck_procedures(visit: &Visit, oldest: &[ProcedureInfo]) -> Result<Group> {
     let waits = Waits::among(oldest);
     let is_stuck = |info: &&ProcedureInfo| match info.state {

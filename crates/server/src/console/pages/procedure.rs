@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::procedures::brief;
 use super::{Visit, concerns, tables};
-use crate::console::limits::{MAX_JSON_BYTES, PAGE_ROWS};
+use crate::console::limits::{MAX_SHOWN_BYTES, PAGE_ROWS};
 use crate::grpc::refusal::Result;
 use crate::grpc::view;
 
@@ -52,13 +52,14 @@ pub(super) async fn page(visit: &Visit) -> Result<Value> {
         "droppedEvents": detail.map_or(0, |detail| detail.dropped_events),
         "children": children,
         "regions": regions(visit, &info, detail)?,
-        "dump": detail.map(|detail| shown(detail.dump.json())),
-        "output": (!info.output.is_null()).then(|| shown(&message.output_json)),
+        "sql": detail.filter(|detail| !detail.sql.is_empty()).map(|detail| shown_text(&detail.sql)),
+        "dump": detail.map(|detail| shown_json(detail.dump.json())),
+        "output": (!info.output.is_null()).then(|| shown_json(&message.output_json)),
         "inFull": format!("{} procedure show {} --json", visit.program, info.id),
     }))
 }
 
-/// A procedure that ended in doubt needs a repair only for as long as its poisons are set.
+/// A poisoned or abandoned procedure needs a repair only for as long as its poisons are set.
 fn moves(visit: &Visit, info: &ProcedureInfo) -> Result<Vec<Move>> {
     if !matches!(info.state, State::Poisoned | State::Abandoned) {
         return Ok(next_moves(&view::procedure(info)));
@@ -73,7 +74,7 @@ fn moves(visit: &Visit, info: &ProcedureInfo) -> Result<Vec<Move>> {
     })
 }
 
-/// The child, or grandchild, that needs the operator in place of a parent.
+/// The child or grandchild that holds a parent up, if it needs an operator.
 async fn hindered_descendant(visit: &Visit, parent: &Arc<ProcedureInfo>) -> Option<Arc<ProcedureInfo>> {
     let mut current = parent.clone();
     while current.state != State::Paused {
@@ -124,11 +125,15 @@ fn gather_planned(dump: &Value, regions: &mut Regions) {
 }
 
 fn parsed(json: &str) -> Option<Value> {
-    (json.len() <= MAX_JSON_BYTES).then(|| serde_json::from_str(json).ok()).flatten()
+    (json.len() <= MAX_SHOWN_BYTES).then(|| serde_json::from_str(json).ok()).flatten()
 }
 
-fn shown(json: &str) -> Value {
-    let end = (0..=json.len().min(MAX_JSON_BYTES)).rfind(|&end| json.is_char_boundary(end)).unwrap_or(0);
-    let text = parsed(json).map_or_else(|| json[..end].to_owned(), |value| format!("{value:#}"));
-    json!({ "text": text, "bytes": json.len(), "cut": end < json.len() })
+fn shown_json(json: &str) -> Value {
+    let indented = |value| json!({ "text": format!("{value:#}"), "bytes": json.len(), "cut": false });
+    parsed(json).map_or_else(|| shown_text(json), indented)
+}
+
+fn shown_text(text: &str) -> Value {
+    let end = (0..=text.len().min(MAX_SHOWN_BYTES)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    json!({ "text": text[..end], "bytes": text.len(), "cut": end < text.len() })
 }

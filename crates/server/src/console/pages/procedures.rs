@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use metasrv_explain::sql_line;
 use metasrv_procedure::{Filter, ProcedureInfo, State};
 use metasrv_types::QualifiedName;
 use serde_json::{Value, json};
 
 use super::Visit;
-use crate::console::limits::PAGE_ROWS;
+use crate::console::limits::{MAX_LISTED_SQL_CHARS, PAGE_ROWS};
 use crate::grpc::refusal::Result;
 
 pub(super) async fn page(visit: &Visit) -> Result<Value> {
@@ -37,9 +38,11 @@ pub(super) fn brief(info: &ProcedureInfo) -> Value {
     json!({
         "id": info.id,
         "summary": info.summary,
+        "sql": sql_line(&info.sql, MAX_LISTED_SQL_CHARS),
         "state": info.state,
         "step": info.step,
         "activity": info.activity,
+        "rows": info.progress.map(|rows| json!({ "done": rows.done, "total": rows.total })),
         "attempts": info.attempts,
         "error": info.error,
         "blockedBy": info.blocked_by,
