@@ -19,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Instant;
 
 use metasrv_testing::{Etcd, PATIENCE, Postgres, until};
@@ -30,6 +31,8 @@ use crate::harness::{Cli, Cluster, Engine, Kind, Outcome, is_recording, text, te
 
 /// Stands for the source's address in a fixture. A large value is stored with its length, so the two are as long.
 const SOURCE_ADDRESS: &str = "db.invalid:5432";
+/// With all its procedures starting at once, a server on a busy machine would miss a short lease.
+const FLAGS: [&str; 2] = ["--lease-ttl", "30s"];
 /// The datanodes that a fixture holds.
 const NODES: u64 = 4;
 /// The rows that this build writes to each table, one for each region.
@@ -99,23 +102,24 @@ fn finishes(fixture: &str, etcd: Option<&Etcd>, kind: Kind) {
     assert_jobs_left_nothing(&cluster, &databases);
 }
 
-/// A PostgreSQL server of its own, since the source's object ids and log positions must be those of the recording.
 struct Databases {
+    /// The source has a server of its own, since its object ids and log positions must be those of the recording.
     postgres: Postgres,
     source: String,
-    /// The database that PostgreSQL datanodes share.
-    shards: Option<String>,
+    /// The database that PostgreSQL datanodes share, and its server.
+    shards: Option<(String, Arc<Postgres>)>,
 }
 
 impl Databases {
     fn start(kind: Kind) -> Self {
         let postgres = Postgres::start();
         let source = postgres.create_database();
-        Self { shards: (kind == Kind::Postgres).then(|| postgres.create_database()), source, postgres }
+        let shards = (kind == Kind::Postgres).then(Postgres::shared).map(|server| (server.create_database(), server));
+        Self { postgres, source, shards }
     }
 
     fn engine(&self) -> Engine {
-        self.shards.as_ref().map_or(Engine::Sqlite, |shards| Engine::Postgres(self.postgres.url(shards)))
+        self.shards.as_ref().map_or(Engine::Sqlite, |(shards, server)| Engine::Postgres(server.url(shards)))
     }
 
     #[track_caller]
@@ -132,7 +136,7 @@ fn tar(folder: &Path, words: &[&str], archive: &Path, members: &[&str]) {
 
 /// Starts this build on the fixture's store and storage. The source has had writes since the release stopped.
 fn unpack(archive: &Path, etcd: Option<&Etcd>, databases: &Databases) -> Cluster {
-    let mut cluster = Cluster::builder().nodes(0).stores(etcd.map(Etcd::url)).spawn();
+    let mut cluster = Cluster::builder().nodes(0).stores(etcd.map(Etcd::url)).server_flags(&FLAGS).spawn();
     cluster.servers[0].kill();
     let (folder, postgres) = (cluster.folder().to_owned(), &databases.postgres);
     for suffix in ["-wal", "-shm"] {
@@ -141,8 +145,8 @@ fn unpack(archive: &Path, etcd: Option<&Etcd>, databases: &Databases) -> Cluster
     tar(&folder, &["--no-same-owner", "-xzf"], archive, &[]);
     let script = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
     postgres.admin_sql(&databases.source, &script("source.sql"));
-    if let Some(shards) = &databases.shards {
-        postgres.sql(shards, &script("shards.sql"));
+    if let Some((shards, server)) = &databases.shards {
+        server.sql(shards, &script("shards.sql"));
     }
     let rows = LATE_IDS.map(|id| format!("({id})")).join(", ");
     databases.at_source(&format!(

@@ -113,8 +113,8 @@ impl Recorder {
         let (folder, postgres) = (self.cluster.folder(), &self.databases.postgres);
         fs::write(folder.join("expected.json"), serde_json::to_vec_pretty(&self.expected).unwrap()).unwrap();
         fs::write(folder.join("source.sql"), self.source_script()).unwrap();
-        if let Some(shards) = &self.databases.shards {
-            fs::write(folder.join("shards.sql"), dump_database(&postgres.url(shards))).unwrap();
+        if let Some((shards, server)) = &self.databases.shards {
+            fs::write(folder.join("shards.sql"), dump_database(&server.url(shards))).unwrap();
         }
         etcd.inspect(|etcd| store::export(etcd, folder));
         store::rewrite(folder, |key, value| {
