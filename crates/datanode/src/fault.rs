@@ -17,6 +17,8 @@ pub(crate) enum Fault {
     Rule(RegionError),
     /// A refusal by the rules of state tables.
     Stream(RegionsError),
+    /// The engine is out of disk space. That refuses a `Prepare`, and any other call waits for space.
+    Full(String),
     Engine(RegionErrorKind, String),
 }
 
@@ -104,6 +106,7 @@ impl Fault {
                 RegionsErrorKind::Retry | RegionsErrorKind::OutboxFull => RegionErrorKind::Busy,
                 _ => RegionErrorKind::Failed,
             },
+            Self::Full(_) => RegionErrorKind::Unavailable,
             Self::Engine(kind, _) => *kind,
         }
     }
@@ -130,7 +133,10 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Misfit(Misfit { column: Some(column), reason, .. }) => write!(f, "column \"{column}\": {reason}"),
-            Self::Misfit(Misfit { reason, .. }) | Self::Stale(reason) | Self::Engine(_, reason) => f.write_str(reason),
+            Self::Misfit(Misfit { reason, .. })
+            | Self::Stale(reason)
+            | Self::Full(reason)
+            | Self::Engine(_, reason) => f.write_str(reason),
             Self::Rule(error) => error.fmt(f),
             Self::Stream(error) => error.fmt(f),
         }

@@ -1,5 +1,6 @@
 //! Every bound and period of a datanode.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// A node with more regions counts them for its metrics only once in this period.
@@ -87,9 +88,16 @@ pub(crate) const SQLITE_SMALL_APPLY_BYTES: u64 = 256 << 10;
 /// Create and Prepare are refused with less free space than this, so that they do not fill the disk.
 pub(crate) const SQLITE_MIN_FREE_BYTES: u64 = 1 << 20;
 
-/// Besides the one that holds the node's lock.
+/// Besides the one that holds the node's lock, and one for each build.
 pub(crate) const POSTGRES_CONNECTIONS: usize = 10;
 pub(crate) const POSTGRES_SCANS: usize = 4;
+/// How many regions build an index or validate a check in the background at once.
+pub(crate) const POSTGRES_BUILDS: usize = 2;
+/// A table up to this size builds and validates while it is locked, which takes a few milliseconds.
+pub(crate) const POSTGRES_SMALL_TABLE_BYTES: u64 = 256 << 10;
+/// A rewrite holds writers off for about this long at a time, and copies this many pages of the table meanwhile.
+pub(crate) const POSTGRES_CHUNK_TIME: Duration = Duration::from_millis(20);
+pub(crate) const POSTGRES_CHUNK_PAGES: RangeInclusive<u64> = 2..=64;
 pub(crate) const POSTGRES_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const POSTGRES_POOL_WAIT: Duration = Duration::from_secs(20);
 /// Readers queue behind DDL that waits for a lock, so this is the longest that it can stall them.

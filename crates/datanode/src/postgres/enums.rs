@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::region::{RegionChange, RegionSchema, RegionState};
+use metasrv_catalog::region::{RegionChange, RegionSchema, RegionState, RegionStep};
 use metasrv_types::{CastType, EnumId, EnumRef, Expr, quote_literal};
 
 use super::objects::{Object, objects};
@@ -13,25 +13,41 @@ use crate::fault::{Fault, Result};
 pub(super) type Enums = BTreeMap<EnumId, Arc<EnumRef>>;
 
 pub(super) fn of_schema(schema: &RegionSchema) -> Enums {
+    in_schema(schema).map(|reference| (reference.id, reference.clone())).collect()
+}
+
+pub(super) fn of_object<'a>(schema: &'a RegionSchema, object: Object<'a>) -> impl Iterator<Item = &'a Arc<EnumRef>> {
+    let columns = object.columns(schema).into_iter().filter_map(|id| schema.column(id)?.data_type.enum_ref());
+    columns.chain(object.expressions().into_iter().flat_map(in_casts))
+}
+
+/// Every mention of an enum in a change. Two steps may have different labels for the same enum.
+pub(super) fn in_steps(change: &RegionChange) -> impl Iterator<Item = &Arc<EnumRef>> {
+    change.steps.iter().flat_map(|step| {
+        let (schema, sources, filter) = match step {
+            RegionStep::Alter { schema, sources, .. } => (Some(schema), &sources[..], None),
+            RegionStep::Update { assignments, filter } => (None, &assignments[..], filter.as_ref()),
+            RegionStep::Insert { .. } | RegionStep::Truncate => (None, &[][..], None),
+        };
+        let casts = sources.iter().map(|source| &source.expr).chain(filter).flat_map(in_casts);
+        schema.into_iter().flat_map(in_schema).chain(casts)
+    })
+}
+
+/// Whether the region may have enum types, for its schema or for its prepared change.
+pub(super) fn are_used(state: &RegionState) -> bool {
+    let prepared = state.prepared.iter().flat_map(|prepared| in_steps(&prepared.change));
+    in_schema(&state.schema).chain(prepared).next().is_some()
+}
+
+/// An enum's name is not kept in PostgreSQL, so it does not count.
+pub(super) fn is_same(one: &EnumRef, other: &EnumRef) -> bool {
+    one.id == other.id && one.labels == other.labels
+}
+
+fn in_schema(schema: &RegionSchema) -> impl Iterator<Item = &Arc<EnumRef>> {
     let columns = schema.columns.iter().filter_map(|column| column.data_type.enum_ref());
-    let casts = objects(schema).flat_map(Object::expressions).flat_map(in_casts);
-    casts.chain(columns).map(|reference| (reference.id, reference.clone())).collect()
-}
-
-pub(super) fn of_change(change: &RegionChange) -> Enums {
-    let sources = if let [metasrv_catalog::region::RegionStep::Alter { sources, .. }] = &change.steps[..] {
-        &sources[..]
-    } else {
-        &[]
-    };
-    let casts = sources.iter().flat_map(|source| in_casts(&source.expr));
-    casts.map(|reference| (reference.id, reference.clone())).chain(of_schema(&change.target)).collect()
-}
-
-/// Those of the schema, and those that a prepared change will bring.
-pub(super) fn of_state(state: Option<&RegionState>) -> Enums {
-    let Some(state) = state else { return Enums::new() };
-    state.prepared.iter().flat_map(|prepared| of_change(&prepared.change)).chain(of_schema(&state.schema)).collect()
+    objects(schema).flat_map(Object::expressions).flat_map(in_casts).chain(columns)
 }
 
 fn in_casts(expr: &Expr) -> impl Iterator<Item = &Arc<EnumRef>> {
@@ -57,10 +73,7 @@ pub(super) async fn conform(site: &Site<'_>, wanted: &Enums) -> Result<()> {
     for reference in wanted.values() {
         let name = site.enum_type(reference.id);
         let statements = match real_labels(site, reference.id).await? {
-            None => {
-                let labels: Vec<_> = reference.labels.iter().map(|label| quote_literal(label)).collect();
-                vec![format!("CREATE TYPE {name} AS ENUM ({})", labels.join(", "))]
-            }
+            None => vec![create(&name, &reference.labels)],
             Some(found) if found.len() == reference.labels.len() => rename_labels(&name, &found, &reference.labels),
             Some(found) => add_labels(&name, &found, &reference.labels)?,
         };
@@ -69,11 +82,16 @@ pub(super) async fn conform(site: &Site<'_>, wanted: &Enums) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn create(name: &str, labels: &[String]) -> String {
+    let labels: Vec<_> = labels.iter().map(|label| quote_literal(label)).collect();
+    format!("CREATE TYPE {name} AS ENUM ({})", labels.join(", "))
+}
+
 fn rename_labels(name: &str, found: &[String], wanted: &[String]) -> Vec<String> {
     let rename = |from: &str, to: &str| {
         format!("ALTER TYPE {name} RENAME VALUE {} TO {}", quote_literal(from), quote_literal(to))
     };
-    // By way of a third name, since two labels may be swapping.
+    // Two labels may be trading names, so each goes by way of a third name.
     let steps =
         found.iter().zip(wanted).enumerate().filter(|(_, (old, new))| old != new).map(|(number, (old, new))| {
             let passing = format!("_metasrv_moving_{number}");

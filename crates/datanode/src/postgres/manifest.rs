@@ -11,7 +11,8 @@ use crate::engine::{check_format, check_owner};
 use crate::fault::{Fault, Result};
 use crate::limits::{OWNERSHIP_WAIT, POSTGRES_ROWS_LOCK_TIMEOUT};
 
-const FORMAT: i64 = 1;
+/// Format 2 has changes of several steps, and what they stage.
+const FORMAT: i64 = 2;
 
 /// Sets metasrv's advisory locks apart from an application's: "metasrv" in ASCII.
 const LOCK_SPACE: u64 = 0x6d65_7461_7372_7600;
@@ -48,6 +49,9 @@ impl Manifest {
         let [instance, admission] = row.unwrap_or_default();
         let admission: Admission = serde_json::from_str(&admission)?;
         check_owner(admission.node, node)?;
+        if format < FORMAT {
+            session.rows(&format!("UPDATE {namespace}.node SET format = {FORMAT}")).await?;
+        }
         let owner = Mutex::new(Some(session));
         Ok((Self { namespace: namespace.to_owned(), node, instance: instance.clone(), owner }, admission, instance))
     }
@@ -68,7 +72,7 @@ impl Manifest {
 
     pub async fn save(&self, pool: &Pool, admission: &Admission) -> Result<()> {
         let (namespace, floor) = (&self.namespace, admission.floor);
-        // The floor goes in a column of its own, so that a save that lands late cannot lower it. Only joining does.
+        // A save may land late, and must not lower the floor then. Only joining a cluster may lower it.
         let sql = format!(
             "BEGIN;
              UPDATE {namespace}.node SET admission = {}, floor = {floor}

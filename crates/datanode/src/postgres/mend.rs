@@ -1,13 +1,12 @@
 //! Compares a region's table with its schema, through `pg_catalog`, and brings it back where that loses nothing.
 
-use metasrv_catalog::region::{RegionReport, RegionState};
+use metasrv_catalog::region::{RegionReport, RegionSchema, RegionState};
 use metasrv_types::quote_identifier;
 
-use super::alter::{self, set_nullability, set_persistence};
-use super::objects::{Object, Table, column_definition, objects};
+use super::enums;
+use super::objects::{Object, Table, column_definition, objects, set_nullability};
+use super::pool::rehearsal;
 use super::site::{Relation, Site};
-use super::{enums, guard};
-use crate::change::Migration;
 use crate::drift::{self, ColumnDrift, ColumnFacts, compare_columns, holds_data};
 use crate::fault::{Fault, Result};
 
@@ -17,8 +16,8 @@ struct Real {
     columns: Vec<ColumnFacts>,
 }
 
-/// `None` if the table is missing.
-async fn read_table(site: &Site<'_>) -> Result<Option<Real>> {
+/// `None` if the table is missing. Staged columns are left out: those with such a name that `schema` lacks.
+async fn read_table(site: &Site<'_>, schema: Option<&RegionSchema>) -> Result<Option<Real>> {
     let sql = format!(
         "SELECT relpersistence, attname, attnotnull, format_type(atttypid, atttypmod)
                 || CASE WHEN attcollation <> typcollation THEN ' COLLATE ' || attcollation::regcollation ELSE '' END
@@ -30,7 +29,9 @@ async fn read_table(site: &Site<'_>) -> Result<Option<Real>> {
     );
     let rows = site.session.table::<4>(&sql).await?;
     let Some(is_unlogged) = rows.first().map(|[persistence, ..]| persistence == "u") else { return Ok(None) };
-    let columns = rows.into_iter().filter(|[_, name, ..]| !name.is_empty());
+    let is_own = |name: &str| schema.iter().flat_map(|schema| &schema.columns).any(|column| column.name == name);
+    let is_staged = |name: &str| name.starts_with(&site.staged("")) && !is_own(name);
+    let columns = rows.into_iter().filter(|[_, name, ..]| !name.is_empty() && !is_staged(name));
     let columns =
         columns.map(|[_, name, not_null, data_type]| ColumnFacts { name, data_type, not_null: not_null == "t" });
     Ok(Some(Real { is_unlogged, columns: columns.collect() }))
@@ -82,14 +83,15 @@ impl<'a> ObjectDrift<'a> {
                 Some(_) => {}
             }
         }
+        found.retain(|[_, name, _]| !name.starts_with(&table.site.staged("")));
         drift.extra = found.into_iter().map(|[kind, name, _]| (kind, name)).collect();
-        drift.acquit(table).await?;
+        drift.drop_respelled(table).await?;
         Ok(drift)
     }
 
-    /// PostgreSQL prints expressions its own way, so each suspect is made afresh on a scratch table and compared
-    /// with that.
-    async fn acquit(&mut self, table: Table<'a>) -> Result<()> {
+    /// PostgreSQL prints expressions its own way, so a definition that reads differently may be the same. Each is made
+    /// afresh on a scratch table, and stays in `changed` only if it differs from that too.
+    async fn drop_respelled(&mut self, table: Table<'a>) -> Result<()> {
         if self.changed.is_empty() {
             return Ok(());
         }
@@ -97,11 +99,11 @@ impl<'a> ObjectDrift<'a> {
         let mut statements = vec![scratch.create(scratch.columns())];
         statements.extend(self.changed.iter().map(|(object, _)| scratch.add(*object)));
         statements.push(select_objects(table.site, Relation::Scratch));
-        match table.site.session.table(&guard::rehearsal(&statements.join(";"))).await {
+        match table.site.session.table(&rehearsal(&statements.join(";"))).await {
             Ok(mut fresh) => {
                 self.changed.retain(|(object, real)| take(&mut fresh, scratch, *object).as_ref() != Some(real))
             }
-            // What can no longer be made as the schema says has changed.
+            // If the schema's definition can no longer be made, the real one must differ from it.
             Err(Fault::Misfit(_)) => table.site.run("ROLLBACK TO rehearsal; RELEASE rehearsal").await?,
             Err(fault) => return Err(fault),
         }
@@ -114,7 +116,8 @@ fn take(found: &mut Vec<[String; 3]>, table: Table, object: Object) -> Option<St
     let wanted = table.name(object);
     let position = found.iter().position(|[kind, name, _]| kind == object.kind() && *name == wanted)?;
     let [_, _, definition] = found.remove(position);
-    Some(definition)
+    // A copy of the table gets a check that can expire as NOT VALID, since some of its rows may have expired.
+    Some(if object.can_expire() { definition.trim_end_matches(" NOT VALID").to_owned() } else { definition })
 }
 
 fn missing(site: &Site) -> String {
@@ -122,12 +125,12 @@ fn missing(site: &Site) -> String {
 }
 
 pub(super) async fn require_columns(table: Table<'_>) -> Result<()> {
-    let real = read_table(table.site).await?.ok_or_else(|| Fault::drifted(missing(table.site)))?;
+    let real = read_table(table.site, Some(table.schema)).await?.ok_or_else(|| Fault::drifted(missing(table.site)))?;
     drift::require_none(&compare_columns(&table.columns(), &real.columns))
 }
 
 pub(super) async fn report(site: &Site<'_>, state: Option<&RegionState>) -> Result<Option<RegionReport>> {
-    Ok(match (state, read_table(site).await?) {
+    Ok(match (state, read_table(site, state.map(|state| &*state.schema)).await?) {
         (None, None) => None,
         (None, Some(_)) => {
             let drift = vec![format!("table {} has no manifest entry", site.table())];
@@ -161,17 +164,9 @@ async fn describe(table: Table<'_>, real: Real) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-pub(super) async fn mend(site: &Site<'_>, state: &RegionState) -> Result<()> {
-    match read_table(site).await? {
-        None => alter::create(site, &state.schema).await?,
-        Some(real) => mend_table(Table::rows(site, &state.schema), real).await?,
-    }
-    let Some(prepared) = &state.prepared else { return Ok(()) };
-    guard::prepare(site, &Migration::new(&state.schema, &prepared.change)?).await
-}
-
-async fn mend_table(table: Table<'_>, real: Real) -> Result<()> {
+pub(super) async fn mend(table: Table<'_>) -> Result<()> {
     let site = table.site;
+    let Some(real) = read_table(site, Some(table.schema)).await? else { return table.create_whole().await };
     enums::conform(site, &enums::of_schema(table.schema)).await?;
     // What is extra goes first: it may be what keeps a column from being mended.
     for (kind, name) in ObjectDrift::read(table, false).await?.extra {
@@ -184,9 +179,11 @@ async fn mend_table(table: Table<'_>, real: Real) -> Result<()> {
     let ObjectDrift { missing, changed, .. } = ObjectDrift::read(table, true).await?;
     let mut statements: Vec<_> =
         changed.iter().map(|(object, _)| table.drop(object.kind(), &table.name(*object))).collect();
-    statements.extend(changed.iter().map(|(object, _)| object).chain(&missing).map(|object| table.add(*object)));
+    let add = |object: &Object| if object.can_expire() { table.add_unverified(*object) } else { table.add(*object) };
+    statements.extend(changed.iter().map(|(object, _)| object).chain(&missing).map(add));
     if real.is_unlogged != table.schema.wal.skip_wal {
-        statements.push(format!("ALTER TABLE {} {}", site.table(), set_persistence(table.schema)));
+        let persistence = if table.schema.wal.skip_wal { "UNLOGGED" } else { "LOGGED" };
+        statements.push(format!("ALTER TABLE {} SET {persistence}", site.table()));
     }
     table.run(&statements.join(";")).await
 }

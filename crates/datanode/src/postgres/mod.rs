@@ -6,14 +6,14 @@
 //! | `chunks`, `marks` | outboxes, and the rows that a later snapshot has yet to confirm |
 //! | `rID` | a region's rows; its indexes are `rID_NAME` |
 //! | `eID_ENUM` | the region's own copy of an enum, which can then change in step with it |
-//! | `gID` | while a change is prepared, the columns at risk as the change will make them |
+//! | `stagedID_...` | while a change is prepared, the region's next version |
 //!
-//! Each action is one transaction, which locks the region's manifest row, checks the fence, does the DDL and stores
-//! the new entry. No entry is cached, so a commit whose reply was lost leaves nothing to reconcile.
+//! No manifest entry is cached, so a commit whose reply was lost leaves nothing to reconcile.
 
-mod alter;
+mod builds;
+mod change;
 mod enums;
-mod guard;
+mod execute;
 mod manifest;
 mod mend;
 mod objects;
@@ -28,56 +28,52 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use metasrv_catalog::job::InputState;
-use metasrv_catalog::region::{
-    Admission, EngineKind, RegionCall, RegionDone, RegionEffect, RegionEntry, RegionOutcome, RegionReport, RegionState,
-    RegionTarget, Transition,
-};
+use metasrv_catalog::region::{Admission, EngineKind, RegionCall, RegionOutcome, RegionReport, RegionTarget};
 use metasrv_stream::regions::state::{StateChange, state_table_ids};
 use metasrv_stream::regions::{Access, Reply};
 use metasrv_types::{NodeId, RegionId, StateTableId};
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
+use self::builds::Builds;
 use self::manifest::{Manifest, Stored};
 use self::pool::{Lease, Pool};
 use self::site::Site;
-use crate::change::Migration;
 use crate::engine::{Batch, Engine, Gate, Opened, Pages, TextRow, state_at};
 use crate::error::Error;
 use crate::fault::{Fault, Result};
-use crate::limits::{POSTGRES_POOL_WAIT, POSTGRES_SCANS, REGIONS_AT_ONCE};
+use crate::limits::{POSTGRES_POOL_WAIT, POSTGRES_SCANS, PREPARE_SLICE, REGIONS_AT_ONCE};
 use crate::locks::RegionLocks;
 use crate::state::{fed_by_source, no_region};
 
 struct Postgres {
     namespace: String,
     gate: Gate,
-    pool: Pool,
+    pool: Arc<Pool>,
     manifest: Manifest,
     /// Requests for one region queue here, where waiting ties up no connection.
     locks: RegionLocks,
     scans: Semaphore,
+    builds: Builds,
 }
 
 pub(crate) async fn open(node: NodeId, url: &str) -> Result<Opened, Error> {
-    let pool = Pool::new(url)?;
+    let pool = Arc::new(Pool::new(url)?);
     let namespace = format!("metasrv_{node}");
-    let (manifest, admission, instance) = Manifest::open(&pool, &namespace, node)
-        .await
-        .map_err(|fault| Error::Storage { storage: pool.describe(), reason: fault.to_string() })?;
+    let storage = pool.describe();
+    let unusable = |fault: Fault| Error::Storage { storage: storage.clone(), reason: fault.to_string() };
+    let (manifest, admission, instance) = Manifest::open(&pool, &namespace, node).await.map_err(unusable)?;
     let gate = Arc::new(RwLock::new(admission));
-    let (locks, scans) = (RegionLocks::default(), Semaphore::new(POSTGRES_SCANS));
-    Ok(Opened {
-        engine: Box::new(Postgres { namespace, gate: gate.clone(), pool, manifest, locks, scans }),
-        gate,
-        instance,
-    })
+    let (locks, scans, builds) = (RegionLocks::default(), Semaphore::new(POSTGRES_SCANS), Builds::new());
+    let engine = Postgres { namespace, gate: gate.clone(), pool, manifest, locks, scans, builds };
+    engine.restage_format_1().await.map_err(unusable)?;
+    Ok(Opened { engine: Box::new(engine), gate, instance })
 }
 
 impl Postgres {
     fn site<'a>(&'a self, lease: &'a Lease, region: RegionId) -> Site<'a> {
-        Site { session: lease, namespace: &self.namespace, region }
+        Site::new(lease, &self.namespace, region)
     }
 
     /// Ends a transaction on a region as `result` says. If a lock was in the way, finds out whose.
@@ -94,60 +90,23 @@ impl Postgres {
         turn.ok_or_else(|| Fault::busy(format!("the node is already running {POSTGRES_SCANS} scans")))
     }
 
-    async fn execute_one(&self, call: &RegionCall, target: &RegionTarget) -> Result<RegionDone> {
-        let _guard = self.locks.lock(target.region).await?;
-        let lease = self.pool.lease().await?;
-        let site = self.site(&lease, target.region);
-        let work = async {
-            let Stored { entry: old, ledger } = manifest::begin_change(&site).await?;
-            let transition = self.gate.read().transition(call, target.region, old.as_ref())?;
-            let perform = perform(&site, old.and_then(|old| old.state), &transition, &target.first_values);
-            let Transition { entry, effect } = &transition;
-            let rows = match &ledger {
-                Some(ledger) => {
-                    Box::pin(state::around_effect(&site, ledger, entry.state.as_ref(), effect, perform)).await?
-                }
-                None => perform.await?,
-            };
-            manifest::store(&site, &transition.entry).await?;
-            Ok(RegionDone { rows, rows_left: None })
-        };
-        let result = work.await;
-        self.finish(lease, target.region, result).await
-    }
-}
-
-/// Does a transition's DDL, and returns the rows that a serial fill must number.
-async fn perform(site: &Site<'_>, old: Option<RegionState>, step: &Transition, first_values: &[i64]) -> Result<u64> {
-    let Transition { entry: RegionEntry { state, .. }, effect } = step;
-    if *effect == RegionEffect::None {
-        return Ok(0);
-    }
-    // Without an entry, anything may be left of an earlier life.
-    let is_unknown = old.is_none() && !matches!(effect, RegionEffect::Create(_));
-    if is_unknown || old.as_ref().is_some_and(|old| old.prepared.is_some()) {
-        guard::remove(site).await?;
-    }
-    let mut rows = 0;
-    match (effect, state) {
-        (RegionEffect::Create(schema), _) => alter::create(site, schema).await?,
-        (RegionEffect::Drop, _) => site.run(&format!("DROP TABLE IF EXISTS {}", site.table())).await?,
-        (RegionEffect::Prepare { from, change }, _) => {
-            guard::prepare(site, &Migration::new(from, change)?).await?;
-            if change.serial_fills().next().is_some() {
-                rows = site.session.number(&format!("SELECT count(*) FROM {}", site.table())).await?;
+    /// Format 1 kept a table `gID` that only tested writes against a prepared change. Each such change is staged
+    /// before the node takes a write. If that fails, the leader's next call tries again and reports the cause.
+    async fn restage_format_1(&self) -> Result<()> {
+        let session = self.pool.connect().await?;
+        let (namespace, floor) = (&self.namespace, self.gate.read().floor);
+        let sql = format!(
+            "SELECT substr(relname, 2) FROM pg_class
+              WHERE relnamespace = '{namespace}'::regnamespace AND relkind = 'r' AND relname ~ '^g[0-9]+$'"
+        );
+        for region in session.table(&sql).await?.into_iter().filter_map(|[id]| id.parse().ok().map(RegionId)) {
+            if let Err(fault) = self.resume(region, floor).await {
+                tracing::warn!(region = region.0, "cannot stage the prepared change: {fault}");
             }
+            session.rows(&format!("DROP TABLE {namespace}.g{region}")).await?;
         }
-        (RegionEffect::Apply { from, change }, _) => {
-            alter::apply(site, &Migration::new(from, change)?, first_values).await?;
-        }
-        (RegionEffect::Mend(_), Some(state)) => mend::mend(site, state).await.map_err(Fault::while_mending)?,
-        _ => {}
+        Ok(())
     }
-    if is_unknown || !enums::of_state(old.as_ref()).is_empty() {
-        enums::drop_unused(site, &enums::of_state(state.as_ref())).await?;
-    }
-    Ok(rows)
 }
 
 #[async_trait]
@@ -165,8 +124,9 @@ impl Engine for Postgres {
     }
 
     async fn execute(&self, call: &Arc<RegionCall>) -> Vec<RegionOutcome> {
+        let deadline = Instant::now() + PREPARE_SLICE;
         let one = |target: RegionTarget| async move {
-            let result = self.execute_one(call, &target).await;
+            let result = self.execute_one(call, target.region, deadline).await;
             RegionOutcome { region: target.region, result: result.map_err(|fault| fault.in_region(target.region)) }
         };
         stream::iter(call.regions.clone()).map(one).buffer_unordered(REGIONS_AT_ONCE).collect().await
@@ -183,7 +143,7 @@ impl Engine for Postgres {
     }
 
     async fn inspect(&self, region: RegionId) -> Result<Option<RegionReport>> {
-        let _guard = self.locks.lock(region).await?;
+        let _turn = self.locks.lock(region).await?;
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let work = async {
@@ -196,7 +156,7 @@ impl Engine for Postgres {
     }
 
     async fn put(&self, region: RegionId, version: u64, texts: Vec<TextRow>) -> Result<()> {
-        let _guard = self.locks.lock(region).await?;
+        let _turn = self.locks.lock(region).await?;
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let work = async {
@@ -215,7 +175,7 @@ impl Engine for Postgres {
         self.finish(lease, region, result).await
     }
 
-    /// Takes no region lock: the table's own lock keeps its schema still.
+    /// Takes no region lock, since PostgreSQL's lock on the table keeps the schema from changing.
     async fn scan(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()> {
         let _turn = self.scan_turn().await?;
         let lease = self.pool.lease().await?;
@@ -242,7 +202,7 @@ impl Engine for Postgres {
         id: StateTableId,
         change: StateChange,
     ) -> Result<Option<InputState>> {
-        let _guard = self.locks.lock(region).await?;
+        let _turn = self.locks.lock(region).await?;
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let work = async {
@@ -260,7 +220,7 @@ impl Engine for Postgres {
     }
 
     async fn access(&self, region: RegionId, access: Arc<Access>) -> Result<Reply> {
-        let _guard = self.locks.lock(region).await?;
+        let _turn = self.locks.lock(region).await?;
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let work = async {
@@ -273,6 +233,7 @@ impl Engine for Postgres {
     }
 
     async fn close(&self) {
+        self.builds.close();
         self.pool.close();
         self.manifest.close().await;
     }

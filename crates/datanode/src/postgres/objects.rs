@@ -1,9 +1,12 @@
 //! A schema's constraints and indexes as PostgreSQL DDL, and the errors that they raise in the user's terms.
 
-use metasrv_catalog::region::{RegionCheck, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema};
-use metasrv_types::{ColumnId, Expr, Value, quote_identifier, row_hash};
+use metasrv_catalog::region::{
+    OnConflict, RegionCheck, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema,
+};
+use metasrv_types::{ColumnId, Expr, Value, quote_identifier, quote_literal, row_hash};
 use tokio_postgres::error::SqlState;
 
+use super::enums;
 use super::site::{Naming, Relation, Site};
 use crate::drift::ColumnFacts;
 use crate::fault::{Fault, Result};
@@ -46,6 +49,43 @@ impl<'a> Object<'a> {
 
     pub fn is_unique(self) -> bool {
         matches!(self, Self::Key { .. } | Self::Index(RegionIndex { unique: true, .. }))
+    }
+
+    pub fn is_not_valid(self) -> bool {
+        matches!(self, Self::Check(check) if check.not_valid)
+    }
+
+    /// Whether it is a check that a row can pass today and fail tomorrow, such as `expires > now()`.
+    pub fn can_expire(self) -> bool {
+        matches!(self, Self::Check(check) if !check.expr.is_immutable())
+    }
+
+    /// Whether it is a check that stored rows may fail, so that a copy of them must not be held to it.
+    pub fn exempts_rows(self) -> bool {
+        self.is_not_valid() || self.can_expire()
+    }
+
+    /// Whether an insert skips the rows that conflict on it.
+    pub fn arbitrates(self, on_conflict: &OnConflict) -> bool {
+        let OnConflict::DoNothing(key) = on_conflict else { return false };
+        let is_key =
+            |own: Vec<ColumnId>| own.iter().all(|id| key.contains(id)) && key.iter().all(|id| own.contains(id));
+        self.is_unique() && (key.is_empty() || self.index().plain_columns().is_some_and(is_key))
+    }
+
+    /// The index that it is, or that enforces it. That of a check has no keys.
+    pub fn index(self) -> RegionIndex {
+        match self {
+            Self::Key { key, .. } => RegionIndex {
+                unique: true,
+                keys: key.columns.iter().map(|id| RegionIndexKey::new(RegionIndexTarget::Column(*id))).collect(),
+                include: key.include.clone(),
+                nulls_not_distinct: key.nulls_not_distinct,
+                ..RegionIndex::default()
+            },
+            Self::Check(_) => RegionIndex::default(),
+            Self::Index(index) => index.clone(),
+        }
     }
 
     /// Whether it is a B-tree on columns alone, which any wider type suits.
@@ -94,13 +134,21 @@ impl<'a> Table<'a> {
     }
 
     pub fn naming(self) -> Naming<'a> {
-        if matches!(self.relation, Relation::Guard) { Naming::ById } else { Naming::As(self.schema) }
+        if matches!(self.relation, Relation::Witness(_)) { Naming::ById } else { Naming::As(self.schema) }
     }
 
     pub fn create(self, columns: impl IntoIterator<Item = ColumnFacts>) -> String {
         let unlogged = if self.schema.wal.skip_wal { "UNLOGGED " } else { "" };
         let columns: Vec<_> = columns.into_iter().map(|column| column_definition(&column)).collect();
         format!("CREATE {unlogged}TABLE {} ({})", self.site.qualified(self.relation), columns.join(", "))
+    }
+
+    /// Creates the table with its enums, constraints and indexes.
+    pub async fn create_whole(self) -> Result<()> {
+        enums::conform(self.site, &enums::of_schema(self.schema)).await?;
+        let mut statements = vec![self.create(self.columns())];
+        statements.extend(objects(self.schema).map(|object| self.add(object)));
+        self.run(&statements.join(";")).await
     }
 
     pub fn columns(self) -> Vec<ColumnFacts> {
@@ -123,12 +171,45 @@ impl<'a> Table<'a> {
 
     pub fn add(self, object: Object) -> String {
         let (table, name) = (self.site.qualified(self.relation), self.name(object));
+        let free_name = self.free_name(&name);
         let (name, definition) = (quote_identifier(&name), self.definition(object, self.naming()));
         match (object, definition.strip_prefix("UNIQUE ")) {
             (Object::Index(_), Some(rest)) => format!("CREATE UNIQUE INDEX {name} ON {table} {rest}"),
             (Object::Index(_), None) => format!("CREATE INDEX {name} ON {table} {definition}"),
-            _ => format!("ALTER TABLE {table} ADD CONSTRAINT {name} {definition}"),
+            _ => format!("{free_name}ALTER TABLE {table} ADD CONSTRAINT {name} {definition}"),
         }
+    }
+
+    /// Adds a check that binds only new writes.
+    pub fn add_unverified(self, check: Object) -> String {
+        self.add(check) + if check.is_not_valid() { "" } else { " NOT VALID" }
+    }
+
+    pub fn rename(self, object: Object, from: &str, to: &str) -> String {
+        let (table, free_name) = (self.site.qualified(self.relation), self.free_name(to));
+        let (from, to) = (quote_identifier(from), quote_identifier(to));
+        match object {
+            Object::Index(_) => format!("ALTER INDEX {}.{from} RENAME TO {to}", self.site.namespace),
+            _ => format!("{free_name}ALTER TABLE {table} RENAME CONSTRAINT {from} TO {to}"),
+        }
+    }
+
+    /// Since version 18, PostgreSQL keeps each NOT NULL as a constraint named `TABLE_COLUMN_not_null`. This statement
+    /// renames the one that has taken `name`, if there is one.
+    fn free_name(self, name: &str) -> String {
+        if !name.contains("_not_null") {
+            return String::new();
+        }
+        let block = format!(
+            "DECLARE taken record; BEGIN
+             FOR taken IN SELECT oid, conname FROM pg_constraint
+                           WHERE conrelid = '{table}'::regclass AND contype = 'n' AND conname = {} LOOP
+                 EXECUTE format('ALTER TABLE {table} RENAME CONSTRAINT %I TO %I', taken.conname, taken.oid || '_not_null');
+             END LOOP; END",
+            quote_literal(name),
+            table = self.site.qualified(self.relation),
+        );
+        format!("DO {};", quote_literal(&block))
     }
 
     /// Drops a constraint, index, trigger or column default by its name in PostgreSQL.
@@ -202,7 +283,7 @@ impl<'a> Table<'a> {
 
     /// Words a violation by the schema's own names, as the SQLite engine does.
     pub fn explain(self, error: &tokio_postgres::Error) -> Option<Fault> {
-        let error = error.as_db_error()?;
+        let error = error.as_db_error().filter(|error| error.table() == Some(&self.site.bare(self.relation)))?;
         let named = |object: &Object| error.constraint() == Some(&self.name(*object));
         match *error.code() {
             SqlState::NOT_NULL_VIOLATION => {
@@ -210,18 +291,28 @@ impl<'a> Table<'a> {
                 Some(Fault::null(&columns.find(|column| error.column() == Some(&self.naming().name(column.id)))?.name))
             }
             SqlState::UNIQUE_VIOLATION => {
-                let key = objects(self.schema).filter(|object| object.is_unique()).find(named)?;
-                let first = key.columns(self.schema).first().and_then(|id| self.schema.column(*id));
-                Some(Fault::duplicate(key.label(), first.map(|column| column.name.as_str())))
+                Some(violation(self.schema, objects(self.schema).filter(|object| object.is_unique()).find(named)?))
             }
             SqlState::CHECK_VIOLATION => {
-                let check = self.schema.checks.iter().map(Object::Check).find(named)?;
-                let only = if let [name] = check.expressions()[0].columns()[..] { Some(name) } else { None };
-                Some(Fault::misfit(only, format!("a row violates check constraint \"{}\"", check.label())))
+                Some(violation(self.schema, self.schema.checks.iter().map(Object::Check).find(named)?))
             }
             _ => None,
         }
     }
+}
+
+/// The refusal of a row by a key, a unique index or a check.
+pub(super) fn violation(schema: &RegionSchema, object: Object) -> Fault {
+    if let Object::Check(check) = object {
+        let only = if let [name] = check.expr.columns()[..] { Some(name) } else { None };
+        return Fault::misfit(only, format!("a row violates check constraint \"{}\"", check.name));
+    }
+    let first = object.columns(schema).first().and_then(|id| schema.column(*id));
+    Fault::duplicate(object.label(), first.map(|column| column.name.as_str()))
+}
+
+pub(super) fn set_nullability(column: &str, not_null: bool) -> String {
+    format!("ALTER COLUMN {} {} NOT NULL", quote_identifier(column), if not_null { "SET" } else { "DROP" })
 }
 
 pub(super) fn column_list(ids: &[ColumnId], naming: Naming) -> String {

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::str::FromStr;
 
 use metasrv_stream::postgres::{ConnectError, Ssl};
+use metasrv_types::quote_literal;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::AbortHandle;
@@ -20,6 +21,19 @@ use crate::limits::{
     POSTGRES_CONNECT_TIMEOUT, POSTGRES_CONNECTIONS, POSTGRES_DDL_LOCK_TIMEOUT, POSTGRES_IDLE_TRANSACTION_TIMEOUT,
     POSTGRES_POOL_WAIT,
 };
+
+/// Text forms, quoting and names must not depend on how the server or the role is configured.
+pub(super) const TEXT_SETTINGS: [&str; 9] = [
+    "DateStyle = 'ISO, MDY'",
+    "IntervalStyle = postgres",
+    "TimeZone = 'UTC'",
+    "lc_monetary = 'C'",
+    "extra_float_digits = 3",
+    "bytea_output = hex",
+    "standard_conforming_strings = on",
+    "quote_all_identifiers = off",
+    "search_path = public, pg_temp",
+];
 
 pub(super) struct Pool {
     config: Config,
@@ -90,12 +104,10 @@ impl Pool {
             ConnectError::Postgres(error) => Fault::unavailable(Fault::from(error)),
             ConnectError::Tls(reason) => Fault::unavailable(reason),
         })?;
-        // Text forms, quoting and durability must not depend on how the server or the role is configured.
+        let text_settings: String = TEXT_SETTINGS.iter().map(|setting| format!("SET {setting};")).collect();
         let settings = format!(
-            "SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET TimeZone = 'UTC'; SET lc_monetary = 'C';
-             SET extra_float_digits = 3; SET bytea_output = hex; SET standard_conforming_strings = on;
-             SET search_path = public; SET client_min_messages = error; SET statement_timeout = 0;
-             SET default_transaction_isolation = 'read committed'; SET quote_all_identifiers = off;
+            "{text_settings} SET client_min_messages = error; SET statement_timeout = 0;
+             SET default_transaction_isolation = 'read committed';
              SET lock_timeout = {}; SET idle_in_transaction_session_timeout = {};
              SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
             POSTGRES_DDL_LOCK_TIMEOUT.as_millis(),
@@ -120,6 +132,11 @@ pub(super) struct Session {
 impl Session {
     /// The rows of every statement in `sql`.
     pub async fn rows(&self, sql: &str) -> Result<Vec<TextRow>> {
+        Ok(self.try_rows(sql).await?)
+    }
+
+    /// [`Self::rows`], for a caller that words the error itself.
+    pub async fn try_rows(&self, sql: &str) -> Result<Vec<TextRow>, tokio_postgres::Error> {
         let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(text_row(&row)) } else { None };
         self.client.simple_query(sql).await?.into_iter().filter_map(row).collect()
     }
@@ -144,8 +161,18 @@ impl Session {
     }
 }
 
-pub(super) fn text_row(row: &SimpleQueryRow) -> Result<TextRow> {
+pub(super) fn text_row(row: &SimpleQueryRow) -> Result<TextRow, tokio_postgres::Error> {
     (0..row.len()).map(|position| Ok(row.try_get(position)?.map(str::to_owned))).collect()
+}
+
+/// Runs `sql` and takes it back, locks included.
+pub(super) fn rehearsal(sql: &str) -> String {
+    format!("SAVEPOINT rehearsal; {sql}; ROLLBACK TO rehearsal; RELEASE rehearsal")
+}
+
+/// An SQL array of texts.
+pub(super) fn array(texts: impl Iterator<Item = impl AsRef<str>>) -> String {
+    format!("ARRAY[{}]::text[]", texts.map(|text| quote_literal(text.as_ref())).collect::<Vec<_>>().join(", "))
 }
 
 /// A connection on loan. Unless it is [finished](Self::finish) it is closed, which rolls back what it had begun.
@@ -189,33 +216,36 @@ impl Drop for Lease<'_> {
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
         match (error.as_db_error(), error.source()) {
-            (Some(refusal), _) => classify(refusal),
+            (Some(refusal), _) => refusal.into(),
             (None, Some(cause)) => Self::unavailable(format!("PostgreSQL: {error}: {cause}")),
             (None, None) => Self::unavailable(format!("PostgreSQL: {error}")),
         }
     }
 }
 
-fn classify(error: &DbError) -> Fault {
-    /// The shard is not as metasrv left it.
-    const DRIFT: [SqlState; 5] = [
-        SqlState::UNDEFINED_TABLE,
-        SqlState::UNDEFINED_COLUMN,
-        SqlState::DUPLICATE_TABLE,
-        SqlState::DUPLICATE_OBJECT,
-        SqlState::INVALID_COLUMN_REFERENCE,
-    ];
-    let (state, message) = (error.code(), format!("PostgreSQL: {}", error.message()));
-    match state.code().get(..2).unwrap_or_default() {
-        _ if *state == SqlState::LOCK_NOT_AVAILABLE => Fault::busy(message),
-        _ if DRIFT.contains(state) => Fault::drifted(message),
-        _ if *state == SqlState::INSUFFICIENT_PRIVILEGE => Fault::failed(message),
-        // Deadlocks and failures to serialize.
-        "40" => Fault::busy(message),
-        // Connections, a standby or an ended transaction, resources, shutdowns, I/O.
-        "08" | "25" | "53" | "57" | "58" => Fault::unavailable(message),
-        // Values, constraints, definitions, limits.
-        "22" | "23" | "42" | "54" => Fault::misfit(None, error.message()),
-        _ => Fault::failed(error.detail().map_or(message.clone(), |detail| format!("{message} ({detail})"))),
+impl From<&DbError> for Fault {
+    fn from(error: &DbError) -> Self {
+        /// The shard is not as metasrv left it.
+        const DRIFT: [SqlState; 5] = [
+            SqlState::UNDEFINED_TABLE,
+            SqlState::UNDEFINED_COLUMN,
+            SqlState::DUPLICATE_TABLE,
+            SqlState::DUPLICATE_OBJECT,
+            SqlState::INVALID_COLUMN_REFERENCE,
+        ];
+        let (state, message) = (error.code(), format!("PostgreSQL: {}", error.message()));
+        match state.code().get(..2).unwrap_or_default() {
+            _ if *state == SqlState::LOCK_NOT_AVAILABLE => Fault::busy(message),
+            _ if DRIFT.contains(state) => Fault::drifted(message),
+            _ if *state == SqlState::INSUFFICIENT_PRIVILEGE => Fault::failed(message),
+            _ if matches!(*state, SqlState::DISK_FULL | SqlState::CONFIGURATION_LIMIT_EXCEEDED) => Fault::Full(message),
+            // Deadlocks and failures to serialize.
+            "40" => Fault::busy(message),
+            // Connections, a standby or an ended transaction, resources, shutdowns, I/O.
+            "08" | "25" | "53" | "57" | "58" => Fault::unavailable(message),
+            // Values, constraints, definitions, limits.
+            "22" | "23" | "42" | "54" => Fault::misfit(None, error.message()),
+            _ => Fault::failed(error.detail().map_or(message.clone(), |detail| format!("{message} ({detail})"))),
+        }
     }
 }

@@ -3,25 +3,21 @@
 use std::pin::pin;
 
 use futures::TryStreamExt;
-use metasrv_catalog::region::{OnConflict, RegionChange, RegionColumn, RegionSchema, RegionState};
+use metasrv_catalog::region::{RegionColumn, RegionSchema, RegionState};
 use metasrv_types::{Value, quote_identifier, quote_literal};
 use tokio_postgres::SimpleQueryMessage;
 
-use super::guard::{Guard, rehearsal};
+use super::change::Change;
 use super::objects::{Table, column_list};
 use super::pool::text_row;
 use super::site::Site;
-use crate::change::{Converter, Migration};
-use crate::engine::{Page, Pages};
+use crate::engine::{Page, Pages, TextRow};
 use crate::fault::{Fault, Result};
 use crate::limits::POSTGRES_ROWS_PER_STATEMENT;
 
 /// Writes rows, refusing any that the region's schema or its prepared change would.
 pub(super) async fn put(site: &Site<'_>, state: &RegionState, rows: &[Vec<Value>]) -> Result<()> {
-    let migration =
-        state.prepared.as_ref().map(|prepared| Migration::new(&state.schema, &prepared.change)).transpose()?;
-    let guard = migration.as_ref().and_then(|migration| Guard::new(site, migration));
-    let writer = Writer { table: Table::rows(site, &state.schema), migration: migration.as_ref(), guard };
+    let writer = Writer::new(site, state).await?;
     for (number, chunk) in rows.chunks(POSTGRES_ROWS_PER_STATEMENT).enumerate() {
         if writer.try_all(chunk).await? {
             continue;
@@ -33,18 +29,27 @@ pub(super) async fn put(site: &Site<'_>, state: &RegionState, rows: &[Vec<Value>
     Ok(())
 }
 
-struct Writer<'a> {
+pub(super) struct Writer<'a> {
     table: Table<'a>,
-    migration: Option<&'a Migration<'a>>,
-    guard: Option<Guard<'a>>,
+    state: &'a RegionState,
+    /// See [`Change::insert_trial`].
+    trial: String,
 }
 
-impl Writer<'_> {
-    /// One statement cannot say which row it refused, nor take the same key twice. False asks for a row at a time.
+impl<'a> Writer<'a> {
+    pub async fn new(site: &'a Site<'a>, state: &'a RegionState) -> Result<Self> {
+        let trial = match state.prepared.as_ref().filter(|prepared| prepared.change.inserted_rows().next().is_some()) {
+            Some(prepared) => Change::new(site, &state.schema, prepared)?.insert_trial().await?,
+            None => String::new(),
+        };
+        Ok(Self { table: Table::rows(site, &state.schema), state, trial })
+    }
+
+    /// One statement cannot say which row it refused, nor take the same key twice. So after a refusal this writes
+    /// nothing and returns false, and the caller goes on a row at a time.
     async fn try_all(&self, rows: &[Vec<Value>]) -> Result<bool> {
-        let sql = format!("SAVEPOINT chunk; {}; RELEASE chunk", self.guarded(upsert(self.table, rows)));
-        let site = self.table.site;
-        match site.session.client.batch_execute(&sql).await.map_err(Fault::from) {
+        let (site, upsert) = (self.table.site, replacing(self.table, insert(self.table, rows)));
+        match site.run(&format!("SAVEPOINT chunk; {upsert}; {}; RELEASE chunk", self.trial)).await {
             Ok(()) => Ok(true),
             Err(fault) if fault.is_transient() => Err(fault),
             Err(_) => site.run("ROLLBACK TO chunk; RELEASE chunk").await.map(|()| false),
@@ -52,32 +57,29 @@ impl Writer<'_> {
     }
 
     async fn write_one(&self, row: &Vec<Value>) -> Result<()> {
-        let upsert = upsert(self.table, std::slice::from_ref(row));
-        let Some(migration) = self.migration else { return self.table.run(&upsert).await };
-        self.table.run(&rehearsal(&upsert)).await?;
-        let judge = self.guard.as_ref().map_or(self.table, |guard| guard.table);
-        let Err(fault) = judge.run(&self.guarded(upsert)).await else { return Ok(()) };
-        // The evaluator knows the column, and words the reason as it does on SQLite.
-        let converter = Converter::new(migration, &[]).ok().filter(|_| matches!(fault, Fault::Misfit(_)));
-        Err(converter.and_then(|converter| converter.check(row).err()).unwrap_or(fault).under_change())
-    }
-
-    /// Extends a write so that it fails if it would make the prepared change fail.
-    fn guarded(&self, write: String) -> String {
-        match (&self.guard, self.migration) {
-            (Some(guard), _) => guard.extend(&write),
-            (None, Some(Migration { change, .. }))
-                if change.inserted_rows().next().is_some() && !change.truncates() =>
-            {
-                format!("{write}; {}", rehearsal(&change_rows(self.table, change)))
+        let upsert = replacing(self.table, insert(self.table, std::slice::from_ref(row)));
+        match self.table.site.session.client.batch_execute(&upsert).await {
+            Ok(()) => self.try_inserts().await,
+            Err(error) => {
+                Err(self.table.explain(&error).or_else(|| self.explain(&error)).unwrap_or_else(|| error.into()))
             }
-            (None, _) => write,
         }
     }
-}
 
-fn upsert(table: Table, rows: &[Vec<Value>]) -> String {
-    replacing(table, insert(table, rows))
+    /// Fails if what the transaction has written would make the prepared change's inserts fail.
+    pub async fn try_inserts(&self) -> Result<()> {
+        if self.trial.is_empty() {
+            return Ok(());
+        }
+        let tried = self.table.site.session.client.batch_execute(&self.trial).await;
+        tried.map_err(|error| self.explain(&error).unwrap_or_else(|| Fault::from(error).under_change()))
+    }
+
+    /// Words a refusal by the prepared change.
+    fn explain(&self, error: &tokio_postgres::Error) -> Option<Fault> {
+        let change = Change::new(self.table.site, self.table.schema, self.state.prepared.as_ref()?).ok()?;
+        change.explain(error).map(Fault::under_change)
+    }
 }
 
 /// Makes an INSERT replace by primary key, if there is one.
@@ -88,13 +90,12 @@ pub(super) fn replacing(table: Table, insert: String) -> String {
     format!("{insert} ON CONFLICT ({}) DO UPDATE SET {}", column_list(&key.columns, table.naming()), all.join(", "))
 }
 
-fn insert(table: Table, rows: &[Vec<Value>]) -> String {
+pub(super) fn insert(table: Table, rows: &[Vec<Value>]) -> String {
     let name = table.site.table();
     if table.schema.columns.is_empty() {
         return format!("INSERT INTO {name} SELECT FROM generate_series(1, {})", rows.len());
     }
-    let literal = |value: &Value| value.to_text().map_or_else(|| "NULL".to_owned(), |text| quote_literal(&text));
-    let row = |row: &Vec<Value>| format!("({})", row.iter().map(literal).collect::<Vec<_>>().join(", "));
+    let row = |row: &Vec<Value>| format!("({})", literals(row));
     format!(
         "INSERT INTO {name} ({}) VALUES {}",
         names(table.schema),
@@ -102,25 +103,23 @@ fn insert(table: Table, rows: &[Vec<Value>]) -> String {
     )
 }
 
-/// A change's truncate and insert.
-pub(super) fn change_rows(table: Table, change: &RegionChange) -> String {
-    change_rows_with(table, change, "")
+pub(super) fn literal(value: &Value) -> String {
+    value.to_text().map_or_else(|| "NULL".to_owned(), |text| quote_literal(&text))
 }
 
-/// `returning` ends each INSERT.
-pub(super) fn change_rows_with(table: Table, change: &RegionChange, returning: &str) -> String {
-    let (rows, on_conflict) = match &change.steps[..] {
-        [metasrv_catalog::region::RegionStep::Insert { rows, on_conflict }] => (&rows[..], on_conflict),
-        _ => (&[][..], &OnConflict::Refuse),
-    };
-    let on_conflict = match on_conflict {
-        OnConflict::Refuse => String::new(),
-        OnConflict::DoNothing(key) if key.is_empty() => " ON CONFLICT DO NOTHING".to_owned(),
-        OnConflict::DoNothing(key) => format!(" ON CONFLICT ({}) DO NOTHING", column_list(key, table.naming())),
-    };
-    let truncate = change.truncates().then(|| format!("TRUNCATE {}", table.site.table()));
-    let inserts = rows.chunks(POSTGRES_ROWS_PER_STATEMENT).map(|rows| insert(table, rows) + &on_conflict + returning);
-    truncate.into_iter().chain(inserts).collect::<Vec<_>>().join(";")
+pub(super) fn literals(row: &[Value]) -> String {
+    row.iter().map(literal).collect::<Vec<_>>().join(", ")
+}
+
+/// Ends an INSERT whose answer goes to [`returned`]. The list must not be empty, and a table may have no columns.
+pub(super) fn returning(schema: &RegionSchema) -> String {
+    let names: String = schema.columns.iter().map(|column| format!("{}, ", quote_identifier(&column.name))).collect();
+    format!(" RETURNING {names}NULL")
+}
+
+pub(super) fn returned(mut rows: Vec<TextRow>) -> Vec<TextRow> {
+    rows.iter_mut().for_each(|row| drop(row.pop()));
+    rows
 }
 
 /// The driver reads from the server only as fast as pages are taken.

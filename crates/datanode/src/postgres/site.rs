@@ -1,8 +1,13 @@
 //! One region within an open transaction: the names of its objects, and its types and expressions as SQL.
 
-use metasrv_catalog::region::{RegionColumn, RegionSchema};
-use metasrv_types::{ColumnId, DataType, EnumId, Expr, RegionId, quote_identifier};
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::Arc;
 
+use metasrv_catalog::region::{RegionColumn, RegionSchema};
+use metasrv_types::{ColumnId, DataType, EnumId, EnumRef, Expr, RegionId, quote_identifier};
+
+use super::enums;
 use super::pool::Session;
 use crate::drift::ColumnFacts;
 use crate::fault::Result;
@@ -11,23 +16,50 @@ pub(super) struct Site<'a> {
     pub session: &'a Session,
     pub namespace: &'a str,
     pub region: RegionId,
+    /// Versions of enums that are spelled as staged types, and not as the region's own.
+    pub staged_enums: &'a [Arc<EnumRef>],
 }
 
 /// One of a region's tables.
 #[derive(Clone, Copy)]
 pub(super) enum Relation {
     Rows,
-    Guard,
+    /// The table that a rewrite fills, and that then replaces `Rows`.
+    Next,
+    /// The columns of one key, as they are midway through a rewrite.
+    Witness(usize),
+    /// How far a rewrite has come.
+    Progress,
     /// Made only to see how PostgreSQL prints a definition, and never committed.
     Scratch,
 }
 
-/// What columns are called in a piece of SQL.
+/// An advisory lock on a region's table. Its value is the first half of the key, and the table's OID the second.
+#[derive(Clone, Copy)]
+pub(super) enum AdvisoryLock {
+    /// Held by the session that builds the table's staged indexes and validates its staged checks.
+    Build = 0x6d73_7201,
+    /// Held exclusively while a chunk is copied, and shared by the writers.
+    Copy = 0x6d73_7202,
+}
+
+impl AdvisoryLock {
+    /// The arguments of PostgreSQL's locking functions.
+    pub fn key(self, table_oid: &str) -> String {
+        format!("{}, {table_oid}::oid::integer", self as i32)
+    }
+}
+
+/// What columns are called in some SQL.
 #[derive(Clone, Copy)]
 pub(super) enum Naming<'a> {
     As(&'a RegionSchema),
     /// `c7`, which no rename changes.
     ById,
+    /// As this live schema has them, and the columns that it lacks by their staged names.
+    Staged(&'a Site<'a>, &'a RegionSchema),
+    /// By the PL/pgSQL variables that hold their values.
+    Variables(&'a HashMap<ColumnId, String>),
 }
 
 impl Naming<'_> {
@@ -36,11 +68,17 @@ impl Naming<'_> {
         match self {
             Self::As(schema) => schema.column(id).map(|column| column.name.clone()).unwrap_or_default(),
             Self::ById => format!("c{id}"),
+            Self::Staged(site, live) => live.column(id).map_or_else(|| site.staged_column(id), |it| it.name.clone()),
+            Self::Variables(variables) => variables.get(&id).cloned().unwrap_or_default(),
         }
     }
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
+    pub fn new(session: &'a Session, namespace: &'a str, region: RegionId) -> Self {
+        Self { session, namespace, region, staged_enums: &[] }
+    }
+
     pub async fn run(&self, sql: &str) -> Result<()> {
         if !sql.is_empty() {
             self.session.client.batch_execute(sql).await?;
@@ -48,14 +86,46 @@ impl Site<'_> {
         Ok(())
     }
 
+    /// Runs the statements that a query returns.
+    pub async fn run_generated(&self, query: &str) -> Result<()> {
+        let statements = self.session.table(query).await?;
+        self.run(&statements.into_iter().map(|[statement]| statement + ";").collect::<String>()).await
+    }
+
+    /// Locks the region's table. Readers and writers queue behind a session that waits for such a lock, so this fails
+    /// at once if it would have to wait for a vacuum.
+    pub fn lock(&self, mode: &str) -> String {
+        format!("LOCK TABLE {0} IN SHARE UPDATE EXCLUSIVE MODE NOWAIT; LOCK TABLE {0} IN {mode} MODE", self.table())
+    }
+
+    /// About how many rows the region's table has, and how many bytes.
+    pub async fn size(&self) -> Result<(u64, u64)> {
+        let sql = format!(
+            "SELECT greatest(reltuples::bigint, pg_stat_get_live_tuples(oid)), pg_table_size(oid) FROM pg_class WHERE oid = {}",
+            self.oid()
+        );
+        let [rows, bytes] = self.session.table(&sql).await?.pop().unwrap_or_default();
+        Ok((rows.parse().unwrap_or_default(), bytes.parse().unwrap_or_default()))
+    }
+
+    /// The name of something that a prepared change has staged. It needs no quotes.
+    pub fn staged(&self, what: impl Display) -> String {
+        format!("staged{}_{what}", self.region)
+    }
+
+    pub fn staged_column(&self, id: ColumnId) -> String {
+        self.staged(format_args!("column{id}"))
+    }
+
     /// Without the schema.
     pub fn bare(&self, relation: Relation) -> String {
-        let letter = match relation {
-            Relation::Rows => 'r',
-            Relation::Guard => 'g',
-            Relation::Scratch => 's',
-        };
-        format!("{letter}{}", self.region)
+        match relation {
+            Relation::Rows => format!("r{}", self.region),
+            Relation::Next => self.staged("next"),
+            Relation::Witness(number) => self.staged(format_args!("witness{number}")),
+            Relation::Progress => self.staged("progress"),
+            Relation::Scratch => format!("s{}", self.region),
+        }
     }
 
     pub fn qualified(&self, relation: Relation) -> String {
@@ -66,6 +136,18 @@ impl Site<'_> {
         self.qualified(Relation::Rows)
     }
 
+    /// An expression for the OID of the region's table.
+    pub fn oid(&self) -> String {
+        format!("'{}'::regclass", self.table())
+    }
+
+    pub fn data_type_of_enum(&self, reference: &EnumRef) -> String {
+        match self.staged_enums.iter().position(|staged| enums::is_same(staged, reference)) {
+            Some(number) => format!("{}.{}", self.namespace, self.staged(format_args!("enum{number}"))),
+            None => self.enum_type(reference.id),
+        }
+    }
+
     pub fn enum_type(&self, id: EnumId) -> String {
         format!("{}.e{}_{id}", self.namespace, self.region)
     }
@@ -73,7 +155,7 @@ impl Site<'_> {
     /// As `format_type` prints it.
     pub fn data_type(&self, data_type: &DataType) -> String {
         match data_type {
-            DataType::Enum(reference) => self.enum_type(reference.id),
+            DataType::Enum(reference) => self.data_type_of_enum(reference),
             DataType::Array(element) => format!("{}[]", self.data_type(element)),
             other => other.to_string(),
         }

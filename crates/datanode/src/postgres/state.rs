@@ -2,7 +2,7 @@
 //!
 //! Rows travel as one array for each column, so a statement costs the same to plan however many it writes.
 
-use metasrv_catalog::region::{RegionChange, RegionColumn, RegionEffect, RegionState};
+use metasrv_catalog::region::{RegionColumn, RegionState};
 use metasrv_stream::regions::TextRow;
 use metasrv_stream::regions::limits::{MARKS_AT_ONCE, PAGE_BYTES, PAGE_CHUNKS};
 use metasrv_stream::regions::state::{Chunk, Log, Mark, StateTables, Storage};
@@ -40,45 +40,6 @@ pub(super) fn create_tables(namespace: &str) -> String {
 
 pub(super) fn load<'a>(site: &'a Site<'a>, state: &'a RegionState, ledger: Option<&str>) -> Result<Tables<'a>> {
     StateTables::load(Held::new(site, state), site.region, state, ledger)
-}
-
-/// Runs `perform`, which does an effect that leaves a region with state tables in `state`, and tells the outbox what
-/// it did.
-pub(super) async fn around_effect(
-    site: &Site<'_>,
-    ledger: &str,
-    state: Option<&RegionState>,
-    effect: &RegionEffect,
-    perform: impl Future<Output = Result<u64>>,
-) -> Result<u64> {
-    match (effect, state) {
-        (_, None) => remove(site).await?,
-        (RegionEffect::Prepare { change, .. }, Some(state)) if change.inserted_rows().next().is_some() => {
-            // Waiting for room would hold the table's lock against the DROP SINK that makes it.
-            load(site, state, Some(ledger))?.check_room().map_err(Fault::failed)?;
-        }
-        (RegionEffect::Apply { from, change }, Some(state)) => {
-            let tables = load(site, state, Some(ledger))?;
-            let inserted = if tables.has_outbox() { rehearse_insert(site, change).await? } else { Vec::new() };
-            let done = perform.await?;
-            tables
-                .after_apply(state.applied.as_deref().unwrap_or_default(), from, change.truncates(), inserted)
-                .await?;
-            return Ok(done);
-        }
-        _ => {}
-    }
-    perform.await
-}
-
-/// The rows that a change will insert, which leaves out those that it will skip.
-async fn rehearse_insert(site: &Site<'_>, change: &RegionChange) -> Result<Vec<TextRow>> {
-    if change.inserted_rows().next().is_none() || change.target.columns.is_empty() {
-        return Ok(vec![TextRow::new(); change.inserted_rows().count()]);
-    }
-    let returning = format!(" RETURNING {}", rows::names(&change.target));
-    let sql = rows::change_rows_with(Table::rows(site, &change.target), change, &returning);
-    site.session.rows(&super::guard::rehearsal(&sql)).await
 }
 
 pub(super) async fn remove(site: &Site<'_>) -> Result<()> {
@@ -177,7 +138,8 @@ impl Storage for Held<'_> {
     async fn delete(&mut self, keys: &[Vec<Value>]) -> Result<()> {
         let (given, condition) = self.by_key();
         let sql = format!("DELETE FROM {} held USING {given} WHERE {condition}", self.site.table());
-        self.query_rows(&sql, keys).await.map(drop)
+        self.query_rows(&sql, keys).await?;
+        rows::Writer::new(self.site, self.state).await?.try_inserts().await
     }
 
     async fn upsert(&mut self, written: &[Vec<Value>]) -> Result<()> {
@@ -193,7 +155,8 @@ impl Storage for Held<'_> {
 
     /// TRUNCATE would wait for every reader of the table.
     async fn truncate(&mut self) -> Result<()> {
-        self.site.run(&format!("DELETE FROM {}", self.site.table())).await
+        self.site.run(&format!("DELETE FROM {}", self.site.table())).await?;
+        rows::Writer::new(self.site, self.state).await?.try_inserts().await
     }
 
     async fn scan(&mut self, from: Option<i64>) -> Result<(Vec<TextRow>, Option<i64>)> {

@@ -8,7 +8,7 @@ use metasrv_stream::regions::Request;
 use metasrv_types::RegionId;
 
 use super::manifest::{self, Stored};
-use super::objects::{Object, Table};
+use super::objects::{Object, Table, objects};
 use super::site::Site;
 use super::state::{self, Held};
 use super::{Postgres, rows};
@@ -47,7 +47,7 @@ impl Transfer for Postgres {
     }
 
     async fn import(&self, region: RegionId, move_id: &str, pieces: Vec<Piece>) -> Result<()> {
-        let _guard = self.locks.lock(region).await?;
+        let _turn = self.locks.lock(region).await?;
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let work = async {
@@ -73,10 +73,10 @@ async fn apply(site: &Site<'_>, state: &RegionState, ledger: Option<&str>, piece
     match piece {
         Piece::Begin { .. } => {
             state::remove(site).await?;
-            let lift = unvalidated(state, |check| table.drop(check.kind(), &table.name(check)));
+            let lift = exempting(state, |check| table.drop(check.kind(), &table.name(check)));
             site.run(&format!("TRUNCATE {}; {lift}", site.table())).await
         }
-        Piece::End => site.run(&unvalidated(state, |check| table.add(check))).await,
+        Piece::End => site.run(&exempting(state, |check| table.add_unverified(check))).await,
         Piece::Put(texts) => {
             let rows = moves::values(state, texts)?;
             state::load(site, state, ledger)?.before_put(&rows).await?;
@@ -88,8 +88,7 @@ async fn apply(site: &Site<'_>, state: &RegionState, ledger: Option<&str>, piece
     }
 }
 
-/// A statement for each NOT VALID check. The rows that were there before it are exempt, so a snapshot must be too.
-fn unvalidated(state: &RegionState, statement: impl Fn(Object) -> String) -> String {
-    let checks = state.schema.checks.iter().filter(|check| check.not_valid);
-    checks.map(|check| statement(Object::Check(check))).collect::<Vec<_>>().join(";")
+/// A statement for each check that the source's rows may fail. Such a check is lifted while the snapshot arrives.
+fn exempting(state: &RegionState, statement: impl Fn(Object) -> String) -> String {
+    objects(&state.schema).filter(|object| object.exempts_rows()).map(statement).collect::<Vec<_>>().join(";")
 }

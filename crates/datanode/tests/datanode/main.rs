@@ -28,6 +28,7 @@ mod fencing;
 mod full_disk;
 mod logical;
 mod postgres;
+mod postgres_changes;
 mod prepared;
 mod rig;
 mod rows;

@@ -55,11 +55,12 @@ async fn checks_and_every_kind_of_index_are_real() {
 
     let planned = rig.plan("ALTER TABLE t ADD CONSTRAINT small CHECK (a < 5) NOT VALID");
     rig.prepare(&planned).await.unwrap();
-    assert_has(rig.refused(&["7|y|{}"]).await, "\"small\", under a change");
+    rig.put(&["7|y|{}"]).await;
     rig.apply(&planned).await.unwrap();
+    assert_has(rig.refused(&["8|z|{}"]).await, "\"small\"");
     assert_has(rig.refusal("ALTER TABLE t VALIDATE CONSTRAINT small").await, "\"small\"");
     rig.sql("ALTER TABLE t ALTER b TYPE text, ALTER a TYPE numeric; ALTER TABLE t RENAME a TO c").await;
-    assert_eq!(rig.rows().await, ["10|X|{}", "1|x|{}"]);
+    assert_eq!(rig.rows().await, ["10|X|{}", "1|x|{}", "7|y|{}"]);
 }
 
 #[tokio::test]
