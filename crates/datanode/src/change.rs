@@ -1,9 +1,7 @@
 //! Sets each step of a change against the schema that it starts from, and works out where its columns get their values.
 
 use metasrv_catalog::region::{ColumnSource, OnConflict, RegionChange, RegionColumn, RegionSchema, RegionStep};
-use metasrv_types::{
-    BoundExpr, CastType, ColumnId, DataType, EnumRef, EvalContext, Expr, PureContext, QualifiedName, Value, ValueError,
-};
+use metasrv_types::{CastType, DataType, EnumRef, EvalContext, Expr, PureContext, QualifiedName, Value, ValueError};
 
 use crate::fault::{Fault, Result};
 
@@ -26,13 +24,6 @@ impl Origin<'_> {
     /// Whether every row gets the same value.
     pub fn is_constant(self) -> bool {
         matches!(self, Self::Added(expr) if expr.is_none_or(|expr| expr.columns().is_empty() && !expr.is_volatile()))
-    }
-
-    pub fn old_position(self) -> Option<usize> {
-        match self {
-            Self::Kept(old) | Self::Relabelled(old) | Self::Retyped(old, _) => Some(old),
-            Self::Added(_) | Self::Serial(_) => None,
-        }
     }
 }
 
@@ -91,51 +82,6 @@ impl Step<'_> {
     }
 }
 
-/// A change of one step, set against the schema that it starts from.
-pub(crate) struct Migration<'a> {
-    pub from: &'a RegionSchema,
-    pub to: &'a RegionSchema,
-    pub change: &'a RegionChange,
-    /// One for each column of `to`.
-    pub origins: Vec<Origin<'a>>,
-}
-
-impl<'a> Migration<'a> {
-    pub fn new(from: &'a RegionSchema, change: &'a RegionChange) -> Result<Self> {
-        let to = &change.target;
-        if !change.is_single_step() {
-            return Err(Fault::failed("this engine runs only changes of one step"));
-        }
-        let kept = || (0..from.columns.len()).map(Origin::Kept).collect();
-        Ok(Self { from, to, change, origins: steps(from, change)?.pop().map_or_else(kept, |step| step.origins) })
-    }
-
-    /// Whether this truncates or inserts, and so leaves the schema alone.
-    pub fn changes_rows(&self) -> bool {
-        self.change.truncates() || self.change.inserted_rows().next().is_some()
-    }
-
-    pub fn columns(&self) -> impl Iterator<Item = (&'a RegionColumn, Origin<'a>)> + '_ {
-        self.to.columns.iter().zip(self.origins.iter().copied())
-    }
-
-    /// Whether values that differed in this column still do, and are as valid as they were.
-    pub fn keeps(&self, column: ColumnId) -> bool {
-        let origin = self.to.position(column).map(|position| self.origins[position]);
-        matches!(origin, Some(Origin::Kept(_) | Origin::Relabelled(_)))
-    }
-
-    /// Whether some row of the old schema could give this column a value that it refuses.
-    pub fn may_refuse(&self, column: &RegionColumn, origin: Origin) -> bool {
-        match origin {
-            Origin::Kept(old) | Origin::Relabelled(old) => column.not_null && !self.from.columns[old].not_null,
-            Origin::Added(None) => column.not_null,
-            Origin::Retyped(..) | Origin::Added(Some(_)) => true,
-            Origin::Serial(_) => false,
-        }
-    }
-}
-
 fn origin<'a>(
     from: &RegionSchema,
     sources: &'a [ColumnSource],
@@ -158,7 +104,7 @@ fn origin<'a>(
     }
 }
 
-pub(crate) fn is_old_value(expr: &Expr, old: &RegionColumn, new_type: &DataType) -> bool {
+fn is_old_value(expr: &Expr, old: &RegionColumn, new_type: &DataType) -> bool {
     match expr {
         Expr::Column(name) => *name == old.name,
         Expr::Cast { expr, to } => {
@@ -193,77 +139,6 @@ fn widens(from: &DataType, to: &DataType) -> bool {
             old.id == new.id && !relabels(old, new) && old.labels.iter().all(|label| new.labels.contains(label))
         }
         _ => from == to,
-    }
-}
-
-/// Computes a migration's new values with the catalog's evaluator.
-pub(crate) struct Converter<'a> {
-    migration: &'a Migration<'a>,
-    steps: Vec<Source>,
-}
-
-enum Source {
-    Copy(usize),
-    Relabel(usize),
-    Constant(Value),
-    Evaluate(BoundExpr),
-    Number { first: i64, increment: i64 },
-}
-
-impl<'a> Converter<'a> {
-    /// Without `first_values`, serial fills count from one: all that a check needs is that they differ.
-    pub fn new(migration: &'a Migration<'a>, first_values: &[i64]) -> Result<Self> {
-        let old = &migration.from.columns;
-        let scope: Vec<_> = old.iter().map(|column| (column.name.as_str(), &column.data_type)).collect();
-        let mut steps = Vec::new();
-        for (column, origin) in migration.columns() {
-            let bind = |expr: &Expr| expr.bind(&scope, &column.data_type).map(Source::Evaluate);
-            let step = match origin {
-                Origin::Kept(position) => Ok(Source::Copy(position)),
-                Origin::Relabelled(position) => Ok(Source::Relabel(position)),
-                Origin::Added(None) => Ok(Source::Constant(Value::Null)),
-                Origin::Added(Some(expr)) if origin.is_constant() => {
-                    expr.evaluate_as(&column.data_type, &mut PureContext).map(Source::Constant)
-                }
-                Origin::Added(Some(expr)) | Origin::Retyped(_, Some(expr)) => bind(expr),
-                Origin::Retyped(position, None) => bind(&Expr::column(&old[position].name)),
-                Origin::Serial(fill) => Ok(match first_values.iter().zip(migration.change.serial_fills()).nth(fill) {
-                    Some((&first, fill)) => Source::Number { first, increment: fill.increment },
-                    None => Source::Number { first: 1, increment: 1 },
-                }),
-            };
-            steps.push(step.map_err(|error| Fault::misfit(Some(&column.name), error))?);
-        }
-        Ok(Self { migration, steps })
-    }
-
-    /// The value at `position` of the new row, for the old row that comes `ordinal`th, from 0.
-    pub fn value(&self, position: usize, old: &[Value], ordinal: i64) -> Result<Value> {
-        let column = &self.migration.to.columns[position];
-        let value = match &self.steps[position] {
-            Source::Copy(from) => Ok(old[*from].clone()),
-            Source::Relabel(from) => relabel(&old[*from], &column.data_type),
-            Source::Constant(value) => Ok(value.clone()),
-            Source::Evaluate(expr) => expr.evaluate(old, &mut RandomContext),
-            Source::Number { first, increment } => {
-                let number = i128::from(*first) + i128::from(*increment) * i128::from(ordinal);
-                Value::parse(&column.data_type, &number.to_string())
-            }
-        };
-        match value {
-            Ok(value) if value.is_null() && column.not_null => Err(Fault::null(&column.name)),
-            value => value.map_err(|error| Fault::misfit(Some(&column.name), error)),
-        }
-    }
-
-    /// Refuses a whole old row that some column of the target would refuse.
-    pub fn check(&self, old: &[Value]) -> Result<()> {
-        for (position, (column, origin)) in self.migration.columns().enumerate() {
-            if self.migration.may_refuse(column, origin) {
-                self.value(position, old, 0)?;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -11,7 +11,7 @@ use metasrv_types::{ColumnId, DataType, EnumId, PureContext, Value, quote_identi
 
 use super::Progress;
 use super::versions::{Span, Versions};
-use crate::change::is_old_value;
+use crate::change::Origin;
 use crate::fault::{Fault, Misfit, Result};
 use crate::limits::POSTGRES_SMALL_TABLE_BYTES;
 use crate::postgres::objects::{Object, Table, set_nullability, violation};
@@ -47,29 +47,29 @@ impl<'a> InPlace<'a> {
         let (mut added, mut not_null) = (BTreeMap::new(), BTreeMap::new());
         let (mut widened, mut recollated) = (BTreeSet::new(), BTreeSet::new());
         for (step, kind) in versions.steps.iter().enumerate() {
-            let RegionStep::Alter { schema, sources, serial_fills } = kind else { return None };
-            if !serial_fills.is_empty() || schema.wal != versions.schemas[0].wal {
+            let RegionStep::Alter { schema, .. } = kind else { return None };
+            if schema.wal != versions.schemas[0].wal {
                 return None;
             }
-            for column in &schema.columns {
-                let source = sources.iter().find(|source| source.column == column.id).map(|source| &source.expr);
+            for (column, &origin) in schema.columns.iter().zip(&versions.origins[step]) {
                 let old = versions.schemas[step].column(column.id);
-                if let Some(old) = old {
-                    let is_kept = source.is_none_or(|expr| is_old_value(expr, old, &column.data_type));
-                    let is_same_type = site.data_type(&old.data_type) == site.data_type(&column.data_type);
-                    if !is_kept || !(is_same_type || is_stored_alike(&old.data_type, &column.data_type)) {
-                        return None;
+                match (origin, old) {
+                    (Origin::Kept(_) | Origin::Relabelled(_), Some(old)) => {
+                        if site.data_type(&old.data_type) != site.data_type(&column.data_type) {
+                            // A wider integer takes more bytes, and PostgreSQL converts an array element by element.
+                            if column.data_type.is_integer() || matches!(column.data_type, DataType::Array(_)) {
+                                return None;
+                            }
+                            widened.insert(column.id);
+                        }
+                        recollated.extend((old.collation != column.collation).then_some(column.id));
+                        added.entry(column.id).and_modify(|(last, _)| *last = column);
                     }
-                    widened.extend((!is_same_type).then_some(column.id));
-                    recollated.extend((old.collation != column.collation).then_some(column.id));
-                    added.entry(column.id).and_modify(|(last, _)| *last = column);
-                } else {
-                    let value = match source {
-                        Some(expr) if expr.is_volatile() => return None,
-                        Some(expr) => expr.evaluate_as(&column.data_type, &mut PureContext).ok()?,
-                        None => Value::Null,
-                    };
-                    added.insert(column.id, (column, value));
+                    (Origin::Added(source), _) if origin.is_constant() => {
+                        let value = source.map(|expr| expr.evaluate_as(&column.data_type, &mut PureContext));
+                        added.insert(column.id, (column, value.unwrap_or(Ok(Value::Null)).ok()?));
+                    }
+                    _ => return None,
                 }
                 let is_filled = added.get(&column.id).is_some_and(|(_, value)| !value.is_null());
                 if column.not_null && !is_filled && old.is_none_or(|old| !old.not_null) {
@@ -335,22 +335,4 @@ fn varying_enums(versions: &Versions) -> Option<BTreeSet<EnumId>> {
         }
     }
     each.iter().all(|enums| varying.iter().all(|id| enums.contains_key(id))).then_some(varying)
-}
-
-/// Whether PostgreSQL changes a column from one type to the other without touching its rows.
-fn is_stored_alike(from: &DataType, to: &DataType) -> bool {
-    use DataType::*;
-    fn within<T: PartialOrd>(old: &Option<T>, new: &Option<T>) -> bool {
-        new.is_none() || (old.is_some() && old <= new)
-    }
-    match (from, to) {
-        (Varchar(_), Text) | (Text, Varchar(None)) | (Numeric(_), Numeric(None)) => true,
-        (Varchar(old), Varchar(new)) | (VarBit(old), VarBit(new)) => within(old, new),
-        (Time(old), Time(new))
-        | (TimeTz(old), TimeTz(new))
-        | (Timestamp(old), Timestamp(new))
-        | (TimestampTz(old), TimestampTz(new)) => within(old, new),
-        (Numeric(Some(old)), Numeric(Some(new))) => old.0 <= new.0 && old.1 == new.1,
-        _ => false,
-    }
 }

@@ -3,7 +3,7 @@
 use metasrv_catalog::region::{RegionChange, RegionSchema, RegionStep};
 use metasrv_types::EnumId;
 
-use crate::change::relabels;
+use crate::change::{self, Origin, relabels};
 use crate::fault::{Fault, Result};
 use crate::postgres::enums;
 use crate::postgres::objects::{Object, Table, objects};
@@ -15,6 +15,8 @@ pub(super) struct Versions<'a> {
     pub site: &'a Site<'a>,
     pub steps: &'a [RegionStep],
     pub schemas: Vec<&'a RegionSchema>,
+    /// For each step, where the columns of the version after it get their values.
+    pub origins: Vec<Vec<Origin<'a>>>,
 }
 
 /// A constraint or index, through the consecutive versions in which only names change in its definition.
@@ -45,25 +47,16 @@ impl<'a> Span<'a> {
 
 impl<'a> Versions<'a> {
     pub fn new(site: &'a Site<'a>, from: &'a RegionSchema, change: &'a RegionChange) -> Result<Self> {
-        let mut schemas = vec![from];
-        for step in &change.steps {
-            let before = schemas[schemas.len() - 1];
-            let fits = match step {
-                RegionStep::Update { assignments, .. } => {
-                    assignments.iter().all(|it| before.column(it.column).is_some())
-                }
-                RegionStep::Insert { rows, .. } => rows.iter().all(|row| row.len() == before.columns.len()),
-                RegionStep::Alter { .. } | RegionStep::Truncate => true,
-            };
-            if !fits {
-                return Err(Fault::failed("a step does not have the columns of the schema before it"));
+        let (mut schemas, mut origins) = (vec![from], Vec::new());
+        for step in change::steps(from, change)? {
+            if matches!(step.action, RegionStep::Insert { rows, .. } if rows.iter().any(|it| it.len() != step.origins.len()))
+            {
+                return Err(Fault::failed("malformed change: a row has the wrong number of values"));
             }
-            schemas.push(if let RegionStep::Alter { schema, .. } = step { schema } else { before });
+            schemas.push(step.to);
+            origins.push(step.origins);
         }
-        if (RegionSchema { version: change.target.version, ..schemas[change.steps.len()].clone() }) != change.target {
-            return Err(Fault::failed("the steps do not lead to the change's target"));
-        }
-        Ok(Self { site, steps: &change.steps, schemas })
+        Ok(Self { site, steps: &change.steps, schemas, origins })
     }
 
     /// The number of the last version.
