@@ -17,12 +17,12 @@ pub const MAX_INSERT_ROWS: usize = 100_000;
 pub const MAX_INSERT_BYTES: usize = 24 << 20;
 /// The names in one `DROP` or `TRUNCATE`.
 pub const MAX_STATEMENT_NAMES: usize = 1000;
-/// The objects that one change edits or restarts.
-pub const MAX_CHANGE_EDITS: usize = 10_000;
+/// The objects that one transaction edits or restarts.
+pub const MAX_CHANGE_EDITS: usize = 100_000;
+/// The stored size of one transaction's plan: its objects, its work on regions, and its inserted rows.
+pub const MAX_CHANGE_BYTES: usize = 60 << 20;
 /// The logical tables on one physical table. Creates that run side by side do not count each other.
 pub const MAX_LOGICAL_TABLES: usize = 5_000;
-/// The child tasks that one round of dropping a schema or a database plans.
-pub const MAX_CHANGE_CHILDREN: usize = 1000;
 /// The URL of a source or a sink.
 pub const MAX_URL_BYTES: usize = 2048;
 /// The name of a secret, or the path of a sink's file. It leaves room for a suffix within a file system's 255.

@@ -2,31 +2,44 @@
 //!
 //! It knows nothing of gRPC or etcd. The store, the datanodes, time and randomness are passed in, so the same code
 //! runs in a server and in the simulation.
+//!
+//! Each module below imports only from those above it.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `state` | a term's data: the catalog, the nodes and the sequences, and how they are stored |
+//! | `datanodes` | every call to a datanode, and the one reading of their errors |
+//! | `poison`, `common` | what a poison records, and what all procedures share |
+//! | `change` | a transaction: Plan, Stage, Commit and Finish |
+//! | `operations`, `verify` | what an operator runs: move, drain, repair, restart a job, and compare |
+//! | `backup`, `restore`, `upgrade` | a store that comes from a backup, or from an earlier release |
+//! | `leader` | what a server calls |
 
 mod backup;
-mod check;
+mod change;
+mod common;
 mod datanodes;
 mod error;
-mod jobs;
 mod leader;
 mod limits;
-mod moves;
+mod operations;
 mod options;
-mod overlap;
-mod procedures;
+mod poison;
 mod request;
 mod restore;
 mod state;
+mod transport;
+mod upgrade;
 mod verify;
 
 pub use backup::{BACKUP_SIGNATURE, Backup, BackupError, BackupSummary, check_backup, restore_backup};
-pub use datanodes::{Datanodes, TextRow};
+pub use common::{TYPE_PREFIX, refusal_in};
 pub use error::{Error, Problem, Result};
-pub use jobs::{JobInfo, JobSighting};
 pub use leader::Leader;
 pub use metasrv_procedure as procedure;
+pub use operations::JobInfo;
 pub use options::Options;
-pub use procedures::{TYPE_PREFIX, refusal_kind};
-pub use request::{Origin, Request, Statement};
-pub use state::{CatalogUpdate, CatalogWatch, Heartbeat, NodeInfo};
+pub use request::{Origin, Request, Statement, Transaction};
+pub use state::{CatalogUpdate, CatalogWatch, Heartbeat, JobSighting, NodeInfo};
+pub use transport::{Datanodes, TextRow};
 pub use verify::{Finding, FindingKind};

@@ -6,28 +6,29 @@ use std::time::Duration;
 pub(crate) const MAX_STATEMENTS: usize = 50_000;
 /// Objects written and sequences restarted in one transaction. A change of more is committed by its log entry alone.
 pub(crate) const MAX_CHANGE_KEYS: usize = 104;
-/// The stored size of the objects that a statement changes, if they are more than that.
-pub(crate) const MAX_CHANGE_BYTES: usize = 16 << 20;
-/// The tables that one change poisons, times the other objects that each of those poisons guards.
-pub(crate) const MAX_POISON_GUARDS: usize = 250_000;
-/// An `INSERT` of more values is planned without the catalog's lock.
-pub(crate) const LARGE_INSERT_VALUES: usize = 4_096;
+/// A change whose log entry is larger is committed that way too, so that its commit does not hold the objects twice.
+pub(crate) const MAX_UNPACKED_BYTES: usize = 1 << 20;
+/// History keeps no dump of more statements, objects or regions, and events name no more tables.
+pub(crate) const MAX_KEPT_ITEMS: usize = 1_000;
+/// The tables that a procedure's output lists.
+pub(crate) const MAX_OUTPUT_TABLES: usize = 10_000;
+/// The regions that a dry run lists, each counted once for every statement that reaches it.
+pub(crate) const MAX_DRY_RUN_REGIONS: usize = 1_000_000;
+/// Statements that are planned between two looks for a cancel.
+pub(crate) const STATEMENTS_PER_YIELD: usize = 16;
 /// Catalog changes kept for watchers to resume from. An older watcher gets a snapshot.
 pub(crate) const CHANGE_LOG_REVISIONS: u64 = 16_384;
 /// Changes that a watcher may fall behind before it has to catch up from the store.
 pub(crate) const WATCH_BUFFER_CHANGES: usize = 4_096;
 /// Datanode calls that one step has in flight.
 pub(crate) const CONCURRENT_CALLS: usize = 64;
-/// Statements of one file that run at once, and the length from which a file's may. A shorter one has little to gain.
-pub(crate) const CONCURRENT_STATEMENTS: usize = 32;
-pub(crate) const LONG_FILE_STATEMENTS: usize = 100;
-/// Tables that a `CASCADE` drops at once.
-pub(crate) const CONCURRENT_DROPS: usize = 32;
 /// Regions that one drain moves at once.
 pub(crate) const CONCURRENT_MOVES: usize = 4;
 /// Regions that one drain moves in all. Its record lists each.
 pub(crate) const MAX_DRAIN_MOVES: usize = 50_000;
 pub(crate) const MAX_NODES: usize = 10_000;
+/// A node that has been silent for less than this is taken to be restarting, and a statement waits for its answer.
+pub(crate) const NODE_RESTART_WAIT: Duration = Duration::from_secs(60);
 /// The longest address, location or instance id of a node.
 pub(crate) const MAX_NODE_TEXT_BYTES: usize = 1_024;
 
@@ -40,10 +41,10 @@ pub(crate) const MAX_REPORTED_TERM: u64 = 1 << 52;
 pub(crate) const RESTORE_BATCH_BYTES: usize = 1 << 20;
 pub(crate) const RESTORE_BATCHES_IN_FLIGHT: usize = 4;
 /// How long a restore waits for the lease of one that was killed.
-pub(crate) const RESTORE_SEAT_WAIT: Duration = Duration::from_secs(10);
+pub(crate) const RESTORE_LEASE_WAIT: Duration = Duration::from_secs(10);
 /// How long DDL waits after a restore before it is refused: for nodes to register, and for their regions to be compared.
 pub(crate) const RESTORE_NODE_WAIT: Duration = Duration::from_secs(2);
-pub(crate) const RESTORE_SURVEY_WAIT: Duration = Duration::from_secs(20);
+pub(crate) const RECONCILE_WAIT: Duration = Duration::from_secs(20);
 /// Restored sequences whose regions are read at once.
 pub(crate) const CONCURRENT_RAISES: usize = 8;
 

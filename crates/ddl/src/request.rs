@@ -4,6 +4,8 @@ use metasrv_catalog::Task;
 use metasrv_procedure::Submission;
 use serde::{Deserialize, Serialize};
 
+use crate::TYPE_PREFIX;
+
 /// One task, and where in a file it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
@@ -35,10 +37,18 @@ impl Origin {
     }
 }
 
-/// One statement is its own procedure. Any other number are checked together, and then run in order under a parent.
+/// Statements that take effect together, or not at all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Transaction {
+    pub statements: Vec<Statement>,
+    /// For history. Empty if they did not come from text.
+    pub sql: String,
+}
+
+/// One transaction is one procedure. Several are checked together, and then run in order under a parent.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
-    pub statements: Vec<Statement>,
+    pub transactions: Vec<Transaction>,
     pub origin: Origin,
     /// The file that the statements came from, if any.
     pub source: String,
@@ -47,7 +57,19 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(statements: Vec<Statement>, origin: Origin) -> Self {
-        Self { statements, origin, ..Self::default() }
+    /// Tells a resend from another request under the same id. Its digest is stored, and a client may resend across an
+    /// upgrade, so these bytes never change.
+    pub(crate) fn fingerprint(&self) -> Vec<u8> {
+        let tasks: Vec<_> = self.transactions.iter().flat_map(|it| &it.statements).map(|it| &it.task).collect();
+        let [task] = tasks[..] else { return serde_json::to_vec(&tasks).expect("tasks serialize") };
+        let (kind, json) = (task.kind(), serde_json::to_string(task).expect("tasks serialize"));
+        let statement = format!(r#"{{"task":{json},"line":0}}"#);
+        match task {
+            Task::DropDatabase(_) | Task::DropSchema(_) | Task::DropSource(_) => {
+                format!("{TYPE_PREFIX}{kind}{statement}")
+            }
+            _ => format!(r#"{TYPE_PREFIX}{kind}{{"Prepare":{statement}}}"#),
+        }
+        .into()
     }
 }

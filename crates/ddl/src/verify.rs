@@ -7,14 +7,14 @@ use std::sync::Arc;
 use futures::StreamExt;
 use metasrv_catalog::region::{RegionError, RegionReport};
 use metasrv_catalog::{Route, Table};
-use metasrv_procedure::Manager;
-use metasrv_types::{NodeId, QualifiedName, RegionId};
+use metasrv_plan::table_key;
+use metasrv_procedure::{Manager, Poison};
+use metasrv_types::{NodeId, QualifiedName, RegionId, quote_identifier};
 
 use crate::Result;
-use crate::datanodes::by_node;
+use crate::datanodes::{self, by_node};
 use crate::limits::CONCURRENT_CALLS;
-use crate::procedures::doubt::Doubt;
-use crate::restore::{describe_orphan, is_set_by_restore, unshown_differences};
+use crate::poison::{PoisonDetail, is_set_by_restore, table_of_key};
 use crate::state::TermState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,76 +56,71 @@ fn drop_claimed(findings: &mut Vec<Finding>, procedures: &Manager) -> Result<()>
     // A restored procedure explains nothing about a table that has changed since the backup.
     let diverged: BTreeSet<_> = procedures.poisons()?.into_iter().filter(is_set_by_restore).map(|it| it.key).collect();
     let in_flux = procedures.in_flux()?.into_iter().filter(|key| !diverged.contains(&key.key));
-    let claimed: BTreeSet<Route> = in_flux.flat_map(|key| Doubt::of(&key.detail).regions).collect();
+    let claimed: BTreeSet<Route> = in_flux.flat_map(|key| PoisonDetail::glimpse(&key.detail).regions).collect();
     findings.retain(|finding| finding.route().is_none_or(|route| !claimed.contains(&route)));
     Ok(())
 }
 
-impl TermState {
-    /// A procedure at work makes differences that are no fault. So a finding counts only if no live procedure claims
-    /// its region after either of two looks, and both find the very same.
-    pub(crate) async fn verify(&self, procedures: &Manager) -> Result<Vec<Finding>> {
-        let nodes: BTreeSet<NodeId> = {
-            let cached = self.catalog.read();
-            let counts = cached.catalog.region_counts();
-            self.nodes.list(counts).iter().map(|node| node.id).chain(counts.keys().copied()).collect()
-        };
-        let mut findings = self.look(nodes.into_iter().map(|node| (node, None)).collect()).await;
+/// A procedure at work makes differences that are no fault. So a finding counts only if no live procedure claims
+/// its region after either of two looks, and both find the very same.
+pub(crate) async fn verify(state: &TermState, procedures: &Manager) -> Result<Vec<Finding>> {
+    let nodes: BTreeSet<NodeId> = {
+        let cached = state.catalog.read();
+        let counts = cached.catalog.region_counts();
+        state.nodes.list(counts).iter().map(|node| node.id).chain(counts.keys().copied()).collect()
+    };
+    let mut findings = look(state, nodes.into_iter().map(|node| (node, None)).collect()).await;
 
-        drop_claimed(&mut findings, procedures)?;
-        let suspects: Vec<Route> = findings.iter().filter_map(Finding::route).collect();
-        let again: BTreeSet<Finding> = self.verify_regions(&suspects).await.into_iter().collect();
-        findings.retain(|finding| finding.region.is_none() || again.contains(finding));
-        drop_claimed(&mut findings, procedures)?;
-        findings.extend(again.into_iter().filter(|finding| finding.kind == FindingKind::Unreachable));
-        findings.extend(unshown_differences(self, &procedures.poisons()?, &findings));
-        findings.sort();
-        self.if_current(findings)
-    }
+    drop_claimed(&mut findings, procedures)?;
+    let suspects: Vec<Route> = findings.iter().filter_map(Finding::route).collect();
+    let again: BTreeSet<Finding> = verify_regions(state, &suspects).await.into_iter().collect();
+    findings.retain(|finding| finding.region.is_none() || again.contains(finding));
+    drop_claimed(&mut findings, procedures)?;
+    findings.extend(again.into_iter().filter(|finding| finding.kind == FindingKind::Unreachable));
+    findings.extend(unshown_differences(state, &procedures.poisons()?, &findings));
+    findings.sort();
+    state.if_current(findings)
+}
 
-    /// One look at these regions.
-    pub(crate) async fn verify_regions(&self, routes: &[Route]) -> Vec<Finding> {
-        self.look(by_node(routes).into_iter().map(|(node, regions)| (node, Some(regions))).collect()).await
-    }
+/// One look at these regions.
+pub(crate) async fn verify_regions(state: &TermState, routes: &[Route]) -> Vec<Finding> {
+    look(state, by_node(routes).into_iter().map(|(node, regions)| (node, Some(regions))).collect()).await
+}
 
-    async fn look(&self, nodes: Vec<(NodeId, Option<Vec<RegionId>>)>) -> Vec<Finding> {
-        let looks = futures::stream::iter(nodes).map(|(node, regions)| async move {
-            let removed = self.nodes.address(node).is_none();
-            let reports = if removed { Ok(Vec::new()) } else { self.inspect_node(node, regions.as_deref()).await };
-            // The catalog is read after the node, so a table dropped in between is not reported missing.
-            compare(node, removed, reports, self.tables_on(node, regions.as_deref()))
-        });
-        looks.buffered(CONCURRENT_CALLS).concat().await
-    }
+async fn look(state: &TermState, nodes: Vec<(NodeId, Option<Vec<RegionId>>)>) -> Vec<Finding> {
+    let looks = futures::stream::iter(nodes).map(|(node, regions)| async move {
+        let removed = state.nodes.address(node).is_none();
+        let reports =
+            if removed { Ok(Vec::new()) } else { datanodes::inspect_node(state, node, regions.as_deref()).await };
+        // The catalog is read after the node, so a table dropped in between is not reported missing.
+        compare(node, removed, reports, tables_on(state, node, regions.as_deref()))
+    });
+    looks.buffered(CONCURRENT_CALLS).concat().await
+}
 
-    fn tables_on(&self, node: NodeId, regions: Option<&[RegionId]>) -> BTreeMap<RegionId, Arc<Table>> {
-        let cached = self.catalog.read();
-        let mut tables = BTreeMap::new();
-        match regions {
-            None => {
-                for table in cached.catalog.tables() {
-                    tables.extend(
-                        table
-                            .routes
-                            .iter()
-                            .filter(|route| route.node == node)
-                            .map(|route| (route.region, table.clone())),
-                    );
-                }
-            }
-            Some(regions) => {
-                for &region in regions {
-                    let table = cached.catalog.table_by_region(region);
-                    tables.extend(
-                        table
-                            .filter(|table| table.routes.contains(&Route { region, node }))
-                            .map(|table| (region, table.clone())),
-                    );
-                }
+fn tables_on(state: &TermState, node: NodeId, regions: Option<&[RegionId]>) -> BTreeMap<RegionId, Arc<Table>> {
+    let cached = state.catalog.read();
+    let mut tables = BTreeMap::new();
+    match regions {
+        None => {
+            for table in cached.catalog.tables() {
+                tables.extend(
+                    table.routes.iter().filter(|route| route.node == node).map(|route| (route.region, table.clone())),
+                );
             }
         }
-        tables
+        Some(regions) => {
+            for &region in regions {
+                let table = cached.catalog.table_by_region(region);
+                tables.extend(
+                    table
+                        .filter(|table| table.routes.contains(&Route { region, node }))
+                        .map(|table| (region, table.clone())),
+                );
+            }
+        }
     }
+    tables
 }
 
 fn compare(
@@ -173,6 +168,31 @@ fn compare(
         found(region, FindingKind::Missing, Some(&table), detail.into());
     }
     findings
+}
+
+/// A finding for each table that a restore has poisoned for a difference that `findings` do not show.
+fn unshown_differences(state: &TermState, poisons: &[Poison], findings: &[Finding]) -> Vec<Finding> {
+    let shown: BTreeSet<_> = findings.iter().filter_map(|finding| finding.table.as_ref()).map(table_key).collect();
+    let unshown = poisons.iter().filter(|poison| is_set_by_restore(poison) && !shown.contains(&poison.key));
+    let finding = |poison: &Poison| {
+        let table = state.catalog.read().catalog.table(&table_of_key(&poison.key)?)?.clone();
+        let (Route { region, node }, table) = (*table.routes.first()?, Some(table.name.clone()));
+        Some(Finding { node, region: Some(region), kind: FindingKind::Drifted, table, detail: poison.cause.clone() })
+    };
+    unshown.filter_map(finding).collect()
+}
+
+/// What `verify` says of a region that the catalog does not route to its node.
+fn describe_orphan(report: &RegionReport) -> String {
+    const NAMED: usize = 6;
+    let mut text = "no table in the catalog has it".to_owned();
+    if let Some(schema) = &report.schema {
+        let names: Vec<_> = schema.columns.iter().take(NAMED).map(|column| quote_identifier(&column.name)).collect();
+        let more = if schema.columns.len() > NAMED { ", ..." } else { "" };
+        text += &format!(" there; it is of table id {} ({}{more})", schema.table, names.join(", "));
+        text.extend(schema.primary_key.as_ref().map(|key| format!(", with the key {}", quote_identifier(&key.name))));
+    }
+    text
 }
 
 fn differences(table: &Table, report: &RegionReport) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// The most keys in one [`WriteBatch`](crate::WriteBatch), whatever the sizes of their values.
 pub const MAX_WRITE_KEYS: usize = 120;
 /// The most bytes of values in one [`WriteBatch`](crate::WriteBatch).
-pub const MAX_WRITE_BYTES: usize = 96 << 20;
+pub const MAX_WRITE_BYTES: usize = 160 << 20;
 /// The longest key.
 pub const MAX_KEY_BYTES: usize = 4096;
 

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use metasrv_catalog::job::{FragmentKind, Job, SinkFragment};
 use metasrv_catalog::region::{RegionIndex, RegionIndexTarget, RegionKey, RegionSchema};
 use metasrv_catalog::{
-    Catalog, Change, Column, Constraint, ConstraintKind, Edit, Enum, Index, IndexKey, IndexMethod, IndexTarget, Key,
-    Object, Relation, Route, Table,
+    Catalog, Column, Constraint, ConstraintKind, Edit, Enum, Index, IndexKey, IndexMethod, IndexTarget, Key, Object,
+    Relation, Route, Table,
 };
 use metasrv_types::{ColumnId, ValueError};
 
 use super::draft::{Draft, column_of, describe};
 use super::error::{Result, refuse};
-use super::{Environment, Planner};
+use super::{Environment, Memory, Planner};
 
-/// The catalog edits after which `table` has `routes`, and `schema` as its region schema. They need no region work.
+/// The catalog edits after which `table` has `routes`, and `schema` as its region schema. They need no region work, and come with
+/// their warnings.
 ///
 /// `table` is the best definition known, and `sequences` are those of its own that the catalog lacks. If it has
 /// another id than `schema`, it takes that id, and columns are matched by name.
@@ -27,8 +28,9 @@ pub fn adopt(
     schema: &RegionSchema,
     routes: Vec<Route>,
     environment: &mut dyn Environment,
-) -> Result<Change> {
-    let mut planner = Planner::new(Draft::new(catalog), environment);
+) -> Result<(Vec<Edit>, Vec<String>)> {
+    let mut memory = Memory::default();
+    let mut planner = Planner::new(Draft::new(catalog), &mut memory, environment);
     let id = schema.table;
     planner.draft.require_schema(&table.name.schema_name())?;
     planner.draft.put(Object::Table(Arc::new(table.clone())));
@@ -165,7 +167,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn finish_adoption(mut self, before: &Table, schema: &RegionSchema) -> Result<Change> {
+    fn finish_adoption(mut self, before: &Table, schema: &RegionSchema) -> Result<(Vec<Edit>, Vec<String>)> {
         let catalog = self.draft.catalog;
         for (id, edit) in &mut self.draft.edits {
             if let (Edit::Put(Object::Table(new)), Some(Object::Table(old))) = (edit, catalog.object(*id))
@@ -188,7 +190,7 @@ impl Planner<'_> {
         }
         self.draft.check_size()?;
         let is_news = |edit: &Edit| !matches!(edit, Edit::Put(new) if catalog.object(new.id()) == Some(new));
-        Ok(Change { edits: self.draft.edits.into_values().filter(is_news).collect(), ..self.change })
+        Ok((self.draft.edits.into_values().filter(is_news).collect(), self.outcome.warnings))
     }
 }
 

@@ -1,6 +1,6 @@
 //! `ALTER COLUMN`, and the values that existing rows get in a new or retyped column.
 
-use metasrv_catalog::region::{ColumnSource, SerialFill};
+use metasrv_catalog::region::ColumnSource;
 use metasrv_catalog::{Column, ColumnAction, SequenceOptions, Table};
 use metasrv_types::{CastContext, DataType, Expr, PureContext, SequenceId, TableId, TypeName, quote_identifier};
 
@@ -84,39 +84,43 @@ impl<'a> Planner<'a> {
         match column.default.as_deref() {
             None | Some(Expr::Null) => Ok(()),
             Some(Expr::NextVal(sequence) | Expr::NextValText { sequence, .. }) => {
-                let sequence = self.draft.find_sequence(sequence)?;
-                let fill =
-                    SerialFill { column: column.id, sequence: sequence.id, increment: sequence.increment, cycle: None };
-                self.fills.entry(table).or_default().serials.push(fill);
+                let sequence = self.draft.find_sequence(sequence)?.id;
+                self.fills.entry(table).or_default().serials.push((column.id, sequence));
                 Ok(())
             }
             Some(default) => self.add_source(table, &column, default.clone()).map_err(|error| about(error, self)),
         }
     }
 
-    fn add_source(&mut self, table: TableId, column: &Column, mut expr: Expr) -> Result {
+    fn add_source(&mut self, table: TableId, column: &Column, expr: Expr) -> Result {
         if !expr.sequences().is_empty() {
             refuse!(
                 Unsupported,
                 "existing rows can be numbered by a bare nextval only. Add the column without this default, then set it"
             );
         }
+        let expr = self.row_expr(self.stored_table(table), expr, &column.data_type)?;
+        self.fills.entry(table).or_default().sources.push(ColumnSource { column: column.id, expr });
+        Ok(())
+    }
+
+    /// Readies an expression that regions compute for each row that `table` has, and assign to `data_type`.
+    pub(super) fn row_expr(&self, table: &Table, mut expr: Expr, data_type: &DataType) -> Result<Expr> {
         // Only under a cast can 'now' be told from other text.
         if matches!(expr, Expr::String(_)) {
-            expr = expr.cast(column.data_type.unconstrained());
+            expr = expr.cast(data_type.unconstrained());
         }
         expr.fold_now(self.environment.now_micros());
-        match expr.check(&self.stored_table(table).column_types(), Some(&column.data_type)) {
+        match expr.check(&table.column_types(), Some(data_type)) {
             Err(error) if error.is_unsupported() => {
                 refuse!(Unsupported, "{error}, which the existing rows need. Fill them by a simpler expression")
             }
             checked => checked?,
         }
         if expr.columns().is_empty() && !expr.is_volatile() {
-            expr.evaluate_as(&column.data_type, &mut PureContext)?;
+            expr.evaluate_as(data_type, &mut PureContext)?;
         }
-        self.fills.entry(table).or_default().sources.push(ColumnSource { column: column.id, expr });
-        Ok(())
+        Ok(expr)
     }
 
     fn retype(
@@ -145,7 +149,7 @@ impl<'a> Planner<'a> {
         }
         if using.is_some() || !is_lossless(&old.data_type, &new.data_type) {
             let (subject, from, to) = (column_of(&stored.name, &old.name), &old.data_type, &new.data_type);
-            self.change.data_loss.push(format!("the exact values of {subject}, converted from {from} to {to}"));
+            self.outcome.data_loss.push(format!("the exact values of {subject}, converted from {from} to {to}"));
         }
         if let Some(fills) = self.fills.get_mut(&table) {
             fills.sources.retain(|earlier| earlier.column != new.id);

@@ -41,7 +41,7 @@ impl Planner<'_> {
             self.put_on_physical(id, physical)?;
         }
         self.add_initial_constraints(id, &task.constraints, &models)?;
-        if physical.is_none() && !self.draft.only_locks() {
+        if physical.is_none() && !self.draft.only_locks {
             check_partition(self.draft.table(id))?;
             self.place_regions(id, task.from.is_some())?;
         }

@@ -5,34 +5,38 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use metasrv_catalog::job::{Job, Source};
-use metasrv_catalog::{Catalog, Column, Edit, Enum, MAX_CHANGE_EDITS, Object, Relation, Sequence, Table};
+use metasrv_catalog::{Catalog, Column, Edit, Enum, Object, Relation, Sequence, Table};
 use metasrv_types::{EnumId, ObjectId, QualifiedName, SchemaName, SequenceId, TableId, quote_identifier};
 
 use super::error::{Result, refusal, refuse};
 use super::locks::{Access, LockSet};
 use crate::PlanError;
+use crate::fold::check_count;
 
 pub(super) struct Draft<'a> {
     pub catalog: &'a Catalog,
     pub edits: BTreeMap<ObjectId, Edit>,
-    /// Present only while locks are being derived.
-    pub locks: Option<RefCell<LockSet>>,
+    locks: RefCell<LockSet>,
+    /// Only the locks are wanted, so work that touches no further name may be left out.
+    pub only_locks: bool,
+    /// The task gives no table a reference and no sequence an owner, so the catalog's indexes list all that remain.
+    pub only_removes: bool,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, edits: BTreeMap::new(), locks: None }
-    }
-
-    /// Whether only the locks are wanted, so that work which touches no further name may be left out.
-    pub fn only_locks(&self) -> bool {
-        self.locks.is_some()
+        Self { catalog, edits: BTreeMap::new(), locks: RefCell::default(), only_locks: false, only_removes: false }
     }
 
     pub fn record(&self, record: impl FnOnce(&mut LockSet)) {
-        if let Some(locks) = &self.locks {
-            record(&mut locks.borrow_mut());
-        }
+        record(&mut self.locks.borrow_mut());
+    }
+
+    /// The locks on all that the task has read and written so far.
+    pub fn take_locks(&mut self) -> LockSet {
+        let mut locks = self.locks.take();
+        self.edits.iter().for_each(|(id, edit)| locks.edit(self.catalog.object(*id), edit));
+        locks
     }
 
     /// Records that the task changes what the name stands for.
@@ -60,14 +64,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn check_size(&self) -> Result {
-        if self.edits.len() > MAX_CHANGE_EDITS {
-            refuse!(
-                TooLarge,
-                "the statement would change more than {MAX_CHANGE_EDITS} objects at once. \
-                 Split it, or first remove some of what depends on its subject"
-            );
-        }
-        Ok(())
+        check_count(self.edits.len())
     }
 
     pub fn require_database(&self, name: &str) -> Result {
@@ -221,8 +218,8 @@ impl<'a> Draft<'a> {
 
     /// The tables that refer to the table or sequence of this name.
     pub fn referrers(&self, name: &QualifiedName) -> Vec<TableId> {
-        let stored = self.catalog.referrers(name).filter(|table| !self.edits.contains_key(&table.id.into()));
-        let edited = self.put_objects().filter_map(|object| match object {
+        let stored = self.catalog.referrers(name).filter(|table| self.keeps_links(table.id.into()));
+        let edited = self.relinked().filter_map(|object| match object {
             Object::Table(table) if table.referenced_names().contains(name) => Some(table),
             _ => None,
         });
@@ -230,12 +227,12 @@ impl<'a> Draft<'a> {
     }
 
     pub fn enum_users(&self, id: EnumId) -> Vec<TableId> {
-        self.read_tables(self.catalog.enum_users(id))
+        self.read_tables(self.catalog.enum_users(id).filter(|table| self.object(table.id.into()).is_some()))
     }
 
     pub fn owned_sequences(&self, table: TableId) -> Vec<Arc<Sequence>> {
-        let stored = self.catalog.owned_sequences(table).filter(|found| !self.edits.contains_key(&found.id.into()));
-        let edited = self.put_objects().filter_map(|object| match object {
+        let stored = self.catalog.owned_sequences(table).filter(|found| self.keeps_links(found.id.into()));
+        let edited = self.relinked().filter_map(|object| match object {
             Object::Sequence(sequence) if sequence.owner.is_some_and(|owner| owner.table == table) => Some(sequence),
             _ => None,
         });
@@ -248,10 +245,20 @@ impl<'a> Draft<'a> {
     }
 
     fn put_objects(&self) -> impl Iterator<Item = &Object> {
-        self.edits.values().filter_map(|edit| if let Edit::Put(object) = edit { Some(object) } else { None })
+        self.edits.values().filter_map(Edit::put)
     }
 
-    fn object(&self, id: ObjectId) -> Option<&Object> {
+    /// Whether the catalog's indexes still tell what the object refers to.
+    fn keeps_links(&self, id: ObjectId) -> bool {
+        self.edits.get(&id).is_none_or(|edit| self.only_removes && edit.put().is_some())
+    }
+
+    /// The objects that must be searched instead.
+    fn relinked(&self) -> impl Iterator<Item = &Object> {
+        (!self.only_removes).then(|| self.put_objects()).into_iter().flatten()
+    }
+
+    pub fn object(&self, id: ObjectId) -> Option<&Object> {
         match self.edits.get(&id) {
             Some(Edit::Put(object)) => Some(object),
             Some(Edit::Remove(_)) => None,

@@ -1,30 +1,75 @@
 //! Dropping objects. Each is removed with all that depends on it, and the dependents then decide by `CASCADE`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::{DropObjects, Sequence, bound_sequences, enums_in, list};
+use metasrv_catalog::{DropObjects, Object, Sequence, Table, bound_sequences, enums_in, list};
 use metasrv_types::{EnumId, Expr, QualifiedName, TableId, quote_identifier};
 
 use super::draft::{Draft, column_of, constraint_of};
 use super::error::{Result, refuse};
+use super::fold::check_count;
 use super::{PlanErrorKind, Planner};
 
 impl Planner<'_> {
     pub(super) fn drop_tables(&mut self, task: &DropObjects) -> Result {
-        let tables = self.find_all(task, |draft, name| Ok(draft.find_table(name)?.id))?;
-        tables.values().for_each(|id| self.draft.remove(*id));
+        // A poisoned name may have no table, after an abandoned create or drop. Dropping it only lifts the poison.
+        let is_leftover =
+            |name: &&_| self.memory.poisoned.contains_key(*name) && self.draft.catalog.table(name).is_none();
+        let task =
+            DropObjects { names: task.names.iter().filter(|name| !is_leftover(name)).cloned().collect(), ..*task };
+        let tables = self.find_all(&task, |draft, name| Ok(draft.find_table(name)?.id))?;
+        let dependents = self.remove_tables(tables.values().map(|id| self.stored_table(*id)).collect())?;
+        tables.keys().try_for_each(|name| self.require_no_logical_tables(name))?;
+        self.settle_drop(subject("table", &tables), &dependents, task.cascade)
+    }
+
+    /// Removes tables with their jobs and sequences, and describes what else had to go.
+    fn remove_tables(&mut self, tables: Vec<&Table>) -> Result<Vec<String>> {
+        self.draft.only_removes = true;
+        tables.iter().for_each(|table| self.draft.remove(table.id));
         let mut dependents = Vec::new();
-        for (name, id) in &tables {
+        for table in tables {
             self.draft.check_size()?;
-            dependents.extend(self.remove_jobs_of(*id));
-            dependents.extend(self.remove_broken_foreign_keys(*id, name));
-            for sequence in self.draft.owned_sequences(*id) {
+            dependents.extend(self.remove_jobs_of(table.id));
+            dependents.extend(self.remove_broken_foreign_keys(table.id, &table.name));
+            for sequence in self.draft.owned_sequences(table.id) {
                 dependents.extend(self.remove_sequence(&sequence));
             }
         }
-        // Last, so that a parent which first drops the logical tables has found every lock.
-        tables.keys().try_for_each(|name| self.require_no_logical_tables(name))?;
-        self.settle_drop(subject("table", &tables), &dependents, task.cascade)
+        Ok(dependents)
+    }
+
+    /// Removes the objects as `CASCADE` does: also the tables that the sources feed, and the logical tables of all.
+    pub(super) fn remove_with_dependents(&mut self, objects: &[&Object]) -> Result {
+        check_count(objects.len())?;
+        let catalog = self.draft.catalog;
+        let mut tables = BTreeMap::<TableId, &Table>::new();
+        for object in objects {
+            match object {
+                Object::Table(table) => tables.extend([(table.id, &**table)]),
+                Object::Source(source) => {
+                    let fed = catalog.jobs_using(source.id.into()).filter_map(|job| catalog.table(&job.name));
+                    tables.extend(fed.map(|table| (table.id, &**table)));
+                }
+                _ => {}
+            }
+        }
+        let named: BTreeSet<_> = objects.iter().map(|object| object.id()).collect();
+        let logical: Vec<_> = tables.values().flat_map(|table| catalog.logical_tables(&table.name)).collect();
+        let unnamed = logical.iter().filter(|table| !named.contains(&table.id.into()));
+        let mut dependents: Vec<_> = unnamed.map(|table| format!("logical table {}", table.name)).collect();
+        tables.extend(logical.into_iter().map(|table| (table.id, &**table)));
+        dependents.extend(self.remove_tables(tables.into_values().collect())?);
+        for object in objects {
+            match object {
+                _ if self.draft.object(object.id()).is_none() => {}
+                Object::Sequence(sequence) => dependents.extend(self.remove_sequence(sequence)),
+                Object::Enum(definition) => dependents.extend(self.remove_enum(definition.id)?),
+                Object::Job(sink) => self.remove_sink(sink),
+                _ => self.draft.remove(object.id()),
+            }
+        }
+        self.settle_drop(String::new(), &dependents, true)
     }
 
     pub(super) fn drop_indexes(&mut self, task: &DropObjects) -> Result {
@@ -70,12 +115,16 @@ impl Planner<'_> {
         let enums = self.find_all(task, |draft, name| Ok(draft.find_enum(name)?.id))?;
         let mut dependents = Vec::new();
         for id in enums.values() {
-            self.draft.remove(*id);
-            for table in self.draft.enum_users(*id) {
-                dependents.extend(self.remove_uses_of_enum(table, *id)?);
-            }
+            dependents.extend(self.remove_enum(*id)?);
         }
         self.settle_drop(subject("type", &enums), &dependents, task.cascade)
+    }
+
+    fn remove_enum(&mut self, id: EnumId) -> Result<Vec<String>> {
+        self.draft.only_removes = true;
+        self.draft.remove(id);
+        let uses = self.draft.enum_users(id).into_iter().map(|table| self.remove_uses_of_enum(table, id));
+        Ok(uses.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Removes a column with its constraints, indexes and sequences, and describes what else had to go.
@@ -117,7 +166,7 @@ impl Planner<'_> {
         if !cascade && !dependents.is_empty() {
             refuse!(InUse, "cannot drop {subject}: it is needed by {}. Add CASCADE to drop that too", list(dependents));
         }
-        self.change.warnings.extend(dependents.iter().map(|dependent| format!("drop cascades to {dependent}")));
+        self.outcome.warnings.extend(dependents.iter().map(|dependent| format!("drop cascades to {dependent}")));
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use metasrv_catalog::job::{SourceDescription, SourceQuery};
 use metasrv_catalog::region::EngineKind;
-use metasrv_catalog::{Catalog, Change, Route, Sequence};
-use metasrv_types::{NodeId, ObjectId, SequenceId};
+use metasrv_catalog::{Catalog, Change, Route, Sequence, SequencePosition};
+use metasrv_types::{NodeId, ObjectId, RegionId, SequenceId};
 
 use super::error::refuse;
 use crate::PlanError;
@@ -20,11 +20,21 @@ pub trait Environment {
         self.place(regions)
     }
     fn engine(&self, node: NodeId) -> EngineKind;
+    /// Whether the node takes several steps in one change.
+    fn runs_steps(&self, _node: NodeId) -> bool {
+        true
+    }
     /// Since the Unix epoch.
     fn now_micros(&self) -> i64;
     fn random_uuid(&mut self) -> [u8; 16];
-    /// Takes the sequence's next value, for good.
-    fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError>;
+    /// Takes the sequence's next `count` values, at least one, and returns the first.
+    fn take_values(&mut self, sequence: &Sequence, count: u64) -> Result<i64, PlanError>;
+    /// Keeps a sequence that has served nothing at its start, which is about to change.
+    fn pin(&mut self, sequence: &Sequence);
+    /// How many rows the region has, once it has counted them and holds writes off.
+    fn rows(&self, _region: RegionId) -> Option<u64> {
+        None
+    }
     /// The value that the sequence served last or was restarted with, if that is known.
     fn current_value(&self, _sequence: &Sequence) -> Option<i64> {
         None
@@ -37,7 +47,7 @@ pub trait Environment {
     }
 }
 
-/// An environment with no effect outside itself, for dry runs and tests.
+/// An environment with no effect outside itself, for finding locks and for tests.
 #[derive(Clone, Debug)]
 pub struct ScratchEnvironment {
     next_id: u64,
@@ -45,7 +55,7 @@ pub struct ScratchEnvironment {
     placed: usize,
     now_micros: i64,
     uuids: u64,
-    next_values: BTreeMap<SequenceId, Option<i64>>,
+    positions: BTreeMap<SequenceId, SequencePosition>,
     descriptions: BTreeMap<SourceQuery, SourceDescription>,
 }
 
@@ -59,8 +69,8 @@ impl Default for ScratchEnvironment {
 impl ScratchEnvironment {
     /// Gives out ids from `first_id`, and places regions on the nodes in turn.
     pub fn new(first_id: u64, nodes: Vec<(NodeId, EngineKind)>) -> Self {
-        let (next_values, descriptions) = Default::default();
-        Self { next_id: first_id, nodes, placed: 0, now_micros: 0, uuids: 0, next_values, descriptions }
+        let (positions, descriptions) = Default::default();
+        Self { next_id: first_id, nodes, placed: 0, now_micros: 0, uuids: 0, positions, descriptions }
     }
 
     /// Gives out ids above all those in the catalog.
@@ -84,7 +94,7 @@ impl ScratchEnvironment {
     /// Plays a change: edits the catalog, and restarts the sequences.
     pub fn apply(&mut self, catalog: &mut Catalog, change: &Change) {
         change.all_edits(catalog).iter().for_each(|edit| catalog.apply(edit));
-        self.next_values.extend(change.sequence_restarts.iter().map(|(id, value)| (*id, Some(*value))));
+        self.positions.extend(change.sequence_restarts.iter().copied());
     }
 }
 
@@ -116,13 +126,13 @@ impl Environment for ScratchEnvironment {
         uuid::Builder::from_random_bytes(u128::from(self.uuids).to_be_bytes()).into_uuid().into_bytes()
     }
 
-    fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError> {
-        let next = self.next_values.entry(sequence.id).or_insert(Some(sequence.start));
-        let Some(value) = next.filter(|value| (sequence.min..=sequence.max).contains(value)) else {
-            refuse!(Invalid, "sequence {} is used up. Widen or restart it with ALTER SEQUENCE", sequence.name);
-        };
-        *next = sequence.after(value);
-        Ok(value)
+    fn take_values(&mut self, sequence: &Sequence, count: u64) -> Result<i64, PlanError> {
+        let position = self.positions.entry(sequence.id).or_insert(SequencePosition::Next(sequence.start));
+        position.take(sequence, count).ok_or_else(|| PlanError::used_up(sequence))
+    }
+
+    fn pin(&mut self, sequence: &Sequence) {
+        self.positions.entry(sequence.id).or_insert(SequencePosition::Next(sequence.start));
     }
 
     fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError> {

@@ -1,5 +1,6 @@
 //! Why a task is refused.
 
+use metasrv_catalog::Sequence;
 use metasrv_types::ValueError;
 use serde::{Deserialize, Serialize};
 use snafu::Snafu;
@@ -29,6 +30,11 @@ pub enum PlanErrorKind {
 impl PlanError {
     pub fn new(kind: PlanErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    pub fn used_up(sequence: &Sequence) -> Self {
+        let message = format!("sequence {} is used up. Widen or restart it with ALTER SEQUENCE", sequence.name);
+        Self::new(PlanErrorKind::Invalid, message)
     }
 
     pub fn kind(&self) -> PlanErrorKind {

@@ -44,7 +44,8 @@ impl Planner<'_> {
         if !name.modifiers.is_empty() {
             refuse!(Invalid, "type {qualified} takes no modifier");
         }
-        Ok(if name.array_dimensions > 0 { definition.data_type().array() } else { definition.data_type() })
+        let data_type = DataType::Enum(self.memory.embed(definition));
+        Ok(if name.array_dimensions > 0 { data_type.array() } else { data_type })
     }
 
     /// A copy of a well-formed expression, whose types are resolved and whose sequences exist.

@@ -1,74 +1,72 @@
-//! From a finished draft to its change: versions, work on regions, warnings and lost data.
+//! From a finished draft to its outcome: versions, steps for regions, work on jobs, warnings and lost data.
 
-use std::mem;
 use std::sync::Arc;
 
 use metasrv_catalog::job::JobWork;
-use metasrv_catalog::region::{RegionChange, RegionStep};
-use metasrv_catalog::{Change, Edit, MAX_CHANGE_EDITS, Object, RegionWork, Table, WorkAction};
+use metasrv_catalog::region::{RegionStep, SerialFill};
+use metasrv_catalog::{Edit, Object, Table};
+use metasrv_types::{ColumnId, SequenceId};
 
-use super::Planner;
 use super::draft::column_of;
-use super::error::{Result, refuse};
+use super::error::Result;
+use super::{Outcome, Planner, TableStep};
 
 impl Planner<'_> {
-    pub(super) fn finish(mut self) -> Result<Change> {
-        self.draft.check_size()?;
+    pub(super) fn finish(mut self) -> Result<Outcome> {
         let catalog = self.draft.catalog;
-        for (id, mut edit) in mem::take(&mut self.draft.edits) {
+        for (id, mut edit) in self.draft.edits.clone() {
             let old = catalog.object(id);
             match (old, &mut edit) {
                 (Some(Object::Table(old)), Edit::Put(Object::Table(new))) => self.finish_alter(old, Arc::make_mut(new)),
-                (_, Edit::Put(Object::Table(new))) => {
-                    self.warn_unenforced(new, 0);
-                    self.add_work(new, WorkAction::Create(new.id));
-                }
+                (_, Edit::Put(Object::Table(new))) => self.warn_unenforced(new, 0),
                 (_, Edit::Remove(Object::Table(old))) => {
-                    self.change.data_loss.push(format!("all rows of table {}", old.name));
-                    self.add_work(old, WorkAction::Drop);
+                    self.outcome.data_loss.push(format!("all rows of table {}", old.name));
                 }
                 (None, Edit::Put(Object::Job(job))) if job.actor().is_some() => {
-                    self.change.jobs.push(JobWork::Create(job.clone()));
+                    self.outcome.change.jobs.push(JobWork::Create(job.clone()));
                 }
-                (_, Edit::Remove(Object::Job(job))) => self.change.jobs.push(JobWork::Drop(job.clone())),
+                (_, Edit::Remove(Object::Job(job))) => self.outcome.change.jobs.push(JobWork::Drop(job.clone())),
                 _ => {}
             }
-            if !matches!(&edit, Edit::Put(new) if old == Some(new)) {
-                self.change.edits.push(edit);
+            if edit.put().is_none() || edit.put() != old {
+                self.outcome.change.edits.push(edit);
             }
         }
-        self.plan_replacements()?;
-        let edits =
-            if self.change.jobs.is_empty() { self.change.edits.len() } else { self.change.all_edits(catalog).len() };
-        if edits + self.change.sequence_restarts.len() > MAX_CHANGE_EDITS {
-            refuse!(TooLarge, "the statement would change or restart more than {MAX_CHANGE_EDITS} objects. Split it");
+        if !self.replaced.is_empty() {
+            self.plan_replacements()?;
+            self.outcome.change.edits = self.outcome.change.all_edits(catalog);
         }
-        Ok(self.change)
-    }
-
-    pub(super) fn add_work(&mut self, table: &Table, action: WorkAction) {
-        self.change.regions.push(RegionWork { table: table.name.clone(), routes: table.routes.clone(), action });
+        Ok(self.outcome)
     }
 
     fn finish_alter(&mut self, old: &Table, new: &mut Table) {
-        let fills = self.fills.remove(&new.id);
-        let mut target = new.region_schema();
-        if fills.is_some() || target != old.region_schema() {
-            new.region_version += 1;
-            target.version = new.region_version;
+        let (fills, mut schema) = (self.fills.remove(&new.id), new.region_schema());
+        let alters = fills.is_some() || schema != old.region_schema();
+        if alters || self.raised.contains(&new.id) {
+            new.region_version = self.memory.next_region_version(new.id);
+        }
+        if alters {
             let fills = fills.unwrap_or_default();
-            let step =
-                RegionStep::Alter { schema: target.clone(), sources: fills.sources, serial_fills: fills.serials };
-            let change = RegionChange { from_version: old.region_version, target, steps: vec![step] };
-            self.add_work(new, WorkAction::Alter(Arc::new(change)));
+            let serial_fills = fills.serials.iter().filter_map(|serial| self.serial_fill(new, *serial)).collect();
+            schema.version = new.region_version;
+            let step = RegionStep::Alter { schema, sources: fills.sources, serial_fills };
+            self.outcome.steps.push(TableStep { table: new.id, route: None, step });
         }
         if new != old {
-            new.version += 1;
+            new.version = self.memory.next_version(new.id);
         }
         for column in old.columns.iter().filter(|column| new.column_by_id(column.id).is_none()) {
-            self.change.data_loss.push(format!("all values of {}", column_of(&old.name, &column.name)));
+            self.outcome.data_loss.push(format!("all values of {}", column_of(&old.name, &column.name)));
         }
         self.warn_unenforced(new, old.last_constraint_id);
+    }
+
+    /// A datanode that knows only single steps cannot wrap around, so there the sequence must have room.
+    fn serial_fill(&self, table: &Table, (column, sequence): (ColumnId, SequenceId)) -> Option<SerialFill> {
+        let Object::Sequence(sequence) = self.draft.object(sequence.into())? else { return None };
+        let (fill, wraps) =
+            (sequence.fill(column), table.routes.iter().all(|route| self.environment.runs_steps(route.node)));
+        Some(SerialFill { cycle: fill.cycle.filter(|_| wraps), ..fill })
     }
 
     fn warn_unenforced(&mut self, table: &Table, after_id: u32) {

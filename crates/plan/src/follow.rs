@@ -16,6 +16,7 @@ struct Alteration<'t> {
     new: &'t Table,
     /// The columns whose values the regions compute anew. That goes through no outbox.
     refilled: Vec<ColumnId>,
+    is_update: bool,
 }
 
 impl Planner<'_> {
@@ -26,10 +27,11 @@ impl Planner<'_> {
         });
         for new in edited.collect::<Vec<_>>() {
             let refilled = self.fills.get(&new.id).into_iter().flat_map(|fills| {
-                fills.sources.iter().map(|source| source.column).chain(fills.serials.iter().map(|fill| fill.column))
+                fills.sources.iter().map(|source| source.column).chain(fills.serials.iter().map(|(column, _)| *column))
             });
-            let alteration = Alteration { old: self.stored_table(new.id), new: &new, refilled: refilled.collect() };
-            if alteration.concerns_actors() {
+            let (refilled, is_update) = (refilled.chain(self.updated.clone()).collect(), !self.updated.is_empty());
+            let alteration = Alteration { old: self.stored_table(new.id), new: &new, refilled, is_update };
+            if alteration.concerns_actors() || self.raised.contains(&new.id) {
                 self.replace_job_of(new.id);
             }
             self.follow_with_reader(&alteration)?;
@@ -69,7 +71,7 @@ impl Alteration<'_> {
         fn default(column: &Column) -> Option<&Expr> {
             column.default.as_deref().filter(|default| default.sequences().is_empty())
         }
-        let Self { old, new, refilled } = self;
+        let Self { old, new, refilled, .. } = self;
         !refilled.is_empty()
             || old.name != new.name
             || old.region_schema() != new.region_schema()
@@ -127,6 +129,7 @@ impl Alteration<'_> {
         let verb = match self.new.column_by_id(old.id) {
             None => "drop",
             Some(new) if new.name != old.name => "rename",
+            Some(_) if self.is_update && self.refilled.contains(&old.id) => "update",
             Some(new) if !keeps_values(&old.data_type, &new.data_type) || self.refilled.contains(&old.id) => {
                 "change the type of"
             }

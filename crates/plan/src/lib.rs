@@ -1,7 +1,8 @@
-//! The planner: the only validation of a task, and the pure function from a task to its change.
+//! The planner: the only validation of a task, and the pure function from a transaction's tasks to its change.
 //!
 //! A task edits a [`Draft`], a private view of the catalog, much as PostgreSQL edits its own within a transaction.
-//! The difference between the two then gives the edits and the work on regions; the names touched give the locks.
+//! The difference between the two then gives the edits and the steps for regions; the names touched give the locks.
+//! A [`Fold`] plans each task on the snapshot that the tasks before it left, and sums them up in one [`Change`].
 
 mod adopt;
 mod alter_column;
@@ -18,6 +19,7 @@ mod error;
 mod expression;
 mod feed;
 mod finish;
+mod fold;
 mod follow;
 mod foreign_key;
 mod implicit_casts;
@@ -25,6 +27,7 @@ mod index;
 mod like;
 mod locks;
 mod logical;
+mod memory;
 mod namespace;
 mod naming;
 mod operator_class;
@@ -37,26 +40,29 @@ mod sink;
 mod sink_into;
 mod source;
 mod stability;
+mod update;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use adopt::adopt;
-use draft::Draft;
-pub use environment::{Environment, ScratchEnvironment};
-use error::Result;
-pub use error::{PlanError, PlanErrorKind};
-pub use locks::{Lock, database_key, locks, schema_key, source_queries, table_key};
-
 use metasrv_catalog::job::SourceQuery;
-use metasrv_catalog::region::{ColumnSource, SerialFill};
-use metasrv_catalog::{Catalog, Change, Edit, Task};
-use metasrv_types::{DEFAULT_DATABASE, TableId};
+use metasrv_catalog::region::{ColumnSource, RegionStep};
+use metasrv_catalog::{Catalog, Change, Edit, Route, Task};
+use metasrv_types::{ColumnId, DEFAULT_DATABASE, SequenceId, TableId};
 
-/// Checks a task against the catalog and works out its whole effect.
+pub use self::adopt::adopt;
+use self::draft::Draft;
+pub use self::environment::{Environment, ScratchEnvironment};
+use self::error::Result;
+pub use self::error::{PlanError, PlanErrorKind};
+pub use self::fold::{Effect, Fold, RegionVerb, check_size, number_rows};
+pub use self::locks::{Lock, Resource, locks, source_queries, table_key, table_locks};
+use self::memory::Memory;
+
+/// The change of a transaction that has only this task.
 pub fn plan(catalog: &Catalog, task: &Task, environment: &mut dyn Environment) -> Result<Change> {
-    let mut planner = Planner::new(Draft::new(catalog), environment);
-    planner.run(task)?;
-    planner.finish()
+    let mut fold = Fold::new(catalog.clone(), 1);
+    fold.add(task, 0, environment)?;
+    Ok(fold.finish())
 }
 
 /// The edits that give an empty catalog its `default` database, with a `public` schema.
@@ -64,14 +70,18 @@ pub fn bootstrap(environment: &mut dyn Environment) -> Vec<Edit> {
     namespace::new_database(DEFAULT_DATABASE, environment).map(Edit::Put).into()
 }
 
+/// Plans one task.
 struct Planner<'a> {
     draft: Draft<'a>,
+    memory: &'a mut Memory,
     environment: &'a mut dyn Environment,
     /// All that the draft does not tell.
-    change: Change,
+    outcome: Outcome,
     fills: BTreeMap<TableId, Fills>,
-    /// Where the search for each generated name left off, so that many alike do not take quadratic time.
-    name_numbers: BTreeMap<String, u32>,
+    /// The tables whose region version rises although their schema may stay.
+    raised: BTreeSet<TableId>,
+    /// The columns that an `UPDATE` assigns.
+    updated: Vec<ColumnId>,
     /// The tables whose jobs must be replaced.
     replaced: BTreeSet<TableId>,
     /// The table that loses its feed.
@@ -80,25 +90,34 @@ struct Planner<'a> {
     queries: Vec<SourceQuery>,
 }
 
+/// What one task does.
+#[derive(Default)]
+struct Outcome {
+    /// Its edits and its work on jobs.
+    change: Change,
+    steps: Vec<TableStep>,
+    warnings: Vec<String>,
+    data_loss: Vec<String>,
+}
+
+struct TableStep {
+    table: TableId,
+    /// `None` for every region of the table.
+    route: Option<Route>,
+    step: RegionStep,
+}
+
 /// How the rows that a table already has get their new values.
 #[derive(Default)]
 struct Fills {
     sources: Vec<ColumnSource>,
-    serials: Vec<SerialFill>,
+    serials: Vec<(ColumnId, SequenceId)>,
 }
 
 impl<'a> Planner<'a> {
-    fn new(draft: Draft<'a>, environment: &'a mut dyn Environment) -> Self {
-        Self {
-            draft,
-            environment,
-            change: Change::default(),
-            fills: BTreeMap::new(),
-            name_numbers: BTreeMap::new(),
-            replaced: BTreeSet::new(),
-            disconnected: None,
-            queries: Vec::new(),
-        }
+    fn new(draft: Draft<'a>, memory: &'a mut Memory, environment: &'a mut dyn Environment) -> Self {
+        let (outcome, fills, raised, updated, replaced, disconnected, queries) = Default::default();
+        Self { draft, memory, environment, outcome, fills, raised, updated, replaced, disconnected, queries }
     }
 
     fn run(&mut self, task: &Task) -> Result {
@@ -129,7 +148,7 @@ impl<'a> Planner<'a> {
             Task::AlterEnum(task) => self.alter_enum(task),
             Task::DropEnum(task) => self.drop_enums(task),
             Task::Insert(task) => self.insert(task),
-            Task::Update(task) => error::refuse!(Unsupported, "cannot UPDATE table {}", task.table),
+            Task::Update(task) => self.update(task),
             Task::CreateSource(task) => self.create_source(task),
             Task::AlterSource(task) => self.alter_source(task),
             Task::DropSource(task) => self.drop_sources(task),
@@ -139,7 +158,7 @@ impl<'a> Planner<'a> {
     }
 
     fn warn(&mut self, warning: String) {
-        self.change.warnings.push(warning);
+        self.outcome.warnings.push(warning);
     }
 
     /// Where `IF EXISTS` or `IF NOT EXISTS` was given, turns the refusal that it covers into a warning.

@@ -1,47 +1,78 @@
 //! The locks that a task needs, found by planning it and recording every name that it reads or writes.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use metasrv_catalog::job::SourceQuery;
 use metasrv_catalog::{Catalog, CommentTarget, Edit, MAX_NAME_BYTES, MAX_STATEMENT_NAMES, Object, Table, Task};
 use metasrv_types::{DatabaseName, QualifiedName, SchemaName};
-use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
 use super::error::{Result, refuse};
-use super::namespace::cascading;
 use super::naming::check_name;
-use super::{Planner, ScratchEnvironment};
+use super::{Memory, Planner, ScratchEnvironment};
 
 /// Above every id that a cluster gives out.
 const FIRST_SCRATCH_ID: u64 = 1 << 63;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lock {
-    pub key: String,
+    pub resource: Resource,
     pub exclusive: bool,
 }
 
-/// Covers all that [`plan`](super::plan) reads, shared, and all that it writes, exclusively, in order of key.
-///
-/// A schema or database that is held exclusively covers all inside it. The answer depends on the catalog, so it must
-/// be derived again once it is granted. A task that would be refused still locks its own names and the cause.
-pub fn locks(catalog: &Catalog, task: &Task) -> Vec<Lock> {
-    record(catalog, task).0.into_iter().map(|(key, access)| Lock { key, exclusive: access == Access::Write }).collect()
+/// What a lock is on. It displays as the lock's key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resource {
+    Database(String),
+    /// A file in the sink folder, which belongs to no database.
+    File(String),
+    Schema(SchemaName),
+    /// A table, or any other name in a schema.
+    Name(QualifiedName),
 }
 
-pub fn database_key(name: &str) -> String {
-    format!("database/{}", DatabaseName(name))
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Database(name) => write!(f, "database/{}", DatabaseName(name)),
+            Self::File(path) => write!(f, "file/{path}"),
+            Self::Schema(name) => write!(f, "schema/{name}"),
+            Self::Name(name) => f.write_str(&table_key(name)),
+        }
+    }
 }
 
-pub fn schema_key(name: &SchemaName) -> String {
-    format!("schema/{name}")
-}
-
-/// The key of a table, and of any other name in a schema.
+/// The key of a table's lock and poison.
 pub fn table_key(name: &QualifiedName) -> String {
     format!("table/{name}")
+}
+
+/// Covers all that planning the tasks in turn reads, shared, and all that it writes, exclusively.
+///
+/// A schema or database that is held exclusively covers all inside it. A task that would be refused still locks its
+/// own names and the cause. The answer depends on the catalog and on what sources say, so it is only a forecast:
+/// [`Fold::locks`](crate::Fold::locks) has the last word.
+pub fn locks<'t>(catalog: &Catalog, tasks: impl ExactSizeIterator<Item = &'t Task>) -> Vec<Lock> {
+    let mut memory = Memory::new(catalog.clone(), tasks.len());
+    let mut environment = ScratchEnvironment::new(FIRST_SCRATCH_ID, Vec::new());
+    let (mut catalog, mut all, mut edits) = (catalog.clone(), LockSet::default(), BTreeMap::new());
+    for task in tasks {
+        edits.values().for_each(|edit| catalog.apply(edit));
+        let mut planner = forecaster(&catalog, &mut memory, &mut environment);
+        // What was read up to a refusal is all that the refusal depends on.
+        let is_refused = planner.run(task).is_err();
+        all.merge(planner.draft.take_locks());
+        edits = if is_refused { BTreeMap::new() } else { planner.draft.edits };
+    }
+    all.list()
+}
+
+/// The locks for changing this table and nothing else, whether or not it exists.
+pub fn table_locks(catalog: &Catalog, name: &QualifiedName) -> Vec<Lock> {
+    let mut draft = Draft::new(catalog);
+    draft.claim(name);
+    draft.take_locks().list()
 }
 
 /// What must be asked of sources before the task can be planned. See [`Environment::described`](super::Environment).
@@ -51,33 +82,24 @@ pub fn source_queries(catalog: &Catalog, task: &Task) -> Vec<SourceQuery> {
         Task::AlterTable(task) => catalog.job(&task.name).is_some(),
         _ => matches!(task, Task::CreateSource(_) | Task::AlterSource(_)),
     };
-    if may_ask { rehearse(catalog, task).1 } else { Vec::new() }
-}
-
-fn record(catalog: &Catalog, task: &Task) -> LockSet {
-    rehearse(catalog, task).0
-}
-
-/// Records the locks of a parent's child, and of the children that must drop logical tables before it.
-pub(super) fn record_child(draft: &Draft<'_>, child: &Task) {
-    draft.record(|held| held.merge(record(draft.catalog, child)));
-    for logical in child.tables().iter().flat_map(|name| draft.catalog.logical_tables(name)) {
-        record_child(draft, &Task::DropTable(cascading(&logical.name)));
+    if !may_ask {
+        return Vec::new();
     }
-}
-
-fn rehearse(catalog: &Catalog, task: &Task) -> (LockSet, Vec<SourceQuery>) {
-    let mut environment = ScratchEnvironment::new(FIRST_SCRATCH_ID, Vec::new());
-    let draft = Draft { locks: Some(RefCell::default()), ..Draft::new(catalog) };
-    let mut planner = Planner::new(draft, &mut environment);
-    // What was read up to a refusal is all that the refusal depends on.
+    let (mut memory, mut environment) = (Memory::default(), ScratchEnvironment::new(FIRST_SCRATCH_ID, Vec::new()));
+    let mut planner = forecaster(catalog, &mut memory, &mut environment);
+    // The real plan meets the same refusal, and reports it.
     let _ = planner.run(task);
-    let Draft { edits, locks, .. } = planner.draft;
-    let mut locks = locks.unwrap_or_default().into_inner();
-    for (id, edit) in &edits {
-        locks.edit(catalog.object(*id), edit);
-    }
-    (locks, planner.queries)
+    planner.queries
+}
+
+fn forecaster<'a>(
+    catalog: &'a Catalog,
+    memory: &'a mut Memory,
+    environment: &'a mut ScratchEnvironment,
+) -> Planner<'a> {
+    let mut draft = Draft::new(catalog);
+    draft.only_locks = true;
+    Planner::new(draft, memory, environment)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,12 +109,20 @@ pub(super) enum Access {
 }
 
 #[derive(Default)]
-pub(super) struct LockSet(BTreeMap<String, Access>);
+pub(super) struct LockSet(pub BTreeMap<Resource, Access>);
 
 impl LockSet {
+    pub fn list(&self) -> Vec<Lock> {
+        let lock = |(resource, access): (&Resource, &Access)| Lock {
+            resource: resource.clone(),
+            exclusive: *access == Access::Write,
+        };
+        self.0.iter().map(lock).collect()
+    }
+
     pub fn name(&mut self, name: &QualifiedName, access: Access) {
         if self.enter_schema(&name.schema_name()) && name.name.len() <= MAX_NAME_BYTES {
-            self.add(table_key(name), access);
+            self.add(Resource::Name(name.clone()), access);
         }
     }
 
@@ -106,41 +136,40 @@ impl LockSet {
 
     pub fn schema(&mut self, name: &SchemaName, access: Access) {
         if self.enter_schema(name) {
-            self.add(schema_key(name), access);
+            self.add(Resource::Schema(name.clone()), access);
         }
     }
 
     pub fn database(&mut self, name: &str, access: Access) {
-        self.add(database_key(name), access);
+        self.add(Resource::Database(name.to_owned()), access);
     }
 
-    /// A file in the sink folder, which belongs to no database.
     pub fn file(&mut self, path: &str) {
-        self.add(format!("file/{}", Catalog::file_identity(path)), Access::Write);
+        self.add(Resource::File(Catalog::file_identity(path)), Access::Write);
     }
 
     pub fn merge(&mut self, other: Self) {
-        for (key, access) in other.0 {
-            self.add(key, access);
+        for (resource, access) in other.0 {
+            self.add(resource, access);
         }
     }
 
     /// Shares the schema and its database. False if what is inside needs no key, being covered or impossible.
     fn enter_schema(&mut self, name: &SchemaName) -> bool {
         name.database.len().max(name.schema.len()) <= MAX_NAME_BYTES
-            && self.add(database_key(&name.database), Access::Read) == Access::Read
-            && self.add(schema_key(name), Access::Read) == Access::Read
+            && self.add(Resource::Database(name.database.clone()), Access::Read) == Access::Read
+            && self.add(Resource::Schema(name.clone()), Access::Read) == Access::Read
     }
 
-    fn add(&mut self, key: String, access: Access) -> Access {
-        let held = self.0.entry(key).or_insert(access);
+    fn add(&mut self, resource: Resource, access: Access) -> Access {
+        let held = self.0.entry(resource).or_insert(access);
         *held = access.max(*held);
         *held
     }
 
     /// Locks the object under both its names, and the index names that it takes or gives up.
-    fn edit(&mut self, old: Option<&Object>, edit: &Edit) {
-        let new = if let Edit::Put(object) = edit { Some(object) } else { None };
+    pub fn edit(&mut self, old: Option<&Object>, edit: &Edit) {
+        let new = edit.put();
         for object in old.into_iter().chain(new) {
             match object {
                 Object::Database(database) => self.database(&database.name, Access::Write),

@@ -3,11 +3,7 @@
 //! Whoever changes a logical table shares the lock of its physical table. So logical tables change side by side, and
 //! the physical table's lock alone holds them all still.
 
-use std::sync::Arc;
-
-use metasrv_catalog::{
-    CreateTable, Edit, MAX_CHANGE_CHILDREN, MAX_LOGICAL_TABLES, Object, PhysicalTable, Route, Table, Task, list,
-};
+use metasrv_catalog::{CreateTable, Edit, MAX_LOGICAL_TABLES, Object, PhysicalTable, Route, Table, list};
 use metasrv_types::{QualifiedName, RegionId, TableId, quote_identifier};
 
 use super::Planner;
@@ -15,7 +11,6 @@ use super::draft::column_of;
 use super::error::{Result, refuse};
 use super::feed::check_same_database;
 use super::follow::keeps_values;
-use super::namespace::cascading;
 
 impl<'a> Planner<'a> {
     /// The physical table that the task asks for, if it can take one more logical table.
@@ -94,18 +89,5 @@ impl<'a> Planner<'a> {
             refuse!(InUse, "cannot drop table {name}: it is the physical table of {}. Drop those first", list(&left));
         }
         Ok(())
-    }
-
-    /// The round of children that must come before those that drop `tables`. Empty once none hosts a logical table.
-    pub(super) fn drop_logical_tables_of<'t>(&mut self, tables: impl Iterator<Item = &'t QualifiedName>) -> Vec<Task> {
-        let catalog = self.draft.catalog;
-        let logical: Vec<&Arc<Table>> =
-            tables.flat_map(|name| catalog.logical_tables(name)).take(MAX_CHANGE_CHILDREN).collect();
-        for table in &logical {
-            if table.physical.as_ref().is_some_and(|physical| physical.name.schema != table.name.schema) {
-                self.warn(format!("drop cascades to logical table {}", table.name));
-            }
-        }
-        logical.into_iter().map(|table| Task::DropTable(cascading(&table.name))).collect()
     }
 }

@@ -57,7 +57,8 @@ impl Planner<'_> {
     /// `table_columns_suffix`, shortened to fit and numbered until it is free.
     pub(super) fn generate_name(&mut self, table: &QualifiedName, columns: &[String], kind: Generated) -> String {
         let columns = columns.join("_");
-        let number = self.name_numbers.entry(join_name(&table.name, &columns, kind.suffix())).or_default();
+        let unnumbered = table.sibling(join_name(&table.name, &columns, kind.suffix()));
+        let number = self.memory.name_numbers.entry(unnumbered).or_default();
         loop {
             let suffix = if *number == 0 { kind.suffix().to_owned() } else { format!("{}{number}", kind.suffix()) };
             let name = table.sibling(join_name(&table.name, &columns, &suffix));

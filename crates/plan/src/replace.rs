@@ -32,14 +32,13 @@ impl Planner<'_> {
         }
     }
 
-    /// Moves each replaced table from the change's edits into a plan.
     pub(super) fn plan_replacements(&mut self) -> Result {
         for id in mem::take(&mut self.replaced) {
-            let table = self.change.table(id).cloned().unwrap_or_else(|| Arc::new(self.stored_table(id).clone()));
-            self.change.edits.retain(|edit| edit.object().id() != id.into());
+            let table =
+                self.outcome.change.table(id).cloned().unwrap_or_else(|| Arc::new(self.stored_table(id).clone()));
             let mut plan = self.replacement(table)?;
             self.repoint_sinks(&mut plan);
-            self.change.jobs.push(JobWork::Replace(Box::new(plan)));
+            self.outcome.change.jobs.push(JobWork::Replace(Box::new(plan)));
         }
         Ok(())
     }
@@ -78,7 +77,7 @@ impl Planner<'_> {
 
     /// The new reader, which gets its slot and its unfinished snapshot only at the barrier.
     fn successor(&self, old: &SourceFragment, table: &Table) -> SourceFragment {
-        let altered = self.change.edits.iter().find_map(|edit| match edit {
+        let altered = self.outcome.change.edits.iter().find_map(|edit| match edit {
             Edit::Put(Object::Source(source)) if source.id == old.source => Some(&source.connection),
             _ => None,
         });
@@ -102,11 +101,11 @@ impl Planner<'_> {
             }
         }
         // A sink that this change creates is wired at once, so that it can be built as it is.
-        for work in &mut self.change.jobs {
+        for work in &mut self.outcome.change.jobs {
             let JobWork::Create(sink) = work else { continue };
             add_repoints(plan, sink);
-            plan.rewire(Arc::make_mut(sink));
-            for edit in self.change.edits.iter_mut().filter(|edit| edit.object().id() == sink.id.into()) {
+            plan.rewire(&plan.fragment_changes(), Arc::make_mut(sink));
+            for edit in self.outcome.change.edits.iter_mut().filter(|edit| edit.object().id() == sink.id.into()) {
                 *edit = Edit::Put(Object::Job(sink.clone()));
             }
         }

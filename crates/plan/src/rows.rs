@@ -1,19 +1,18 @@
-//! `INSERT` and `TRUNCATE`: they change rows, and leave the catalog as it is.
+//! `INSERT` and `TRUNCATE`, which change only rows.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use metasrv_catalog::region::{OnConflict, RegionChange, RegionStep};
+use metasrv_catalog::region::{OnConflict, RegionStep};
 use metasrv_catalog::{
-    Column, Deferral, Insert, InsertConflict, MAX_INSERT_BYTES, MAX_INSERT_ROWS, Overriding, RegionWork, Table,
-    Truncate, WorkAction,
+    Column, Deferral, Insert, InsertConflict, MAX_INSERT_BYTES, MAX_INSERT_ROWS, Overriding, Table, Truncate,
 };
-use metasrv_types::{EvalContext, Expr, QualifiedName, Value, ValueError, fit_expr_row, quote_identifier};
+use metasrv_types::{EvalContext, Expr, QualifiedName, TableId, Value, ValueError, fit_expr_row, quote_identifier};
 
 use super::constraint::first_repeat;
 use super::draft::{Draft, no_column};
 use super::error::{Result, refusal, refuse};
-use super::{Environment, PlanError, PlanErrorKind, Planner};
+use super::{Environment, PlanError, PlanErrorKind, Planner, TableStep};
+use crate::memory::Positions;
 
 impl Planner<'_> {
     pub(super) fn truncate(&mut self, task: &Truncate) -> Result {
@@ -38,9 +37,9 @@ impl Planner<'_> {
         for table in tables.into_iter().filter_map(|id| catalog.table_by_id(id)) {
             self.draft.claim(&table.name);
             self.require_no_feed(table, "truncate")?;
-            let change = RegionChange { steps: vec![RegionStep::Truncate], ..unchanged(table) };
-            self.add_work(table, WorkAction::Alter(Arc::new(change)));
-            self.change.data_loss.push(format!("all rows of table {}", table.name));
+            self.change_rows(table, table.routes.len());
+            self.outcome.steps.push(TableStep { table: table.id, route: None, step: RegionStep::Truncate });
+            self.outcome.data_loss.push(format!("all rows of table {}", table.name));
             if task.restart_identity {
                 for sequence in self.draft.owned_sequences(table.id) {
                     self.draft.claim(&sequence.name);
@@ -52,24 +51,46 @@ impl Planner<'_> {
     }
 
     pub(super) fn insert(&mut self, task: &Insert) -> Result {
-        let table = self.draft.find_table(&task.table)?.clone();
-        self.require_no_feed(&table, "insert into")?;
+        let table = self.stored_table(self.draft.find_table(&task.table)?.id);
+        self.require_no_feed(table, "insert into")?;
         let about = |error: PlanError| error.about(format_args!("INSERT INTO {}", table.name));
-        let targets = target_columns(&table, task).map_err(about)?;
-        let on_conflict = resolve_conflict(&table, &task.on_conflict).map_err(about)?;
+        let targets = target_columns(table, task).map_err(about)?;
+        let on_conflict = resolve_conflict(table, &task.on_conflict).map_err(about)?;
         let rows = self.resolve_rows(task, &targets).map_err(about)?;
         let defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
         defaults.flat_map(Expr::sequences).for_each(|sequence| self.draft.note_read(sequence));
-        if self.draft.only_locks() {
+        if self.draft.only_locks {
+            // Any row may raise the version, and with it replace the table's jobs.
+            self.change_rows(table, table.routes.len().min(rows.len()));
             return Ok(());
         }
-        for (partition, rows) in self.fit_rows(&table, task, &rows)? {
-            let steps = vec![RegionStep::Insert { rows, on_conflict: on_conflict.clone() }];
-            let action = WorkAction::Alter(Arc::new(RegionChange { steps, ..unchanged(&table) }));
-            let routes = vec![table.routes[partition]];
-            self.change.regions.push(RegionWork { table: table.name.clone(), routes, action });
+        let partitions = self.fit_rows(table, task, &rows)?;
+        let physical = table.physical.as_ref().and_then(|physical| self.draft.catalog.table(&physical.name));
+        for filled in physical.into_iter().chain(self.draft.catalog.table_by_id(table.id)) {
+            if !self.memory.has_regions(filled.id) {
+                self.memory.filled.insert(filled.id, filled.clone());
+            }
+        }
+        self.change_rows(table, partitions.len());
+        for (partition, rows) in partitions {
+            let step = RegionStep::Insert { rows, on_conflict: on_conflict.clone() };
+            self.outcome.steps.push(TableStep { table: table.id, route: Some(table.routes[partition]), step });
         }
         Ok(())
+    }
+
+    /// Regions apply a change one by one, and only their version keeps a reader from mixing old rows with new. A lone
+    /// statement on one region needs none, and a datanode that knows only single steps expects none.
+    fn change_rows(&mut self, table: &Table, regions: usize) {
+        let is_at_once = self.memory.is_lone && regions == 1;
+        if !is_at_once && table.routes.iter().all(|route| self.environment.runs_steps(route.node)) {
+            self.raise_region_version(table.id);
+        }
+    }
+
+    pub(super) fn raise_region_version(&mut self, table: TableId) {
+        self.draft.table_mut(table);
+        self.raised.insert(table);
     }
 
     fn resolve_rows(&self, task: &Insert, targets: &[&Column]) -> Result<Vec<Vec<Option<Expr>>>> {
@@ -92,7 +113,13 @@ impl Planner<'_> {
         columns.iter_mut().for_each(|column| column.generated_always &= task.overriding == Overriding::Nothing);
         let router = table.partition.router(&table.column_types())?;
         let now_micros = self.environment.now_micros();
-        let mut context = Context { draft: &self.draft, environment: self.environment, now_micros, refusal: None };
+        let mut context = Context {
+            draft: &self.draft,
+            positions: &mut self.memory.positions,
+            environment: self.environment,
+            now_micros,
+            refusal: None,
+        };
         let mut partitions = BTreeMap::<_, Vec<_>>::new();
         let mut bytes = 0;
         for (number, row) in (1..).zip(rows) {
@@ -113,10 +140,6 @@ impl Planner<'_> {
         }
         Ok(partitions)
     }
-}
-
-fn unchanged(table: &Table) -> RegionChange {
-    RegionChange::new(table.region_version, table.region_schema())
 }
 
 /// The column that each cell of a row is for.
@@ -167,6 +190,7 @@ fn resolve_conflict(table: &Table, conflict: &InsertConflict) -> Result<OnConfli
 
 struct Context<'a> {
     draft: &'a Draft<'a>,
+    positions: &'a mut Positions,
     environment: &'a mut dyn Environment,
     /// One time for the whole statement.
     now_micros: i64,
@@ -180,7 +204,8 @@ impl EvalContext for Context<'_> {
     }
 
     fn nextval(&mut self, sequence: &QualifiedName) -> std::result::Result<i64, ValueError> {
-        let next = self.draft.find_sequence(sequence).and_then(|sequence| self.environment.next_value(sequence));
+        let next =
+            self.draft.find_sequence(sequence).and_then(|sequence| self.positions.take(sequence, 1, self.environment));
         next.map_err(|refusal| ValueError::invalid(self.refusal.insert(refusal).message()))
     }
 

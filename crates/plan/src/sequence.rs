@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use metasrv_catalog::{
     AlterSequence, CreateSequence, Object, OwnedBy, Sequence, SequenceAction, SequenceOptions, SequenceOwner,
+    SequencePosition,
 };
 use metasrv_types::{DataType, QualifiedName, SequenceId};
 
@@ -58,8 +59,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn restart_sequence(&mut self, id: SequenceId, next_value: i64) {
-        self.change.sequence_restarts.retain(|(other, _)| *other != id);
-        self.change.sequence_restarts.push((id, next_value));
+        self.memory.positions.0.insert(id, SequencePosition::Next(next_value));
     }
 
     fn configure_sequence(&mut self, id: SequenceId, options: &SequenceOptions, is_new: bool) -> Result {
@@ -67,22 +67,22 @@ impl Planner<'_> {
         let restart = self
             .apply_options(&mut sequence, options, is_new)
             .map_err(|error| error.about(format_args!("sequence {}", sequence.name)))?;
-        if restart.is_none() {
-            self.require_room_for_current_value(&sequence)?;
+        match restart.or(is_new.then_some(sequence.start)) {
+            Some(value) => self.restart_sequence(id, value),
+            None => self.keep_position(&sequence)?,
         }
-        // The column that this sequence is to fill may have been added earlier in the same statement.
-        let fills = self.fills.values_mut().flat_map(|fills| &mut fills.serials);
-        fills.filter(|fill| fill.sequence == id).for_each(|fill| fill.increment = sequence.increment);
         *self.draft.sequence_mut(id) = sequence;
-        restart.into_iter().for_each(|value| self.restart_sequence(id, value));
         Ok(())
     }
 
     /// Bounds that left the current value out would use the sequence up, and stop every insert that needs it.
-    fn require_room_for_current_value(&self, new: &Sequence) -> Result {
-        let is_restarted = self.change.sequence_restarts.iter().any(|(id, _)| *id == new.id);
-        let Some(old) = self.draft.catalog.sequence_by_id(new.id).filter(|_| !is_restarted) else { return Ok(()) };
-        let current = self.environment.current_value(old).map(|value| value.clamp(old.min, old.max));
+    fn keep_position(&mut self, new: &Sequence) -> Result {
+        let Some(old) = self.draft.catalog.sequence_by_id(new.id) else { return Ok(()) };
+        let own = self.memory.positions.0.get(&new.id).map(|position| position.value());
+        if own.is_none() && old.start != new.start {
+            self.environment.pin(old);
+        }
+        let current = own.or_else(|| self.environment.current_value(old)).map(|value| value.clamp(old.min, old.max));
         if let Some(value) = current.filter(|value| !(new.min..=new.max).contains(value)) {
             let Sequence { name, min, max, .. } = new;
             refuse!(Invalid, "sequence {name} stands at {value}, which is not from {min} to {max}. RESTART it too");

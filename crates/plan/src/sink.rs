@@ -45,7 +45,7 @@ impl Planner<'_> {
                 self.table_sink(&table, target, &task.columns, outputs, filter.as_deref())?
             }
         };
-        if self.draft.only_locks() {
+        if self.draft.only_locks {
             return Ok(());
         }
         let (upstream, node) = (self.materialize_fragment(&table), self.environment.place_actor(&table.routes)?);
@@ -121,7 +121,7 @@ impl Planner<'_> {
     }
 
     /// A plain table's job goes with its last sink.
-    fn remove_sink(&mut self, sink: &Job) {
+    pub(super) fn remove_sink(&mut self, sink: &Job) {
         self.draft.remove(sink.id);
         for table in sink.state_tables().map(|state| state.table) {
             self.draft.claim(&table.name);

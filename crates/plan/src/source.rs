@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use metasrv_catalog::job::{Connection, Source, SourceQuery, SourceTable};
-use metasrv_catalog::{AlterSource, CreateSource, DropObjects, MAX_CHANGE_CHILDREN, Object, Task};
+use metasrv_catalog::{AlterSource, CreateSource, DropObjects, Object};
 use metasrv_types::{QualifiedName, SourceId};
 
 use super::drop::subject;
 use super::error::{Result, refuse};
 use super::feed::check_against_source;
-use super::namespace::cascading;
-use super::{PlanError, PlanErrorKind, Planner, locks};
+use super::{PlanError, PlanErrorKind, Planner};
 
 impl Planner<'_> {
     pub(super) fn create_source(&mut self, task: &CreateSource) -> Result {
@@ -49,7 +48,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// With `CASCADE`, child tasks first drop the tables that the sources feed.
+    /// With `CASCADE`, the tables that the sources feed go too.
     pub(super) fn drop_sources(&mut self, task: &DropObjects) -> Result {
         let catalog = self.draft.catalog;
         let sources = self.find_all(task, |draft, name| Ok(draft.find_source(name)?.id))?;
@@ -57,22 +56,12 @@ impl Planner<'_> {
         let tables: Vec<&QualifiedName> = jobs.map(|job| &job.name).collect();
         let dependents: Vec<_> = tables.iter().map(|name| format!("table {name}")).collect();
         self.settle_drop(subject("source", &sources), &dependents, task.cascade)?;
-        let children = tables.iter().map(|name| Task::DropTable(cascading(name)));
-        if self.draft.only_locks() {
-            children.for_each(|child| locks::record_child(&self.draft, &child));
-        } else if tables.is_empty() {
-            sources.values().for_each(|id| self.draft.remove(*id));
-        } else {
-            let logical = self.drop_logical_tables_of(tables.iter().copied());
-            self.change.children =
-                if logical.is_empty() { children.take(MAX_CHANGE_CHILDREN).collect() } else { logical };
-        }
-        Ok(())
+        self.remove_with_dependents(&Vec::from_iter(sources.values().filter_map(|id| catalog.object(*id))))
     }
 
     /// What the source says of the table. `None` while only the locks and the queries are wanted.
     pub(super) fn source_table(&mut self, query: SourceQuery) -> Result<Option<SourceTable>> {
-        if self.draft.only_locks() {
+        if self.draft.only_locks {
             self.queries.push(query);
             return Ok(None);
         }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::live::Live;
 use crate::manager::{Shared, Staged};
 use crate::record::Effects;
-use crate::{Fence, Poison, PoisonKey, ProcedureId, ProcedureInfo, Progress, StepError};
+use crate::{Fence, LockKey, Poison, PoisonKey, ProcedureId, ProcedureInfo, Progress, StepError};
 
 /// Lives for one attempt of one step.
 ///
@@ -84,7 +84,7 @@ impl Context {
 
     /// Clears a poison, whoever set it, in this step's commit.
     pub fn lift_poison(&mut self, key: impl Into<String>) {
-        self.staged.get_mut().poison.lift.push(key.into());
+        self.staged.get_mut().poison.lift.insert(key.into());
     }
 
     /// Adds a warning to the procedure's result.
@@ -111,6 +111,16 @@ impl Context {
         self.staged.get_mut().child_order = after;
     }
 
+    /// Whether the procedure has turned back.
+    pub fn is_undoing(&self) -> bool {
+        self.live.lock().record.body.undoing.is_some()
+    }
+
+    /// Whether the procedure holds all of `locks`.
+    pub fn holds(&self, locks: &LockKey) -> bool {
+        self.live.lock().record.header.locks.covers(locks)
+    }
+
     /// Every poison that is set.
     pub fn poisons(&self) -> Vec<Poison> {
         self.shared.state.lock().poisons.all()
@@ -126,7 +136,7 @@ impl Context {
         self.live.lock().record.body.children.iter().map(|child| child.id).collect()
     }
 
-    /// Another procedure, with its detail: a child for its output, or a poison's owner for its dump.
+    /// Another procedure, with its detail: a child, say, for its output.
     pub async fn procedure(&self, id: ProcedureId) -> Result<Arc<ProcedureInfo>, StepError> {
         Ok(self.shared.get(id).await?)
     }

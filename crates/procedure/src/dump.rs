@@ -42,6 +42,10 @@ impl Dump {
         serde_json::from_str(self.json()).map_err(|error| StepError::fatal(format!("its dump is unreadable: {error}")))
     }
 
+    pub(crate) fn emptied(&self) -> Self {
+        Self { version: self.version, state: RawValue::NULL.to_owned().into() }
+    }
+
     /// Keeps text that is not a dump, so that it can still be shown.
     pub(crate) fn of_unreadable(text: &str) -> Self {
         let state = serde_json::value::to_raw_value(text).expect("a string serializes");

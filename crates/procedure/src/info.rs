@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::limits::clip;
 use crate::record::Record;
-use crate::{Dump, Error, Event, LockKey, ProcedureId};
+use crate::{Dump, Error, Event, LockKey, PoisonKey, ProcedureId};
 
 /// Where a procedure is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -170,13 +170,15 @@ pub struct Detail {
     pub sql: Arc<str>,
     /// The locks that it holds, waits for, or held.
     pub locks: LockKey,
+    /// What it may leave in doubt, while it is live or once it is abandoned.
+    pub poison_keys: Vec<PoisonKey>,
     /// Its children, in the order in which they start.
     pub children: Vec<ChildInfo>,
     /// What happened to it, oldest first.
     pub events: Vec<Event>,
     /// How many routine events made way for newer ones.
     pub dropped_events: u64,
-    /// Its state at its current or last step.
+    /// Its state at its current or last step. Null once it has ended, unless it [keeps it](crate::Procedure::keeps_dump).
     pub dump: Dump,
 }
 
@@ -261,6 +263,7 @@ impl Detail {
         Self {
             sql: record.body.sql.clone(),
             locks: record.header.locks.clone(),
+            poison_keys: record.header.poison_keys.clone(),
             children: children.collect(),
             events: record.body.events.expanded(),
             dropped_events: record.body.events.dropped,

@@ -63,6 +63,7 @@ mod restore;
 mod runner;
 mod stored;
 pub mod testing;
+mod upgrade;
 
 pub use async_trait::async_trait;
 pub use context::Context;
@@ -80,3 +81,4 @@ pub use options::{Clock, Options};
 pub use poison::{Poison, PoisonKey};
 pub use procedure::{Procedure, Registry, Status};
 pub use restore::{Direction, RestorePolicy, hold_restored};
+pub use upgrade::StoredProcedure;

@@ -1,7 +1,9 @@
 //! Every fixed bound of the framework. The adjustable ones are in [`Options`](crate::Options).
 
+use std::time::Duration;
+
 /// The largest dump of one procedure, or of all the children that one step starts.
-pub const MAX_DUMP_BYTES: usize = 48 << 20;
+pub const MAX_DUMP_BYTES: usize = 64 << 20;
 /// The most SQL that one record keeps, counted as JSON; the rest is cut.
 pub const MAX_SQL_BYTES: usize = 32 << 20;
 /// The longest request id.
@@ -16,6 +18,8 @@ pub const MAX_TEXT_BYTES: usize = 4_096;
 pub const MAX_BLOCKERS: usize = 16;
 /// The most waiters that may be letting others pass at once. Each is looked at whenever its key is released.
 pub const MAX_PASSED_WAITERS: usize = 256;
+/// How long a pause waits for [`Procedure::before_pause`](crate::Procedure::before_pause).
+pub const PAUSE_WAIT: Duration = Duration::from_secs(2);
 
 /// A procedure with a larger dump runs off the async workers.
 pub(crate) const LARGE_DUMP_BYTES: usize = 256 << 10;

@@ -1,6 +1,6 @@
 //! Poison keys: stored marks on resources whose state is in doubt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -76,7 +76,7 @@ pub(crate) struct PoisonEdit {
     /// The cause to set on all the procedure's poison keys.
     pub(crate) set: Option<String>,
     pub(crate) clear_own: bool,
-    pub(crate) lift: Vec<String>,
+    pub(crate) lift: BTreeSet<String>,
 }
 
 /// The whole new list of each owner that an edit touches. An owner's list is one stored value, so that any number
@@ -108,15 +108,13 @@ impl PoisonTable {
 
     pub(crate) fn plan(&self, edit: &PoisonEdit, id: ProcedureId, keys: &[PoisonKey], now_ms: u64) -> PoisonLists {
         let mut lists = PoisonLists::new();
-        for key in &edit.lift {
-            if let Some(owner) = self.owners.get(key) {
-                lists.entry(*owner).or_insert_with(|| self.by_owner[owner].clone()).retain(|poison| poison.key != *key);
-            }
+        for owner in edit.lift.iter().filter_map(|key| self.owners.get(key)) {
+            let kept = self.by_owner[owner].iter().filter(|poison| !edit.lift.contains(&poison.key));
+            lists.entry(*owner).or_insert_with(|| kept.cloned().collect());
         }
         if let Some(cause) = &edit.set {
             // An earlier procedure's poison says more than a later one's, so it stays.
-            let is_free =
-                |key: &str| self.owners.get(key).is_none_or(|o| *o == id) || edit.lift.iter().any(|k| k == key);
+            let is_free = |key: &str| self.owners.get(key).is_none_or(|o| *o == id) || edit.lift.contains(key);
             let free = keys.iter().filter(|key| is_free(&key.key));
             lists.insert(id, free.map(|key| Poison::new(key.clone(), id, cause, now_ms)).collect());
         }

@@ -53,6 +53,23 @@ pub trait Procedure: Send + 'static {
         Vec::new()
     }
 
+    /// Its poison keys with all that a repair needs. [`poison_keys`](Self::poison_keys) is stored after every step, while
+    /// this is asked only when it ends `poisoned` or is abandoned, and so may be large.
+    fn poison_keys_in_full(&self) -> Vec<PoisonKey> {
+        self.poison_keys()
+    }
+
+    /// Runs when an operator pauses it, perhaps in the middle of a step, to let go of whatever keeps others waiting.
+    /// The pause waits for it, and ignores its error and its staged writes.
+    async fn before_pause(&mut self, _context: &mut Context) -> Result<(), StepError> {
+        Ok(())
+    }
+
+    /// Whether history may keep its dump if it ends at this step. Say no if the dump holds users' data, or is large.
+    fn keeps_dump(&self) -> bool {
+        true
+    }
+
     /// Anything that its events should carry.
     fn user_metadata(&self) -> Option<Value> {
         None
@@ -119,6 +136,9 @@ pub enum Status {
     /// It goes on as a procedure of another type, with the same id and locks, after a checkpoint. This serves a
     /// procedure that learns only under its locks what kind of work it has.
     Become(Box<dyn Procedure>),
+    /// The step changed nothing, and found that it needs locks which the procedure does not [hold](Context::holds). The
+    /// procedure lets go of its locks, queues for those and these together, and then runs the step again.
+    Relock(LockKey),
     /// It cannot go on. It frees its locks and keeps its poison keys.
     Poisoned {
         /// What went wrong, and where.

@@ -70,6 +70,8 @@ pub(crate) struct Body {
     #[serde(default, skip_serializing_if = "is_false")]
     pub(crate) outlasts_failed_children: bool,
     #[serde(default, skip_serializing_if = "is_false")]
+    pub(crate) forgets_dump: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
     pub(crate) past_point_of_no_return: bool,
     #[serde(default, skip_serializing_if = "is_false")]
     pub(crate) cancelled: bool,
@@ -159,6 +161,7 @@ pub(crate) struct Snapshot {
     rollback_supported: bool,
     activity: Option<String>,
     outlasts_failed_children: bool,
+    keeps_dump: bool,
     poison_keys: Vec<PoisonKey>,
     user_metadata: Option<Value>,
 }
@@ -174,6 +177,7 @@ impl Snapshot {
             rollback_supported: procedure.rollback_supported(),
             activity: procedure.activity().map(clip),
             outlasts_failed_children: procedure.outlasts_failed_children(),
+            keeps_dump: procedure.keeps_dump(),
             poison_keys: procedure.poison_keys(),
             user_metadata: procedure.user_metadata(),
         })
@@ -270,6 +274,10 @@ impl Record {
         self.body.error = None;
     }
 
+    pub(crate) fn replace(&mut self, procedure: &dyn Procedure) -> Result<(), StepError> {
+        Snapshot::of(procedure).map(|snapshot| self.adopt(snapshot))
+    }
+
     pub(crate) fn restart_attempts(&mut self) {
         self.body.attempts = 0;
         self.body.paused = false;
@@ -284,6 +292,7 @@ impl Record {
         self.body.rollback_supported = snapshot.rollback_supported;
         self.body.activity = snapshot.activity;
         self.body.outlasts_failed_children = snapshot.outlasts_failed_children;
+        self.body.forgets_dump = !snapshot.keeps_dump;
         self.body.events.set_metadata(snapshot.user_metadata);
     }
 
@@ -304,6 +313,13 @@ impl Record {
         self.log(now_ms, state.as_str(), error.as_deref().unwrap_or_default());
         self.end_suspension();
         self.header.holds_locks = false;
+        if self.body.forgets_dump {
+            self.body.dump = self.body.dump.emptied();
+        }
+        // An abandoned procedure's keys may be all that tells what it was doing, since an earlier poison outranks them.
+        if self.body.forgets_dump || state != State::Abandoned {
+            self.header.poison_keys = Vec::new();
+        }
         self.body.error = error;
         self.body.undoing = None;
         self.body.paused = false;
@@ -377,6 +393,7 @@ impl Body {
             rollback_supported: false,
             activity: None,
             outlasts_failed_children: false,
+            forgets_dump: false,
             past_point_of_no_return: false,
             cancelled: false,
             undoing: None,

@@ -21,7 +21,10 @@ pub(crate) const MAX_CALLS_PER_CONNECTION: u32 = 4096;
 pub(crate) const INLINE_REQUEST_BYTES: usize = 8 << 10;
 /// How many such jobs, dumps included, run at once. Each may take a core and hundreds of megabytes.
 pub(crate) const MAX_HEAVY_JOBS: usize = 2;
-/// The requests that wait for a turn at that, in all. Each counts as at least the size below, which bounds their number.
+/// A job that has waited this long, as for a source, gives up its turn. So many may, since each keeps a thread.
+pub(crate) const HEAVY_PATIENCE: Duration = Duration::from_millis(100);
+pub(crate) const MAX_IDLE_HEAVY_JOBS: usize = 64;
+/// The requests that wait for a turn or have one, in all. Each counts as at least the size below, which bounds their number.
 pub(crate) const HEAVY_QUEUE_BYTES: usize = 512 << 20;
 pub(crate) const LEAST_QUEUED_BYTES: usize = 64 << 10;
 

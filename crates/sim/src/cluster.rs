@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use metasrv_catalog::region::EngineKind;
 use metasrv_catalog::{Catalog, Table};
-use metasrv_ddl::{Error, Leader, NodeInfo, Options, Origin, Request, Statement};
+use metasrv_ddl::{Error, Leader, NodeInfo, Options, Origin, Request, Statement, Transaction};
 use metasrv_kv::Store;
 use metasrv_procedure::{Clock, ProcedureId, ProcedureInfo, State};
 use metasrv_types::{DEFAULT_DATABASE, NodeId, QualifiedName, RegionId};
@@ -72,8 +72,13 @@ impl Ask {
             Self::Sql { database, text } => {
                 let script = metasrv_sql::parse(text, database);
                 assert!(script.problems.is_empty(), "{text}: {:?}", script.problems);
-                let statements = script.statements.into_iter().map(|it| Statement { task: it.task, line: it.line });
-                leader.submit(Request::new(statements.collect(), origin)).await
+                let transaction = |part: &metasrv_sql::Transaction| {
+                    let statements = script.statements[part.statements.clone()].iter();
+                    let statements = statements.map(|it| Statement { task: it.task.clone(), line: it.line }).collect();
+                    Transaction { statements, sql: part.sql.clone() }
+                };
+                let transactions = script.transactions.iter().map(transaction).collect();
+                leader.submit(Request { transactions, origin, ..Request::default() }).await
             }
             Self::Repair(table) => leader.repair(table.clone(), origin).await,
             Self::ClearPoison { key, force } => leader.clear_poison(key, *force, origin).await,
@@ -285,6 +290,12 @@ impl Cluster {
     pub async fn deny_jobs(&self, node: NodeId) {
         self.world.lock().node(node).runs_jobs = false;
         // Both travel in one heartbeat, and only the engine is listed.
+        self.set_engine(node, EngineKind::Sqlite).await;
+    }
+
+    /// Has the node say that it takes only one step in a change.
+    pub async fn deny_steps(&self, node: NodeId) {
+        self.world.lock().node(node).runs_steps = false;
         self.set_engine(node, EngineKind::Sqlite).await;
     }
 

@@ -179,6 +179,9 @@ impl Model {
                 rows.sort_unstable();
             }
             Op::Truncate(table) => self.tables.get_mut(table)?.rows.clear(),
+            Op::Update { table, column } => _ = self.tables.get(table)?.position(column)?,
+            Op::RequireEmpty(table) => require(self.tables.get(table)?.rows.is_empty())?,
+            Op::Commit => {}
             Op::CreateEnum(name) => {
                 require(self.is_free(name))?;
                 self.enums.insert(name.clone(), vec!["first".into()]);

@@ -1,8 +1,8 @@
 //! Finding sources and jobs. Only [`Catalog::job_by_id`] finds the temporary job of a replacement.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
 use metasrv_types::{JobId, ObjectId, QualifiedName, SourceId, TableId};
 
 use super::{Catalog, Direction, Relation};
@@ -11,11 +11,11 @@ use crate::job::{Job, SinkFragment, Source};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct JobIndex {
-    ids: BTreeSet<JobId>,
+    ids: OrdSet<JobId>,
     /// Each job under every source and table that it reads or writes.
-    links: BTreeSet<(ObjectId, JobId)>,
+    links: OrdSet<(ObjectId, JobId)>,
     /// By [`Catalog::file_identity`].
-    files: BTreeMap<String, ObjectId>,
+    files: OrdMap<String, ObjectId>,
 }
 
 impl Catalog {

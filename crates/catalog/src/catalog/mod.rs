@@ -3,9 +3,10 @@
 mod jobs;
 mod logical;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
 use metasrv_types::{EnumId, NodeId, ObjectId, QualifiedName, RegionId, SchemaName, SequenceId, TableId};
 
 use self::jobs::JobIndex;
@@ -13,19 +14,21 @@ use crate::job::{Job, Source};
 use crate::{Database, Edit, Enum, Object, Schema, Sequence, Table};
 
 /// The objects of a cluster. It checks nothing: edits come from the planner, and may arrive in any order.
+///
+/// A clone shares its maps with the original, so a snapshot copies nothing and holds up no commit.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
-    objects: BTreeMap<ObjectId, Object>,
-    databases: BTreeMap<String, ObjectId>,
+    objects: OrdMap<ObjectId, Object>,
+    databases: OrdMap<String, ObjectId>,
     /// By database, then by schema.
-    namespaces: BTreeMap<String, BTreeMap<String, Namespace>>,
+    namespaces: OrdMap<String, OrdMap<String, Namespace>>,
     /// The tables whose foreign keys or defaults name a table or a sequence.
-    referrers: BTreeMap<QualifiedName, BTreeSet<TableId>>,
+    referrers: OrdMap<QualifiedName, OrdSet<TableId>>,
     /// By the name of their physical table.
-    logical_tables: BTreeMap<QualifiedName, BTreeSet<TableId>>,
-    enum_users: BTreeSet<(EnumId, TableId)>,
-    owned_sequences: BTreeSet<(TableId, SequenceId)>,
-    regions: BTreeMap<RegionId, TableId>,
+    logical_tables: OrdMap<QualifiedName, OrdSet<TableId>>,
+    enum_users: OrdSet<(EnumId, TableId)>,
+    owned_sequences: OrdSet<(TableId, SequenceId)>,
+    regions: OrdMap<RegionId, TableId>,
     region_counts: BTreeMap<NodeId, usize>,
     table_count: usize,
     jobs: JobIndex,
@@ -35,10 +38,10 @@ pub struct Catalog {
 struct Namespace {
     schema: Option<ObjectId>,
     /// Tables, sequences, sources and sinks, and each index under the id of its table.
-    relations: BTreeMap<String, ObjectId>,
-    enums: BTreeMap<String, ObjectId>,
+    relations: OrdMap<String, ObjectId>,
+    enums: OrdMap<String, ObjectId>,
     /// How many checks and foreign keys bear each name.
-    constraint_counts: BTreeMap<String, usize>,
+    constraint_counts: OrdMap<String, usize>,
 }
 
 /// What a name in a schema stands for. As in PostgreSQL, these share one namespace.
@@ -60,12 +63,18 @@ enum Direction {
 
 impl Catalog {
     pub fn apply(&mut self, edit: &Edit) {
-        if let Some(old) = self.objects.remove(&edit.object().id()) {
-            self.index(&old, Direction::Remove);
-        }
-        if let Edit::Put(object) = edit {
-            self.index(object, Direction::Add);
-            self.objects.insert(object.id(), object.clone());
+        let (old, new) = match edit {
+            Edit::Put(object) => (self.objects.insert(object.id(), object.clone()), Some(object)),
+            Edit::Remove(object) => (self.objects.remove(&object.id()), None),
+        };
+        // A table may have thousands of routes, and few edits change them.
+        let routes = |object: Option<_>| object.and_then(as_table).map(|table| &table.routes);
+        let reroutes = routes(old.as_ref()) != routes(new);
+        for (object, direction) in [(old.as_ref(), Direction::Remove), (new, Direction::Add)] {
+            object.into_iter().for_each(|object| self.index(object, direction));
+            if let Some(table) = object.and_then(as_table).filter(|_| reroutes) {
+                self.index_routes(table, direction);
+            }
         }
     }
 
@@ -96,7 +105,7 @@ impl Catalog {
 
     /// The schemas of a database, in order of name.
     pub fn schemas<'a>(&'a self, database: &str) -> impl Iterator<Item = &'a Arc<Schema>> + use<'a> {
-        self.namespaces.get(database).into_iter().flat_map(BTreeMap::values).filter_map(|found| self.schema_of(found))
+        self.namespaces.get(database).into_iter().flat_map(OrdMap::values).filter_map(|found| self.schema_of(found))
     }
 
     pub fn schema(&self, name: &SchemaName) -> Option<&Arc<Schema>> {
@@ -251,7 +260,9 @@ impl Catalog {
                 direction.name(&mut namespace.relations, name, table.id.into());
             }
             for constraint in table.constraints.iter().filter(|constraint| constraint.key().is_none()) {
-                direction.count(&mut namespace.constraint_counts, constraint.name.clone());
+                if direction.count(namespace.constraint_counts.entry(constraint.name.clone()).or_default()) == 0 {
+                    namespace.constraint_counts.remove(&constraint.name);
+                }
             }
         });
     }
@@ -266,8 +277,13 @@ impl Catalog {
         for id in table.enums() {
             direction.member(&mut self.enum_users, (id, table.id));
         }
+    }
+
+    fn index_routes(&mut self, table: &Table, direction: Direction) {
         for route in &table.routes {
-            direction.count(&mut self.region_counts, route.node);
+            if direction.count(self.region_counts.entry(route.node).or_default()) == 0 {
+                self.region_counts.remove(&route.node);
+            }
             match direction {
                 Direction::Add => self.regions.insert(route.region, table.id),
                 Direction::Remove => self.regions.remove(&route.region),
@@ -284,7 +300,11 @@ impl Catalog {
         let schemas = self.namespaces.entry(database.to_owned()).or_default();
         let namespace = schemas.entry(schema.to_owned()).or_default();
         edit(namespace);
-        if *namespace == Namespace::default() {
+        if namespace.schema.is_none()
+            && namespace.enums.is_empty()
+            && namespace.relations.is_empty()
+            && namespace.constraint_counts.is_empty()
+        {
             schemas.remove(schema);
             if schemas.is_empty() {
                 self.namespaces.remove(database);
@@ -295,7 +315,7 @@ impl Catalog {
 
 impl Direction {
     /// A name is given up only by its holder: within one change, another object may already have taken it.
-    fn name(self, names: &mut BTreeMap<String, ObjectId>, name: &str, id: ObjectId) {
+    fn name(self, names: &mut OrdMap<String, ObjectId>, name: &str, id: ObjectId) {
         if self == Self::Add {
             names.insert(name.to_owned(), id);
         } else if names.get(name) == Some(&id) {
@@ -303,14 +323,14 @@ impl Direction {
         }
     }
 
-    fn member<T: Ord>(self, set: &mut BTreeSet<T>, item: T) {
+    fn member<T: Ord + Clone>(self, set: &mut OrdSet<T>, item: T) {
         match self {
             Self::Add => set.insert(item),
             Self::Remove => set.remove(&item),
         };
     }
 
-    fn link(self, links: &mut BTreeMap<QualifiedName, BTreeSet<TableId>>, name: &QualifiedName, table: TableId) {
+    fn link(self, links: &mut OrdMap<QualifiedName, OrdSet<TableId>>, name: &QualifiedName, table: TableId) {
         let tables = links.entry(name.clone()).or_default();
         self.member(tables, table);
         if tables.is_empty() {
@@ -318,12 +338,9 @@ impl Direction {
         }
     }
 
-    fn count<K: Ord>(self, counts: &mut BTreeMap<K, usize>, key: K) {
-        match (self, counts.get_mut(&key)) {
-            (Self::Add, _) => *counts.entry(key).or_default() += 1,
-            (Self::Remove, Some(count)) if *count > 1 => *count -= 1,
-            (Self::Remove, _) => drop(counts.remove(&key)),
-        }
+    fn count(self, count: &mut usize) -> usize {
+        *count = if self == Self::Add { *count + 1 } else { count.saturating_sub(1) };
+        *count
     }
 }
 

@@ -19,7 +19,7 @@ pub enum JobWork {
     Create(Arc<Job>),
     /// The job is removed by the change's edits.
     Drop(Arc<Job>),
-    /// The table and the jobs that it changes are not among the change's edits: they follow from the plan.
+    /// The new job, and the wiring of its sinks, [follow from the plan](crate::Change::all_edits).
     Replace(Box<ReplaceStreamJobPlan>),
 }
 
@@ -138,25 +138,40 @@ impl ReplaceStreamJobPlan {
         }
     }
 
-    /// Wires another job to the new fragments, if the plan says so. Returns whether it changed.
-    pub fn rewire(&self, job: &mut Job) -> bool {
+    /// Whether the old job has a reader that no new fragment takes over from, so that its slot must go.
+    pub fn ends_feed(&self) -> bool {
+        let successors = self.fragment_replacements();
+        let mut old = self.old_fragments.fragments.iter();
+        old.any(|old| matches!(old.kind, FragmentKind::Source(_)) && !successors.contains_key(&old.id))
+    }
+
+    /// Takes in an `earlier` replacement of the same job in the same transaction, so that one barrier serves both.
+    pub fn follow(&mut self, earlier: Self) {
+        self.old_fragments = earlier.old_fragments;
+        self.streaming_job.version = earlier.streaming_job.version;
+        self.to_drop_state_table_ids.extend(earlier.to_drop_state_table_ids);
+        self.auto_refresh_schema_sinks.extend(earlier.auto_refresh_schema_sinks);
+        self.auto_refresh_schema_sinks.sort_unstable();
+        self.auto_refresh_schema_sinks.dedup();
+    }
+
+    /// Wires another job to the new fragments, as the plan's [`Self::fragment_changes`] say. Returns whether it changed.
+    pub fn rewire(&self, changes: &BTreeMap<FragmentId, FragmentChange>, job: &mut Job) -> bool {
         let new_table = &self.streaming_job.table;
         let refreshes = self.auto_refresh_schema_sinks.contains(&job.id);
         let before = job.fragments.clone();
         for fragment in &mut job.fragments {
-            let target = |repoints: &[Repoint]| repoints.iter().find(|r| r.fragment == fragment.id).map(|r| r.to);
-            match &mut fragment.kind {
-                FragmentKind::Merge(merge) => {
-                    if let Some(to) = target(&self.replace_upstream) {
-                        (merge.upstream, merge.table) = (to, new_table.clone());
-                    }
+            match (&mut fragment.kind, changes.get(&fragment.id)) {
+                (FragmentKind::Merge(merge), Some(FragmentChange::Repointed(to))) => {
+                    (merge.upstream, merge.table) = (*to, new_table.clone());
                 }
-                FragmentKind::Sink(SinkFragment::Table { downstream, table, .. }) => {
-                    if let Some(to) = target(&self.upstream_fragment_downstreams) {
-                        (*downstream, *table) = (to, new_table.clone());
-                    }
+                (
+                    FragmentKind::Sink(SinkFragment::Table { downstream, table, .. }),
+                    Some(FragmentChange::Repointed(to)),
+                ) => {
+                    (*downstream, *table) = (*to, new_table.clone());
                 }
-                FragmentKind::Sink(SinkFragment::Jsonl { schema, .. } | SinkFragment::Postgres { schema, .. })
+                (FragmentKind::Sink(SinkFragment::Jsonl { schema, .. } | SinkFragment::Postgres { schema, .. }), _)
                     if refreshes =>
                 {
                     schema.refresh_through = Some(new_table.region_version);

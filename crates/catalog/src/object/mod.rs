@@ -18,7 +18,7 @@ pub use constraint::{Constraint, ConstraintKind, Deferral, ForeignKey, Key, Refe
 pub use index::{Index, IndexKey, IndexMethod, IndexTarget, StorageOption};
 pub use references::{bound_sequences, enums_in};
 pub use regions::{Unenforced, UnenforcedReason};
-pub use sequence::{Sequence, SequenceOwner};
+pub use sequence::{Sequence, SequenceOwner, SequencePosition};
 pub use table::{Column, Identity, PhysicalTable, Route, Table};
 
 use crate::job::{Job, Source};
@@ -130,6 +130,11 @@ pub enum Edit {
 }
 
 impl Edit {
+    /// The object as it is afterwards.
+    pub fn put(&self) -> Option<&Object> {
+        if let Self::Put(object) = self { Some(object) } else { None }
+    }
+
     pub fn object(&self) -> &Object {
         let (Self::Put(object) | Self::Remove(object)) = self;
         object

@@ -4,6 +4,7 @@ use metasrv_types::{ColumnId, DataType, QualifiedName, SequenceId, TableId};
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
+use crate::region::SerialFill;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sequence {
@@ -44,7 +45,55 @@ impl Sequence {
         }
     }
 
+    /// How it numbers the rows that a table has when it gains `column`.
+    pub fn fill(&self, column: ColumnId) -> SerialFill {
+        let cycle = self.cycle.then_some((self.min, self.max));
+        SerialFill { column, sequence: self.id, increment: self.increment, cycle }
+    }
+
     pub fn is_identity(&self) -> bool {
         self.owner.is_some_and(|owner| owner.identity)
+    }
+}
+
+/// Where a sequence stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum SequencePosition {
+    /// It serves this value next. A value outside its bounds means that it is used up.
+    Next(i64),
+    After {
+        served: i64,
+    },
+}
+
+impl SequencePosition {
+    pub fn value(self) -> i64 {
+        let (Self::Next(value) | Self::After { served: value }) = self;
+        value
+    }
+
+    /// `None` if the sequence is used up.
+    pub fn next(self, sequence: &Sequence) -> Option<i64> {
+        match self {
+            Self::Next(value) => Some(value).filter(|value| (sequence.min..=sequence.max).contains(value)),
+            Self::After { served } => sequence.after(served),
+        }
+    }
+
+    /// The next value, or one outside the bounds if the sequence is used up.
+    pub fn next_or_beyond(self, sequence: &Sequence) -> i64 {
+        self.next(sequence).unwrap_or(match self {
+            Self::Next(value) => value,
+            Self::After { served } => served.saturating_add(sequence.increment),
+        })
+    }
+
+    /// Moves past `count` values, at least one, and returns the first. It stays put if the sequence has fewer.
+    pub fn take(&mut self, sequence: &Sequence, count: u64) -> Option<i64> {
+        let first = self.next(sequence)?;
+        let last = i64::try_from(sequence.fill(ColumnId(0)).number(first, count - 1)).ok()?;
+        *self = Self::After { served: Self::Next(last).next(sequence)? };
+        Some(first)
     }
 }

@@ -6,6 +6,7 @@ mod summary;
 mod table;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumDiscriminants, EnumIter};
 
 pub use sequence::{
     AlterEnum, AlterSequence, CreateEnum, CreateSequence, EnumAction, LabelPosition, OwnedBy, SequenceAction,
@@ -21,8 +22,9 @@ pub use table::{
 use crate::object::is_default;
 use metasrv_types::{QualifiedName, SchemaName};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, EnumDiscriminants)]
 #[serde(rename_all = "snake_case")]
+#[strum_discriminants(name(TaskKind), derive(Display, EnumIter, PartialOrd, Ord))]
 pub enum Task {
     CreateDatabase(CreateDatabase),
     DropDatabase(DropDatabase),

@@ -4,41 +4,14 @@ use std::fmt::Display;
 
 use metasrv_types::{QualifiedName, quote_identifier};
 
-use super::{CommentTarget, Task};
+use super::{CommentTarget, Task, TaskKind};
 
 /// A longer list of names ends in "and N more".
 const NAMES_SHOWN: usize = 3;
 
 impl Task {
-    /// The variant's name, such as `CreateTable`.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::CreateDatabase(_) => "CreateDatabase",
-            Self::DropDatabase(_) => "DropDatabase",
-            Self::CreateSchema(_) => "CreateSchema",
-            Self::DropSchema(_) => "DropSchema",
-            Self::CreateTable(_) => "CreateTable",
-            Self::DropTable(_) => "DropTable",
-            Self::AlterTable(_) => "AlterTable",
-            Self::CreateIndex(_) => "CreateIndex",
-            Self::RenameIndex(_) => "RenameIndex",
-            Self::DropIndex(_) => "DropIndex",
-            Self::Truncate(_) => "Truncate",
-            Self::Comment(_) => "Comment",
-            Self::CreateSequence(_) => "CreateSequence",
-            Self::AlterSequence(_) => "AlterSequence",
-            Self::DropSequence(_) => "DropSequence",
-            Self::CreateEnum(_) => "CreateEnum",
-            Self::AlterEnum(_) => "AlterEnum",
-            Self::DropEnum(_) => "DropEnum",
-            Self::Insert(_) => "Insert",
-            Self::Update(_) => "Update",
-            Self::CreateSource(_) => "CreateSource",
-            Self::AlterSource(_) => "AlterSource",
-            Self::DropSource(_) => "DropSource",
-            Self::CreateSink(_) => "CreateSink",
-            Self::DropSink(_) => "DropSink",
-        }
+    pub fn kind(&self) -> TaskKind {
+        self.into()
     }
 
     /// One short line, such as `CREATE TABLE default.public.t`.

@@ -192,6 +192,7 @@ impl Rig {
                 WorkAction::Create(id) => {
                     RegionAction::Create(planned.change.table(*id).unwrap().region_schema().into())
                 }
+                WorkAction::CreateAs(table) => RegionAction::Create(table.region_schema().into()),
                 WorkAction::Drop => RegionAction::Drop,
                 WorkAction::Alter(change) => alter(change.clone()),
             };

@@ -11,7 +11,7 @@ use metasrv_procedure::Clock;
 
 use super::file::Reader;
 use super::{BackupError, BackupSummary, check_backup};
-use crate::limits::{RESTORE_BATCH_BYTES, RESTORE_BATCHES_IN_FLIGHT, RESTORE_SEAT_WAIT, RESTORE_TERM_GAP};
+use crate::limits::{RESTORE_BATCH_BYTES, RESTORE_BATCHES_IN_FLIGHT, RESTORE_LEASE_WAIT, RESTORE_TERM_GAP};
 use crate::state::restored;
 
 /// What a restore campaigns as. It is no address, so no client is sent there.
@@ -54,7 +54,7 @@ async fn take_seat(store: &Store) -> Result<Term> {
     // An election writes, so this comes before it as well.
     require_empty(store).await?;
     let candidate = Candidate::new(RESTORER);
-    let elected = tokio::time::timeout(RESTORE_SEAT_WAIT, store.campaign(&candidate)).await;
+    let elected = tokio::time::timeout(RESTORE_LEASE_WAIT, store.campaign(&candidate)).await;
     let in_use = || "the store is in use by another restore, or by a server".to_owned();
     elected.map_err(|_| refused(store.trouble().unwrap_or_else(in_use)))?.map_err(refused)
 }

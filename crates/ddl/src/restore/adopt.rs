@@ -7,18 +7,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use metasrv_catalog::{Change, DropObjects, Edit, Object, RegionWork, Route, Table, Task, WorkAction};
-use metasrv_plan::table_key;
+use metasrv_plan::{Fold, check_size, table_key};
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, ProcedureId, Status, StepError};
 use metasrv_types::{QualifiedName, RegionId, TableId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::drop_regions::ORPHANS_LOCK;
-use super::holdings::{Held, Holdings};
+use super::inventory::{Held, Inventory, first_with_rows, inventory};
 use super::orphans;
-use super::review::change_of;
-use crate::procedures::doubt::Doubt;
-use crate::procedures::{DUMP_VERSION, check_size, planning};
+use super::orphans::check_placement;
+use super::sequences::{furthest_value, sequences_of};
+use super::settle::settle_regions;
+use crate::common::{self, DUMP_VERSION};
+use crate::datanodes;
+use crate::poison::PoisonDetail;
 use crate::state::{LiveEnvironment, TermState};
 
 #[derive(Serialize, Deserialize)]
@@ -50,7 +53,7 @@ struct Definition {
     sequences: Vec<Object>,
 }
 
-pub(super) struct AdoptTable {
+pub(crate) struct AdoptTable {
     state: Arc<TermState>,
     stored: Stored,
 }
@@ -62,7 +65,7 @@ fn regions(routes: &[Route]) -> Vec<RegionId> {
 impl AdoptTable {
     pub(super) const TYPE_NAME: &str = "metasrv-procedure::AdoptTable";
 
-    pub(super) fn new(
+    pub(crate) fn new(
         table: QualifiedName,
         from: Option<TableId>,
         abandoned: Vec<ProcedureId>,
@@ -76,7 +79,7 @@ impl AdoptTable {
         Ok(Self { state: state.clone(), stored: dump.read(DUMP_VERSION)? })
     }
 
-    /// It reaches all that an adoption can: the tables that refer to this one, its sequences and its jobs.
+    /// A drop of the table. Its locks cover all that an adoption can change: referring tables, sequences and jobs.
     fn drop_task(&self) -> Task {
         Task::DropTable(DropObjects { names: vec![self.stored.table.clone()], if_exists: true, cascade: true })
     }
@@ -85,24 +88,22 @@ impl AdoptTable {
     async fn definitions(&self, context: &mut Context, request: &Request) -> Vec<Definition> {
         let (name, key) = (&self.stored.table, table_key(&self.stored.table));
         let stored = self.state.catalog.read().catalog.table(name).cloned();
-        let owner = context.poisons().iter().find(|poison| poison.key == key).map(|poison| poison.procedure_id);
+        let mut details = Vec::new();
+        for id in &request.abandoned {
+            let keys =
+                context.procedure(*id).await.ok().and_then(|info| Some(info.detail.as_ref()?.poison_keys.clone()));
+            details.extend(keys.into_iter().flatten().filter(|own| own.key == key).map(|own| own.detail));
+        }
+        details.extend(context.poisons().into_iter().filter(|poison| poison.key == key).map(|poison| poison.detail));
         let mut definitions = Vec::from_iter(stored.clone().map(|table| Definition { table, sequences: Vec::new() }));
-        for id in request.abandoned.iter().copied().chain(owner) {
-            let Some(change) = context.procedure(id).await.ok().and_then(|info| change_of(&info)) else { continue };
-            let put =
-                change.edits.iter().filter_map(|edit| if let Edit::Put(object) = edit { Some(object) } else { None });
-            let planned = put.clone().find_map(|object| match object {
-                Object::Table(table) if table.name == *name => Some(table.clone()),
-                _ => None,
-            });
+        for detail in &details {
+            let planned = PoisonDetail::glimpse(detail).planned;
+            let Some((Object::Table(table), sequences)) = planned.split_first() else { continue };
             let is_ahead = |table: &Arc<Table>| {
                 stored.as_ref().is_none_or(|known| known.id == table.id && known.region_version < table.region_version)
             };
-            let Some(table) = planned.filter(is_ahead) else { continue };
-            let cached = self.state.catalog.read();
-            let sequences =
-                put.filter(|object| matches!(object, Object::Sequence(new) if cached.catalog.object(new.id).is_none()));
-            definitions.push(Definition { table, sequences: sequences.cloned().collect() });
+            definitions
+                .extend(is_ahead(table).then(|| Definition { table: table.clone(), sequences: sequences.to_vec() }));
         }
         definitions
     }
@@ -114,22 +115,22 @@ impl AdoptTable {
         let own = definitions.first().map(|known| known.table.clone());
         let takes_orphans = own.as_ref().is_none_or(|own| request.from.is_some_and(|from| from != own.id));
         let own_routes = own.map_or(Vec::new(), |own| own.routes.clone());
-        let holdings = state.holdings((!takes_orphans).then(|| regions(&own_routes)).as_deref()).await?;
+        let inventory = inventory(state, (!takes_orphans).then(|| regions(&own_routes)).as_deref()).await?;
         let known_routes = match takes_orphans {
             false => own_routes.clone(),
-            true if definitions.is_empty() && request.from.is_none() && self.has_only_a_poison(context, &holdings) => {
-                return self.stage(context, Change::default()).map(|()| Vec::new());
+            true if definitions.is_empty() && request.from.is_none() && self.has_only_a_poison(context, &inventory) => {
+                return self.stage(context, Vec::new(), Vec::new()).map(|()| Vec::new());
             }
-            true => orphans::find(state, &holdings, name, request.from, &request.claimed)?,
+            true => orphans::find(state, &inventory, name, request.from, &request.claimed)?,
         };
-        let copies: Vec<_> = known_routes.iter().filter_map(|route| holdings.truth(*route)).collect();
+        let copies: Vec<_> = known_routes.iter().filter_map(|route| inventory.truth(*route)).collect();
         let held = copies.iter().filter_map(|held| held.report.schema.as_ref()).max_by_key(|schema| schema.version);
         let Some(schema) = held else { return self.adopt_absence(context, &known_routes).map(|()| Vec::new()) };
 
         if takes_orphans {
-            self.check_hosts(&holdings, definitions.first().map(|own| &*own.table), &known_routes)?;
+            self.check_hosts(&inventory, definitions.first().map(|own| &*own.table), &known_routes)?;
         }
-        let given_up = if takes_orphans { self.require_empty(&holdings, own_routes).await? } else { Vec::new() };
+        let given_up = if takes_orphans { self.require_empty(&inventory, own_routes).await? } else { Vec::new() };
         let is_reached = |known: &Definition| !takes_orphans && known.table.region_version <= schema.version;
         let best = definitions.iter().rposition(is_reached).unwrap_or(0);
         let Definition { table, sequences } = match definitions.is_empty() {
@@ -140,25 +141,30 @@ impl AdoptTable {
                 Definition { table: Arc::new(table), sequences: Vec::new() }
             }
         };
-        let routes = self.routes(context, &holdings, &known_routes);
-        let change = {
-            let (cached, environment) = (state.catalog.read(), &mut LiveEnvironment::new(state));
-            metasrv_plan::adopt(&cached.catalog, &table, &sequences, schema, routes, environment)
-        };
-        let change = change.map_err(planning::refusal)?;
+        let routes = self.routes(context, &inventory, &known_routes);
+        let adoption = metasrv_plan::adopt(
+            &state.catalog.snapshot(),
+            &table,
+            &sequences,
+            schema,
+            routes,
+            &mut LiveEnvironment::new(state),
+        );
+        let (edits, warnings) = adoption.map_err(common::refusal)?;
+        let change = Change { edits, ..Change::default() };
         let adopted = change.table(schema.table).cloned().unwrap_or(table);
-        state.settle_regions(context, name, &copies, schema).await?;
+        settle_regions(state, context, name, &copies, schema).await?;
         if takes_orphans {
             self.take_in_rows(&adopted, &copies).await?;
         }
-        self.stage(context, change).map(|()| given_up)
+        self.stage(context, change.edits, warnings).map(|()| given_up)
     }
 
     /// Whether the name's poison is all that is left of it, as after a drop that finished since the backup.
-    fn has_only_a_poison(&self, context: &Context, holdings: &Holdings) -> bool {
+    fn has_only_a_poison(&self, context: &Context, inventory: &Inventory) -> bool {
         let poison = context.poisons().into_iter().find(|poison| poison.key == table_key(&self.stored.table));
-        let is_gone = |route: &Route| holdings.copies(route.region).is_empty();
-        poison.is_some_and(|poison| Doubt::of(&poison.detail).regions.iter().all(is_gone))
+        let is_gone = |route: &Route| inventory.copies(route.region).is_empty();
+        poison.is_some_and(|poison| PoisonDetail::glimpse(&poison.detail).regions.iter().all(is_gone))
     }
 
     /// A table none of whose regions is anywhere was dropped, unless a lost node explains that.
@@ -166,19 +172,17 @@ impl AdoptTable {
         let name = &self.stored.table;
         if routes.iter().all(|route| self.state.nodes.address(route.node).is_none()) {
             context.warn(format!("every region of table {name} was on a node that was removed. See: metasrv verify"));
-            return self.stage(context, Change::default());
+            return self.stage(context, Vec::new(), Vec::new());
         }
-        let dropped = {
-            let cached = self.state.catalog.read();
-            metasrv_plan::plan(&cached.catalog, &self.drop_task(), &mut LiveEnvironment::new(&self.state))
-        };
-        let dropped = dropped.map_err(planning::refusal)?;
+        let mut fold = Fold::new(self.state.catalog.snapshot(), 1);
+        let dropped =
+            fold.add(&self.drop_task(), 0, &mut LiveEnvironment::new(&self.state)).map_err(common::refusal)?;
         context.warn(format!("no datanode holds table {name} any more, so it is gone from the catalog too"));
-        self.stage(context, Change { edits: dropped.edits, warnings: dropped.warnings, ..Change::default() })
+        self.stage(context, fold.finish().edits, dropped.warnings)
     }
 
     /// A logical table stays in the regions where it was created, so a physical table must take its orphans first.
-    fn check_hosts(&self, holdings: &Holdings, own: Option<&Table>, orphans: &[Route]) -> Result<(), StepError> {
+    fn check_hosts(&self, inventory: &Inventory, own: Option<&Table>, orphans: &[Route]) -> Result<(), StepError> {
         let name = &self.stored.table;
         if let Some(logical) = self.state.catalog.read().catalog.logical_tables(name).next() {
             return Err(StepError::refused(format!(
@@ -189,7 +193,7 @@ impl AdoptTable {
         }
         let hosts_one = |held: &&Held| orphans.iter().any(|route| held.report.hosted.contains(&route.region));
         let is_own = |held: &&Held| own.is_none_or(|own| own.hosts().contains(&held.route.region));
-        match holdings.all().filter(hosts_one).find(|held| !is_own(held)) {
+        match inventory.all().filter(hosts_one).find(|held| !is_own(held)) {
             None => Ok(()),
             Some(host) => Err(StepError::refused(format!(
                 "the orphans live in region {}, where table {name} does not. Adopt their physical table first, and \
@@ -199,8 +203,8 @@ impl AdoptTable {
         }
     }
 
-    async fn require_empty(&self, holdings: &Holdings, routes: Vec<Route>) -> Result<Vec<Route>, StepError> {
-        match self.state.first_with_rows(routes.iter().filter_map(|route| holdings.at(*route)).collect()).await? {
+    async fn require_empty(&self, inventory: &Inventory, routes: Vec<Route>) -> Result<Vec<Route>, StepError> {
+        match first_with_rows(&self.state, routes.iter().filter_map(|route| inventory.at(*route)).collect()).await? {
             None => Ok(routes),
             Some(_) => Err(StepError::refused(format!(
                 "table {} has rows of its own, so it cannot take other regions. Adopt them under another name",
@@ -210,15 +214,15 @@ impl AdoptTable {
     }
 
     /// Where each region is. One that is nowhere keeps its route, for a plain repair to make it anew.
-    fn routes(&self, context: &mut Context, holdings: &Holdings, known: &[Route]) -> Vec<Route> {
+    fn routes(&self, context: &mut Context, inventory: &Inventory, known: &[Route]) -> Vec<Route> {
         let mut routes = Vec::new();
         for &Route { region, node } in known {
-            let Some(found) = holdings.truth(Route { region, node }).map(|held| held.route) else {
+            let Some(found) = inventory.truth(Route { region, node }).map(|held| held.route) else {
                 context.warn(format!("no node holds region {region}, which was on node {node}. See: metasrv verify"));
                 routes.push(Route { region, node });
                 continue;
             };
-            for spare in holdings.copies(region).iter().filter(|held| held.route != found) {
+            for spare in inventory.copies(region).iter().filter(|held| held.route != found) {
                 context.warn(format!(
                     "region {region} is on node {}, and node {} has a spare copy. Delete that with: metasrv region drop \
                      {region}",
@@ -232,36 +236,36 @@ impl AdoptTable {
 
     /// Checks that orphans' rows lie where the table looks for them, and raises its sequences above them.
     async fn take_in_rows(&self, table: &Table, copies: &[&Held]) -> Result<(), StepError> {
-        self.state.check_placement(table, copies).await?;
-        for sequence in self.state.sequences_of(table) {
-            let furthest = self.state.furthest_value(&sequence, table).await?;
+        check_placement(&self.state, table, copies).await?;
+        for sequence in sequences_of(&self.state, table) {
+            let furthest = furthest_value(&self.state, &sequence, table).await?;
             self.state.sequences.raise(&sequence, furthest.as_slice());
             drop(self.state.sequences.store(&self.state.term, sequence.id)?);
         }
         Ok(())
     }
 
-    fn stage(&self, context: &mut Context, mut change: Change) -> Result<(), StepError> {
+    fn stage(&self, context: &mut Context, mut edits: Vec<Edit>, warnings: Vec<String>) -> Result<(), StepError> {
         let key = table_key(&self.stored.table);
         for poison in context.poisons().iter().filter(|poison| poison.key == key) {
-            change.edits.extend(self.state.removals_of(&Doubt::of(&poison.detail).cleanup.temporary));
+            edits.extend(self.state.removals_of(&PoisonDetail::glimpse(&poison.detail).cleanup.temporary));
         }
-        check_size(&change, &self.state.catalog.read().catalog).map_err(planning::refusal)?;
-        change.warnings.into_iter().for_each(|warning| context.warn(warning));
-        self.state.stage_change(context, change.edits, Vec::new());
+        check_size(&edits).map_err(common::refusal)?;
+        warnings.into_iter().for_each(|warning| context.warn(warning));
+        self.state.stage_change(context, edits, Vec::new());
         context.lift_poison(key);
         Ok(())
     }
 
     /// A client may have written to the old regions until the commit, and then they stay, as orphans.
     async fn on_datanode_drop_regions(&self, context: &mut Context, routes: &[Route]) -> Result<(), StepError> {
-        let holdings = self.state.holdings(Some(&regions(routes))).await?;
-        if let Some(Route { region, .. }) = self.state.first_with_rows(holdings.all().collect()).await? {
+        let inventory = inventory(&self.state, Some(&regions(routes))).await?;
+        if let Some(Route { region, .. }) = first_with_rows(&self.state, inventory.all().collect()).await? {
             context.warn(format!("the table's former region {region} got rows meanwhile. See: metasrv verify"));
             return Ok(());
         }
-        let work = RegionWork { table: self.stored.table.clone(), routes: routes.to_vec(), action: WorkAction::Drop };
-        self.state.drop_regions(context, &[work]).await
+        let work = RegionWork::new(self.stored.table.clone(), routes.to_vec(), WorkAction::Drop);
+        Ok(datanodes::drop_regions(&self.state, context, vec![&work]).await?)
     }
 }
 
@@ -308,7 +312,8 @@ impl Procedure for AdoptTable {
     }
 
     fn lock_key(&self) -> LockKey {
-        let locks = planning::lock_key(self.state.locks(&self.drop_task()));
+        let locks =
+            common::lock_key(metasrv_plan::locks(&self.state.catalog.snapshot(), [&self.drop_task()].into_iter()));
         let exists = self.state.catalog.read().catalog.table(&self.stored.table).is_some();
         match &self.stored.step {
             Step::Adopt(request) if !exists || request.from.is_some() => locks.exclusive(ORPHANS_LOCK),

@@ -11,9 +11,10 @@ use metasrv_types::{QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::holdings::{Held, Holdings};
+use super::inventory::{Held, Inventory, inventory};
 use super::mark::adopt_command;
-use crate::procedures::{DUMP_VERSION, doubt, planning};
+use crate::common::{self, DUMP_VERSION};
+use crate::datanodes;
 use crate::state::TermState;
 
 /// Held by all who give orphans to a table or delete them.
@@ -21,7 +22,7 @@ pub(super) const ORPHANS_LOCK: &str = "orphan-regions";
 
 #[derive(Serialize, Deserialize)]
 enum Step {
-    /// With one of them that another procedure was working on, if any.
+    /// `in_use` is any of the regions that another procedure was working on at submission.
     Prepare {
         regions: Vec<RegionId>,
         in_use: Option<RegionId>,
@@ -29,7 +30,7 @@ enum Step {
     DatanodeDropRegions(Vec<RegionWork>),
 }
 
-pub(super) struct DropRegions {
+pub(crate) struct DropRegions {
     state: Arc<TermState>,
     step: Step,
 }
@@ -37,7 +38,7 @@ pub(super) struct DropRegions {
 impl DropRegions {
     pub(super) const TYPE_NAME: &str = "metasrv-procedure::DropRegions";
 
-    pub(super) fn new(mut regions: Vec<RegionId>, in_use: Option<RegionId>, state: &Arc<TermState>) -> Self {
+    pub(crate) fn new(mut regions: Vec<RegionId>, in_use: Option<RegionId>, state: &Arc<TermState>) -> Self {
         regions.sort_unstable();
         regions.dedup();
         Self { state: state.clone(), step: Step::Prepare { regions, in_use } }
@@ -48,19 +49,19 @@ impl DropRegions {
     }
 
     /// The spare copies of one region. A table's region has some only while the copy at its route is in order.
-    fn spares(&self, context: &Context, holdings: &Holdings, region: RegionId) -> Result<RegionWork, String> {
+    fn spares(&self, context: &Context, inventory: &Inventory, region: RegionId) -> Result<RegionWork, String> {
         let table = self.state.catalog.read().catalog.table_by_region(region).cloned();
-        let mut routes: Vec<Route> = holdings.copies(region).iter().map(|held| held.route).collect();
+        let mut routes: Vec<Route> = inventory.copies(region).iter().map(|held| held.route).collect();
         let Some(table) = table else {
             let table = QualifiedName::new("none", "none", "orphan");
-            let work = (!routes.is_empty()).then_some(RegionWork { table, routes, action: WorkAction::Drop });
+            let work = (!routes.is_empty()).then_some(RegionWork::new(table, routes, WorkAction::Drop));
             return work.ok_or_else(|| format!("no node holds region {region}. See: metasrv verify"));
         };
         if let Some(poison) = context.poisons().iter().find(|poison| poison.key == table_key(&table.name)) {
             return Err(poison.to_string());
         }
         let mut own = table.routes.iter().filter(|route| route.region == region);
-        if !routes.is_empty() && !own.any(|route| holdings.at(*route).is_some_and(|held| held.serves())) {
+        if !routes.is_empty() && !own.any(|route| inventory.at(*route).is_some_and(|held| held.serves())) {
             let (name, adopt) = (&table.name, adopt_command(&table.name));
             return Err(format!(
                 "region {region} is not where table {name} has it, so a copy may be its last. Run: {adopt}"
@@ -73,14 +74,14 @@ impl DropRegions {
                 table.name
             ));
         }
-        Ok(RegionWork { table: table.name.clone(), routes, action: WorkAction::Drop })
+        Ok(RegionWork::new(table.name.clone(), routes, WorkAction::Drop))
     }
 }
 
 /// Refuses to drop a physical region unless the logical ones in it are dropped too.
-fn spare_hosted(holdings: &Holdings, works: &[RegionWork]) -> Result<(), StepError> {
+fn spare_hosted(inventory: &Inventory, works: &[RegionWork]) -> Result<(), StepError> {
     let routes: BTreeSet<_> = works.iter().flat_map(|work| &work.routes).collect();
-    for Held { route, report } in holdings.all().filter(|held| routes.contains(&held.route)) {
+    for Held { route, report } in inventory.all().filter(|held| routes.contains(&held.route)) {
         if let Some(logical) = report.hosted.iter().find(|&&region| !routes.contains(&Route { region, ..*route })) {
             return Err(StepError::refused(format!(
                 "region {} holds the rows of logical region {logical}. Adopt both, or name both. See: metasrv verify",
@@ -110,17 +111,17 @@ impl Procedure for DropRegions {
                 "a procedure is working on region {region}. See: metasrv procedure list"
             ))),
             Step::Prepare { regions, .. } => {
-                let holdings = self.state.holdings(Some(regions)).await?;
-                let works = regions.iter().map(|region| self.spares(context, &holdings, *region));
+                let inventory = inventory(&self.state, Some(regions)).await?;
+                let works = regions.iter().map(|region| self.spares(context, &inventory, *region));
                 let works = works.collect::<Result<Vec<_>, _>>().map_err(StepError::refused)?;
-                spare_hosted(&holdings, &works)?;
+                spare_hosted(&inventory, &works)?;
                 self.step = Step::DatanodeDropRegions(works);
                 context.pass_point_of_no_return();
                 Ok(Status::next())
             }
             // An unreachable node is retried. A refusal pauses, since there is no way back.
             Step::DatanodeDropRegions(works) => {
-                self.state.drop_regions(context, works).await?;
+                datanodes::drop_regions(&self.state, context, works.iter().collect()).await?;
                 Ok(Status::done(json!({ "dropped": works.iter().flat_map(|work| &work.routes).collect::<Vec<_>>() })))
             }
         }
@@ -142,7 +143,8 @@ impl Procedure for DropRegions {
         let Step::Prepare { regions, .. } = &self.step else { return LockKey::new() };
         let cached = self.state.catalog.read();
         let tables = regions.iter().filter_map(|region| cached.catalog.table_by_region(*region));
-        planning::lock_key(tables.flat_map(|table| doubt::table_locks(&table.name)).collect()).exclusive(ORPHANS_LOCK)
+        common::lock_key(tables.flat_map(|table| metasrv_plan::table_locks(&cached.catalog, &table.name)).collect())
+            .exclusive(ORPHANS_LOCK)
     }
 
     fn summary(&self) -> String {

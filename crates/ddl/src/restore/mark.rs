@@ -1,38 +1,14 @@
 //! MarkDiverged: poisons a table whose regions differ from the backup. It ends `poisoned`, as the poison's owner.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use metasrv_catalog::{Route, Table};
 use metasrv_plan::table_key;
-use metasrv_procedure::{Context, Dump, LockKey, Poison, PoisonKey, Procedure, Status, StepError};
+use metasrv_procedure::{Context, Dump, LockKey, PoisonKey, Procedure, Status, StepError};
 use metasrv_types::QualifiedName;
 use serde::{Deserialize, Serialize};
 
-use crate::procedures::DUMP_VERSION;
-use crate::procedures::doubt::{Doubt, shell_word, table_of_key};
-use crate::state::TermState;
-use crate::{Finding, FindingKind};
-
-/// The field of a poison's detail that tells these poisons from others.
-const SET_BY_RESTORE: &str = "set_by_restore";
-
-pub(crate) fn is_set_by_restore(poison: &Poison) -> bool {
-    poison.detail.get(SET_BY_RESTORE).is_some()
-}
-
-/// A finding for each table that a restore has poisoned for a difference that `findings` do not show.
-pub(crate) fn unshown_differences(state: &TermState, poisons: &[Poison], findings: &[Finding]) -> Vec<Finding> {
-    let shown: BTreeSet<_> = findings.iter().filter_map(|finding| finding.table.as_ref()).map(table_key).collect();
-    let unshown = poisons.iter().filter(|poison| is_set_by_restore(poison) && !shown.contains(&poison.key));
-    let finding = |poison: &Poison| {
-        let table = state.catalog.read().catalog.table(&table_of_key(&poison.key)?.parse().ok()?)?.clone();
-        let (Route { region, node }, table) = (*table.routes.first()?, Some(table.name.clone()));
-        Some(Finding { node, region: Some(region), kind: FindingKind::Drifted, table, detail: poison.cause.clone() })
-    };
-    unshown.filter_map(finding).collect()
-}
+use crate::common::{DUMP_VERSION, shell_word};
+use crate::poison::PoisonDetail;
 
 pub(super) fn adopt_command(table: &QualifiedName) -> String {
     format!("metasrv repair {} --adopt", shell_word(&table.to_string()))
@@ -61,7 +37,7 @@ impl MarkDiverged {
         Self { table: table.name.clone(), regions, cause, is_admitted: false }
     }
 
-    pub(super) fn from_json(dump: &Dump, _state: &Arc<TermState>) -> Result<Self, StepError> {
+    pub(super) fn from_json(dump: &Dump) -> Result<Self, StepError> {
         dump.read(DUMP_VERSION)
     }
 }
@@ -89,15 +65,14 @@ impl Procedure for MarkDiverged {
         Dump::new(DUMP_VERSION, self)
     }
 
-    /// None: a restored procedure may hold the table's, and nothing else runs yet.
+    /// A restored procedure may hold the table's lock, and nothing else runs yet. So it takes none.
     fn lock_key(&self) -> LockKey {
         LockKey::new()
     }
 
-    /// None before its first step, which is how it is admitted on a poisoned table.
+    /// A procedure whose keys are poisoned is refused at its start. So it has none until its first step is done.
     fn poison_keys(&self) -> Vec<PoisonKey> {
-        let mut key = Doubt { regions: self.regions.clone(), ..Doubt::default() }.key(&self.table);
-        key.detail[SET_BY_RESTORE] = true.into();
+        let key = PoisonDetail { set_by_restore: true, ..PoisonDetail::on(self.regions.clone()) }.key(&self.table);
         Vec::from_iter(self.is_admitted.then(|| key.remedy(format!("Run: {}", adopt_command(&self.table)))))
     }
 

@@ -3,33 +3,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::region::{RegionReport, RegionSchema};
+use metasrv_catalog::region::RegionSchema;
 use metasrv_catalog::{Route, Table};
 use metasrv_procedure::StepError;
-use metasrv_types::{PartitionRule, QualifiedName, RegionId, TableId, Value, quote_identifier};
+use metasrv_types::{PartitionRule, QualifiedName, RegionId, TableId, Value};
 
-use super::holdings::{Held, Holdings};
+use super::inventory::{Held, Inventory};
 use super::mark::adopt_command;
+use crate::datanodes;
 use crate::state::TermState;
-
-/// What `verify` says of a region that the catalog does not route to its node.
-pub(crate) fn describe_orphan(report: &RegionReport) -> String {
-    const NAMED: usize = 6;
-    let mut text = "no table in the catalog has it".to_owned();
-    if let Some(schema) = &report.schema {
-        let names: Vec<_> = schema.columns.iter().take(NAMED).map(|column| quote_identifier(&column.name)).collect();
-        let more = if schema.columns.len() > NAMED { ", ..." } else { "" };
-        text += &format!(" there; it is of table id {} ({}{more})", schema.table, names.join(", "));
-        text.extend(schema.primary_key.as_ref().map(|key| format!(", with the key {}", quote_identifier(&key.name))));
-    }
-    text
-}
 
 /// The routes of the orphans that `name` is to have: those of the table id `from`, or else those whose
 /// primary key is named after it.
 pub(super) fn find(
     state: &TermState,
-    holdings: &Holdings,
+    inventory: &Inventory,
     name: &QualifiedName,
     from: Option<TableId>,
     claimed: &[RegionId],
@@ -40,7 +28,7 @@ pub(super) fn find(
         None => schema.primary_key.as_ref().is_some_and(|primary| primary.name == key),
     };
     let mut tables = BTreeMap::<TableId, BTreeMap<RegionId, Route>>::new();
-    for Held { route, report } in holdings.all() {
+    for Held { route, report } in inventory.all() {
         if let Some(schema) = report.schema.as_ref().filter(|schema| is_wanted(schema)) {
             tables.entry(schema.table).or_default().insert(route.region, *route);
         }
@@ -82,40 +70,33 @@ fn define_first(name: &QualifiedName, id: TableId, regions: usize) -> StepError 
     ))
 }
 
-impl TermState {
-    /// Refuses a partition rule under which a row would not be found where it lies.
-    pub(super) async fn check_placement(&self, table: &Table, copies: &[&Held]) -> Result<(), StepError> {
-        let physical = table.physical.as_ref().and_then(|on| self.catalog.read().catalog.table(&on.name).cloned());
-        let nodes = |table: &Table| table.routes.iter().map(|route| route.node).collect::<Vec<_>>();
-        if let Some(physical) = physical.filter(|physical| nodes(physical) != nodes(table)) {
-            return Err(StepError::refused(format!(
-                "the regions do not lie where those of table {} do",
-                physical.name
-            )));
-        }
-        if table.routes.len() == 1 {
-            return Ok(());
-        }
-        let router = table.partition.router(&table.column_types()).map_err(StepError::refused)?;
-        for held in copies {
-            let Some(schema) = &held.report.schema else { continue };
-            let partition = table.routes.iter().position(|route| *route == held.route);
-            let is_in_place = |row: crate::datanodes::TextRow| {
-                let values = table.columns.iter().map(|column| {
-                    let is_used = table.partition.columns().contains(&column.name);
-                    let text = schema.position(column.id).filter(|_| is_used).and_then(|at| row.get(at)?.as_deref());
-                    text.and_then(|text| Value::parse(&column.data_type, text).ok()).unwrap_or(Value::Null)
-                });
-                Some(router.route(&values.collect::<Vec<_>>())) == partition
-            };
-            if !self.all_rows(held.route, schema, is_in_place).await? {
-                let (region, rule) = (held.route.region, &table.partition);
-                let way_on = define_first(&table.name, table.id, table.routes.len());
-                return Err(StepError::refused(format!(
-                    "region {region} has a row that {rule} puts elsewhere; {way_on}"
-                )));
-            }
-        }
-        Ok(())
+/// Refuses a partition rule under which a row would not be found where it lies.
+pub(super) async fn check_placement(state: &TermState, table: &Table, copies: &[&Held]) -> Result<(), StepError> {
+    let physical = table.physical.as_ref().and_then(|on| state.catalog.read().catalog.table(&on.name).cloned());
+    let nodes = |table: &Table| table.routes.iter().map(|route| route.node).collect::<Vec<_>>();
+    if let Some(physical) = physical.filter(|physical| nodes(physical) != nodes(table)) {
+        return Err(StepError::refused(format!("the regions do not lie where those of table {} do", physical.name)));
     }
+    if table.routes.len() == 1 {
+        return Ok(());
+    }
+    let router = table.partition.router(&table.column_types()).map_err(StepError::refused)?;
+    for held in copies {
+        let Some(schema) = &held.report.schema else { continue };
+        let partition = table.routes.iter().position(|route| *route == held.route);
+        let is_in_place = |row: crate::TextRow| {
+            let values = table.columns.iter().map(|column| {
+                let is_used = table.partition.columns().contains(&column.name);
+                let text = schema.position(column.id).filter(|_| is_used).and_then(|at| row.get(at)?.as_deref());
+                text.and_then(|text| Value::parse(&column.data_type, text).ok()).unwrap_or(Value::Null)
+            });
+            Some(router.route(&values.collect::<Vec<_>>())) == partition
+        };
+        if !datanodes::scan(state, held.route, schema.version, is_in_place).await? {
+            let (region, rule) = (held.route.region, &table.partition);
+            let way_on = define_first(&table.name, table.id, table.routes.len());
+            return Err(StepError::refused(format!("region {region} has a row that {rule} puts elsewhere; {way_on}")));
+        }
+    }
+    Ok(())
 }

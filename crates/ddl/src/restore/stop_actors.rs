@@ -10,8 +10,9 @@ use metasrv_types::NodeId;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::common::DUMP_VERSION;
+use crate::datanodes;
 use crate::limits::{MAX_REPORTED_ID, RESTORE_ID_GAP};
-use crate::procedures::DUMP_VERSION;
 use crate::state::{TermState, node_resource};
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +53,7 @@ impl Procedure for StopActors {
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         let (mut highest_id, mut stops) = (self.stored.highest_id, Vec::new());
         for &node in &self.stored.nodes {
-            let actors = match self.state.actors_on(node).await {
+            let actors = match datanodes::actors_on(&self.state, node).await {
                 Err(error) if error.kind == RegionErrorKind::Failed => Vec::new(),
                 actors => actors
                     .map_err(|error| StepError::unreachable(node_resource(node), format!("node {node}: {error}")))?,
@@ -68,7 +69,7 @@ impl Procedure for StopActors {
             }
         }
         let stopped = stops.len();
-        self.state.send_all(context, stops).await?;
+        datanodes::send_all(&self.state, context, stops).await?;
         // What was created and dropped again after the backup is on no node, so the gap is for its ids.
         self.state.catalog.skip_ids_below(highest_id + RESTORE_ID_GAP);
         self.state.stage_ids(context);

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use metasrv_catalog::{Catalog, Edit, Object, Task};
+use metasrv_catalog::{Catalog, Edit, Object, SequencePosition};
 use metasrv_kv::{Pages, Term, WriteBatch};
 use metasrv_procedure::Context;
-use metasrv_types::SequenceId;
+use metasrv_types::{JobId, SequenceId};
 use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
@@ -14,12 +14,11 @@ use tokio::sync::broadcast;
 use super::packed::{Packed, object_writes};
 use super::sequences::Sequences;
 use super::{TermState, stored};
-use crate::limits::{LARGE_INSERT_VALUES, MAX_CHANGE_KEYS, WATCH_BUFFER_CHANGES};
+use crate::limits::{MAX_CHANGE_KEYS, MAX_UNPACKED_BYTES, WATCH_BUFFER_CHANGES};
 use crate::{Error, Result};
 
 pub(crate) struct Cached {
-    /// A commit copies it only if someone still holds a snapshot.
-    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) catalog: Catalog,
     /// Rises by one with each change.
     pub(crate) revision: u64,
 }
@@ -30,7 +29,7 @@ pub(super) struct Logged {
     pub(super) revision: u64,
     pub(super) edits: Arc<[Edit]>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) restarts: Vec<(SequenceId, i64)>,
+    pub(super) restarts: Vec<(SequenceId, SequencePosition)>,
 }
 
 pub(crate) struct CatalogCache {
@@ -52,7 +51,7 @@ impl CatalogCache {
         }
         let revision = revision.unwrap_or(0);
         Ok(Self {
-            cached: RwLock::new(Cached { catalog: catalog.into(), revision }),
+            cached: RwLock::new(Cached { catalog, revision }),
             sent_revision: revision.into(),
             next_id: next_id.unwrap_or(1).into(),
             packed,
@@ -65,15 +64,9 @@ impl CatalogCache {
         self.cached.read()
     }
 
-    /// Runs `work`, which takes about as long as planning `task` does, on the cache or else on a snapshot of it.
-    pub(crate) fn for_task<T>(&self, task: &Task, work: impl FnOnce(&Catalog) -> T) -> T {
-        match task {
-            Task::Insert(insert) if insert.rows.iter().map(Vec::len).sum::<usize>() > LARGE_INSERT_VALUES => {
-                let snapshot = self.read().catalog.clone();
-                work(&snapshot)
-            }
-            _ => work(&self.read().catalog),
-        }
+    /// For work that takes longer. It copies nothing.
+    pub(crate) fn snapshot(&self) -> Catalog {
+        self.read().catalog.clone()
     }
 
     /// The counter is stored with the checkpoint that first records the id, and no id is used before that.
@@ -95,7 +88,7 @@ impl CatalogCache {
 
     fn apply(&self, change: Logged) {
         let mut cached = self.cached.write();
-        change.edits.iter().for_each(|edit| Arc::make_mut(&mut cached.catalog).apply(edit));
+        change.edits.iter().for_each(|edit| cached.catalog.apply(edit));
         cached.revision = change.revision;
         let _ = self.changes.send(change);
     }
@@ -116,6 +109,16 @@ async fn load_objects(term: &Term) -> Result<Catalog> {
 }
 
 impl TermState {
+    /// The edits that remove those of a replacement's temporary jobs that are stored.
+    pub(crate) fn removals_of(&self, temporary: &[JobId]) -> Vec<Edit> {
+        let cached = self.catalog.read();
+        temporary
+            .iter()
+            .filter_map(|id| cached.catalog.job_by_id(*id))
+            .map(|job| Edit::Remove(Object::Job(job.clone())))
+            .collect()
+    }
+
     /// Stores the id counter with the step's checkpoint.
     pub(crate) fn stage_ids(self: &Arc<Self>, context: &mut Context) {
         let state = self.clone();
@@ -127,7 +130,7 @@ impl TermState {
         self: &Arc<Self>,
         context: &mut Context,
         edits: Vec<Edit>,
-        mut restarts: Vec<(SequenceId, i64)>,
+        mut restarts: Vec<(SequenceId, SequencePosition)>,
     ) {
         // A plan from a backup knows nothing of the values served since, so its sequences are raised like the others.
         if self.is_from_backup(context.procedure_id()) {
@@ -139,10 +142,10 @@ impl TermState {
     }
 
     /// The returned function must run in commit order, since it takes the next revision.
-    pub(super) fn change_writer(
+    pub(crate) fn change_writer(
         self: &Arc<Self>,
         edits: Vec<Edit>,
-        restarts: Vec<(SequenceId, i64)>,
+        restarts: Vec<(SequenceId, SequencePosition)>,
     ) -> impl FnOnce(&mut WriteBatch) + Send + 'static {
         let objects = (edits.len() + restarts.len() <= MAX_CHANGE_KEYS).then(|| object_writes(&edits));
         let state = self.clone();
@@ -150,13 +153,14 @@ impl TermState {
             let revision = state.catalog.sent_revision.fetch_add(1, Relaxed) + 1;
             let change = Logged { revision, edits: edits.into(), restarts };
             state.catalog.packed.unpack(&state.term);
-            match objects {
+            let entry = stored::encode(&change);
+            match objects.filter(|_| entry.len() <= MAX_UNPACKED_BYTES) {
                 Some(objects) => {
                     batch.append(objects).append(Sequences::restart_writes(&change.restarts, revision));
                 }
                 None => state.catalog.packed.pack(&change, batch),
             }
-            batch.put(stored::change_log_key(revision), stored::encode(&change));
+            batch.put(stored::change_log_key(revision), entry);
             batch.put(stored::REVISION, stored::encode(&revision));
             state.catalog.write_next_id(batch);
             batch.on_applied(move || {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use metasrv_catalog::job::{SourceDescription, SourceQuery};
 use metasrv_catalog::region::EngineKind;
-use metasrv_catalog::{Route, Sequence};
+use metasrv_catalog::{Route, Sequence, SequencePosition};
 use metasrv_plan::{Environment, PlanError, PlanErrorKind};
-use metasrv_types::{NodeId, SequenceId};
+use metasrv_types::{NodeId, RegionId, SequenceId};
 
 use super::TermState;
 use super::nodes::Nodes;
-use crate::jobs::Descriptions;
+use super::sequences::Taken;
 
 /// Counts regions that are being created towards their nodes' load, until it is dropped.
 pub(crate) struct Placement {
@@ -48,40 +48,60 @@ impl Drop for Placement {
     }
 }
 
-pub(crate) struct LiveEnvironment<'a> {
-    state: &'a Arc<TermState>,
+/// Dropping it gives back the sequence values that it took, unless the plan is [kept](Self::keep).
+pub(crate) struct LiveEnvironment {
+    state: Arc<TermState>,
     /// From the catalog that is being planned on.
-    region_counts: Option<&'a BTreeMap<NodeId, usize>>,
+    region_counts: BTreeMap<NodeId, usize>,
     now_micros: i64,
-    pub(crate) descriptions: Descriptions,
-    pub(crate) placements: Vec<Placement>,
-    /// The sequences that moved, whose positions the caller must store.
-    pub(crate) sequences: BTreeSet<SequenceId>,
+    dry_run: Option<DryRun>,
+    placements: Vec<Placement>,
+    taken: Vec<Taken>,
+    /// The sequences whose positions must be stored.
+    moved: BTreeSet<SequenceId>,
+    pub(crate) descriptions: BTreeMap<SourceQuery, SourceDescription>,
+    pub(crate) rows: BTreeMap<RegionId, u64>,
 }
 
-impl<'a> LiveEnvironment<'a> {
-    pub(crate) fn new(state: &'a Arc<TermState>) -> Self {
-        let now_micros = state.now_micros();
-        Self {
-            state,
-            region_counts: None,
-            now_micros,
-            descriptions: Descriptions::new(),
-            placements: Vec::new(),
-            sequences: BTreeSet::new(),
-        }
+/// A dry run's own copies of what a real plan would change.
+#[derive(Default)]
+struct DryRun {
+    next_id: u64,
+    placing: BTreeMap<NodeId, usize>,
+    positions: BTreeMap<SequenceId, SequencePosition>,
+}
+
+impl LiveEnvironment {
+    pub(crate) fn new(state: &Arc<TermState>) -> Self {
+        let (region_counts, now_micros) = (state.catalog.read().catalog.region_counts().clone(), state.now_micros());
+        let (dry_run, placements, taken, moved, descriptions, rows) = Default::default();
+        Self { state: state.clone(), region_counts, now_micros, dry_run, placements, taken, moved, descriptions, rows }
     }
 
-    pub(crate) fn with_load(self, region_counts: &'a BTreeMap<NodeId, usize>) -> Self {
-        Self { region_counts: Some(region_counts), ..self }
+    /// An environment with no effect outside itself. Make it after the snapshot that it plans on, so that its ids are new.
+    pub(crate) fn dry(state: &Arc<TermState>) -> Self {
+        let mut environment = Self::new(state);
+        environment.dry_run = Some(DryRun { next_id: state.catalog.first_free_id(), ..DryRun::default() });
+        environment
+    }
+
+    /// Stores where the sequences stand, and returns the room that new regions take until the catalog shows them.
+    pub(crate) fn keep(mut self) -> metasrv_kv::Result<Vec<Placement>> {
+        self.taken.clear();
+        // The store keeps the order of writes, so these apply no later than the checkpoint that uses the values.
+        for sequence in &self.moved {
+            drop(self.state.sequences.store(&self.state.term, *sequence)?);
+        }
+        Ok(std::mem::take(&mut self.placements))
     }
 
     fn place_among(&mut self, regions: usize, fit: impl Fn(&Nodes, NodeId) -> bool) -> Result<Vec<NodeId>, PlanError> {
-        // A drain that finds nothing being placed knows that later placements see its mark.
-        let mut placing = self.state.nodes.placing.lock();
+        // The drain marks are read under this lock. So a drain that finds nothing being placed knows that every later
+        // placement sees its mark.
+        let mut shared = self.state.nodes.placing.lock();
+        let placing = self.dry_run.as_mut().map_or(&mut *shared, |dry_run| &mut dry_run.placing);
         let open = self.state.nodes.open().into_iter().filter(|node| fit(&self.state.nodes, *node));
-        let count = |counts: Option<&BTreeMap<_, usize>>, node| counts.and_then(|counts| counts.get(&node).copied());
-        let load = |node| count(self.region_counts, node).unwrap_or(0) + count(Some(&placing), node).unwrap_or(0);
+        let load = |node| self.region_counts.get(&node).unwrap_or(&0) + placing.get(&node).unwrap_or(&0);
         let mut lightest: BinaryHeap<_> = open.map(|node| Reverse((load(node), node))).collect();
         let mut nodes = Vec::with_capacity(regions);
         for _ in 0..regions {
@@ -94,15 +114,31 @@ impl<'a> LiveEnvironment<'a> {
             *placing.entry(node).or_default() += 1;
             nodes.push(node);
         }
-        drop(placing);
-        self.placements.push(Placement { state: self.state.clone(), nodes: nodes.clone() });
+        drop(shared);
+        if self.dry_run.is_none() {
+            self.placements.push(Placement { state: self.state.clone(), nodes: nodes.clone() });
+        }
         Ok(nodes)
+    }
+
+    /// Where the sequence stands in a dry run.
+    fn own_position(&mut self, sequence: &Sequence) -> Option<&mut SequencePosition> {
+        let positions = &mut self.dry_run.as_mut()?.positions;
+        Some(positions.entry(sequence.id).or_insert_with(|| self.state.sequences.position(sequence)))
     }
 }
 
-impl Environment for LiveEnvironment<'_> {
+impl Drop for LiveEnvironment {
+    fn drop(&mut self) {
+        self.taken.iter().rev().for_each(|taken| self.state.sequences.give_back(taken));
+    }
+}
+
+impl Environment for LiveEnvironment {
     fn next_id(&mut self) -> u64 {
-        self.state.catalog.next_id()
+        let Some(DryRun { next_id, .. }) = &mut self.dry_run else { return self.state.catalog.next_id() };
+        *next_id += 1;
+        *next_id - 1
     }
 
     fn place(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
@@ -140,12 +176,34 @@ impl Environment for LiveEnvironment<'_> {
         self.state.random.lock().u128(..).to_be_bytes()
     }
 
-    fn current_value(&self, sequence: &Sequence) -> Option<i64> {
-        Some(self.state.sequences.current(sequence))
+    fn runs_steps(&self, node: NodeId) -> bool {
+        self.state.nodes.runs_steps(node)
     }
 
-    fn next_value(&mut self, sequence: &Sequence) -> Result<i64, PlanError> {
-        self.sequences.insert(sequence.id);
-        self.state.sequences.take(sequence)
+    fn rows(&self, region: RegionId) -> Option<u64> {
+        self.rows.get(&region).copied()
+    }
+
+    fn current_value(&self, sequence: &Sequence) -> Option<i64> {
+        let own = self.dry_run.as_ref().and_then(|dry_run| dry_run.positions.get(&sequence.id).copied());
+        Some(own.unwrap_or_else(|| self.state.sequences.position(sequence)).value())
+    }
+
+    fn pin(&mut self, sequence: &Sequence) {
+        if self.own_position(sequence).is_none() {
+            self.state.sequences.pin(sequence);
+            self.moved.insert(sequence.id);
+        }
+    }
+
+    fn take_values(&mut self, sequence: &Sequence, count: u64) -> Result<i64, PlanError> {
+        if let Some(position) = self.own_position(sequence) {
+            return position.take(sequence, count).ok_or_else(|| PlanError::used_up(sequence));
+        }
+        let taken = self.state.sequences.take(sequence, count)?;
+        let first = taken.first;
+        self.taken.push(taken);
+        self.moved.insert(sequence.id);
+        Ok(first)
     }
 }

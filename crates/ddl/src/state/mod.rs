@@ -3,11 +3,12 @@
 mod catalog;
 mod drained;
 mod environment;
+mod hook;
 mod nodes;
 mod packed;
 pub(crate) mod restored;
 mod sequences;
-mod stored;
+pub(crate) mod stored;
 mod watch;
 
 use std::sync::Arc;
@@ -15,36 +16,50 @@ use std::time::Duration;
 
 use catalog::CatalogCache;
 pub(crate) use environment::{LiveEnvironment, Placement};
+pub(crate) use hook::RestoreHook;
+use metasrv_catalog::job::{ActorStatus, Job};
 use metasrv_kv::{Term, WriteBatch};
+use metasrv_plan::Lock;
+use metasrv_types::QualifiedName;
 use nodes::Nodes;
 pub use nodes::{Heartbeat, NodeInfo};
 pub(crate) use nodes::{node_of_resource, node_resource};
 use parking_lot::Mutex;
 use restored::Restored;
 use sequences::Sequences;
-pub(crate) use sequences::last_of_run;
 use stored::Cluster;
 pub use watch::{CatalogUpdate, CatalogWatch};
 
-use crate::{Datanodes, Error, JobSighting, Options, Result};
+use crate::{Datanodes, Error, Options, Result};
+
+/// A job, and its actor if a node reported one.
+pub type JobSighting = (Arc<Job>, Option<ActorStatus>);
 
 pub(crate) struct TermState {
     pub(crate) term: Term,
     pub(crate) options: Options,
     pub(crate) datanodes: Arc<dyn Datanodes>,
     pub(crate) cluster_id: String,
+    /// Whether the store was of an earlier format when the term began.
+    pub(crate) needs_upgrade: bool,
     pub(crate) catalog: CatalogCache,
     pub(crate) nodes: Nodes,
     pub(crate) sequences: Sequences,
     /// Present if the store was ever restored from a backup.
     pub(crate) restored: Option<Restored>,
+    pub(crate) restore_hook: &'static dyn RestoreHook,
     pub(crate) jobs_last_seen: Mutex<Vec<JobSighting>>,
     random: Mutex<fastrand::Rng>,
 }
 
 impl TermState {
     /// Reads the cluster from the store. An empty store gets a new one.
-    pub(crate) async fn load(term: Term, datanodes: Arc<dyn Datanodes>, options: Options) -> Result<Arc<Self>> {
+    pub(crate) async fn load(
+        term: Term,
+        datanodes: Arc<dyn Datanodes>,
+        options: Options,
+        restore_hook: &'static dyn RestoreHook,
+    ) -> Result<Arc<Self>> {
         let mut random = fastrand::Rng::with_seed(!options.procedures.seed ^ term.number().rotate_left(32));
         let (restored, cluster) = futures::future::try_join(Restored::load(&term), Cluster::read(&term)).await?;
         let (catalog, nodes, sequences) = futures::future::try_join3(
@@ -57,20 +72,22 @@ impl TermState {
             sequences.restart_unless_moved(&change.restarts, change.revision);
         }
         let is_new = cluster.is_none();
-        // With the time, since a server whose store is wiped comes here again with the same seed and term.
+        // A server whose store is wiped comes here again with the same seed and term, so the id takes in the time too.
         let new_id = |drawn: u64| format!("{:016x}", drawn ^ options.procedures.clock.since_epoch().as_micros() as u64);
         let cluster = cluster.unwrap_or_else(|| Cluster::new(new_id(random.u64(..))));
-        let cluster_id = cluster.id.clone();
+        let (cluster_id, needs_upgrade) = (cluster.id.clone(), cluster.needs_upgrade());
         let (random, jobs_last_seen) = (Mutex::new(random), Mutex::default());
         let state = Arc::new(Self {
             term,
             options,
             datanodes,
             cluster_id,
+            needs_upgrade,
             catalog,
             nodes,
             sequences,
             restored,
+            restore_hook,
             jobs_last_seen,
             random,
         });
@@ -93,6 +110,15 @@ impl TermState {
     /// For a step with calls that may take the whole rewrite time-out. They end first, so that errors name a node.
     pub(crate) fn long_step_timeout(&self) -> Duration {
         self.options.rewrite_timeout + self.options.procedures.step_timeout
+    }
+
+    pub(crate) fn jobs_with_actors(&self) -> Vec<Arc<Job>> {
+        self.catalog.read().catalog.jobs().filter(|job| job.actor().is_some()).cloned().collect()
+    }
+
+    /// The locks for changing this table and nothing else.
+    pub(crate) fn table_locks(&self, table: &QualifiedName) -> Vec<Lock> {
+        metasrv_plan::table_locks(&self.catalog.read().catalog, table)
     }
 
     pub(crate) fn now_micros(&self) -> i64 {

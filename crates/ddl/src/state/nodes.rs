@@ -41,6 +41,8 @@ pub struct Heartbeat {
     /// A random id kept in the node's storage.
     pub instance: String,
     pub runs_jobs: bool,
+    /// Whether it takes several steps in one change of a region.
+    pub runs_steps: bool,
     /// The term of the node's floor.
     pub highest_term: u64,
     /// Whether its cluster has accepted it since it started.
@@ -66,6 +68,8 @@ struct Record {
     location_template: String,
     instance: String,
     runs_jobs: bool,
+    #[serde(default)]
+    runs_steps: bool,
     alive: bool,
 }
 
@@ -134,6 +138,21 @@ impl Nodes {
         self.known.lock().get(&id).is_some_and(|node| !node.record.runs_jobs)
     }
 
+    pub(crate) fn runs_steps(&self, id: NodeId) -> bool {
+        self.known.lock().get(&id).is_none_or(|node| node.record.runs_steps)
+    }
+
+    /// The nodes that run jobs and are not alive, but were heard from no longer ago than this.
+    pub(crate) fn silent_within(&self, limit: Duration) -> Vec<NodeId> {
+        let is_recent = |node: &Node| node.record.runs_jobs && !node.is_removed() && node.heard_at.elapsed() < limit;
+        self.known
+            .lock()
+            .iter()
+            .filter(|(_, node)| !self.is_alive(node) && is_recent(node))
+            .map(|(id, _)| *id)
+            .collect()
+    }
+
     pub(crate) fn alive_for_jobs(&self) -> Vec<NodeId> {
         self.alive().into_iter().filter(|node| !self.lacks_jobs(*node)).collect()
     }
@@ -170,7 +189,6 @@ impl TermState {
     /// Returns whether the node is new, has moved, or is back.
     pub(crate) async fn heartbeat(self: &Arc<Self>, heartbeat: Heartbeat) -> Result<bool> {
         let is_stranger = self.joined_after_backup(&heartbeat);
-        self.move_past_term(&heartbeat, is_stranger).await?;
         let Heartbeat {
             node,
             address,
@@ -179,6 +197,7 @@ impl TermState {
             cluster_id,
             instance,
             runs_jobs,
+            runs_steps,
             accepted_before,
             ..
         } = heartbeat;
@@ -202,7 +221,7 @@ impl TermState {
                 ),
             });
         }
-        let record = Record { address, engine, location_template, instance, runs_jobs, alive: true };
+        let record = Record { address, engine, location_template, instance, runs_jobs, runs_steps, alive: true };
         if self.nodes.hear(node, &record) {
             return self.if_current(false);
         }
@@ -218,7 +237,7 @@ impl TermState {
     }
 
     /// Whether this is storage that joined the cluster after the backup, as a new node or in place of another.
-    fn joined_after_backup(&self, heartbeat: &Heartbeat) -> bool {
+    pub(crate) fn joined_after_backup(&self, heartbeat: &Heartbeat) -> bool {
         let Heartbeat { node: id, cluster_id, instance, .. } = heartbeat;
         let Some(restored) = self.restored.as_ref().filter(|_| *cluster_id == self.cluster_id) else { return false };
         let (is_awaited, known) = (restored.awaits(*id), self.nodes.known.lock());

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use metasrv_catalog::{Catalog, Sequence};
+use metasrv_catalog::{Catalog, Sequence, SequencePosition};
 use metasrv_kv::{Pending, Term, WriteBatch};
 use metasrv_plan::{PlanError, PlanErrorKind};
 use metasrv_types::SequenceId;
@@ -16,7 +16,7 @@ use super::restored::Restored;
 use super::stored;
 use crate::Result;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Position {
     /// The catalog revision of the last restart, or 0.
     restart: u64,
@@ -26,16 +26,25 @@ struct Position {
 }
 
 impl Position {
-    fn restarted(value: i64, revision: u64) -> Self {
-        Self { restart: revision, value, served: false }
+    fn at_start(sequence: &Sequence) -> Self {
+        Self::new(SequencePosition::Next(sequence.start), 0)
     }
 
-    fn next(self, sequence: &Sequence) -> Option<i64> {
-        match self.served {
-            true => sequence.after(self.value),
-            false => Some(self.value).filter(|value| (sequence.min..=sequence.max).contains(value)),
-        }
+    fn new(position: SequencePosition, restart: u64) -> Self {
+        Self { restart, value: position.value(), served: matches!(position, SequencePosition::After { .. }) }
     }
+
+    fn get(self) -> SequencePosition {
+        if self.served { SequencePosition::After { served: self.value } } else { SequencePosition::Next(self.value) }
+    }
+}
+
+/// Values that were taken in memory, and may yet be [given back](Sequences::give_back).
+pub(crate) struct Taken {
+    pub first: i64,
+    sequence: SequenceId,
+    before: Position,
+    after: Position,
 }
 
 /// A sequence with no position has served nothing.
@@ -64,11 +73,6 @@ fn not_raised(sequence: &Sequence) -> PlanError {
     PlanError::new(PlanErrorKind::InUse, message)
 }
 
-pub(crate) fn used_up(sequence: &Sequence) -> PlanError {
-    let message = format!("sequence {} is used up. Widen or restart it with ALTER SEQUENCE", sequence.name);
-    PlanError::new(PlanErrorKind::Invalid, message)
-}
-
 impl Sequences {
     pub(super) async fn load(term: &Term, restored: Option<&Restored>) -> Result<Self> {
         let (restarts, served) = futures::future::try_join(
@@ -93,7 +97,7 @@ impl Sequences {
     /// Moves the sequence on in memory, if it would yet serve any of the values that are `taken`.
     pub(crate) fn raise(&self, sequence: &Sequence, taken: &[i64]) {
         let mut positions = self.0.lock();
-        let position = positions.entry(sequence.id).or_insert(Position::restarted(sequence.start, 0));
+        let position = positions.entry(sequence.id).or_insert(Position::at_start(sequence));
         for &value in taken {
             if value == position.value || (value > position.value) == (sequence.increment > 0) {
                 *position = Position { value, served: true, ..*position };
@@ -108,29 +112,31 @@ impl Sequences {
 
     /// Gives a sequence that has no position one, at its start.
     pub(crate) fn pin(&self, sequence: &Sequence) {
-        self.0.lock().entry(sequence.id).or_insert(Position::restarted(sequence.start, 0));
+        self.0.lock().entry(sequence.id).or_insert(Position::at_start(sequence));
     }
 
-    pub(crate) fn current(&self, sequence: &Sequence) -> i64 {
-        self.0.lock().get(&sequence.id).map_or(sequence.start, |position| position.value)
+    pub(crate) fn position(&self, sequence: &Sequence) -> SequencePosition {
+        self.0.lock().get(&sequence.id).map_or(SequencePosition::Next(sequence.start), |position| position.get())
     }
 
-    /// Takes the next value in memory. It may be used only after a later [`Self::store`] has applied.
-    pub(crate) fn take(&self, sequence: &Sequence) -> Result<i64, PlanError> {
-        self.take_run(sequence, 1)
-    }
-
-    /// Takes `count` values that follow one another with no wrap, and returns the first.
-    pub(crate) fn take_run(&self, sequence: &Sequence, count: u64) -> Result<i64, PlanError> {
+    /// Takes the next `count` values in memory. They may be used only after a later [`Self::store`] has applied.
+    pub(crate) fn take(&self, sequence: &Sequence, count: u64) -> Result<Taken, PlanError> {
         let mut positions = self.0.lock();
-        let position = positions.entry(sequence.id).or_insert(Position::restarted(sequence.start, 0));
+        let position = positions.entry(sequence.id).or_insert(Position::at_start(sequence));
         if self.1.holds(sequence.id, Some(position)) {
             return Err(not_raised(sequence));
         }
-        let first = position.next(sequence).ok_or_else(|| used_up(sequence))?;
-        let last = last_of_run(sequence, first, count)?;
-        *position = Position { restart: position.restart, value: last, served: true };
-        Ok(first)
+        let (before, mut moved) = (*position, position.get());
+        let first = moved.take(sequence, count).ok_or_else(|| PlanError::used_up(sequence))?;
+        *position = Position::new(moved, before.restart);
+        Ok(Taken { first, sequence: sequence.id, before, after: *position })
+    }
+
+    /// Spares a gap for values that nobody has seen, unless the sequence has moved on since.
+    pub(crate) fn give_back(&self, taken: &Taken) {
+        if let Some(position) = self.0.lock().get_mut(&taken.sequence).filter(|position| **position == taken.after) {
+            *position = taken.before;
+        }
     }
 
     /// Sends the position under the lock, so that the store never sees an older one after a newer.
@@ -146,34 +152,32 @@ impl Sequences {
     /// The next value of each sequence that has moved. One that is used up gets a value outside its bounds.
     pub(crate) fn next_values(&self, catalog: &Catalog) -> BTreeMap<SequenceId, i64> {
         let next = |(id, position): (&SequenceId, &Position)| {
-            let sequence = catalog.sequence_by_id(*id)?;
-            let beyond = || position.value.saturating_add(if position.served { sequence.increment } else { 0 });
-            Some((*id, position.next(sequence).unwrap_or_else(beyond)))
+            Some((*id, position.get().next_or_beyond(catalog.sequence_by_id(*id)?)))
         };
         self.0.lock().iter().filter_map(next).collect()
     }
 
-    pub(super) fn restart_writes(restarts: &[(SequenceId, i64)], revision: u64) -> WriteBatch {
+    pub(super) fn restart_writes(restarts: &[(SequenceId, SequencePosition)], revision: u64) -> WriteBatch {
         let mut batch = WriteBatch::new();
         for (id, value) in restarts {
-            let position = Position::restarted(*value, revision);
+            let position = Position::new(*value, revision);
             batch.put(stored::key(stored::SEQUENCE_RESTARTS, id.0), stored::encode(&position));
         }
         batch
     }
 
     /// For restarts that were loaded from the change log: a sequence may have served values since.
-    pub(super) fn restart_unless_moved(&self, restarts: &[(SequenceId, i64)], revision: u64) {
+    pub(super) fn restart_unless_moved(&self, restarts: &[(SequenceId, SequencePosition)], revision: u64) {
         let mut positions = self.0.lock();
         for (id, value) in restarts {
             if positions.get(id).is_none_or(|known| known.restart < revision) {
-                positions.insert(*id, Position::restarted(*value, revision));
+                positions.insert(*id, Position::new(*value, revision));
             }
         }
     }
 
-    pub(super) fn restart(&self, restarts: &[(SequenceId, i64)], revision: u64) {
-        self.0.lock().extend(restarts.iter().map(|(id, value)| (*id, Position::restarted(*value, revision))));
+    pub(super) fn restart(&self, restarts: &[(SequenceId, SequencePosition)], revision: u64) {
+        self.0.lock().extend(restarts.iter().map(|(id, value)| (*id, Position::new(*value, revision))));
     }
 
     /// Ids are never reused, so this is only tidying. If the write is lost, the next term does it.
@@ -191,11 +195,4 @@ impl Sequences {
             self.0.lock().keys().copied().filter(|id| catalog.sequence_by_id(*id).is_none()).collect();
         dropped.into_iter().for_each(|id| self.forget(term, id));
     }
-}
-
-/// The last of `count` values from `first`, if all lie within the sequence's bounds.
-pub(crate) fn last_of_run(sequence: &Sequence, first: i64, count: u64) -> Result<i64, PlanError> {
-    let last = i128::from(first) + i128::from(sequence.increment) * i128::from(count.saturating_sub(1));
-    let in_bounds = |value: &i64| (sequence.min..=sequence.max).contains(value);
-    i64::try_from(last).ok().filter(|last| in_bounds(&first) && in_bounds(last)).ok_or_else(|| used_up(sequence))
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use metasrv_kv::Term;
+use metasrv_kv::{Term, WriteBatch};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use crate::limits::CHANGE_LOG_REVISIONS;
 use crate::{Error, Result};
 
 /// The version of everything under `ddl/`. It is checked before anything else is read.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 pub(super) const CLUSTER: &str = "ddl/cluster";
 pub(super) const NEXT_ID: &str = "ddl/next-id";
@@ -38,11 +38,18 @@ pub(super) struct Cluster {
     format: u32,
     #[serde(default)]
     pub(super) id: String,
+    /// The format is raised first, to keep earlier builds out, and this says that the records have yet to follow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    upgrading: bool,
 }
 
 impl Cluster {
     pub(super) fn new(id: String) -> Self {
-        Self { format: FORMAT, id }
+        Self { format: FORMAT, id, upgrading: false }
+    }
+
+    pub(super) fn needs_upgrade(&self) -> bool {
+        self.format < FORMAT || self.upgrading
     }
 
     pub(super) async fn read(term: &Term) -> Result<Option<Self>> {
@@ -58,6 +65,13 @@ impl Cluster {
             cluster => Ok(cluster),
         }
     }
+}
+
+/// Stores that the cluster is of this build's format, or is on its way there.
+pub(crate) fn format_write(cluster_id: &str, upgrading: bool) -> WriteBatch {
+    let mut batch = WriteBatch::new();
+    batch.put(CLUSTER, encode(&Cluster { upgrading, ..Cluster::new(cluster_id.to_owned()) }));
+    batch
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {

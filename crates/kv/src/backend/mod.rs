@@ -105,7 +105,7 @@ pub struct Claim {
 }
 
 /// Writes that fit one etcd transaction.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Transaction {
     /// Counts from 1 in each term. The next is sent only once this one is known to have applied.

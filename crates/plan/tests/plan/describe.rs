@@ -3,26 +3,26 @@
 use std::fmt::Display;
 
 use metasrv_catalog::job::{Connection, FragmentKind, Job, SinkFragment, SinkSchema};
-use metasrv_catalog::region::RegionChange;
+use metasrv_catalog::region::{RegionChange, RegionStep};
 use metasrv_catalog::{
     Catalog, Change, Column, Constraint, ConstraintKind, Index, IndexTarget, Object, RegionWork, Sequence, Table,
     WorkAction,
 };
+use metasrv_plan::Effect;
 
 /// The facts that went (`-`) and came (`+`), the work on regions, and the warnings.
-pub fn effect(before: &Catalog, after: &Catalog, changes: &[Change]) -> Vec<String> {
+pub fn effect(before: &Catalog, after: &Catalog, (change, effect): &(Change, Effect)) -> Vec<String> {
     let mut lines = Vec::new();
-    for change in changes {
-        for edit in &change.all_edits(before) {
-            lines.extend(difference(before.object(edit.object().id()), after.object(edit.object().id())));
-        }
-        lines.extend(change.regions.iter().filter_map(work));
-        for (id, value) in &change.sequence_restarts {
-            lines.extend(after.sequence_by_id(*id).map(|sequence| format!("restart {} at {value}", sequence.name)));
-        }
-        lines.extend(change.data_loss.iter().map(|loss| format!("loses {loss}")));
-        lines.extend(change.warnings.iter().map(|warning| format!("warning: {warning}")));
+    for edit in &change.all_edits(before) {
+        lines.extend(difference(before.object(edit.object().id()), after.object(edit.object().id())));
     }
+    lines.extend(change.regions.iter().filter_map(work));
+    for (sequence, position) in change.sequence_restarts.iter().map(|(id, at)| (after.sequence_by_id(*id).unwrap(), at))
+    {
+        lines.push(format!("restart {} at {}", sequence.name, position.next_or_beyond(sequence)));
+    }
+    lines.extend(effect.data_loss.iter().map(|loss| format!("loses {loss}")));
+    lines.extend(effect.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines
 }
 
@@ -157,8 +157,11 @@ fn sequence(sequence: &Sequence) -> String {
 fn work(work: &RegionWork) -> Option<String> {
     let WorkAction::Alter(change) = &work.action else { return None };
     let RegionChange { target, steps, .. } = &**change;
-    let sources =
-        if let [metasrv_catalog::region::RegionStep::Alter { sources, .. }] = &steps[..] { &sources[..] } else { &[] };
+    let (sources, filter) = match &steps[..] {
+        [RegionStep::Alter { sources, .. }] => (&sources[..], None),
+        [RegionStep::Update { assignments, filter }] => (&assignments[..], clause("where", filter.as_ref())),
+        _ => (&[][..], None),
+    };
     let name = |id| &target.column(id).unwrap().name;
     let sources = sources.iter().map(|source| format!("{} = {}", name(source.column), source.expr));
     let serials = change.serial_fills().map(|fill| format!("number {} by {}", name(fill.column), fill.increment));
@@ -167,8 +170,13 @@ fn work(work: &RegionWork) -> Option<String> {
         format!("insert ({})", values.join(", "))
     });
     let version = flag(&format!("version {}", target.version), target.version != change.from_version);
-    let steps: Vec<_> =
-        version.into_iter().chain(sources).chain(serials).chain(flag("truncate", change.truncates())).collect();
+    let steps: Vec<_> = version
+        .into_iter()
+        .chain(sources)
+        .chain(filter)
+        .chain(serials)
+        .chain(flag("truncate", change.truncates()))
+        .collect();
     let steps = [steps, rows.collect()].concat().join("; ");
     Some(format!("{} region(s) of {}: {steps}", work.routes.len(), work.table))
 }

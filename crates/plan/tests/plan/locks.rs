@@ -1,6 +1,6 @@
 //! Which tasks wait for each other. That locks cover every edit is checked wherever a session runs a task.
 
-use metasrv_plan::{Lock, locks};
+use metasrv_plan::Lock;
 
 use crate::session::{Session, task};
 
@@ -15,13 +15,13 @@ const SHOP: &str = "
     CREATE TABLE other.lonely (id int)";
 
 fn keys(session: &Session, sql: &str) -> Vec<String> {
-    let show = |lock: Lock| format!("{} {}", if lock.exclusive { "write" } else { "read" }, lock.key);
-    locks(&session.catalog, &task(sql)).into_iter().map(show).collect()
+    let show = |lock: Lock| format!("{} {}", if lock.exclusive { "write" } else { "read" }, lock.resource);
+    session.locks(&task(sql)).into_iter().map(show).collect()
 }
 
 fn conflict(session: &Session, left: &str, right: &str) -> bool {
-    let (left, right) = (locks(&session.catalog, &task(left)), locks(&session.catalog, &task(right)));
-    left.iter().any(|a| right.iter().any(|b| a.key == b.key && (a.exclusive || b.exclusive)))
+    let (left, right) = (session.locks(&task(left)), session.locks(&task(right)));
+    left.iter().any(|a| right.iter().any(|b| a.resource == b.resource && (a.exclusive || b.exclusive)))
 }
 
 #[test]

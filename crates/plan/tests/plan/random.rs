@@ -1,8 +1,12 @@
 //! Seeded random DDL against the planner alone.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 use metasrv_catalog::region::EngineKind;
+use metasrv_sql::Dialect;
 use metasrv_testing::{Grammar, Postgres};
+use metasrv_types::DEFAULT_DATABASE;
 
 use crate::scenarios::compare_with_postgres;
 use crate::session::{Session, try_task};
@@ -25,6 +29,22 @@ fn locks_cover_every_edit_and_the_catalog_reloads() {
         let tasks = statements(seed).into_iter().filter_map(|sql| try_task(&sql).ok());
         let accepted = tasks.filter(|task| session.run(task).inspect(|_| session.check_reload()).is_ok()).count();
         assert!(accepted > STATEMENTS_PER_SEED / 10, "seed {seed} tries too little: {accepted} statements ran");
+    }
+}
+
+#[test]
+fn a_transaction_ends_as_its_statements_do_one_by_one() {
+    let dump =
+        |session: &Session| metasrv_sql::dump(&session.catalog, DEFAULT_DATABASE, Dialect::Postgres, &BTreeMap::new());
+    for seed in seeds() {
+        let (mut alone, mut together) = (Session::new(EngineKind::Postgres), Session::new(EngineKind::Postgres));
+        let mut tasks: Vec<_> = statements(seed).into_iter().filter_map(|sql| try_task(&sql).ok()).collect();
+        tasks.retain(|task| alone.run(task).is_ok());
+        for transaction in tasks.chunks(1 + seed as usize % 5 * 7) {
+            together.run_all(transaction).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            together.check_reload();
+        }
+        assert_eq!(dump(&together).unwrap(), dump(&alone).unwrap(), "seed {seed}");
     }
 }
 

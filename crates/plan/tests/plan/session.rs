@@ -1,13 +1,10 @@
 //! A catalog that runs SQL at once, as a leader would in the end, and checks what every plan must uphold.
 
 use std::collections::BTreeSet;
-use std::mem::discriminant;
 
 use metasrv_catalog::region::EngineKind;
-use metasrv_catalog::{Catalog, Change, Edit, MAX_CHANGE_CHILDREN, MAX_CHANGE_EDITS, Object, Task, WorkAction};
-use metasrv_plan::{
-    Lock, PlanError, ScratchEnvironment, bootstrap, database_key, locks, plan, schema_key, source_queries, table_key,
-};
+use metasrv_catalog::{Catalog, Change, Edit, Object, Task, WorkAction};
+use metasrv_plan::{Effect, Fold, Lock, PlanError, Resource, ScratchEnvironment, bootstrap, locks, source_queries};
 use metasrv_types::{DEFAULT_DATABASE, NodeId, QualifiedName};
 
 use crate::streams;
@@ -53,36 +50,34 @@ impl Session {
         session
     }
 
-    /// The changes of the task's children, if any, and then its own.
-    pub fn run(&mut self, task: &Task) -> Result<Vec<Change>, PlanError> {
-        let held = locks(&self.catalog, task);
-        let mut changes = Vec::new();
-        loop {
-            for query in source_queries(&self.catalog, task) {
+    pub fn locks(&self, task: &Task) -> Vec<Lock> {
+        locks(&self.catalog, [task].into_iter())
+    }
+
+    pub fn run(&mut self, task: &Task) -> Result<(Change, Effect), PlanError> {
+        let (change, mut effects) = self.run_all(std::slice::from_ref(task))?;
+        Ok((change, effects.remove(0)))
+    }
+
+    /// Runs the tasks as one transaction.
+    pub fn run_all(&mut self, tasks: &[Task]) -> Result<(Change, Vec<Effect>), PlanError> {
+        let (mut fold, mut effects) = (Fold::new(self.catalog.clone(), tasks.len()), Vec::new());
+        for task in tasks {
+            for query in source_queries(fold.catalog(), task) {
                 self.environment.describe(query.clone(), streams::describe(&query));
             }
-            let change = plan(&self.catalog, task, &mut self.environment)?;
-            check_shape(&change);
+            effects.push(fold.add(task, 0, &mut self.environment)?);
+        }
+        let (held, change) = (fold.locks(), fold.finish());
+        assert_eq!(change, serde_json::from_str(&serde_json::to_string(&change).unwrap()).unwrap());
+        for held in [held, locks(&self.catalog, tasks.iter())] {
             self.check_locks(&change, &held);
             check_hosts_locked(&change, &held);
-            self.check_regions(&change);
-            self.environment.apply(&mut self.catalog, &change);
-            streams::check_wiring(&self.catalog);
-            for child in &change.children {
-                let of_child = self.run(child).unwrap_or_else(|error| panic!("{}: {error}", child.summary()));
-                let edited = of_child.iter().flat_map(|change| &change.edits).filter_map(|edit| name_of(edit.object()));
-                let replaced = of_child.iter().flat_map(Change::replacements).map(|plan| &plan.streaming_job.name);
-                for name in edited.chain(replaced) {
-                    assert!(covers(&held, name), "{} does not lock {name} for its child", task.summary());
-                }
-                of_child.iter().for_each(|change| check_hosts_locked(change, &held));
-                changes.extend(of_child);
-            }
-            if change.children.is_empty() {
-                changes.push(change);
-                return Ok(changes);
-            }
         }
+        self.check_regions(&change);
+        self.environment.apply(&mut self.catalog, &change);
+        streams::check_wiring(&self.catalog);
+        Ok((change, effects))
     }
 
     /// A load from the store, in another order, must give the same catalog with the same indexes.
@@ -102,10 +97,12 @@ impl Session {
             let new = if let Edit::Put(object) = edit { Some(object) } else { None };
             written.extend(old.into_iter().chain(new).filter_map(name_of).cloned());
             written.extend(index_names(old).symmetric_difference(&index_names(new)).cloned());
-            let database = holds(held, database_key(edit.object().database()));
+            let database = holds(held, Resource::Database(edit.object().database().to_owned()));
             match edit.object() {
                 Object::Database(_) => assert!(database, "{held:?}"),
-                Object::Schema(schema) => assert!(database || holds(held, schema_key(&schema.name)), "{held:?}"),
+                Object::Schema(schema) => {
+                    assert!(database || holds(held, Resource::Schema(schema.name.clone())), "{held:?}")
+                }
                 _ => {}
             }
         }
@@ -118,44 +115,47 @@ impl Session {
     fn check_regions(&self, change: &Change) {
         for edit in &change.all_edits(&self.catalog) {
             let Edit::Put(Object::Table(new)) = edit else { continue };
-            let action = change.regions.iter().find(|work| work.routes == new.routes).map(|work| &work.action);
-            match (self.catalog.table_by_id(new.id), action) {
-                (None, action) => assert_eq!(action, Some(&WorkAction::Create(new.id))),
-                (Some(old), Some(WorkAction::Alter(alter))) => {
-                    assert_eq!((alter.from_version, &alter.target), (old.region_version, &new.region_schema()));
-                    assert_eq!((new.version, new.region_version), (old.version + 1, old.region_version + 1));
-                }
-                (Some(old), action) => {
-                    assert_eq!((action, new.region_schema()), (None, old.region_schema()));
+            let works = || change.regions.iter().filter(|work| new.routes.contains(&work.routes[0]));
+            let first = match (self.catalog.table_by_id(new.id), works().next().map(|work| &work.action)) {
+                (Some(old), _) => {
                     assert_eq!(new.version, old.version + 1);
+                    old
                 }
+                (None, Some(WorkAction::CreateAs(first))) => first,
+                (None, action) => {
+                    assert_eq!(action, Some(&WorkAction::Create(new.id)));
+                    new
+                }
+            };
+            let mut altered = 0;
+            for (work, alter) in works().filter_map(|work| Some((work, work.alter()?))) {
+                assert_eq!((alter.from_version, &alter.target), (first.region_version, &new.region_schema()));
+                altered += work.routes.len();
+            }
+            if new.region_schema() != first.region_schema() {
+                assert_eq!((altered, new.region_version), (new.routes.len(), first.region_version + 1));
             }
         }
     }
-}
-
-fn check_shape(change: &Change) {
-    assert!(change.edits.len() <= MAX_CHANGE_EDITS && change.children.len() <= MAX_CHANGE_CHILDREN);
-    assert!(change.children.is_empty() || change.edits.is_empty());
-    assert!(change.regions.windows(2).all(|pair| discriminant(&pair[0].action) == discriminant(&pair[1].action)));
-    assert_eq!(*change, serde_json::from_str(&serde_json::to_string(change).unwrap()).unwrap());
 }
 
 fn check_hosts_locked(change: &Change, held: &[Lock]) {
     for edit in &change.edits {
         let Object::Table(table) = edit.object() else { continue };
         let Some(physical) = &table.physical else { continue };
-        let is_shared = held.iter().any(|lock| lock.key == table_key(&physical.name));
+        let is_shared = held.iter().any(|lock| lock.resource == Resource::Name(physical.name.clone()));
         assert!(is_shared || covers(held, &physical.name), "{} could move meanwhile: {held:?}", table.name);
     }
 }
 
-fn holds(held: &[Lock], key: String) -> bool {
-    held.contains(&Lock { key, exclusive: true })
+fn holds(held: &[Lock], resource: Resource) -> bool {
+    held.contains(&Lock { resource, exclusive: true })
 }
 
 fn covers(held: &[Lock], name: &QualifiedName) -> bool {
-    [table_key(name), schema_key(&name.schema_name()), database_key(&name.database)].into_iter().any(|k| holds(held, k))
+    let around =
+        [Resource::Name(name.clone()), Resource::Schema(name.schema_name()), Resource::Database(name.database.clone())];
+    around.into_iter().any(|resource| holds(held, resource))
 }
 
 fn name_of(object: &Object) -> Option<&QualifiedName> {

@@ -8,7 +8,7 @@ use metasrv_catalog::job::{
 };
 use metasrv_catalog::region::EngineKind;
 use metasrv_catalog::{Catalog, Change, CreateSource, Table, Task};
-use metasrv_plan::{PlanErrorKind, ScratchEnvironment, locks, plan, source_queries};
+use metasrv_plan::{PlanErrorKind, ScratchEnvironment, plan, source_queries};
 use metasrv_sql::{Dialect, dump};
 use metasrv_types::{FragmentId, NodeId, TypeName};
 
@@ -76,7 +76,7 @@ fn job(session: &Session, name: &str) -> Job {
 }
 
 fn run(session: &mut Session, sql: &str) -> Change {
-    session.run(&task(sql)).unwrap().pop().unwrap()
+    session.run(&task(sql)).unwrap().0
 }
 
 fn only_replacement(change: &Change) -> &ReplaceStreamJobPlan {
@@ -177,8 +177,11 @@ fn two_sinks_race_for_neither_a_file_nor_a_cycle() {
             "CREATE SINK y FROM c WITH (connector = 'jsonl', path = 'LOG')",
         ],
     ] {
-        let [left, right] = pair.map(|sql| locks(&session.catalog, &task(sql)));
-        assert!(left.iter().any(|a| right.iter().any(|b| a.key == b.key && (a.exclusive || b.exclusive))), "{pair:?}");
+        let [left, right] = pair.map(|sql| session.locks(&task(sql)));
+        assert!(
+            left.iter().any(|a| right.iter().any(|b| a.resource == b.resource && (a.exclusive || b.exclusive))),
+            "{pair:?}"
+        );
     }
 }
 

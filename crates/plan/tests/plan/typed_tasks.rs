@@ -115,10 +115,10 @@ fn oversized_statements_are_refused() {
 }
 
 #[test]
-fn a_schema_drops_in_bounded_rounds() {
-    let spokes = repeat(MAX_CHANGE_CHILDREN + 1, ";", |n| format!("CREATE TABLE s.t{n} (a int REFERENCES s.hub)"));
+fn a_schema_drops_in_one_change() {
+    let spokes = repeat(1_001, ";", |n| format!("CREATE TABLE s.t{n} (a int REFERENCES s.hub)"));
     let mut session = Session::after(&format!("CREATE SCHEMA s; CREATE TABLE s.hub (a serial PRIMARY KEY); {spokes}"));
-    assert_eq!(session.catalog.region_counts().values().sum::<usize>(), MAX_CHANGE_CHILDREN + 2);
+    assert_eq!(session.catalog.region_counts().values().sum::<usize>(), 1_002);
     session.run(&task("DROP SCHEMA s CASCADE")).unwrap();
     assert!(session.catalog == Session::after("").catalog);
 }
@@ -137,11 +137,11 @@ fn copy_t(session: &mut Session, count: usize) {
 #[test]
 fn one_statement_changes_thousands_of_tables_but_not_without_limit() {
     let mut session = Session::after("CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (a e)");
-    copy_t(&mut session, MAX_CHANGE_EDITS - 2);
+    copy_t(&mut session, 20_000);
     let add = task("ALTER TYPE e ADD VALUE 'b'");
-    assert_eq!(plan(&session.catalog, &add, &mut session.environment).unwrap().edits.len(), MAX_CHANGE_EDITS);
-    copy_t(&mut session, 1);
-    assert_refused(&mut session, &add, PlanErrorKind::TooLarge, "at once");
+    assert_eq!(plan(&session.catalog, &add, &mut session.environment).unwrap().edits.len(), 20_002);
+    copy_t(&mut session, MAX_CHANGE_EDITS - 20_001);
+    assert_refused(&mut session, &add, PlanErrorKind::TooLarge, "Divide it with COMMIT");
 }
 
 #[test]
@@ -156,13 +156,17 @@ fn a_physical_table_takes_only_so_many_logical_tables() {
 }
 
 #[test]
-fn a_database_of_many_schemas_drops() {
+fn a_database_of_many_schemas_drops_up_to_the_limit() {
     let mut session = Session::after("CREATE DATABASE d");
-    for n in 0..MAX_CHANGE_EDITS {
+    // With the database and its public schema, these are one too many.
+    for n in 1..MAX_CHANGE_EDITS {
         let (id, name) = (ObjectId(session.environment.next_id()), SchemaName::new("d", format!("s{n}")));
         session.catalog.apply(&Edit::Put(Object::Schema(Arc::new(Schema { id, name, comment: None }))));
     }
-    session.run(&task("DROP DATABASE d CASCADE")).unwrap();
+    let drop = task("DROP DATABASE d CASCADE");
+    assert_refused(&mut session, &drop, PlanErrorKind::TooLarge, "first remove some");
+    session.run(&task("DROP SCHEMA d.s1")).unwrap();
+    session.run(&drop).unwrap();
     assert!(session.catalog == Session::after("").catalog);
 }
 

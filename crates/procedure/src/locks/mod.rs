@@ -45,8 +45,8 @@ impl LockKey {
         self.with(name.into(), Mode::Exclusive)
     }
 
-    /// Adds `name`, held alone. While a paused procedure blocks the wait, later ones may pass. Use it for a name that
-    /// much unrelated work holds shared, such as a whole database.
+    /// Adds `name`, held alone. While a paused procedure blocks the wait, later ones may pass on this name. Use it
+    /// for a name that much unrelated work holds shared, such as a whole database.
     pub fn exclusive_yielding(self, name: impl Into<String>) -> Self {
         self.with(name.into(), Mode::Yielding)
     }

@@ -18,6 +18,7 @@ type Name = (Option<ProcedureId>, Arc<str>);
 
 struct Request {
     id: ProcedureId,
+    /// In order.
     names: Vec<(Name, Mode)>,
     held: bool,
     /// How many of this procedure and its descendants are paused.
@@ -199,7 +200,7 @@ impl LockTable {
         let mut heads = BTreeSet::new();
         for (name, mode) in names {
             let Some(queue) = self.queues.get(name).filter(|queue| !queue.held_exclusively) else { continue };
-            let barrier = queue.exclusive_waiters.iter().copied().find(|waiter| !self.lets_pass(*waiter));
+            let barrier = queue.exclusive_waiters.iter().copied().find(|waiter| !self.yields(*waiter, name));
             let end = barrier.unwrap_or(Ticket::MAX);
             heads.extend(queue.exclusive_waiters.range(..=end));
             if mode.is_exclusive() {
@@ -278,8 +279,15 @@ impl LockTable {
 
     fn earlier_waiter(&self, ticket: Ticket, name: &Name, mode: Mode) -> Option<Ticket> {
         let queue = &self.queues[name];
-        let first = |waiters: &BTreeSet<Ticket>| waiters.range(..ticket).copied().find(|w| !self.lets_pass(*w));
+        let first = |waiters: &BTreeSet<Ticket>| waiters.range(..ticket).copied().find(|w| !self.yields(*w, name));
         first(&queue.exclusive_waiters).or_else(|| mode.is_exclusive().then(|| first(&queue.shared_waiters))?)
+    }
+
+    /// A waiter that lets others pass does so only on its yielding names. On the rest it keeps its place.
+    fn yields(&self, ticket: Ticket, name: &Name) -> bool {
+        let names = &self.requests[&ticket].names;
+        self.lets_pass(ticket)
+            && names.binary_search_by(|(own, _)| own.cmp(name)).is_ok_and(|at| names[at].1 == Mode::Yielding)
     }
 
     fn lets_pass(&self, ticket: Ticket) -> bool {

@@ -41,6 +41,17 @@ fn a_yielding_waiter_lets_others_pass_only_while_its_blocker_is_stuck() {
 }
 
 #[test]
+fn a_yielding_waiter_keeps_its_place_on_its_other_names() {
+    let mut table = LockTable::default();
+    request(&mut table, 1, table_lock("a"));
+    request(&mut table, 2, LockKey::new().exclusive_yielding("schema").exclusive("b").shared("c"));
+    table.mark_stuck(1, true);
+    assert_eq!(request(&mut table, 3, table_lock("b")), []);
+    assert_eq!(request(&mut table, 4, table_lock("c")), []);
+    assert_eq!(request(&mut table, 5, table_lock("d")), [id(5)]);
+}
+
+#[test]
 fn a_yielding_waiter_sees_a_stuck_procedure_through_another_waiter() {
     let mut table = LockTable::default();
     request(&mut table, 1, LockKey::new().exclusive("elsewhere"));

@@ -94,12 +94,13 @@ impl Shared {
             (live.record.clone(), live.written)
         };
         record.warn(std::mem::take(&mut staged.warnings));
+        let poison_keys = staged.poison.set.as_ref().map(|_| record.header.poison_keys.clone()).unwrap_or_default();
         record.close(now_ms, ending.state, ending.error);
 
         let mut order = self.order.lock();
         let end = End { state: ending.state, at_ms: now_ms, order: order.finished + 1, output: ending.output };
         let mut entry = Entry::new(&record, &end);
-        let (mut batch, poisons) = self.assemble(&order, staged, live.id, &record.header.poison_keys, end.order);
+        let (mut batch, poisons) = self.assemble(&order, staged, live.id, &poison_keys, end.order);
         record.body.end = Some(end);
         let bytes = record.encode();
         entry.bytes = bytes.len() as u64;

@@ -5,9 +5,10 @@
 use tokio::sync::oneshot;
 
 use super::{Flow, Runner, Signal, Unloadable};
+use crate::limits::{PAUSE_WAIT, clip};
 use crate::manager::{Ending, Staged};
 use crate::record::{Effects, Record};
-use crate::{Cancellation, Direction, Error, ProcedureInfo, Result, State, stored};
+use crate::{Cancellation, Context, Direction, Error, Procedure, ProcedureInfo, Result, State, stored};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Command {
@@ -102,7 +103,10 @@ impl Runner {
                     let (flow, outcome) = self.cancel(&by).await?;
                     (flow, Ok(outcome))
                 }
-                Command::Pause => (self.pause(format!("paused {by}"), None).await?, ACCEPTED),
+                Command::Pause => {
+                    self.before_pause().await;
+                    (self.pause(format!("paused {by}"), None).await?, ACCEPTED)
+                }
                 Command::Resume | Command::Retry => (Flow::Continue, self.resume(&by).await?),
                 Command::Abandon { reason } => (self.abandon(&request.by, &by, reason).await?, ACCEPTED),
             };
@@ -150,6 +154,21 @@ impl Runner {
             self.turn_back("cancelled", &reason).await?;
         }
         Ok((Flow::Continue, self.read(undo_outcome)))
+    }
+
+    /// The procedure as its record has it, unless that cannot be loaded.
+    fn rebuilt(&self) -> Option<Box<dyn Procedure>> {
+        let (type_name, dump) = self.read(|record| (record.header.type_name.clone(), record.body.dump.clone()));
+        self.shared.registry.load(&type_name, &dump).ok()
+    }
+
+    async fn before_pause(&mut self) {
+        let is_at_work = self.read(|record| record.body.effects == Effects::Acted && !record.body.paused);
+        if let Some(mut procedure) = is_at_work.then(|| self.rebuilt()).flatten() {
+            self.procedure = None;
+            let mut context = Context::new(self.shared.clone(), self.live.clone());
+            let _ = tokio::time::timeout(PAUSE_WAIT, procedure.before_pause(&mut context)).await;
+        }
     }
 
     async fn resume(&mut self, by: &str) -> Result<Result<Cancellation>> {
@@ -201,7 +220,10 @@ impl Runner {
         let cause = self.read(|record| format!("abandoned at step {} {by}: {reason}", record.body.step));
         let mut staged = Staged::default();
         if self.read(|record| record.body.effects > Effects::Untouched) {
-            staged.poison.set = Some(crate::limits::clip(&cause));
+            staged.poison.set = Some(clip(&cause));
+            if let Some(keys) = self.rebuilt().map(|procedure| procedure.poison_keys_in_full()) {
+                self.live.lock().record.header.poison_keys = keys;
+            }
         }
         self.finish(staged, Ending::stopped(State::Abandoned, cause)).await
     }

@@ -9,7 +9,7 @@ use crate::error::StepErrorKind;
 use crate::limits::clip;
 use crate::manager::{Ending, Staged};
 use crate::record::{Child, Effects, Record, Snapshot};
-use crate::{Context, Error, Procedure, Result, State, Status, StepError};
+use crate::{Context, Error, LockKey, Procedure, Result, State, Status, StepError};
 
 /// A step that succeeded but whose outcome cannot be stored has failed after all.
 type Outcome = Result<Result<Flow, StepError>>;
@@ -64,7 +64,9 @@ impl Runner {
                     Err(error) => Ok(Err(error)),
                 };
             }
+            Status::Relock(locks) => return Ok(Ok(self.relock(procedure, locks).await?)),
             Status::Poisoned { cause } => {
+                self.live.lock().record.header.poison_keys = procedure.poison_keys_in_full();
                 staged.poison.set = Some(clip(&cause));
                 Ending::stopped(State::Poisoned, cause)
             }
@@ -73,6 +75,21 @@ impl Runner {
         };
         staged.poison.clear_own = ending.state != State::Poisoned;
         as_outcome(self.finish(staged, ending).await)
+    }
+
+    /// The store must not show it as a holder once others can have its locks, or a failover would give them to both.
+    async fn relock(&mut self, procedure: Box<dyn Procedure>, locks: LockKey) -> Result<Flow> {
+        self.live.change(|record| {
+            record.header.locks = std::mem::take(&mut record.header.locks).union(locks);
+            record.header.holds_locks = false;
+            record.restart_attempts();
+        });
+        if self.live.lock().written {
+            self.shared.store_if_changed(&self.live).await?;
+        }
+        self.request_locks();
+        self.procedure = Some(procedure);
+        Ok(Flow::Continue)
     }
 
     async fn go_on(

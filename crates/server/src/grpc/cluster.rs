@@ -100,7 +100,7 @@ pub(super) fn node(node: &NodeInfo) -> v1::Node {
 fn read_heartbeat(request: v1::HeartbeatRequest) -> Result<Heartbeat> {
     let engine = request.engine().try_into()?;
     let v1::HeartbeatRequest { node_id, address, location_template, cluster_id, instance, runs_jobs, .. } = request;
-    let (highest_term, accepted_before) = (request.highest_term, request.accepted_before);
+    let v1::HeartbeatRequest { runs_steps, highest_term, accepted_before, .. } = request;
     if !metasrv_proto::is_address(&address) {
         return Err(invalid(format!("node {node_id} must give its address as HOST:PORT")));
     }
@@ -115,6 +115,7 @@ fn read_heartbeat(request: v1::HeartbeatRequest) -> Result<Heartbeat> {
         cluster_id,
         instance,
         runs_jobs,
+        runs_steps,
         highest_term,
         accepted_before,
     })

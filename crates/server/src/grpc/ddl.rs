@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Change, WorkAction};
 use metasrv_ddl::{Leader, Origin, Statement};
+use metasrv_plan::{Effect, RegionVerb};
 use metasrv_procedure::{ProcedureId, State};
 use metasrv_proto::v1;
 use metasrv_proto::v1::ddl_service_server::DdlService;
@@ -74,8 +74,8 @@ impl Api {
         let is_large = job.bytes > INLINE_REQUEST_BYTES;
         let script = if is_large { self.heavy_jobs.run(job.bytes, async { read() }).await? } else { read()? };
 
-        // All but a lone statement that is to run are checked against a copy of the whole catalog.
-        let is_light = !is_large && !job.dry_run && script.statements.len() == 1 && script.problems.is_empty();
+        // All but a lone statement that is to run are planned once more, as a check.
+        let is_light = !is_large && !job.dry_run && script.is_lone() && script.problems.is_empty();
         let starting = start(services.leader.clone(), script, origin, job.dry_run);
         let (mut script, outcome) =
             if is_light { starting.await? } else { self.heavy_jobs.run(job.bytes, starting).await? };
@@ -86,10 +86,11 @@ impl Api {
             Outcome::Planned(plan) => response.plan = plan,
             Outcome::Submitted(id) => {
                 let procedure = wait.on(services.leader.procedures(), id).await?;
-                // Only a lone statement is checked by its own procedure, so only it can end `failed`.
                 if let (State::Failed, Some(error)) = (procedure.state, &procedure.error) {
-                    let code = metasrv_ddl::refusal_kind(&procedure).map_or(Code::FailedPrecondition, plan_code);
-                    script.problems.add(0, code, error.clone());
+                    let refusal =
+                        metasrv_ddl::refusal_in(&procedure).map(|(kind, statement)| (plan_code(kind), statement));
+                    let (code, statement) = refusal.unwrap_or((Code::FailedPrecondition, 0));
+                    script.problems.add(statement, code, error.clone());
                 }
                 script.warnings = merge(script.warnings, &procedure.warnings);
                 response.procedure = Some(view::procedure(&procedure));
@@ -103,16 +104,18 @@ impl Api {
 
 /// Checks the script, and submits it unless it has problems or is a dry run. It comes back without its statements.
 async fn start(leader: Leader, mut script: Script, origin: Origin, dry_run: bool) -> Result<(Script, Outcome)> {
-    let statements = std::mem::take(&mut script.statements);
+    let transactions = std::mem::take(&mut script.transactions);
     if dry_run || !script.problems.is_empty() {
         // What did parse is checked too, so that one answer has every problem.
-        let changes = script.problems.absorb(leader.dry_run(&statements).await)?.filter(|_| script.problems.is_empty());
-        let plan = changes.map(|changes| statements.iter().zip(changes).map(planned).collect());
+        let effects =
+            script.problems.absorb(leader.dry_run(&transactions).await)?.filter(|_| script.problems.is_empty());
+        let statements = transactions.iter().flat_map(|transaction| &transaction.statements);
+        let plan = effects.map(|effects| statements.zip(effects).map(planned).collect());
         return Ok((script, plan.map_or(Outcome::Refused, Outcome::Planned)));
     }
     let (source, warnings) = (script.problems.file_name.clone(), script.warnings.clone());
     let id =
-        script.problems.absorb(leader.submit(metasrv_ddl::Request { statements, origin, source, warnings }).await)?;
+        script.problems.absorb(leader.submit(metasrv_ddl::Request { transactions, origin, source, warnings }).await)?;
     Ok((script, id.map_or(Outcome::Refused, Outcome::Submitted)))
 }
 
@@ -124,23 +127,23 @@ fn merge(mut warnings: Vec<String>, recorded: &[String]) -> Vec<String> {
     warnings
 }
 
-fn planned((statement, change): (&Statement, Change)) -> v1::PlannedStatement {
-    let work = change.regions.iter().map(|work| {
-        let action = match work.action {
-            WorkAction::Create(_) => v1::planned_work::Action::Create,
-            WorkAction::Alter(_) => v1::planned_work::Action::Alter,
-            WorkAction::Drop => v1::planned_work::Action::Drop,
+fn planned((statement, effect): (&Statement, Effect)) -> v1::PlannedStatement {
+    let work = effect.regions.iter().map(|(table, verb, routes)| {
+        let action = match verb {
+            RegionVerb::Create => v1::planned_work::Action::Create,
+            RegionVerb::Alter => v1::planned_work::Action::Alter,
+            RegionVerb::Drop => v1::planned_work::Action::Drop,
         };
-        let routes = work.routes.iter().map(Into::into).collect();
-        v1::PlannedWork { table: Some((&work.table).into()), action: action.into(), routes }
+        let routes = routes.iter().map(Into::into).collect();
+        v1::PlannedWork { table: Some(table.into()), action: action.into(), routes }
     });
     v1::PlannedStatement {
         line: statement.line,
-        kind: statement.task.kind().to_owned(),
+        kind: statement.task.kind().to_string(),
         summary: statement.task.summary(),
         work: work.collect(),
-        jobs: change.jobs.iter().filter_map(job::planned).collect(),
-        warnings: change.warnings,
-        data_loss: change.data_loss,
+        jobs: effect.jobs.iter().filter_map(job::planned).collect(),
+        warnings: effect.warnings,
+        data_loss: effect.data_loss,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use metasrv_ddl::Statement;
+use metasrv_ddl::{Statement, Transaction};
 use metasrv_proto::v1;
 use metasrv_sql::ProblemKind;
 use metasrv_types::DEFAULT_DATABASE;
@@ -13,7 +13,7 @@ use crate::limits::{MAX_FILE_NAME_BYTES, MAX_STATUS_PROBLEMS};
 
 #[derive(Default)]
 pub(super) struct Script {
-    pub statements: Vec<Statement>,
+    pub transactions: Vec<Transaction>,
     pub problems: Problems,
     /// Each skip is among them, so that the procedure's record has it too.
     pub warnings: Vec<String>,
@@ -45,8 +45,15 @@ impl Script {
             places: parsed.statements.iter().map(|statement| (statement.line, statement.column)).collect(),
             found: parsed.problems.into_iter().map(|problem| (sql_code(problem.kind), sql_problem(problem))).collect(),
         };
-        let statements = parsed.statements.into_iter().map(|it| Statement { task: it.task, line: it.line }).collect();
-        Ok(Self { statements, problems, warnings, skipped: skipped.into_iter().map(sql_problem).collect() })
+        let mut statements = parsed.statements.into_iter().map(|it| Statement { task: it.task, line: it.line });
+        let mut transactions = Vec::new();
+        for metasrv_sql::Transaction { statements: range, sql } in parsed.transactions {
+            transactions.push(Transaction { statements: statements.by_ref().take(range.len()).collect(), sql });
+        }
+        if transactions.is_empty() {
+            transactions.push(Transaction { statements: statements.collect(), sql: parsed.sql });
+        }
+        Ok(Self { transactions, problems, warnings, skipped: skipped.into_iter().map(sql_problem).collect() })
     }
 
     pub fn from_tasks(tasks: Vec<v1::Task>) -> Result<Self> {
@@ -57,7 +64,12 @@ impl Script {
             Ok(task) => Ok(Statement { task, line: 0 }),
             Err(error) => Err(metasrv_proto::InvalidMessage::within(error, &format!("tasks[{index}]")).into()),
         };
-        Ok(Self { statements: tasks.into_iter().enumerate().map(read).collect::<Result<_>>()?, ..Self::default() })
+        let statements = tasks.into_iter().enumerate().map(read).collect::<Result<_>>()?;
+        Ok(Self { transactions: vec![Transaction { statements, sql: String::new() }], ..Self::default() })
+    }
+
+    pub fn is_lone(&self) -> bool {
+        matches!(&self.transactions[..], [only] if only.statements.len() == 1)
     }
 }
 
@@ -69,7 +81,10 @@ impl Problems {
     /// Notes a problem of the statement at `index`.
     pub fn add(&mut self, index: usize, code: Code, message: String) {
         let problem = match self.places.get(index) {
-            Some(&(line, column)) => v1::Problem { line, column, message, ..Default::default() },
+            Some(&(line, column)) => {
+                let message = message.strip_prefix(&format!("line {line}: ")).unwrap_or(&message).to_owned();
+                v1::Problem { line, column, message, ..Default::default() }
+            }
             None => v1::Problem { task_index: Some(index as u32), message, ..Default::default() },
         };
         self.found.push((code, problem));

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use metasrv_procedure::{Cancellation, ProcedureId, ProcedureInfo, State};
 
-use super::kind;
 use crate::workload::History;
 
 pub(super) fn answers_hold(history: &History, ended: &[Arc<ProcedureInfo>]) -> Result<(), String> {
@@ -49,16 +48,12 @@ fn was_abandoned(id: ProcedureId, ended: &[Arc<ProcedureInfo>]) -> bool {
 
 /// Nothing that needs a table may be done before an earlier procedure that named that table has ended.
 pub(super) fn ran_in_submission_order(ended: &[Arc<ProcedureInfo>]) -> Result<(), String> {
-    let scope = |info: &ProcedureInfo| {
-        info.parent
-            .filter(|parent| ended.iter().any(|it| it.id == *parent && !matches!(kind(it), "Script" | "DrainNode")))
-    };
     let lock = |info: &ProcedureInfo, table: &str| {
         let mut locks = info.detail.iter().flat_map(|detail| detail.locks.iter());
         locks.find(|(key, _)| key.strip_prefix("table/") == Some(table)).map(|(_, exclusive)| exclusive)
     };
     for (position, first) in ended.iter().enumerate().filter(|(_, info)| info.state == State::Done) {
-        for passed in ended[position..].iter().filter(|it| it.sequence < first.sequence && scope(it) == scope(first)) {
+        for passed in ended[position..].iter().filter(|it| it.sequence < first.sequence) {
             if let Some(table) =
                 passed.subjects.iter().find(|it| lock(passed, it) == Some(true) && lock(first, it).is_some())
             {

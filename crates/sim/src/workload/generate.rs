@@ -37,6 +37,7 @@ const MAKERS: &[(u32, Maker)] = &[
     (4, |g| Op::DropIndex(g.name(INDEXES))),
     (7, |g| Op::Insert { table: g.table(), keys: [g.unique(), g.unique()] }),
     (2, |g| Op::Truncate(g.table())),
+    (2, |g| Op::Update { table: g.table(), column: g.column() }),
     (6, |g| Op::CreateEnum(g.enum_name())),
     (6, |g| Op::AddLabel { name: g.enum_name(), label: format!("label {}", g.unique()) }),
     (1, |g| Op::DropEnum(g.enum_name())),
@@ -54,6 +55,7 @@ const JOB_MAKERS: &[(u32, Maker)] = &[
     (6, |g| Op::CreateTable { table: public(TARGET), regions: 2, column: g.column(), kind: Kind::Plain }),
     (20, |g| Op::AddColumn { table: g.public(STREAMED), column: g.column(), kind: Kind::Plain }),
     (15, |g| Op::DropColumn { table: g.public(STREAMED), column: g.column() }),
+    (2, |_| Op::Truncate(public(TARGET))),
     (4, |g| Op::DropConnector(g.public(FED))),
     (4, |g| Op::DropTable(g.public(STREAMED))),
     (10, |g| Op::CreateSink { sink: g.public(SINKS), from: g.public(STREAMED), into: None }),
@@ -89,6 +91,7 @@ impl Generator {
             |name, regions| Op::CreateTable { table: public(name), regions, column: "a".into(), kind: kind.clone() };
         let mut ops = vec![Op::CreateEnum(public("mood")), table("t0", 3), table("t1", 1)];
         ops.push(Op::CreateIndex { table: public("t1"), index: INDEXES[0].into() });
+        ops.push(Op::Insert { table: public("t0"), keys: [-1, -2] });
         if self.has_jobs {
             ops.push(Op::CreateSource(public(SOURCE)));
             ops.push(Op::CreateFed { table: public(FED[0]), source: public(SOURCE), regions: 3 });
@@ -97,12 +100,22 @@ impl Generator {
         ops
     }
 
-    /// A database and one statement or a script, mostly of statements that `model` would accept.
+    /// A database and one statement or a file, mostly of statements that `model` would accept. The model has no
+    /// rows, so a file may also fail at the statement that asks the datanodes about them.
     pub(crate) fn request(&mut self, mut model: Model) -> (String, Vec<Op>) {
         let elsewhere = model.has_database(OTHER_DATABASE) && self.random.u32(..4) == 0;
         self.database = if elsewhere { OTHER_DATABASE } else { DEFAULT_DATABASE };
-        let count = if self.random.u32(..8) == 0 { self.random.usize(2..5) } else { 1 };
-        (self.database.into(), (0..count).map(|_| self.likely_op(&mut model)).collect())
+        let count = if self.random.u32(..3) == 0 { self.random.usize(2..7) } else { 1 };
+        let (probe, commit) = (self.random.usize(..2 * count), self.random.usize(1..4 * count));
+        let mut ops = Vec::new();
+        for position in 0..count {
+            ops.extend((position == commit).then_some(Op::Commit));
+            if position == probe && count > 1 {
+                ops.extend((0..4).find_map(|_| Some(Op::RequireEmpty(self.table())).filter(|op| model.apply(op))));
+            }
+            ops.push(self.likely_op(&mut model));
+        }
+        (self.database.into(), ops)
     }
 
     fn likely_op(&mut self, model: &mut Model) -> Op {

@@ -67,6 +67,13 @@ pub(crate) enum Op {
         keys: [i64; 2],
     },
     Truncate(Name),
+    Update {
+        table: Name,
+        column: String,
+    },
+    /// Adds a column that no row has a value for, and drops it again. Only the datanodes can refuse it.
+    RequireEmpty(Name),
+    Commit,
     CreateEnum(Name),
     AddLabel {
         name: Name,
@@ -142,6 +149,11 @@ impl fmt::Display for Op {
             Self::DropIndex(index) => write!(f, "DROP INDEX {}", local(index)),
             Self::Insert { table, keys: [a, b] } => write!(f, "INSERT INTO {} (id) VALUES ({a}), ({b})", local(table)),
             Self::Truncate(table) => write!(f, "TRUNCATE {}", local(table)),
+            Self::Update { table, column } => write!(f, "UPDATE {} SET {column} = {column}", local(table)),
+            Self::RequireEmpty(table) => {
+                write!(f, "ALTER TABLE {0} ADD required int NOT NULL; ALTER TABLE {0} DROP required", local(table))
+            }
+            Self::Commit => f.write_str("COMMIT"),
             Self::CreateEnum(name) => write!(f, "CREATE TYPE {} AS ENUM ('first')", local(name)),
             Self::AddLabel { name, label } => write!(f, "ALTER TYPE {} ADD VALUE '{label}'", local(name)),
             Self::DropEnum(name) => write!(f, "DROP TYPE {} CASCADE", local(name)),

@@ -7,16 +7,19 @@ use async_trait::async_trait;
 use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
 use metasrv_catalog::region::{
     Admission, EngineKind, Fence, MoveAction, MoveCall, MoveProgress, RegionAction, RegionCall, RegionChange,
-    RegionDone, RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionOutcome, RegionReport, RegionTarget,
+    RegionDone, RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionOutcome, RegionReport, RegionSchema,
+    RegionStep, RegionTarget,
 };
 use metasrv_ddl::{Datanodes, Heartbeat};
 use metasrv_kv::testing::Fault;
-use metasrv_types::{NodeId, RegionId, Value};
+use metasrv_types::{ColumnId, NodeId, RegionId, Value};
 use tokio::time::sleep;
 
 use super::moves::Moves;
 use super::streams::{self, Streams};
 use super::{Counter, Effect, Journal, Sabotage, State, World};
+
+pub(crate) const ROW_REFUSES: &str = "a row has no value for the new column";
 
 /// Work that a node's engine fails at.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +45,7 @@ pub(crate) struct Node {
     pub(crate) lost: bool,
     pub(crate) engine: EngineKind,
     pub(crate) runs_jobs: bool,
+    pub(crate) runs_steps: bool,
     pub(crate) refusal: Option<Refusal>,
     /// How often its storage was replaced.
     pub(super) instance: u32,
@@ -66,6 +70,7 @@ impl Node {
             lost: false,
             engine: EngineKind::Other,
             runs_jobs: true,
+            runs_steps: true,
             refusal: None,
             instance: 0,
             admission: None,
@@ -97,6 +102,7 @@ impl Node {
             address: self.address.clone(),
             engine: self.engine,
             runs_jobs: self.runs_jobs,
+            runs_steps: self.runs_steps,
             location_template: "memory/{id}".into(),
             cluster_id: self.admission.as_ref().map(|admission| admission.cluster_id.clone()).unwrap_or_default(),
             instance: self.instance.to_string(),
@@ -137,6 +143,17 @@ impl Node {
         if let Some(refusal) = self.refusal.filter(|it| concerns(it) && transition.effect != RegionEffect::None) {
             return Err(RegionError::new(refusal.kind, "the engine refuses"));
         }
+        let before = self.rows.get(&region).cloned().unwrap_or_default();
+        let mut done = RegionDone { rows: before.len() as u64, rows_left: None };
+        if let RegionEffect::Prepare { from, change } = &transition.effect {
+            if !self.runs_steps && !change.is_single_step() {
+                journal.violation(format!("node {} was sent steps that it cannot run", self.id));
+            }
+            run_steps(before.clone(), from, change, &[], &mut |_, _| {})?;
+            // A region with rows takes two slices, unless it only counts them.
+            let only_counts = change.serial_fills().next().is_some() && target.first_values.is_empty();
+            done.rows_left = Some(done.rows / 2).filter(|_| call.in_slices && done.rows > 0 && !only_counts);
+        }
         let obeyed = self.obeyed.entry(region).or_default();
         if call.fence < *obeyed && !matches!(transition.effect, RegionEffect::None | RegionEffect::Drop) {
             let (effect, fence) = (effect_of(call), call.fence);
@@ -150,32 +167,60 @@ impl Node {
                 self.moves.writes.remove(&region);
                 self.streams.states.retain(|(on, _), _| *on != region);
             }
-            RegionEffect::Apply { change, .. } => self.apply(change, target, &call.change_id, journal),
+            RegionEffect::Apply { from, change } => {
+                let taker = format!("{} on region {region}", call.change_id);
+                let mut serve = |column, value| journal.serve(Counter::Column(from.table, column), value, &taker);
+                match run_steps(before, from, change, &target.first_values, &mut serve) {
+                    Ok(rows) => _ = self.rows.insert(region, rows),
+                    Err(error) => journal.violation(format!("region {region} refused a committed change: {error}")),
+                }
+            }
             _ => {}
         }
         self.entries.insert(region, transition.entry);
-        Ok(RegionDone { rows: self.rows.get(&region).map_or(0, Vec::len) as u64, rows_left: None })
+        Ok(done)
     }
+}
 
-    /// It enforces no key, so that a change applied twice shows. A `NOT NULL` column after the key is a serial one.
-    fn apply(&mut self, change: &RegionChange, target: &RegionTarget, change_id: &str, journal: &mut Journal) {
-        let (table, taker) = (change.target.table, format!("{change_id} on region {}", target.region));
-        let rows = self.rows.entry(target.region).or_default();
-        for (fill, first) in change.serial_fills().zip(&target.first_values) {
-            for row in 0..rows.len() as i64 {
-                journal.serve(Counter::Column(table, fill.column), first + row * fill.increment, &taker);
+/// The rows after the change. No key is enforced, so that a change applied twice shows. `serve` hears each value of a
+/// serial column, which is any `NOT NULL` one after the key.
+fn run_steps<'a>(
+    mut rows: Vec<i64>,
+    mut schema: &'a RegionSchema,
+    change: &'a RegionChange,
+    first_values: &[i64],
+    serve: &mut dyn FnMut(ColumnId, i64),
+) -> Result<Vec<i64>, RegionError> {
+    let mut first_values = first_values.iter();
+    for (position, step) in (0..).zip(&change.steps) {
+        match step {
+            RegionStep::Alter { schema: next, serial_fills, .. } => {
+                let mut added = next.columns.iter().filter(|column| schema.column(column.id).is_none());
+                if !rows.is_empty() && added.any(|column| column.not_null && serial_fills.is_empty()) {
+                    return Err(RegionError {
+                        step: Some(position),
+                        ..RegionError::new(RegionErrorKind::BadData, ROW_REFUSES)
+                    });
+                }
+                for (fill, first) in serial_fills.iter().zip(first_values.by_ref()) {
+                    (0..rows.len() as i64).for_each(|row| serve(fill.column, first + row * fill.increment));
+                }
+                schema = next;
             }
-        }
-        for (column, value) in change.inserted_rows().flat_map(|row| change.target.columns.iter().zip(row).skip(1)) {
-            if let (true, Value::Integer(value)) = (column.not_null, value) {
-                journal.serve(Counter::Column(table, column.id), *value, &taker);
+            RegionStep::Insert { rows: inserted, .. } => {
+                for (column, value) in inserted.iter().flat_map(|row| schema.columns.iter().zip(row)) {
+                    match value {
+                        Value::Integer(key) if column.id == schema.columns[0].id => rows.push(*key),
+                        Value::Integer(value) if column.not_null => serve(column.id, *value),
+                        _ => {}
+                    }
+                }
             }
+            RegionStep::Truncate => rows.clear(),
+            RegionStep::Update { .. } => {}
         }
-        if change.truncates() {
-            rows.clear();
-        }
-        rows.extend(keys_of(change));
     }
+    Ok(rows)
 }
 
 fn keys_of(change: &RegionChange) -> impl Iterator<Item = i64> {

@@ -12,8 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use datanode::Node;
 pub use datanode::Refusal;
+pub(crate) use datanode::{Node, ROW_REFUSES};
 pub use faults::{Effect, Mishap};
 pub(crate) use faults::{Trap, Weather};
 use ledger::Ledger;
@@ -32,6 +32,8 @@ pub enum Sabotage {
     NoTombstones,
     /// A new leader finds every procedure waiting for its locks, and none holding them.
     NoLockRestoration,
+    /// A commit that writes several objects of the catalog leaves one of them out.
+    IncompleteCommit,
 }
 
 /// What serves values that must all differ. Regions know a serial column's sequence only by the column.

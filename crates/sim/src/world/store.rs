@@ -43,6 +43,19 @@ fn forget_held_locks(page: &mut Page) {
     }
 }
 
+/// It spares the cluster's first commit and every create, without which little else would run.
+fn without_an_edit(transaction: &Transaction) -> Option<Arc<Transaction>> {
+    let edits: Vec<_> = transaction.ops.iter().filter(|(key, _)| key.starts_with("data/ddl/object/")).collect();
+    let is_later_version = |value: &Bytes| {
+        str::from_utf8(value).is_ok_and(|it| it.starts_with(r#"{"table":"#) && !it.contains(r#""version":1,"#))
+    };
+    let (left_out, _) =
+        edits.iter().find(|(_, value)| edits.len() > 1 && value.as_ref().is_some_and(is_later_version))?;
+    let mut incomplete = transaction.clone();
+    incomplete.ops.retain(|(key, _)| key != left_out);
+    Some(Arc::new(incomplete))
+}
+
 #[async_trait]
 impl Backend for Observed {
     async fn leader(&self) -> Result<Option<Leader>> {
@@ -79,6 +92,8 @@ impl Backend for Observed {
     }
 
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
+        let incomplete = self.has(Sabotage::IncompleteCommit).then(|| without_an_edit(transaction)).flatten();
+        let transaction = incomplete.as_ref().unwrap_or(transaction);
         if !self.has(Sabotage::NoStoreFence) {
             let fenced = |_: &_| self.world.lock().journal.count("commit fenced");
             self.memory.commit(claim, transaction).await.inspect_err(fenced)?;

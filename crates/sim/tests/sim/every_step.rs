@@ -20,6 +20,14 @@ const FIXTURE: &str = "
     INSERT INTO t (id) VALUES (1), (2), (3);";
 const CREATE_U: &str = "CREATE TABLE u (id serial PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 3";
 
+/// It numbers old and new rows, and gives a new table the name of an old one.
+const MIGRATION: &str = "
+    INSERT INTO t (id) VALUES (4); ALTER TABLE t ADD n serial; UPDATE t SET a = 'calm'; ALTER TABLE t RENAME TO u;
+    CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t (id) VALUES (9); ALTER TABLE t ADD b int";
+const JOB_MIGRATION: &str = "
+    ALTER TABLE fed ADD a int; DROP SINK audit; ALTER TABLE fed ADD b int; INSERT INTO t (id) VALUES (4);
+    CREATE SINK of_t FROM t WITH (connector = 'jsonl', path = 't.jsonl')";
+
 const HOSTED: &str = "CREATE TABLE hosted (id int PRIMARY KEY) WITH (on_physical_table = 't')";
 const FED_ON_NODE_3: &str = "
     CREATE SOURCE feed WITH (connector = 'postgres', url = 'postgres://source/app');
@@ -57,7 +65,10 @@ async fn cases() -> Vec<(Given, Ask, State)> {
         done("ALTER TYPE mood ADD VALUE 'glad'"),
         done("CREATE SEQUENCE counter"),
         done("DROP SCHEMA public CASCADE"),
-        done("INSERT INTO t (id) VALUES (4); ALTER TABLE t DROP a"),
+        done(MIGRATION),
+        (Given::Nothing, format!("{MIGRATION}; ALTER TABLE u ADD x int NOT NULL").as_str().into(), State::RolledBack),
+        done("INSERT INTO t (id) VALUES (4); COMMIT; ALTER TABLE t DROP a"),
+        done_after(JOBS, JOB_MIGRATION),
         done_after("CREATE DATABASE d; CREATE TABLE d.public.u (id int)", "DROP DATABASE d CASCADE"),
         done_after(SOURCE, CREATE_FED),
         done_after(JOBS, "ALTER TABLE fed ADD a int"),

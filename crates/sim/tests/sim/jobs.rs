@@ -64,8 +64,10 @@ async fn faults_without(field: &str, sql: &str, empty: impl Fn(&mut Value)) -> V
     let record = String::from_utf8(leader.term().get(&key).await.unwrap().unwrap().to_vec()).unwrap();
     let (header, body) = record.split_once('\n').unwrap();
     let mut body: Value = serde_json::from_str(body).unwrap();
-    let step = body["dump"]["state"].as_object_mut().unwrap().values_mut().next().unwrap();
-    let plan = step["jobs"].as_array_mut().unwrap().iter_mut().find_map(|work| work.get_mut("replace")).unwrap();
+    let state = &mut body["dump"]["state"];
+    let jobs = if state.get("Stage").is_some() { "/Stage/1/change/jobs" } else { "/Commit/change/jobs" };
+    let jobs = state.pointer_mut(jobs).unwrap().as_array_mut().unwrap();
+    let plan = jobs.iter_mut().find_map(|work| work.get_mut("replace")).unwrap();
     empty(plan.get_mut(field).unwrap());
     let mut batch = WriteBatch::new();
     batch.put(key, format!("{header}\n{body}"));

@@ -1,13 +1,10 @@
-//! Changes of more objects than one transaction of the store holds, and files so long that their statements overlap.
+//! Changes of more objects than one transaction of the store holds.
 
 use std::collections::BTreeSet;
 
 use metasrv_catalog::{Catalog, Table};
-use metasrv_procedure::State;
-use metasrv_sim::{Cluster, Effect, Refusal};
+use metasrv_sim::Cluster;
 use metasrv_types::QualifiedName;
-
-use crate::NODE_1;
 
 const TABLES: usize = 130;
 
@@ -68,28 +65,25 @@ fn long_file(tables: std::ops::Range<usize>) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_file_shares_commits_and_ends_as_it_would_in_order_across_failovers() {
+async fn a_long_file_costs_few_commits_and_ends_as_its_statements_would_one_by_one() {
     let (statements, in_order) = (long_file(0..30), Cluster::start().await);
     for statement in &statements {
         in_order.done(&**statement).await;
     }
     let commits = async |cluster: &Cluster| cluster.leader().await.term().stats().transactions;
     let cluster = Cluster::start().await;
+    let before = commits(&cluster).await;
+    cluster.done("CREATE TABLE one (id int)").await;
+    assert_eq!(commits(&cluster).await - before, 2);
+    cluster.done("DROP TABLE one").await;
+    let before = commits(&cluster).await;
     cluster.done(&*statements.join(";")).await;
-    assert!(commits(&cluster).await < commits(&in_order).await);
-
-    let cluster = Cluster::start().await;
-    cluster.set_latency(20);
-    let id = cluster.submit(&*statements.join(";")).await;
-    for done in [5, 30, 60, 90] {
-        cluster.until("progress", async || (cluster.get(id).await.children_done >= done).then_some(())).await;
-        cluster.fail_over().await;
-    }
-    assert_eq!(cluster.wait(id).await.state, State::Done);
+    // The plan and the commit are each too large for one value, so each first writes its parts.
+    assert!(commits(&cluster).await - before <= 6);
     let names = |catalog: Catalog| -> BTreeSet<_> {
         let of_table = |table: &Table| {
             let names = table.constraints.iter().map(|constraint| constraint.name.as_str()).chain(table.index_names());
-            (table.name.clone(), names.collect::<Vec<_>>().join(" "), table.version)
+            (table.name.clone(), names.collect::<Vec<_>>().join(" "))
         };
         catalog.tables().map(|table| of_table(table)).collect()
     };
@@ -98,16 +92,15 @@ async fn a_long_file_shares_commits_and_ends_as_it_would_in_order_across_failove
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_statement_that_a_row_can_refuse_divides_a_long_file() {
-    let cluster = Cluster::start().await;
-    cluster.done("CREATE TABLE old (id int); INSERT INTO old VALUES (1)").await;
-    cluster.set_refusal(NODE_1, Some(Refusal::of(Effect::Prepare)));
-    let file = [
-        (0..60).map(|n| format!("CREATE TABLE a{n} (id int)")).collect(),
-        vec!["ALTER TABLE old ADD UNIQUE (id)".into()],
-        long_file(0..15),
-    ];
-    let ended = cluster.run(&*file.concat().join(";")).await;
-    assert_eq!((ended.state, ended.children_done), (State::Partial, 60));
-    assert_eq!(cluster.catalog().await.table_count(), 61);
+async fn one_transaction_creates_and_one_drops_twenty_thousand_tables() {
+    let (cluster, tables) = (Cluster::start().await, if crate::long() { 20_000 } else { 500 });
+    let creates: String = (0..tables).map(|n| format!("CREATE TABLE t{n} (id serial PRIMARY KEY, v text);")).collect();
+    let revision = async || cluster.leader().await.read(|_, revision| revision).unwrap();
+    let before = revision().await;
+    cluster.done(&*creates).await;
+    assert_eq!(assert_survives_failover(&cluster).await.table_count(), tables);
+    cluster.done("DROP SCHEMA public CASCADE").await;
+    assert_eq!((revision().await, assert_survives_failover(&cluster).await.table_count()), (before + 2, 0));
+    cluster.done("CREATE SCHEMA public").await;
+    cluster.assert_clean().await;
 }

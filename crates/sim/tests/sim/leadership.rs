@@ -35,7 +35,7 @@ async fn a_record_that_cannot_be_loaded_keeps_its_locks_and_resumes_once_it_can(
         ("\"progress\":", "\"garbled", "cannot be loaded"),
         ("::AlterTable", "::FromTheFuture", "no procedure type"),
         ("\"format\":1", "\"format\":99", "run a newer build"),
-        ("\"dump\":{\"version\":1", "\"dump\":{\"version\":99", "run a newer build"),
+        ("\"dump\":{\"version\":2", "\"dump\":{\"version\":99", "run a newer build"),
     ];
     for (sound, damaged, cause) in damages {
         let cluster = Cluster::start().await;
@@ -259,7 +259,7 @@ async fn an_uncontended_create_costs_two_commits_and_no_read() {
 async fn a_script_resumes_after_a_failover() {
     let cluster = Cluster::start().await;
     cluster.set_trap(Some(Effect::Apply), 0, Mishap::CrashAfter);
-    let script = cluster.done(&*format!("{CREATE_T}; {ADD_COLUMN}; CREATE TABLE u (id int)")).await;
+    let script = cluster.done(&*format!("{CREATE_T}; COMMIT; {ADD_COLUMN}; COMMIT; CREATE TABLE u (id int)")).await;
 
     assert_eq!((script.children_done, script.children_total), (3, 3));
     assert!(script.detail.as_ref().unwrap().events.iter().any(|event| event.kind == "recovered"));
@@ -271,7 +271,7 @@ async fn a_script_resumes_after_a_failover() {
 async fn a_script_stops_at_a_failure_and_says_what_is_done() {
     let cluster = Cluster::start().await;
     cluster.set_refusal(NODE_3, Some(Refusal::of(Effect::Prepare)));
-    let script = cluster.run(&*format!("{CREATE_T};\n{ADD_COLUMN};\nCREATE TABLE u (id int)")).await;
+    let script = cluster.run(&*format!("{CREATE_T}; COMMIT;\n{ADD_COLUMN}; COMMIT;\nCREATE TABLE u (id int)")).await;
 
     assert_eq!(script.state, State::Partial);
     assert_error_names(&script, &["line 2", "node 3"]);

@@ -272,3 +272,16 @@ async fn a_target_lost_after_the_point_of_no_return_gives_the_region_back_with_i
     assert_eq!((cluster.owners(region), cluster.contents().await), (vec![NODE_1], before));
     cluster.assert_clean().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_between_the_seal_and_the_activation_leaves_the_region_taking_writes() {
+    for (call, owner) in [(FINISH, NODE_1), (ACTIVATE, NODE_2)] {
+        let (cluster, region) = with_table().await;
+        let id = held_at_call(&cluster, call, region).await;
+        cluster.leader().await.procedures().pause(id, "test").await.unwrap();
+        assert_eq!(cluster.owners(region), [owner]);
+        cluster.leader().await.procedures().resume(id, "test").await.unwrap();
+        assert_eq!(cluster.wait(id).await.state, State::Done);
+        cluster.assert_clean().await;
+    }
+}

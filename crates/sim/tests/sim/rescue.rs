@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use metasrv_catalog::region::RegionErrorKind;
 use metasrv_ddl::FindingKind;
+use metasrv_kv::WriteBatch;
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::{Cancellation, State};
 use metasrv_sim::{Ask, Cluster, Effect, Mishap, Refusal};
@@ -206,8 +207,36 @@ async fn a_file_queues_behind_an_alter_that_is_still_applying() {
     cluster.set_trap(Some(Effect::Apply), 0, Mishap::Network(Fault::DelayReply(Duration::from_secs(1))));
     cluster.submit(ADD_COLUMN).await;
     cluster.until_trap_springs().await;
-    assert_eq!(cluster.leader().await.procedures().poisons().unwrap().len(), 1);
     cluster.done("COMMENT ON TABLE t IS 'one'; COMMENT ON TABLE t IS 'two'").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_poison_whose_detail_cannot_be_read_is_not_repaired_and_its_table_can_still_be_dropped() {
+    let cluster = Cluster::start().await;
+    cluster.done(CREATE_T).await;
+    abandon_at(&cluster, ADD_COLUMN, Effect::Apply, Fault::HangBefore).await;
+    let term = cluster.leader().await.term().clone();
+    let (key, value) = term.scan("procedure/poison/").await.unwrap().remove(0);
+    let mut batch = WriteBatch::new();
+    batch.put(key, str::from_utf8(&value).unwrap().replace(r#""regions":["#, r#""regions":[7,"#));
+    term.commit(batch).await.unwrap();
+    cluster.fail_over().await;
+
+    for ask in [Ask::repair("t"), Ask::clear_poison("t", false)] {
+        assert_error_names(&*cluster.run(ask).await, &["cannot tell what procedure", "--force"]);
+    }
+    cluster.done("DROP TABLE t").await;
+    cluster.assert_clean().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn repair_finishes_a_committed_change_whose_poison_was_cleared_by_force() {
+    let cluster = Cluster::start().await;
+    cluster.done(CREATE_T).await;
+    abandon_at(&cluster, ADD_COLUMN, Effect::Apply, Fault::HangBefore).await;
+    cluster.done(Ask::clear_poison("t", true)).await;
+    cluster.done(Ask::repair("t")).await;
+    cluster.assert_clean().await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -45,11 +45,17 @@ const REACHED: &[&str] = &[
     "ReplaceStreamJob rolled_back",
     "Script done",
     "Script partial",
+    "Transaction abandoned",
+    "Transaction done",
+    "Transaction failed",
+    "Transaction rolled_back",
     "Truncate done",
     "UndrainNode done",
+    "Update done",
     "cancel TooLate",
     "cancel WillUndo",
     "commit fenced",
+    "datanode BadData",
     "datanode StaleFence",
     "datanode StaleTerm",
     "datanode WrongNode",
@@ -112,4 +118,9 @@ fn datanodes_without_tombstones_are_caught() {
 #[test]
 fn a_leader_that_does_not_restore_locks_is_caught() {
     assert_caught(Sabotage::NoLockRestoration, "overlapped");
+}
+
+#[test]
+fn a_commit_that_leaves_out_one_edit_is_caught() {
+    assert_caught(Sabotage::IncompleteCommit, "version");
 }

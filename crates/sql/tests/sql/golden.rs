@@ -33,7 +33,8 @@ impl Scratch {
             let change = plan(&catalog, &statement.task, &mut environment)
                 .unwrap_or_else(|error| panic!("line {}: {}: {error}", statement.line, statement.text));
             environment.apply(&mut catalog, &change);
-            positions.extend(change.sequence_restarts);
+            let restarts = change.sequence_restarts.iter();
+            positions.extend(restarts.map(|(id, at)| (*id, at.next_or_beyond(catalog.sequence_by_id(*id).unwrap()))));
         }
         Self { catalog, positions }
     }

@@ -21,11 +21,11 @@ CREATE SCHEMA shop.more;
 DROP DATABASE shop;
 --> InUse: cannot drop database shop: it holds schema shop.more, table shop.public.t. Add CASCADE to drop all that it holds
 DROP DATABASE shop CASCADE;
---> - table shop.public.t
---> loses all rows of table shop.public.t
 --> - database shop
 --> - schema shop.public
+--> - table shop.public.t
 --> - schema shop.more
+--> loses all rows of table shop.public.t
 DROP DATABASE IF EXISTS shop;
 --> warning: database shop does not exist, skipping
 DROP DATABASE "default";

@@ -59,7 +59,8 @@ ALTER TABLE cpu ADD core int, ALTER host SET NOT NULL;
 INSERT INTO cpu VALUES (0.5, 'a');
 --> 1 region(s) of cpu: insert (0.5, a, NULL)
 TRUNCATE m;
---> 3 region(s) of m: truncate
+--> table m
+--> 3 region(s) of m: version 2; truncate
 --> loses all rows of table m
 
 -- It follows the physical table's name.
@@ -108,12 +109,14 @@ CREATE TABLE notes (body text) WITH (on_physical_table = 'orders');
 -->   + body text
 -->   + on orders
 DROP SOURCE shop CASCADE;
---> - table notes
---> loses all rows of table notes
+--> - source shop
 --> - table orders
 --> - job orders
+--> - table notes
 --> loses all rows of table orders
---> - source shop
+--> loses all rows of table notes
+--> warning: drop cascades to table orders
+--> warning: drop cascades to logical table notes
 
 -- A physical table in use goes only with its logical tables.
 DROP TABLE store.m;
@@ -132,18 +135,20 @@ CREATE TABLE mounts (host varchar(20) REFERENCES store.disk);
 -->   + constraint mounts_host_fkey (host) references default.store.disk (host)
 --> warning: table mounts: foreign key mounts_host_fkey is recorded but not enforced
 DROP SCHEMA store CASCADE;
+--> - table default.store.m
 --> - table cpu
---> loses all rows of table cpu
 --> - table same
---> loses all rows of table same
+--> - schema default.store
 --> - table default.store.disk
 --> table mounts
 -->   - constraint mounts_host_fkey (host) references default.store.disk (host)
---> loses all rows of table default.store.disk
---> warning: drop cascades to constraint mounts_host_fkey of table mounts
---> - table default.store.m
 --> loses all rows of table default.store.m
---> - schema default.store
+--> loses all rows of table cpu
+--> loses all rows of table same
+--> loses all rows of table default.store.disk
+--> warning: drop cascades to logical table cpu
+--> warning: drop cascades to logical table same
+--> warning: drop cascades to constraint mounts_host_fkey of table mounts
 
 CREATE UNLOGGED TABLE fast (a int);
 --> + table fast

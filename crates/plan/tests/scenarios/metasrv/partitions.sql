@@ -18,8 +18,10 @@ CREATE TABLE bad (a int) PARTITION BY HASH (b) PARTITIONS 2;
 
 -- Rows go only to their own regions.
 INSERT INTO r VALUES (25, 'c'), (1, 'a'), (2, 'b');
---> 1 region(s) of r: insert (1, a); insert (2, b)
---> 1 region(s) of r: insert (25, c)
+--> table r
+--> 1 region(s) of r: version 2; insert (1, a); insert (2, b)
+--> 1 region(s) of r: version 2; insert (25, c)
+--> 1 region(s) of r: version 2
 
 -- Equal keys must meet in one region.
 CREATE TABLE bad (id int PRIMARY KEY, a int) PARTITION BY HASH (a) PARTITIONS 2;
@@ -49,7 +51,7 @@ ALTER TABLE r RENAME a TO n;
 -->   - PARTITION ON COLUMNS (a) (a < 10, (a >= 10) AND (a < 20), a >= 20)
 -->   + n integer
 -->   + PARTITION ON COLUMNS (n) (n < 10, (n >= 10) AND (n < 20), n >= 20)
---> 3 region(s) of r: version 2
+--> 3 region(s) of r: version 3
 CREATE TYPE e AS ENUM ('a');
 --> + type e
 -->   + ["a"]

@@ -154,16 +154,16 @@ CREATE SINK other.log FROM keyless WITH (connector = 'jsonl', path = 'logs/t.jso
 DROP SCHEMA other;
 --> InUse: cannot drop schema default.other: it holds sink default.other.log, source default.other.shop, table default.other.u. Add CASCADE to drop all that it holds
 DROP SCHEMA other CASCADE;
+--> - schema default.other
 --> - table default.other.u
 --> - job t
 --> - sink feed
 --> - job default.other.u
---> loses all rows of table default.other.u
---> warning: drop cascades to sink feed
---> - job keyless
---> - sink default.other.log
+--> - source default.other.shop
 --> - table fed
 --> - job fed
+--> - job keyless
+--> - sink default.other.log
+--> loses all rows of table default.other.u
 --> loses all rows of table fed
---> - source default.other.shop
---> - schema default.other
+--> warning: drop cascades to sink feed

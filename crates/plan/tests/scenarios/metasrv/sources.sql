@@ -130,7 +130,9 @@ ALTER TABLE sales DROP CONNECTOR;
 ALTER TABLE sales DROP CONNECTOR;
 --> Invalid: table sales has no connector to drop: no source feeds it
 TRUNCATE sales;
---> 2 region(s) of sales: truncate
+--> table sales
+--> job sales
+--> 2 region(s) of sales: version 6; truncate
 --> loses all rows of table sales
 ALTER SOURCE shop RESET (password_secret);
 --> source shop
@@ -144,9 +146,10 @@ DROP TABLE shop;
 DROP SOURCE shop;
 --> InUse: cannot drop source shop: it is needed by table follows. Add CASCADE to drop that too
 DROP SOURCE shop CASCADE;
+--> - source shop
 --> - table follows
 --> - job follows
 --> loses all rows of table follows
---> - source shop
+--> warning: drop cascades to table follows
 DROP SOURCE IF EXISTS shop;
 --> warning: source shop does not exist, skipping

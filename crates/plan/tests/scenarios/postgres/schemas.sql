@@ -61,6 +61,7 @@ ALTER TYPE e SET SCHEMA s;
 DROP SCHEMA s;
 --> InUse: cannot drop schema default.s: it holds type default.s.e, sequence default.s.free, table default.s.t and 1 more. Add CASCADE to drop all that it holds
 DROP SCHEMA IF EXISTS s, missing CASCADE;
+--> - schema default.s
 --> - table default.s.t
 --> - sequence default.s.t_id_seq
 --> table c
@@ -68,20 +69,14 @@ DROP SCHEMA IF EXISTS s, missing CASCADE;
 -->   - e s.e
 -->   - constraint c_t_fkey (t) references default.s.t (id)
 -->   + n integer
+--> - type default.s.e
+--> - sequence default.s.free
+--> 1 region(s) of c: version 4
 --> loses all rows of table default.s.t
+--> loses all values of column e of table c
+--> warning: schema default.missing does not exist, skipping
 --> warning: drop cascades to constraint c_t_fkey of table c
 --> warning: drop cascades to the default of column n of table c
---> table c
--->   - n integer default nextval('s.t_id_seq'::regclass)
--->   - e s.e
--->   - constraint c_t_fkey (t) references default.s.t (id)
--->   + n integer
---> - type default.s.e
---> 1 region(s) of c: version 4
---> loses all values of column e of table c
 --> warning: drop cascades to column e of table c
---> - sequence default.s.free
---> - schema default.s
---> warning: schema default.missing does not exist, skipping
 DROP TABLE IF EXISTS s.t;
 --> warning: table default.s.t does not exist, skipping

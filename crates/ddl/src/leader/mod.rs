@@ -1,0 +1,247 @@
+//! The leader of one term: what a server calls.
+
+mod restore;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use metasrv_catalog::Catalog;
+use metasrv_kv::Term;
+use metasrv_plan::{Effect, PlanErrorKind};
+use metasrv_procedure::{Manager, Procedure, ProcedureId, Registry};
+use metasrv_types::{NodeId, QualifiedName, RegionId, SequenceId};
+
+use crate::change::{self, ChangeProcedure, Checked, Script};
+use crate::operations::{
+    self, ClearPoison, DrainNode, MigrateRegion, RemoveNode, Repair, Restart, RestartJob, Supervisor, UndrainNode,
+};
+use crate::state::{TermState, node_of_resource, node_resource};
+use crate::{
+    CatalogWatch, Datanodes, Error, Finding, Heartbeat, JobInfo, JobSighting, NodeInfo, Options, Origin, Request,
+    Result, Transaction, datanodes, poison, upgrade, verify,
+};
+
+const NODE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A cheap handle on all that one term owns. Once the term ends, every call fails with [`Error::TermEnded`].
+///
+/// Every call may be dropped midway: a procedure that was submitted goes on.
+#[derive(Clone)]
+pub struct Leader {
+    pub(crate) state: Arc<TermState>,
+    pub(crate) procedures: Manager,
+}
+
+impl Leader {
+    /// Loads the catalog and resumes the live procedures. It runs until the term is ended.
+    pub async fn start(term: Term, datanodes: Arc<dyn Datanodes>, options: Options) -> Result<Self> {
+        let state = TermState::load(term.clone(), datanodes, options, &crate::restore::Hook).await?;
+        if state.needs_upgrade {
+            upgrade::run(&state).await?;
+        }
+        state.nodes.start_listening();
+        let registers = [change::register, operations::register, crate::restore::register];
+        let registry = registers.iter().fold(Registry::new(), |registry, register| register(registry, &state));
+        let procedures = Manager::start(term, registry, state.options.procedures.clone()).await?;
+        let leader = Self { state, procedures };
+        tokio::spawn(leader.clone().watch_datanodes());
+        Ok(leader)
+    }
+
+    pub fn term(&self) -> &Term {
+        &self.state.term
+    }
+
+    pub fn cluster_id(&self) -> &str {
+        &self.state.cluster_id
+    }
+
+    /// For reading and controlling procedures.
+    pub fn procedures(&self) -> &Manager {
+        &self.procedures
+    }
+
+    /// Starts the request's procedure, and returns its id once it is durable.
+    pub async fn submit(&self, request: Request) -> Result<ProcedureId> {
+        let fingerprint = request.origin.request_id.as_ref().map(|_| request.fingerprint()).unwrap_or_default();
+        let Request { mut transactions, origin, source, warnings } = request;
+        let submission = origin.submission().fingerprint(&fingerprint).warnings(warnings);
+        let count: usize = transactions.iter().map(|transaction| transaction.statements.len()).sum();
+        if let [Transaction { statements, .. }] = &mut transactions[..]
+            && let [lone] = &mut statements[..]
+        {
+            // A statement that is typed on one line needs no line number in its errors.
+            lone.line *= u32::from(lone.line > 1);
+            let summary = lone.task.summary();
+            return Ok(self
+                .procedures
+                .submit(ChangeProcedure::new(transactions.remove(0), summary, &self.state), submission)
+                .await?);
+        }
+        let locks = match self.check(&transactions, false).await {
+            Ok(checked) => checked.locks,
+            // A resend finds what its first sending has already done, and must get that procedure back.
+            Err(refusal) => return self.procedures.find(&submission).await?.ok_or(refusal),
+        };
+        let summary =
+            if source.is_empty() { format!("{count} statements") } else { format!("{count} statements from {source}") };
+        let procedure: Box<dyn Procedure> = match transactions.len() {
+            0 | 1 => Box::new(
+                ChangeProcedure::new(transactions.pop().unwrap_or_default(), summary, &self.state).locking(locks),
+            ),
+            _ => Box::new(Script::new(transactions, summary, &self.state)),
+        };
+        Ok(self.procedures.submit_boxed(procedure, submission).await?)
+    }
+
+    /// What each statement would do, or every problem.
+    pub async fn dry_run(&self, transactions: &[Transaction]) -> Result<Vec<Effect>> {
+        Ok(self.check(transactions, true).await?.effects)
+    }
+
+    async fn check(&self, transactions: &[Transaction], is_dry_run: bool) -> Result<Checked> {
+        change::check(&self.state, transactions, &self.procedures.poisons()?, is_dry_run).await
+    }
+
+    pub async fn repair(&self, table: QualifiedName, origin: Origin) -> Result<ProcedureId> {
+        let submission = origin.submission().fingerprint(format!("repair {table}").as_bytes());
+        Ok(self.procedures.submit(Repair::new(table, &self.procedures.poisons()?, &self.state), submission).await?)
+    }
+
+    /// `key` is as poisons are listed, or a table's name.
+    pub async fn clear_poison(&self, key: &str, force: bool, origin: Origin) -> Result<ProcedureId> {
+        let table =
+            poison::table_of_key(key).map_or_else(|| QualifiedName::parse_in(key, "default"), Ok).map_err(|error| {
+                Error::refused(
+                    PlanErrorKind::Invalid,
+                    format!("{key:?} is not a poison key ({error}). See: metasrv poison list"),
+                )
+            })?;
+        Ok(self.procedures.submit(ClearPoison::new(table, force, &self.state), origin.submission()).await?)
+    }
+
+    pub async fn remove_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(RemoveNode::new(node, &self.state), origin.submission()).await?)
+    }
+
+    pub async fn migrate_region(&self, region: RegionId, to: NodeId, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(MigrateRegion::new(region, to, &self.state), origin.submission()).await?)
+    }
+
+    pub async fn drain_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(DrainNode::new(node, &self.state), origin.submission()).await?)
+    }
+
+    /// Cancels any drain of the node that is under way, and lifts its mark.
+    pub async fn undrain_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
+        let by = origin.requester.clone();
+        let submission = origin.submission().fingerprint(format!("undrain {node}").as_bytes());
+        // A resend must leave a later drain alone.
+        if let Some(id) = self.procedures.find(&submission).await? {
+            return Ok(id);
+        }
+        if let Some(drain) = self.state.nodes.drained_by(node) {
+            match self.procedures.cancel(drain, &by).await {
+                Ok(_)
+                | Err(metasrv_procedure::Error::NotFound { .. } | metasrv_procedure::Error::WrongState { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(self.procedures.submit(UndrainNode::new(node, &self.state), submission).await?)
+    }
+
+    /// Has a table's job copy its source again, while it runs.
+    pub async fn snapshot_job(&self, job: QualifiedName, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(RestartJob::new(Restart::Snapshot, job, &self.state), origin.submission()).await?)
+    }
+
+    /// Every job that has an actor, by name, with what its datanode says of it now.
+    pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
+        operations::jobs(&self.state, &self.procedures).await
+    }
+
+    /// The jobs as the supervisor last saw them, a moment ago. It asks no datanode.
+    pub fn jobs_last_seen(&self) -> Result<Vec<JobSighting>> {
+        self.state.if_current(self.state.jobs_last_seen.lock().clone())
+    }
+
+    /// Reads the catalog at its revision. Commits wait meanwhile: for long work clone it, which copies nothing.
+    pub fn read<T>(&self, read: impl FnOnce(&Catalog, u64) -> T) -> Result<T> {
+        let cached = self.state.catalog.read();
+        self.state.if_current(read(&cached.catalog, cached.revision))
+    }
+
+    /// Every change after the revision `after`. Without one, or with one too old, it starts with a snapshot.
+    pub fn watch_catalog(&self, after: Option<u64>) -> Result<CatalogWatch> {
+        self.state.if_current(CatalogWatch::new(self.state.clone(), after))
+    }
+
+    /// Registers the node if need be, and notes that it is alive.
+    pub async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<()> {
+        let node = heartbeat.node;
+        crate::restore::move_past_term(&self.state, &heartbeat).await?;
+        if self.state.heartbeat(heartbeat).await? {
+            self.procedures.wake(&node_resource(node));
+        }
+        Ok(())
+    }
+
+    pub fn nodes(&self) -> Result<Vec<NodeInfo>> {
+        self.read(|catalog, _| self.state.nodes.list(catalog.region_counts()))
+    }
+
+    /// Takes up to `count` values for good: fewer if the sequence runs out, and an error if it has none.
+    pub async fn reserve_values(&self, sequence: &QualifiedName, count: usize) -> Result<Vec<i64>> {
+        let missing = || Error::refused(PlanErrorKind::NotFound, format!("sequence {sequence} does not exist"));
+        let sequence = self.read(|catalog, _| catalog.sequence(sequence).cloned())?.ok_or_else(missing)?;
+        if self.state.sequences.is_held(sequence.id) {
+            let raised = crate::restore::raise_if_held(&self.state, &sequence, &self.procedures.poisons()?).await;
+            self.state.if_current(raised)?.map_err(|message| Error::refused(PlanErrorKind::InUse, message))?;
+        }
+        let mut values = vec![self.state.sequences.take(&sequence, 1)?.first];
+        values.extend((1..count).map_while(|_| Some(self.state.sequences.take(&sequence, 1).ok()?.first)));
+        self.state.sequences.store(&self.state.term, sequence.id)?.await?;
+        Ok(values)
+    }
+
+    /// The next value of each sequence that has served one or been set.
+    pub fn sequence_positions(&self) -> Result<BTreeMap<SequenceId, i64>> {
+        self.read(|catalog, _| self.state.sequences.next_values(catalog))
+    }
+
+    /// Every difference between the catalog and the datanodes, except on regions that live procedures are changing.
+    pub async fn verify(&self) -> Result<Vec<Finding>> {
+        verify::verify(&self.state, &self.procedures).await
+    }
+
+    async fn watch_datanodes(self) {
+        let note_silence = async {
+            while self.state.note_silent_nodes().await.is_ok() {
+                tokio::time::sleep(NODE_CHECK_INTERVAL).await;
+            }
+        };
+        let resume_waiters = async {
+            loop {
+                tokio::time::sleep(NODE_CHECK_INTERVAL).await;
+                join_all(self.procedures.awaited().into_iter().map(|resource| self.wake_if_back(resource))).await;
+            }
+        };
+        let supervise = Supervisor::new(self.state.clone(), self.procedures.clone()).run();
+        tokio::select! {
+            biased;
+            () = self.state.term.ended() => {}
+            _ = crate::restore::run(&self.state, &self.procedures) => {}
+            _ = futures::future::join3(note_silence, resume_waiters, supervise) => {}
+        }
+    }
+
+    /// A heartbeat shows only that the node reaches the leader, so the way back is probed.
+    async fn wake_if_back(&self, resource: String) {
+        let Some(node) = node_of_resource(&resource) else { return };
+        if self.state.nodes.address(node).is_none() || datanodes::answers_probe(&self.state, node).await {
+            self.procedures.wake(&resource);
+        }
+    }
+}

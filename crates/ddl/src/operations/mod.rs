@@ -1,0 +1,41 @@
+//! What an operator runs, one procedure to a module, and the supervisor, which restarts jobs unasked.
+
+mod clear_poison;
+mod drain_node;
+mod migrate_region;
+mod remove_node;
+mod repair;
+mod restart_job;
+mod supervisor;
+mod undrain_node;
+
+use std::sync::Arc;
+
+use metasrv_procedure::Registry;
+use strum::IntoEnumIterator;
+
+pub(crate) use self::clear_poison::ClearPoison;
+pub(crate) use self::drain_node::DrainNode;
+pub(crate) use self::migrate_region::MigrateRegion;
+pub(crate) use self::remove_node::RemoveNode;
+pub(crate) use self::repair::Repair;
+pub(crate) use self::restart_job::{Restart, RestartJob};
+pub use self::supervisor::JobInfo;
+pub(crate) use self::supervisor::{Supervisor, jobs};
+pub(crate) use self::undrain_node::UndrainNode;
+use crate::common::loader;
+use crate::state::TermState;
+
+pub(crate) fn register(mut registry: Registry, state: &Arc<TermState>) -> Registry {
+    for reason in Restart::iter() {
+        let load = loader(state, move |dump, state| RestartJob::from_json(reason, dump, state));
+        registry = registry.register(reason.type_name(), load);
+    }
+    registry
+        .register(MigrateRegion::TYPE_NAME, loader(state, MigrateRegion::from_json))
+        .register(DrainNode::TYPE_NAME, loader(state, DrainNode::from_json))
+        .register(UndrainNode::TYPE_NAME, loader(state, UndrainNode::from_json))
+        .register(RemoveNode::TYPE_NAME, loader(state, RemoveNode::from_json))
+        .register(Repair::TYPE_NAME, loader(state, Repair::from_json))
+        .register(ClearPoison::TYPE_NAME, loader(state, ClearPoison::from_json))
+}

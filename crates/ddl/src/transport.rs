@@ -1,0 +1,69 @@
+//! How a leader reaches datanodes. A server passes in gRPC, and the simulation its own network.
+
+use async_trait::async_trait;
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
+use metasrv_catalog::region::{
+    MoveCall, MoveProgress, RegionCall, RegionError, RegionErrorKind, RegionOutcome, RegionReport,
+};
+use metasrv_types::{NodeId, RegionId};
+
+/// PostgreSQL's text form of each value of a row.
+pub type TextRow = Vec<Option<String>>;
+
+/// The transport to datanodes. Every transport failure is [`RegionErrorKind::Unavailable`].
+#[async_trait]
+pub trait Datanodes: Send + Sync {
+    /// An outcome for each region of the call, or one error for them all.
+    async fn execute(&self, address: &str, call: RegionCall) -> Result<Vec<RegionOutcome>, RegionError>;
+
+    /// What the node holds of these regions, or of all. With an empty list it is a probe, and must reach the engine.
+    async fn inspect(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        node: NodeId,
+        regions: Option<&[RegionId]>,
+    ) -> Result<Vec<RegionReport>, RegionError>;
+
+    /// Shows `visit` a region's rows until it returns false, and says whether it saw them all. Only a leader that was
+    /// restored from a backup reads rows.
+    async fn scan(
+        &self,
+        _address: &str,
+        _cluster_id: &str,
+        _route: Route,
+        _schema_version: u64,
+        _visit: &mut (dyn FnMut(TextRow) -> bool + Send),
+    ) -> Result<bool, RegionError> {
+        Err(RegionError::new(RegionErrorKind::Failed, "the datanode does not show its rows"))
+    }
+
+    /// Only a seal answers with states. Stream jobs are optional, so this and the next two refuse by default.
+    async fn stream(&self, _address: &str, _call: StreamCall) -> Result<Vec<InputState>, RegionError> {
+        Err(runs_no_jobs())
+    }
+
+    async fn actors(&self, _address: &str, _cluster_id: &str, _node: NodeId) -> Result<Vec<ActorStatus>, RegionError> {
+        Err(runs_no_jobs())
+    }
+
+    async fn describe(
+        &self,
+        _address: &str,
+        _cluster_id: &str,
+        _node: NodeId,
+        _query: &SourceQuery,
+    ) -> Result<SourceDescription, RegionError> {
+        Err(runs_no_jobs())
+    }
+
+    /// Moving regions is optional too.
+    async fn move_regions(&self, _address: &str, _call: MoveCall) -> Result<MoveProgress, RegionError> {
+        Err(RegionError::new(RegionErrorKind::Failed, "the datanode cannot move regions"))
+    }
+}
+
+fn runs_no_jobs() -> RegionError {
+    RegionError::new(RegionErrorKind::Failed, "the datanode does not run stream jobs")
+}

@@ -1,0 +1,41 @@
+-- The columns that an UPDATE cannot assign, since another region, table or job would have to follow.
+CREATE TABLE t (id int PRIMARY KEY, code int UNIQUE, n serial, note text, spare text);
+--> + table t
+-->   + id integer not null
+-->   + code integer
+-->   + n integer not null default nextval('public.t_n_seq'::regclass)
+-->   + note text
+-->   + spare text
+-->   + constraint t_pkey primary key (id)
+-->   + constraint t_code_key unique (code)
+--> + sequence t_n_seq
+-->   + integer from 1 by 1 in 1..=2147483647 owned
+CREATE TABLE u (part int, code int REFERENCES t (code)) PARTITION BY HASH (part) PARTITIONS 2;
+--> + table u
+-->   + part integer
+-->   + code integer
+-->   + constraint u_code_fkey (code) references t (code)
+-->   + PARTITION BY HASH (part) PARTITIONS 2
+--> warning: table u: foreign key u_code_fkey is recorded but not enforced
+UPDATE t SET id = id + 1;
+--> Unsupported: cannot update column id of table t: it is in the primary key
+UPDATE t SET code = 1;
+--> Unsupported: cannot update column code of table t: constraint u_code_fkey of table u refers to it
+UPDATE u SET part = 1;
+--> Unsupported: cannot update column part of table u: the table is partitioned on it
+UPDATE t SET n = DEFAULT;
+--> Unsupported: cannot update column n of table t: nextval is supported only in a default and in INSERT
+CREATE SINK audit FROM t (id, note) WITH (connector = 'jsonl', path = 'audit.jsonl');
+--> + job t
+-->   + materialize t
+--> + sink audit
+-->   + merge t
+-->   + write 2 columns to audit.jsonl
+UPDATE t SET note = 'x';
+--> InUse: cannot update column note of table t: sink audit uses it. First run: DROP SINK audit
+UPDATE t SET spare = note;
+--> table t
+--> job t
+--> sink audit
+--> 1 region(s) of t: version 2; spare = note
+--> loses the former values of column spare of table t
