@@ -97,7 +97,8 @@ pub(super) async fn end_session(site: &Site<'_>) -> Result<()> {
 pub(super) async fn observe(site: &Site<'_>) -> Result<(f64, Option<String>)> {
     let sql = format!(
         "SELECT (SELECT CASE WHEN phase LIKE 'building index: scanning%' THEN 0.4 * scanned
-                             WHEN phase LIKE 'building index%' THEN 0.4 + 0.3 * tuples_done / greatest(tuples_total, tuples_done, 1)
+                             WHEN phase LIKE 'building index%'
+                             THEN 0.4 + 0.3 * tuples_done / greatest(tuples_total, tuples_done, 1)
                              WHEN phase LIKE 'index validation: scanning table' THEN 0.8 + 0.2 * scanned
                              WHEN phase LIKE '%validation%' THEN 0.7
                              WHEN phase LIKE '%old snapshots' THEN 1 END

@@ -18,7 +18,7 @@ use super::objects::Table;
 use super::site::Site;
 use super::{Postgres, enums, mend, state};
 use crate::fault::{Fault, Result};
-use crate::limits::{POSTGRES_CHUNK_PAGES, POSTGRES_CHUNK_TIME, POSTGRES_ROWS_LOCK_TIMEOUT, PREPARE_SLICE};
+use crate::limits::{POSTGRES_CHUNK_PAGES, POSTGRES_ROWS_LOCK_TIMEOUT, PREPARE_SLICE};
 use crate::moves::Transfer;
 
 /// A call's work on one region.
@@ -95,13 +95,16 @@ impl Postgres {
     ) -> Result<RegionDone> {
         let mut work = Work { call, region, may_refuse, pages: *POSTGRES_CHUNK_PAGES.start() };
         loop {
-            let progress = match self.transact(&mut work).await {
-                Err(fault) if fault.is_busy() && self.stop_autovacuum(region).await => self.transact(&mut work).await?,
+            let progress = match self.transact(&work).await {
+                Err(fault) if fault.is_busy() && self.stop_autovacuum(region).await => self.transact(&work).await?,
                 progress => progress?,
             };
             let (rows, rows_left) = match progress {
                 Progress::Ready { rows } => return Ok(RegionDone { rows, rows_left: None }),
-                Progress::Copying { rows, rows_left } => (rows, rows_left),
+                Progress::Copying { rows, rows_left, next_pages } => {
+                    work.pages = next_pages;
+                    (rows, rows_left)
+                }
                 Progress::Building { rows, rows_left, blocker } => {
                     let outcome = self.builds.outcome(&self.pool, &self.namespace, region);
                     if let Ok(outcome) = timeout_at(until.unwrap_or(Instant::now() + PREPARE_SLICE), outcome).await {
@@ -118,14 +121,10 @@ impl Postgres {
         }
     }
 
-    async fn transact(&self, work: &mut Work<'_>) -> Result<Progress> {
+    async fn transact(&self, work: &Work<'_>) -> Result<Progress> {
         let turn = self.locks.lock(work.region).await?;
-        let (lease, started) = (self.pool.lease().await?, Instant::now());
+        let lease = self.pool.lease().await?;
         let result = Box::pin(self.take_step(&self.site(&lease, work.region), work)).await;
-        // Writers wait for a chunk, so its size follows how long the last one took.
-        let pace = POSTGRES_CHUNK_TIME.div_duration_f64(started.elapsed()).min(2.0);
-        let pages = (work.pages as f64 * pace).round() as u64;
-        work.pages = pages.clamp(*POSTGRES_CHUNK_PAGES.start(), *POSTGRES_CHUNK_PAGES.end());
         // The manifest row holds the next writer until the commit. It need not wait for dropped files to be removed.
         drop(turn);
         self.finish(lease, work.region, result).await

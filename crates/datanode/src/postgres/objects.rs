@@ -204,7 +204,8 @@ impl<'a> Table<'a> {
             "DECLARE taken record; BEGIN
              FOR taken IN SELECT oid, conname FROM pg_constraint
                            WHERE conrelid = '{table}'::regclass AND contype = 'n' AND conname = {} LOOP
-                 EXECUTE format('ALTER TABLE {table} RENAME CONSTRAINT %I TO %I', taken.conname, taken.oid || '_not_null');
+                 EXECUTE format('ALTER TABLE {table} RENAME CONSTRAINT %I TO %I',
+                                taken.conname, taken.oid || '_not_null');
              END LOOP; END",
             quote_literal(name),
             table = self.site.qualified(self.relation),

@@ -101,7 +101,8 @@ impl<'a> Site<'a> {
     /// About how many rows the region's table has, and how many bytes.
     pub async fn size(&self) -> Result<(u64, u64)> {
         let sql = format!(
-            "SELECT greatest(reltuples::bigint, pg_stat_get_live_tuples(oid)), pg_table_size(oid) FROM pg_class WHERE oid = {}",
+            "SELECT greatest(reltuples::bigint, pg_stat_get_live_tuples(oid)), pg_table_size(oid)
+               FROM pg_class WHERE oid = {}",
             self.oid()
         );
         let [rows, bytes] = self.session.table(&sql).await?.pop().unwrap_or_default();

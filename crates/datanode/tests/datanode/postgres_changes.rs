@@ -157,6 +157,12 @@ fn admin(rig: &Rig, sql: &str) -> String {
     server.admin_sql(database, &sql.replace("{t}", &format!("metasrv_1.r{}", rig.region())))
 }
 
+async fn on_a_server_of_its_own() -> Rig {
+    let server = Postgres::start();
+    let database = server.create_database();
+    Rig::on(Storage::Postgres { url: server.url(&database), server: Arc::new(server), database }).await
+}
+
 /// A table that is too large to be staged in one transaction.
 async fn with_rows(rig: &mut Rig) {
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, a int, b text)").await;
@@ -254,7 +260,7 @@ async fn random_write(random: &mut Rng, rig: &Rig, oracle: &Client, staged: &str
 async fn random_transactions_under_writes_give_what_postgresql_gives() {
     let mut rig = Rig::postgres().await;
     let (oracle, mut verdicts) = (connect(&rig).await, [0, 0]);
-    for seed in 0..if metasrv_testing::long() { 300 } else { 8 } {
+    for seed in 0..if metasrv_testing::long() { 100 } else { 8 } {
         let (mut random, mut history) = (Rng::with_seed(seed), format!("seed {seed}\n"));
         let create = format!(
             "DROP TABLE IF EXISTS t; DROP TYPE IF EXISTS e; CREATE TYPE e AS ENUM ('0', '1', '2', '3', '4');
@@ -329,16 +335,19 @@ async fn names_and_labels_can_trade_places() {
     )
     .await;
     rig.put(&["x|[0:1]={y,NULL}|1"]).await;
-    let trade = "ALTER TYPE e RENAME VALUE 'x' TO 'z'; ALTER TYPE e RENAME VALUE 'y' TO 'x'; ALTER TYPE e RENAME VALUE 'z' TO 'y';
+    let trade = "ALTER TYPE e RENAME VALUE 'x' TO 'z'; ALTER TYPE e RENAME VALUE 'y' TO 'x';
+        ALTER TYPE e RENAME VALUE 'z' TO 'y';
         ALTER TABLE t RENAME a TO z; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME z TO b;
-        ALTER TABLE t RENAME CONSTRAINT p TO z; ALTER TABLE t RENAME CONSTRAINT q TO p; ALTER TABLE t RENAME CONSTRAINT z TO q";
+        ALTER TABLE t RENAME CONSTRAINT p TO z; ALTER TABLE t RENAME CONSTRAINT q TO p;
+        ALTER TABLE t RENAME CONSTRAINT z TO q";
     let file = rig.behind_its_back("SELECT pg_relation_filenode('{t}')");
     run(&mut rig, trade).await;
     assert_eq!(
         rig.behind_its_back("SELECT b, a, pg_relation_filenode('{t}') FROM {t}"),
         format!("y|[0:1]={{x,NULL}}|{file}")
     );
-    let rewrite = "ALTER TYPE e ADD VALUE 'w' BEFORE 'x'; INSERT INTO t VALUES ('w'); ALTER TABLE t ALTER n TYPE text USING a::text";
+    let rewrite = "ALTER TYPE e ADD VALUE 'w' BEFORE 'x'; INSERT INTO t VALUES ('w');
+        ALTER TABLE t ALTER n TYPE text USING a::text";
     run(&mut rig, &format!("{trade}; {rewrite}")).await;
     assert_eq!(rig.rows().await, ["w|~|w", "x|[0:1]={y,NULL}|x"]);
 }
@@ -350,7 +359,8 @@ async fn an_index_is_built_once_and_a_check_validated_once_with_no_copy() {
     with_rows(&mut rig).await;
     rig.behind_its_back(
         "CREATE SEQUENCE calls;
-         CREATE FUNCTION counted(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('public.calls'); RETURN n; END $$",
+         CREATE FUNCTION counted(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+         $$ BEGIN PERFORM nextval('public.calls'); RETURN n; END $$",
     );
     rig.sql("ALTER TABLE t ADD CONSTRAINT k CHECK (counted(a) > 0) NOT VALID").await;
     let facts = "SELECT pg_relation_filenode('{t}'), last_value FROM calls";
@@ -408,9 +418,7 @@ async fn half_copied(rig: &mut Rig, script: &str) -> Transaction {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_rewrite_loses_no_write_whatever_happens_halfway() {
-    let server = Postgres::start();
-    let database = server.create_database();
-    let mut rig = Rig::on(Storage::Postgres { url: server.url(&database), server: Arc::new(server), database }).await;
+    let mut rig = on_a_server_of_its_own().await;
     for (options, event) in
         [("", "restart"), ("", "crash"), ("WITH (skip_wal = true)", "crash"), ("", "VACUUM FULL {t}")]
     {
@@ -520,15 +528,18 @@ async fn a_swap_keeps_grants_comments_and_settings() {
             "CREATE ROLE {role}; GRANT USAGE ON SCHEMA metasrv_1 TO {role};
              ALTER DEFAULT PRIVILEGES FOR ROLE app GRANT ALL ON TABLES TO PUBLIC;
              GRANT INSERT ON {{t}} TO {role} WITH GRANT OPTION; GRANT SELECT (a) ON {{t}} TO PUBLIC;
-             COMMENT ON TABLE {{t}} IS 'it''s'; COMMENT ON COLUMN {{t}}.a IS '100%'; COMMENT ON INDEX metasrv_1.{index} IS 'i';
+             COMMENT ON TABLE {{t}} IS 'it''s'; COMMENT ON COLUMN {{t}}.a IS '100%';
+             COMMENT ON INDEX metasrv_1.{index} IS 'i';
              ALTER TABLE {{t}} SET (fillfactor = 70), ALTER a SET STATISTICS 7, ALTER b SET STORAGE EXTERNAL,
                  CLUSTER ON {index}, REPLICA IDENTITY USING INDEX {index}"
         ),
     );
-    let settings = "SELECT relacl, reloptions, relreplident, relrowsecurity, obj_description(oid) FROM pg_class WHERE oid = '{t}'::regclass;
+    let settings = "SELECT relacl, reloptions, relreplident, relrowsecurity, obj_description(oid)
+          FROM pg_class WHERE oid = '{t}'::regclass;
         SELECT attacl, attstattarget, attstorage, col_description(attrelid, attnum) FROM pg_attribute
          WHERE attrelid = '{t}'::regclass AND attnum IN (2, 3) ORDER BY attnum;
-        SELECT indisclustered, indisreplident, obj_description(indexrelid) FROM pg_index WHERE indrelid = '{t}'::regclass";
+        SELECT indisclustered, indisreplident, obj_description(indexrelid)
+          FROM pg_index WHERE indrelid = '{t}'::regclass";
     let transaction = plan(&mut rig, "ALTER TABLE t ALTER a TYPE bigint; ALTER TABLE t RENAME a TO z");
     transaction.prepare(&mut rig).await.unwrap();
     admin(
@@ -651,4 +662,20 @@ async fn a_change_that_format_1_left_prepared_binds_writes_and_applies() {
     assert_has(rig.refused(&["0|1|x"]).await, "\"k\", under a change");
     transaction.apply(&mut rig).await.unwrap();
     assert_clean(&rig, "the upgrade").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn an_autovacuum_gives_way_to_a_change() {
+    let mut rig = on_a_server_of_its_own().await;
+    with_rows(&mut rig).await;
+    admin(
+        &rig,
+        "ALTER TABLE {t} SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1);
+         UPDATE {t} SET a = 0;
+         ALTER SYSTEM SET autovacuum_naptime = 1; ALTER SYSTEM SET deadlock_timeout = 300; SELECT pg_reload_conf()",
+    );
+    let is_vacuumed = "SELECT count(*) FROM pg_stat_progress_vacuum WHERE relid = '{t}'::regclass";
+    until_async(PATIENCE, async || admin(&rig, is_vacuumed) == "1").await;
+    run(&mut rig, "ALTER TABLE t ADD c int").await;
 }

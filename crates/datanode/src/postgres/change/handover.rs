@@ -95,14 +95,16 @@ pub(super) async fn settings(live: Table<'_>, target: &RegionSchema, kept: &[(St
                    WHERE indrelid = {oid})
          SELECT format('GRANT %s%s ON {table} TO %s%s', privilege_type, columns, {GRANTEE},
                        CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
-           FROM (SELECT relacl, '' FROM live UNION ALL SELECT attacl, format(' (%I)', name) FROM columns) acls (acl, columns),
+           FROM (SELECT relacl, '' FROM live
+                 UNION ALL SELECT attacl, format(' (%I)', name) FROM columns) acls (acl, columns),
                 aclexplode(acl)
           WHERE grantee <> (SELECT relowner FROM live)
          UNION ALL
          SELECT format('COMMENT ON %s IS %L', subject, comment) FROM (
                     SELECT 'TABLE {table}', obj_description({oid}, 'pg_class')
                     UNION ALL SELECT format('COLUMN {table}.%I', name), col_description({oid}, attnum) FROM columns
-                    UNION ALL SELECT format('INDEX {namespace}.%I', name), obj_description(indexrelid, 'pg_class') FROM indexes
+                    UNION ALL SELECT format('INDEX {namespace}.%I', name), obj_description(indexrelid, 'pg_class')
+                                FROM indexes
                     UNION ALL SELECT format('CONSTRAINT %I ON {table}', name), obj_description(oid, 'pg_constraint')
                                 FROM pg_constraint JOIN objects ON conname = old WHERE conrelid = {oid}
                 ) comments (subject, comment)
@@ -111,14 +113,19 @@ pub(super) async fn settings(live: Table<'_>, target: &RegionSchema, kept: &[(St
          SELECT 'ALTER TABLE {table} ' || action FROM (
                     SELECT format('SET (%s = %L)', option_name, option_value) FROM live, pg_options_to_table(reloptions)
                     UNION ALL SELECT format('SET (toast.%s = %L)', option_name, option_value)
-                                FROM pg_class, pg_options_to_table(reloptions) WHERE oid = (SELECT reltoastrelid FROM live)
+                                FROM pg_class, pg_options_to_table(reloptions)
+                               WHERE oid = (SELECT reltoastrelid FROM live)
                     UNION ALL SELECT format('ALTER %I SET (%s = %L)', name, option_name, option_value)
                                 FROM columns, pg_options_to_table(attoptions)
-                    UNION ALL SELECT format('ALTER %I SET STATISTICS %s', name, attstattarget) FROM columns WHERE attstattarget >= 0
+                    UNION ALL SELECT format('ALTER %I SET STATISTICS %s', name, attstattarget)
+                                FROM columns WHERE attstattarget >= 0
                     UNION ALL SELECT format('ALTER %I SET STORAGE %s', name,
-                                            CASE attstorage WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' ELSE 'EXTENDED' END)
-                                FROM columns JOIN pg_type t ON t.oid = atttypid WHERE same_type AND attstorage <> typstorage
-                    UNION ALL SELECT format('ALTER %I SET COMPRESSION %s', name, CASE attcompression WHEN 'l' THEN 'lz4' ELSE 'pglz' END)
+                                            CASE attstorage WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL'
+                                                            WHEN 'm' THEN 'MAIN' ELSE 'EXTENDED' END)
+                                FROM columns JOIN pg_type t ON t.oid = atttypid
+                               WHERE same_type AND attstorage <> typstorage
+                    UNION ALL SELECT format('ALTER %I SET COMPRESSION %s', name,
+                                            CASE attcompression WHEN 'l' THEN 'lz4' ELSE 'pglz' END)
                                 FROM columns WHERE same_type AND attcompression IN ('l', 'p')
                     UNION ALL SELECT format('CLUSTER ON %I', name) FROM indexes WHERE indisclustered
                     UNION ALL SELECT format('REPLICA IDENTITY USING INDEX %I', name) FROM indexes WHERE indisreplident
@@ -126,7 +133,8 @@ pub(super) async fn settings(live: Table<'_>, target: &RegionSchema, kept: &[(St
                     UNION ALL SELECT 'REPLICA IDENTITY NOTHING' FROM live WHERE relreplident = 'n'
                     UNION ALL SELECT 'ENABLE ROW LEVEL SECURITY' FROM live WHERE relrowsecurity
                     UNION ALL SELECT 'FORCE ROW LEVEL SECURITY' FROM live WHERE relforcerowsecurity
-                    UNION ALL SELECT format('OWNER TO %s', relowner::regrole) FROM live WHERE pg_get_userbyid(relowner) <> current_user
+                    UNION ALL SELECT format('OWNER TO %s', relowner::regrole)
+                                FROM live WHERE pg_get_userbyid(relowner) <> current_user
                 ) actions (action)",
         array(columns.iter().map(|(old, _)| &old.name)),
         array(columns.iter().map(|(_, new)| &new.name)),

@@ -3,7 +3,7 @@
 //! | Steps | Staging | Swap |
 //! |---|---|---|
 //! | inserts and truncates alone: [`statements`] | runs them and rolls back | runs them |
-//! | alters that leave every stored row as it is: [`in_place`] | builds indexes and validates checks | edits `pg_catalog` |
+//! | alters that change no stored row: [`in_place`] | builds indexes and validates checks | edits `pg_catalog` |
 //! | any others: [`rewrite`] | fills a second table | replaces the live table with it |
 //!
 //! The name of whatever is staged starts with `stagedID_`, and `pg_catalog` says how far staging has come. So staging
@@ -33,10 +33,11 @@ pub(super) enum Progress {
     Ready {
         rows: u64,
     },
-    /// Another [`Change::advance`] copies more.
+    /// Another [`Change::advance`] copies more. It should take `next_pages`.
     Copying {
         rows: u64,
         rows_left: u64,
+        next_pages: u64,
     },
     /// [`Change::build`] has work to do. `blocker` says whom it has long been waiting for.
     Building {

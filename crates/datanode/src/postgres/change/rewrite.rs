@@ -8,6 +8,7 @@
 //! just its columns, as they are at those steps.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use metasrv_catalog::region::{PreparedChange, RegionColumn, RegionStep};
 use metasrv_types::{ColumnId, EnumRef, Value, quote_identifier, quote_literal};
@@ -18,6 +19,7 @@ use super::{Progress, handover};
 use crate::drift::ColumnFacts;
 use crate::engine::TextRow;
 use crate::fault::{Fault, Result};
+use crate::limits::{POSTGRES_CHUNK_PAGES, POSTGRES_CHUNK_TIME};
 use crate::postgres::objects::{Object, Table, objects};
 use crate::postgres::pool::{TEXT_SETTINGS, rehearsal};
 use crate::postgres::site::{AdvisoryLock, Naming, Relation, Site};
@@ -142,10 +144,14 @@ impl<'a> Rewrite<'a> {
             Some(copied) => copied,
             None => self.set_up().await?,
         };
-        let until = copied.end_page.min(copied.next_page + pages);
+        let (until, started) = (copied.end_page.min(copied.next_page + pages), Instant::now());
         if until > copied.next_page {
             copied.rows += self.copy(&copied, until).await?;
         }
+        // Writers wait for a chunk, so its size follows how long the last one took.
+        let pace = POSTGRES_CHUNK_TIME.div_duration_f64(started.elapsed()).min(2.0);
+        let next_pages =
+            ((pages as f64 * pace).round() as u64).clamp(*POSTGRES_CHUNK_PAGES.start(), *POSTGRES_CHUNK_PAGES.end());
         let Copied { end_page, rows, .. } = copied;
         let (progress, is_ready) = (site.qualified(Relation::Progress), until == end_page);
         site.run(&format!("UPDATE {progress} SET next_page = {until}, rows = {rows}, is_ready = {is_ready}")).await?;
@@ -154,7 +160,7 @@ impl<'a> Rewrite<'a> {
             return Ok(Progress::Ready { rows });
         }
         let rows_left = rows * (end_page - until) / until;
-        Ok(Progress::Copying { rows: rows + rows_left, rows_left })
+        Ok(Progress::Copying { rows: rows + rows_left, rows_left, next_pages })
     }
 
     /// `None` if the copy must start, or start again. VACUUM FULL gives the live rows other `ctid`s, and a crash of
@@ -202,7 +208,8 @@ impl<'a> Rewrite<'a> {
         let progress = site.qualified(Relation::Progress);
         let sql = format!(
             "{}; {}; {};
-             CREATE {unlogged} TABLE {progress} (file oid, next_page bigint, end_page bigint, rows bigint, is_ready boolean);
+             CREATE {unlogged} TABLE {progress}
+                 (file oid, next_page bigint, end_page bigint, rows bigint, is_ready boolean);
              INSERT INTO {progress}
              SELECT pg_relation_filenode({oid}), 0,
                     {keeps_rows}::int * pg_relation_size({oid}) / current_setting('block_size')::int, 0, false
@@ -242,7 +249,8 @@ impl<'a> Rewrite<'a> {
                          {}
                          -- The row may have been copied since this transaction took its snapshot.
                          IF NOT FOUND AND current_setting('transaction_isolation') <> 'read committed' THEN
-                             RAISE serialization_failure USING MESSAGE = 'the row is being copied for a change of the table';
+                             RAISE serialization_failure
+                                 USING MESSAGE = 'the row is being copied for a change of the table';
                          END IF;
                      END IF;
                      IF TG_OP <> 'DELETE' THEN

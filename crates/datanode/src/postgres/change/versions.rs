@@ -49,7 +49,8 @@ impl<'a> Versions<'a> {
     pub fn new(site: &'a Site<'a>, from: &'a RegionSchema, change: &'a RegionChange) -> Result<Self> {
         let (mut schemas, mut origins) = (vec![from], Vec::new());
         for step in change::steps(from, change)? {
-            if matches!(step.action, RegionStep::Insert { rows, .. } if rows.iter().any(|it| it.len() != step.origins.len()))
+            if let RegionStep::Insert { rows, .. } = step.action
+                && rows.iter().any(|row| row.len() != step.to.columns.len())
             {
                 return Err(Fault::failed("malformed change: a row has the wrong number of values"));
             }
