@@ -119,12 +119,12 @@ fn problems_of_every_kind_are_reported_together() {
 }
 
 #[test]
-fn a_file_resumes_after_its_server_is_killed_and_runs_each_statement_once() {
+fn a_divided_file_resumes_after_its_server_is_killed_and_runs_each_transaction_once() {
     let mut shards = Shards::start(&[Kind::Sqlite; 2]);
     let cli = shards.cluster.cli();
     cli.sql("CREATE TABLE log (n int); CREATE TABLE wide (id int) PARTITION BY HASH (id) PARTITIONS 4");
-    let inserts = |numbers: [u32; 3]| numbers.map(|n| format!("INSERT INTO log VALUES ({n});\n")).concat();
-    let script = format!("{}ALTER TABLE wide ADD c int;\n{}", inserts([1, 2, 3]), inserts([4, 5, 6]));
+    let inserts = |numbers: [u32; 3]| numbers.map(|n| format!("INSERT INTO log VALUES ({n}); COMMIT;\n")).concat();
+    let script = format!("{}ALTER TABLE wide ADD c int; COMMIT;\n{}", inserts([1, 2, 3]), inserts([4, 5, 6]));
 
     // The ALTER needs both nodes, so the file cannot pass it before the server dies.
     let other_node = 3 - shards.regions("log")[0].node;

@@ -29,4 +29,5 @@ mod services;
 mod sql;
 mod streams;
 mod stuck;
+mod transactions;
 mod usage;

@@ -107,12 +107,13 @@ fn a_file_with_problems_changes_nothing_and_lists_each() {
 }
 
 #[test]
-fn a_file_that_fails_midway_says_what_is_done_and_what_is_not() {
+fn a_divided_file_that_fails_midway_says_what_is_done_and_what_is_not() {
     let cluster = Cluster::builder().nodes(1).start();
     let cli = cluster.cli();
     cli.sql("CREATE TABLE t (id int)");
     cli.put("t", [json!({ "id": null })]);
-    let script = "CREATE TABLE a (id int);\nALTER TABLE t ALTER id SET NOT NULL;\nCREATE TABLE z (id int);";
+    let script =
+        "CREATE TABLE a (id int); COMMIT;\nALTER TABLE t ALTER id SET NOT NULL; COMMIT;\nCREATE TABLE z (id int);";
     let outcome =
         cli.stdin(script).run(&["sql", "-"]).expect(1).says("1 of 3 transactions").says("Not run: the remaining 1");
     let summary = outcome.last();

@@ -137,9 +137,6 @@ fn a_damaged_record_has_a_way_out_that_keeps_the_table() {
     cluster.heal();
     cli.run(&["procedure", "resume", &id]).expect(1).says("cannot be loaded");
     cli.ok(&["procedure", "abandon", &id, "--reason", "damaged"]);
-    let key = "table/default.public.t";
-    cli.run(&["repair", "t"]).expect(1).says("poison clear --force").says(key);
-    cli.ok(&["poison", "clear", key, "--force"]);
     cli.ok(&["repair", "t"]);
     cli.sql("ALTER TABLE t ADD a int");
     cli.assert_settles();

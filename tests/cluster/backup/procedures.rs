@@ -60,8 +60,8 @@ fn resuming_or_cancelling_a_restored_procedure_destroys_nothing_that_came_later(
     cli.ok(&["procedure", "cancel", &unused]);
     refused("cancel", &alter, "applied the change after the backup");
     resume(&cli, &alter, "done");
-    refused("resume", &truncate, "has rows that it would change");
-    cli.ok(&["procedure", "cancel", &truncate]);
+    refused("cancel", &truncate, "applied the change after the backup");
+    resume(&cli, &truncate, "done");
     assert!(resume(&cli, &queued, "failed").contains("Submit it again"));
 
     for verb in ["resume", "cancel"] {
@@ -86,7 +86,7 @@ fn resuming_or_cancelling_a_restored_procedure_destroys_nothing_that_came_later(
 #[test]
 fn a_procedure_that_never_went_on_is_resumed_after_the_restore() {
     let (mut cluster, cli) = stalled(&["t"]);
-    let script = cli.submit("ALTER TABLE t ADD b int; CREATE TABLE u (id int)");
+    let script = cli.submit("ALTER TABLE t ADD b int; COMMIT; CREATE TABLE u (id int)");
     let create = stall(&cli, &format!("CREATE TABLE v (id int) {PARTITIONED}"));
     let child = text(&cli.procedure(&script)["children"][0], "id");
     cli.await_error(&child, "node 2");

@@ -42,7 +42,7 @@ fn pages_carry_a_strict_policy_and_refuse_bad_parameters_by_name() {
 fn lists_page_and_filter_without_gaps() {
     let mut cluster = Cluster::builder().nodes(2).start();
     let (cli, server) = (cluster.cli(), &cluster.servers[0]);
-    let script = cli.sql(&(100..160).map(|n| format!("CREATE TABLE t{n} (id int);")).collect::<String>());
+    let script = cli.sql(&(100..160).map(|n| format!("CREATE TABLE t{n} (id int); COMMIT;")).collect::<String>());
     cli.sql(r#"CREATE TABLE "Übersicht" (id int)"#);
 
     let first = page(server, "procedures");

@@ -27,7 +27,7 @@ impl Night {
         shop.create_sinks();
         shop.cluster.add_node(&Engine::Sqlite);
         shop.cluster.await_nodes();
-        cli.sql(&format!("CREATE TABLE {SCRIPT} (id int); CREATE TABLE t (id int)"));
+        cli.sql(&format!("CREATE TABLE {SCRIPT} (id int); COMMIT; CREATE TABLE t (id int)"));
         assert_eq!([SCRIPT, "t"].map(|table| cli.one(&["region", "list", table])["node"].take()), [4, 4]);
         shop.cluster.node(4).kill();
         let abandoned = cli.submit(&format!("ALTER TABLE {SCRIPT} ADD a int"));
