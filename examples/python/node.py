@@ -198,7 +198,7 @@ def _act(call: pb.RegionCall, region: Region | None, first_values: Sequence[int]
             if _has_applied(held, call.change_id, call.prepare):
                 return held
             _require(held, call.prepare.target.table_id, call.prepare.from_version)
-            rows.changed(held.schema, held.rows, call.prepare, ())
+            rows.changed(held.schema, held.rows, call.prepare, first_values)
             return replace(held, prepared_id=call.change_id, prepared=call.prepare)
         case "apply", Region() as held:
             if _has_applied(held, call.change_id, call.apply):

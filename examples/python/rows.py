@@ -38,7 +38,7 @@ def upsert(schema: RegionSchema, rows: list[Row], new_rows: list[Row]) -> list[R
 
 
 def changed(schema: RegionSchema, rows: list[Row], change: RegionChange, first_values: Sequence[int]) -> list[Row]:
-    """The rows after `change`. A prepare has no first values yet, and tries the fills from 1."""
+    """The rows after `change`. Without first values, as in a first prepare, it tries the fills from 1."""
     target, result = change.target, []
     old_types = {column.id: column.type for column in schema.columns}
     sources = {source.column_id: source.expr for source in change.sources}

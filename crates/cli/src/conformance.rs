@@ -34,7 +34,7 @@ async fn check_all(suite: &Suite, address: &str, output: &Output) -> Result {
         print(output, rule, failure.as_ref())?;
         match failure {
             None => {}
-            Some(Failure::Skipped) => skipped += 1,
+            Some(Failure::Skipped { .. }) => skipped += 1,
             Some(Failure::Broken { .. }) => broken.push(rule.name),
             Some(Failure::Unanswered { .. }) => {
                 let message = format!("the test of {address} stopped at rule {}. The rest were not tested", rule.name);
@@ -53,7 +53,7 @@ async fn check_all(suite: &Suite, address: &str, output: &Output) -> Result {
 fn print(output: &Output, rule: &Rule, failure: Option<&Failure>) -> Result {
     let (result, label) = match failure {
         None => ("pass", "pass"),
-        Some(Failure::Skipped) => ("skip", "skip"),
+        Some(Failure::Skipped { .. }) => ("skip", "skip"),
         Some(_) => ("fail", "FAIL"),
     };
     let detail = failure.map(ToString::to_string);

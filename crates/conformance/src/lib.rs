@@ -37,8 +37,8 @@ pub enum Failure {
     /// The node gave no answer, or does not let this caller in. No further rule can be tested.
     #[snafu(display("{cause}"))]
     Unanswered { cause: String },
-    #[snafu(display("it needs a node that has not joined a cluster, since it would disturb the leader"))]
-    Skipped,
+    #[snafu(display("it needs {needs}"))]
+    Skipped { needs: &'static str },
 }
 
 type Result<T = ()> = std::result::Result<T, Failure>;

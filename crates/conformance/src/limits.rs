@@ -16,3 +16,5 @@ pub(crate) const FIRST_SEQUENCE: u64 = 1 << 62;
 pub(crate) const LAST_SEQUENCE: u64 = i64::MAX as u64;
 /// How many regions two calls race on.
 pub(crate) const RACED_REGIONS: usize = 8;
+/// How often a prepare of a few rows may ask to be repeated.
+pub(crate) const MAX_SLICES: usize = 100;

@@ -34,6 +34,7 @@ pub(crate) struct Probe<'a> {
     pub(crate) node_id: u64,
     /// The node's present term, or the first that any cluster has.
     pub(crate) term: u64,
+    runs_steps: bool,
     sequence: Cell<u64>,
 }
 
@@ -42,7 +43,8 @@ impl<'a> Probe<'a> {
         let identity = suite.wire.identify().await?;
         let floor = identity.floor.unwrap_or_default();
         let (term, sequence) = (floor.term.max(1), Cell::new(floor.sequence.max(FIRST_SEQUENCE)));
-        Ok(Self { suite, cluster_id: identity.cluster_id, node_id: identity.node_id, term, sequence })
+        let v1::IdentifyResponse { cluster_id, node_id, runs_steps, .. } = identity;
+        Ok(Self { suite, cluster_id, node_id, term, runs_steps, sequence })
     }
 
     pub(crate) fn wire(&self) -> &Wire {
@@ -54,7 +56,13 @@ impl<'a> Probe<'a> {
     }
 
     pub(crate) fn skip_if_joined(&self) -> Result {
-        ensure!(!self.has_joined(), SkippedSnafu);
+        let needs = "a node that has not joined a cluster, since it would disturb the leader";
+        ensure!(!self.has_joined(), SkippedSnafu { needs });
+        Ok(())
+    }
+
+    pub(crate) fn skip_without_steps(&self) -> Result {
+        ensure!(self.runs_steps, SkippedSnafu { needs: "a node whose Identify sets runs_steps" });
         Ok(())
     }
 

@@ -75,7 +75,7 @@ impl RegionService for Service {
     async fn identify(&self, _: Request<v1::IdentifyRequest>) -> Answer<v1::IdentifyResponse> {
         let Admission { cluster_id, node, floor } = self.node.admission();
         let floor = Some(v1::Fence { term: floor.term, sequence: floor.sequence });
-        Ok(Response::new(v1::IdentifyResponse { cluster_id, node_id: node.0, floor }))
+        Ok(Response::new(v1::IdentifyResponse { cluster_id, node_id: node.0, floor, runs_steps: true }))
     }
 
     async fn inspect(&self, request: Request<v1::InspectRequest>) -> Answer<Self::InspectStream> {

@@ -12,6 +12,8 @@ use crate::harness::{Cluster, Engine, Outcome, text};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/python");
 
+const NEED_STEPS: [&str; 4] = ["steps", "step-refusal", "step-writes", "serial-values"];
+
 /// The rules that a fault breaks, a piece of node.py, and what replaces it. The first few always run.
 const FAULTS: &[(&[&str], &str, &str)] = &[
     (&["wrong-node"], " or node_id != self.id", ""),
@@ -32,7 +34,7 @@ const FAULTS: &[(&[&str], &str, &str)] = &[
         "call.create.version)\n            return held",
         "call.create.version)\n            return Region(call.create)",
     ),
-    (&["prepare"], "rows.changed(held.schema, held.rows, call.prepare, ())", "pass"),
+    (&["prepare"], "rows.changed(held.schema, held.rows, call.prepare, first_values)", "pass"),
     (&["prepared-writes"], "rows.changed(region.schema, result, region.prepared, ())", "pass"),
     (&["undo"], "if held.prepared_id == call.change_id else held", ""),
     (&["stale-route"], " or region.schema.version != version", ""),
@@ -82,7 +84,7 @@ fn await_alive(cluster: &Cluster, nodes: usize) {
 fn the_datanode_keeps_every_rule_and_serves_the_client() {
     let (examples, cluster, address) = (Examples::build(), Cluster::builder().nodes(0).start(), free_address());
     let mut node = examples.datanode(&address, &[]);
-    assert_passes(conformance(&address), &[]);
+    assert_passes(conformance(&address), &NEED_STEPS);
     assert!(node.terminate().success());
     let mut node = examples.datanode(&address, &["--server", &cluster.addresses()]);
     await_alive(&cluster, 1);
@@ -91,7 +93,7 @@ fn the_datanode_keeps_every_rule_and_serves_the_client() {
     client.args(["--server", &cluster.addresses()]);
     let written = Outcome::of(client).expect(0).lines();
     assert_eq!(written.len(), 5);
-    assert_passes(conformance(&address), &NEED_A_NODE_THAT_HAS_NOT_JOINED);
+    assert_passes(conformance(&address), &[&NEED_A_NODE_THAT_HAS_NOT_JOINED[..], &NEED_STEPS].concat());
     // Each row is replaced, not doubled, only if the two clients route it alike.
     cli.put("greetings", (1..=5).map(|id| json!({"id": id, "word": (id < 5).then_some("hi")})));
     cli.run(&["sql", "ALTER TABLE greetings ALTER word SET NOT NULL"]).expect(1).says("NOT NULL");

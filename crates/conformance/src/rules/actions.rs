@@ -5,7 +5,8 @@ use metasrv_proto::v1::region_call::Action;
 use metasrv_proto::v1::{self, RegionCall};
 use tonic::Code;
 
-use crate::Result;
+use crate::{BrokenSnafu, Result};
+use crate::limits::MAX_SLICES;
 use crate::probe::{CHANGE, DROP, Probe, UNDO, demand, expect};
 use crate::samples::{ADA, BOB, NULL, UNSCORED, change_to, column, keyless, messages, require_score, scores};
 use crate::wire::failed_with;
@@ -177,4 +178,18 @@ pub(super) async fn mend(probe: &Probe<'_>) -> Result {
     probe.holds("after a mend of a missing region", missing, 1, &[]).await?;
     probe.holds("after a mend of a sound region", sound, 1, &[ADA]).await?;
     probe.is_at("after a mend of a prepared region", sound, &scores(), Some(CHANGE)).await
+}
+
+pub(super) async fn slices(probe: &Probe<'_>) -> Result {
+    let region = probe.region_with(&[ADA, BOB]).await?;
+    for _ in 0..MAX_SLICES {
+        let call = RegionCall { in_slices: true, ..probe.call(Action::Prepare(require_score()), &[region]) };
+        let results = probe.execute(&[call]).await?;
+        expect("a prepare in slices", &results[0], None)?;
+        if results[0].regions[0].rows_left.is_none() {
+            probe.admits("the apply", &probe.call(Action::Apply(require_score()), &[region])).await?;
+            return probe.holds("after the apply", region, 2, &[ADA, BOB]).await;
+        }
+    }
+    BrokenSnafu { what: format!("a prepare of two rows still has rows left after {MAX_SLICES} slices") }.fail()
 }

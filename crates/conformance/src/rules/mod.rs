@@ -3,6 +3,7 @@
 mod actions;
 mod admission;
 mod basics;
+mod steps;
 
 use futures::future::LocalBoxFuture;
 
@@ -57,6 +58,11 @@ pub const RULES: &[Rule] = &[
     rule!("serial-fill", actions::serial_fill, "a serial fill counts the rows, holds writes off, and numbers the rows"),
     rule!("version", actions::version, "an action on another version or table fails, and changes nothing"),
     rule!("mend", actions::mend, "a mend makes a missing region, and keeps a sound one as it is"),
+    rule!("slices", actions::slices, "a prepare in slices is repeated until no rows are left, and then applies"),
+    rule!("steps", steps::in_order, "steps run in order, each on the rows that the one before it left"),
+    rule!("step-refusal", steps::refusal, "a key holds at its step even if a later one drops it, and a refusal changes nothing"),
+    rule!("step-writes", steps::writes, "a write to a prepared region comes before the steps, and goes through them"),
+    rule!("serial-values", steps::serial_values, "a second prepare checks a serial fill's real values, and a cycle wraps them"),
 ];
 
 pub(crate) const CLEAN_UP: Rule = rule!("clean-up", basics::clean_up, "the test's regions are dropped");
