@@ -77,10 +77,16 @@ pub(crate) const SQLITE_LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 pub(crate) const SQLITE_KEPT_LOG_BYTES: i64 = 8 << 20;
 /// SQLite's own limit, less the row id. A table's key columns and dropped columns count against it too.
 pub(crate) const SQLITE_MAX_COLUMNS: usize = 1999;
-/// Staging holds a region for this long at a time, plus a commit, and then lets the waiting requests in.
-pub(crate) const SQLITE_CHUNK_TIME: Duration = Duration::from_millis(4);
-/// A chunk has at least this many rows, however slow the machine.
-pub(crate) const SQLITE_CHUNK_ROWS: u64 = 16;
+/// Staging looks this often for a request that waits for the region, and if there is one commits and lets it in.
+pub(crate) const SQLITE_ROUND_TIME: Duration = Duration::from_millis(4);
+/// A round has at least this many rows, however slow the machine.
+pub(crate) const SQLITE_ROUND_ROWS: u64 = 16;
+/// A chunk of rounds ends at these even if nobody waits, because the next request may have to wait for its commit.
+pub(crate) const SQLITE_CHUNK_TIME: Duration = Duration::from_millis(40);
+pub(crate) const SQLITE_CHUNK_BYTES: u64 = 2 << 20;
+/// A file's page cache: SQLite's default, and its size while an index is being filled in no order.
+pub(crate) const SQLITE_CACHE_KIB: i64 = 2000;
+pub(crate) const SQLITE_STAGING_CACHE_KIB: i64 = 32 << 10;
 /// The disk space that a node sets aside for Apply, Undo and Drop.
 pub(crate) const SQLITE_RESERVE_BYTES: u64 = 4 << 20;
 /// An Apply that may need more than this has space set aside for it alone.

@@ -30,21 +30,29 @@ struct Ticket {
 pub(crate) struct RegionGuard {
     // Released before the ticket, or a new slot could be locked while this one still is.
     _guard: OwnedMutexGuard<()>,
-    _ticket: Ticket,
+    ticket: Ticket,
+}
+
+impl RegionGuard {
+    /// Whether another request waits for the region.
+    pub fn is_awaited(&self) -> bool {
+        let Ticket { locks, region } = &self.ticket;
+        locks.slots.lock().get(region).is_some_and(|slot| slot.tickets > 1)
+    }
 }
 
 impl RegionLocks {
     pub async fn lock(&self, region: RegionId) -> Result<RegionGuard> {
         let (ticket, lock) = self.ticket(region);
         match tokio::time::timeout(REGION_WAIT, lock.lock_owned()).await {
-            Ok(guard) => Ok(RegionGuard { _guard: guard, _ticket: ticket }),
+            Ok(guard) => Ok(RegionGuard { _guard: guard, ticket }),
             Err(_) => Err(Fault::busy("an earlier request is still at work on it")),
         }
     }
 
     pub fn try_lock(&self, region: RegionId) -> Option<RegionGuard> {
         let (ticket, lock) = self.ticket(region);
-        Some(RegionGuard { _guard: lock.try_lock_owned().ok()?, _ticket: ticket })
+        Some(RegionGuard { _guard: lock.try_lock_owned().ok()?, ticket })
     }
 
     fn ticket(&self, region: RegionId) -> (Ticket, Arc<tokio::sync::Mutex<()>>) {

@@ -5,11 +5,11 @@ use metasrv_proto::v1::region_call::Action;
 use metasrv_proto::v1::{self, RegionCall};
 use tonic::Code;
 
-use crate::{BrokenSnafu, Result};
 use crate::limits::MAX_SLICES;
 use crate::probe::{CHANGE, DROP, Probe, UNDO, demand, expect};
 use crate::samples::{ADA, BOB, NULL, UNSCORED, change_to, column, keyless, messages, require_score, scores};
 use crate::wire::failed_with;
+use crate::{BrokenSnafu, Result};
 
 const OTHER_CHANGE: &str = "another";
 

@@ -60,9 +60,17 @@ pub const RULES: &[Rule] = &[
     rule!("mend", actions::mend, "a mend makes a missing region, and keeps a sound one as it is"),
     rule!("slices", actions::slices, "a prepare in slices is repeated until no rows are left, and then applies"),
     rule!("steps", steps::in_order, "steps run in order, each on the rows that the one before it left"),
-    rule!("step-refusal", steps::refusal, "a key holds at its step even if a later one drops it, and a refusal changes nothing"),
+    rule!(
+        "step-refusal",
+        steps::refusal,
+        "a key holds at its step even if a later one drops it, and a refusal changes nothing"
+    ),
     rule!("step-writes", steps::writes, "a write to a prepared region comes before the steps, and goes through them"),
-    rule!("serial-values", steps::serial_values, "a second prepare checks a serial fill's real values, and a cycle wraps them"),
+    rule!(
+        "serial-values",
+        steps::serial_values,
+        "a second prepare checks a serial fill's real values, and a cycle wraps them"
+    ),
 ];
 
 pub(crate) const CLEAN_UP: Rule = rule!("clean-up", basics::clean_up, "the test's regions are dropped");

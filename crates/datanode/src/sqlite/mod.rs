@@ -143,8 +143,10 @@ impl Sqlite {
         let worker = self.workers.clone().acquire_owned().await.map_err(|_| stopped())?;
         let storage = self.storage.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let _held = (guard, host_guard, worker);
-            work(&mut Region::load(&storage, id, host)?)
+            let (guards, _worker) = (Vec::from_iter([guard].into_iter().chain(host_guard)), worker);
+            let mut region = Region::load(&storage, id, host)?;
+            region.guards = &guards;
+            work(&mut region)
         });
         task.await?
     }
@@ -202,7 +204,8 @@ impl Sqlite {
         let RegionTarget { region: id, first_values, host } = target;
         loop {
             let (call, first_values) = (call.clone(), first_values.clone());
-            let result = self.with_region_in(id, host, move |region| region.execute(&call, &first_values)).await;
+            let result =
+                self.with_region_in(id, host, move |region| region.execute(&call, &first_values, deadline)).await;
             let is_unfinished = result.as_ref().is_ok_and(|done| done.rows_left.is_some());
             if !is_unfinished || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return outcome(id, result);

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use metasrv_catalog::job::InputState;
 use metasrv_catalog::region::{
@@ -21,7 +22,8 @@ use super::space::{self, DISK_FULL, Usage};
 use super::{Storage, logical, mend, rows, state};
 use crate::engine::{Batch, Page, TextRow, state_at};
 use crate::fault::{Fault, Result};
-use crate::limits::SQLITE_SMALL_APPLY_BYTES;
+use crate::limits::{SQLITE_CACHE_KIB, SQLITE_SMALL_APPLY_BYTES, SQLITE_STAGING_CACHE_KIB};
+use crate::locks::RegionGuard;
 use crate::row_function::RowFunction;
 use crate::state::{no_region, no_state_table};
 
@@ -32,6 +34,8 @@ pub(super) struct Region<'a> {
     host: Option<RegionId>,
     entry: Option<Arc<RegionEntry>>,
     contents: Contents,
+    /// The locks that are held for it.
+    pub guards: &'a [RegionGuard],
 }
 
 enum Contents {
@@ -62,7 +66,7 @@ impl<'a> Region<'a> {
     pub fn load(storage: &'a Storage, id: RegionId, host: Option<RegionId>) -> Result<Self> {
         let record = storage.manifest.get(id);
         let entry = record.as_ref().map(|record| record.entry.clone());
-        let mut region = Self { storage, id, host, entry, contents: Contents::Empty };
+        let mut region = Self { storage, id, host, entry, contents: Contents::Empty, guards: &[] };
         if let Some(record) = record.as_ref().filter(|record| record.is_doomed()) {
             region.delete_file(record.entry.clone())?;
             return Ok(region);
@@ -108,8 +112,13 @@ impl<'a> Region<'a> {
         }
     }
 
-    /// A `Prepare` stages one chunk, and is repeated until no rows are left.
-    pub fn execute(&mut self, call: &RegionCall, first_values: &[i64]) -> Result<RegionDone> {
+    /// A `Prepare` stages one chunk, and is repeated until no rows are left or its slice ends at `deadline`.
+    pub fn execute(
+        &mut self,
+        call: &RegionCall,
+        first_values: &[i64],
+        deadline: Option<Instant>,
+    ) -> Result<RegionDone> {
         let Transition { entry, effect } = self.storage.gate.read().transition(call, self.id, self.entry.as_deref())?;
         let entry = Arc::new(entry);
         if needs_file(&effect)? {
@@ -128,7 +137,7 @@ impl<'a> Region<'a> {
         }
         let is_prepare = matches!(call.action, RegionAction::Prepare(_))
             && entry.state.as_ref().and_then(|state| state.prepared.as_ref()).is_some_and(|it| it.id == call.change_id);
-        let mut done = RegionDone::default();
+        let (turn, mut done) = (Turn { guards: self.guards, deadline }, RegionDone::default());
         match (&effect, &self.contents) {
             (_, Contents::Empty) => self.record(entry, false)?,
             (RegionEffect::Drop, _) => {
@@ -141,7 +150,7 @@ impl<'a> Region<'a> {
                 return Err(Fault::failed(format!("{path} is there already, without a manifest entry. Move it away")));
             }
             (RegionEffect::Mend(_), Contents::Lost) => self.delete_file(entry)?,
-            (RegionEffect::None, _) if is_prepare => done = self.go_on_staging(entry)?,
+            (RegionEffect::None, _) if is_prepare => done = self.go_on_staging(entry, turn)?,
             // A tombstone must not claim an orphan's file, which would then be deleted.
             (RegionEffect::None, _) => self.record(entry.clone(), entry.state.is_some())?,
             (RegionEffect::Undo, Contents::Lost | Contents::Damaged(_)) => self.record(entry, true)?,
@@ -152,9 +161,15 @@ impl<'a> Region<'a> {
                 let copy = if is_logical { logical::entry(&file.connection, id)? } else { file.entry(id)? };
                 check_table(copy.as_ref(), &entry)?;
                 done = file.change(id, &entry, |connection| match &entry.state {
-                    Some(state) => Work { connection, storage, id, state }.perform(&effect, is_staged, first_values),
+                    Some(state) => {
+                        Work { connection, storage, id, state, turn }.perform(&effect, is_staged, first_values)
+                    }
                     None => Ok(RegionDone::default()),
                 })?;
+                if effect == RegionEffect::Undo && storage.reserve.is_low() {
+                    // The log keeps the size that the undone change gave it, unless it is cut back.
+                    file.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).ok();
+                }
                 self.record(entry, true)?;
             }
         }
@@ -172,12 +187,12 @@ impl<'a> Region<'a> {
         prepared.id == call.change_id && prepared.first_values == first_values && prepared.change == *change
     }
 
-    fn go_on_staging(&mut self, entry: Arc<RegionEntry>) -> Result<RegionDone> {
+    fn go_on_staging(&mut self, entry: Arc<RegionEntry>, turn: Turn) -> Result<RegionDone> {
         let (storage, id, state) = (self.storage, self.id, entry.state.as_ref().ok_or_else(no_region)?);
         let is_first_chunk_of_call = self.entry.as_ref().is_none_or(|old| old.fence != entry.fence);
         let file = self.file()?;
         let done =
-            file.write(Durability::Unsynced, |connection| Work { connection, storage, id, state }.stage_chunk())?;
+            file.write(Durability::Unsynced, |connection| Work { connection, storage, id, state, turn }.stage_chunk())?;
         if done.rows_left.is_none() {
             // The leader may commit on this answer, so the chunks must be durable. A synced commit makes them so.
             file.change(id, &entry, |_| Ok(()))?;
@@ -263,7 +278,7 @@ impl<'a> Region<'a> {
         let entry = Arc::new(self.storage.gate.read().transition(call, self.id, self.entry.as_deref())?.entry);
         let has_file = entry.state.is_some() && matches!(self.contents, Contents::File(_));
         if matches!(change, StateChange::Detach) && !has_file {
-            return self.execute(call, &[]).map(|_| None);
+            return self.execute(call, &[], None).map(|_| None);
         }
         let (id, held) = (self.id, entry.state.as_ref().ok_or_else(no_region)?);
         self.ensure_file()?;
@@ -409,6 +424,20 @@ struct Work<'a> {
     storage: &'a Storage,
     id: RegionId,
     state: &'a RegionState,
+    turn: Turn<'a>,
+}
+
+/// What limits the time for which staging keeps a region.
+#[derive(Clone, Copy)]
+struct Turn<'a> {
+    guards: &'a [RegionGuard],
+    deadline: Option<Instant>,
+}
+
+impl Turn<'_> {
+    fn is_last(self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
 }
 
 impl Work<'_> {
@@ -444,11 +473,17 @@ impl Work<'_> {
 
     /// Until the leader has said where a serial fill starts, this only counts the rows.
     fn stage_chunk(&self) -> Result<RegionDone> {
-        let Self { connection, storage, id, state } = *self;
+        let Self { connection, storage, id, state, turn } = *self;
         let (Some(staging), Some(prepared)) = (Staging::of(connection, state)?, &state.prepared) else {
             return Ok(RegionDone { rows: rows::count(connection, &Layout::new(&state.schema))?, rows_left: None });
         };
-        let done = staging.advance(Pace::Chunk { free_bytes: storage.reserve.free_bytes() })?;
+        let must_yield = &|| turn.is_last() || turn.guards.iter().any(RegionGuard::is_awaited);
+        connection.pragma_update(None, "cache_size", -SQLITE_STAGING_CACHE_KIB)?;
+        let done = staging.advance(Pace::Chunk { free_bytes: storage.reserve.free_bytes(), must_yield });
+        if turn.is_last() || !done.as_ref().is_ok_and(|done| done.rows_left.is_some()) {
+            connection.pragma_update(None, "cache_size", -SQLITE_CACHE_KIB)?;
+        }
+        let done = done?;
         if done.rows_left.is_none() {
             let bytes = Usage::read(connection)?.bytes_to_apply(&prepared.change);
             if bytes > SQLITE_SMALL_APPLY_BYTES {

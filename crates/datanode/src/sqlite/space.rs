@@ -16,7 +16,7 @@ use rustix::io::Errno;
 
 use super::layout;
 use crate::fault::{Fault, Result};
-use crate::limits::{SQLITE_MIN_FREE_BYTES, SQLITE_RESERVE_BYTES};
+use crate::limits::{SQLITE_KEPT_LOG_BYTES, SQLITE_MIN_FREE_BYTES, SQLITE_RESERVE_BYTES};
 
 pub(super) const DISK_FULL: &str = "the datanode's disk is full. Free some space there, or drop a table";
 
@@ -46,6 +46,11 @@ impl Reserve {
     /// A disk that cannot be examined is not taken for full.
     pub fn free_bytes(&self) -> u64 {
         statvfs(&self.folder).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    /// Whether the space that a log keeps would be missed.
+    pub fn is_low(&self) -> bool {
+        self.free_bytes() < SQLITE_RESERVE_BYTES + SQLITE_KEPT_LOG_BYTES.cast_unsigned()
     }
 
     /// Comes before work that adds data.

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use metasrv_catalog::region::{RegionAction, RegionErrorKind};
 
 use crate::crash::{commits, copy, growing, recover, region_log};
-use crate::rig::{Rig, assert_has};
+use crate::rig::{CLUSTER, NODE, Rig, assert_has};
 
 const ROOT_PAGES: &str = "SELECT group_concat(rootpage) FROM sqlite_schema WHERE name IN ('data', 'unique_1')";
 const INTEGRITY: &str = "SELECT * FROM pragma_integrity_check";
@@ -99,7 +99,14 @@ async fn writes_go_on_while_rows_are_staged_and_none_is_lost() {
 async fn staging_goes_on_from_wherever_a_crash_stops_it() {
     let mut rig = with_rows(3000).await;
     let (planned, before) = (rig.plan("ALTER TABLE t ALTER a TYPE text USING a + 1, ADD UNIQUE (a)"), copy(&rig));
-    rig.prepare(&planned).await.unwrap();
+    // A reader that keeps asking for the region keeps the chunks short.
+    let calls = rig.calls(&planned, RegionAction::Prepare);
+    let reading = async {
+        loop {
+            rig.node.inspect(CLUSTER, NODE, Some(&planned.regions())).await.unwrap();
+        }
+    };
+    tokio::select! { staged = rig.send(&calls) => assert_eq!(staged, Ok(3000)), () = reading => {} }
     let (after, log) = (copy(&rig), region_log(&rig));
     assert!(commits(&after[&log]) > commits(&before[&log]) + 2, "the rows were staged in one chunk");
     let mut expected: Vec<_> = (1..2999).map(|id| format!("{id}|{}", id + 1)).collect();

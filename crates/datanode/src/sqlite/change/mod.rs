@@ -30,9 +30,10 @@ use self::plan::{Plan, Side};
 use super::file::{has_table, rehearse};
 use super::layout::{Layout, Role, quote, side_table, table_name};
 use super::rows::{self, Writer};
-use super::{cell, mend, space};
+use super::space::Usage;
+use super::{cell, mend};
 use crate::fault::{Fault, Result};
-use crate::limits::{SQLITE_CHUNK_ROWS, SQLITE_CHUNK_TIME};
+use crate::limits::{SQLITE_CHUNK_BYTES, SQLITE_CHUNK_TIME, SQLITE_ROUND_ROWS, SQLITE_ROUND_TIME};
 
 /// What the names of all staging tables have in them.
 const STAGED: &str = "_metasrv_staged";
@@ -85,10 +86,12 @@ struct Progress {
 
 /// How much one call of [`Staging::advance`] does.
 #[derive(Clone, Copy)]
-pub(super) enum Pace {
-    /// Stops once a writer would have waited long enough, and is refused if the rest will not fit on the disk.
+pub(super) enum Pace<'a> {
+    /// Stops soon after `must_yield` becomes true, and is refused if the rest will not fit on the disk. Every commit
+    /// rewrites the index pages that it touched, so longer chunks are much cheaper while nobody waits.
     Chunk {
         free_bytes: u64,
+        must_yield: &'a dyn Fn() -> bool,
     },
     ToTheEnd,
 }
@@ -97,6 +100,29 @@ impl Progress {
     /// Row ids have gaps only where rows were deleted, so they are a fair count.
     fn rows_from(&self, row_id: i64) -> u64 {
         if row_id > self.last { 0 } else { self.last.abs_diff(row_id) + 1 }
+    }
+
+    fn advance(&mut self, stager: &mut Stager, deadline: Option<Instant>) -> Result<()> {
+        let (rows, rest) = stager.run(self.next..=self.last, self.rows_done.cast_unsigned(), deadline)?;
+        self.next = rest.unwrap_or(self.last.saturating_add(1));
+        self.rows_done += rows.cast_signed();
+        Ok(())
+    }
+
+    fn advance_a_chunk(&mut self, stager: &mut Stager, free_bytes: u64, must_yield: &dyn Fn() -> bool) -> Result<()> {
+        let (connection, end) = (stager.staging.connection, Instant::now() + SQLITE_CHUNK_TIME);
+        let (start, earlier_bytes) = (Usage::read(connection)?, self.bytes);
+        loop {
+            self.advance(stager, Some(Instant::now() + SQLITE_ROUND_TIME))?;
+            let usage = Usage::read(connection)?;
+            let (grown, rows_left) = (usage.used_bytes.saturating_sub(start.used_bytes), self.rows_from(self.next));
+            self.bytes = earlier_bytes + grown.cast_signed();
+            let (staged, rows_done) = (self.bytes.cast_unsigned(), self.rows_done.cast_unsigned());
+            usage.check_forecast(staged, rows_done, rows_left, free_bytes.saturating_sub(grown))?;
+            if rows_left == 0 || grown >= SQLITE_CHUNK_BYTES || Instant::now() >= end || must_yield() {
+                return Ok(());
+            }
+        }
     }
 }
 
@@ -144,17 +170,12 @@ impl<'a> Staging<'a> {
         }
         let mut progress = self.progress()?.map_or_else(|| self.begin(), Ok)?;
         if progress.rows_from(progress.next) > 0 {
-            let deadline = matches!(pace, Pace::Chunk { .. }).then(|| Instant::now() + SQLITE_CHUNK_TIME);
-            let before = space::Usage::read(self.connection)?;
-            let (rows, rest) =
-                Stager::new(self)?.run(progress.next..=progress.last, progress.rows_done.cast_unsigned(), deadline)?;
-            let after = space::Usage::read(self.connection)?;
-            progress.next = rest.unwrap_or(progress.last.saturating_add(1));
-            progress.rows_done += rows.cast_signed();
-            progress.bytes += after.used_bytes.saturating_sub(before.used_bytes).cast_signed();
-            if let Pace::Chunk { free_bytes } = pace {
-                let (staged, rows_done) = (progress.bytes.cast_unsigned(), progress.rows_done.cast_unsigned());
-                after.check_forecast(staged, rows_done, progress.rows_from(progress.next), free_bytes)?;
+            let mut stager = Stager::new(self)?;
+            match pace {
+                Pace::ToTheEnd => progress.advance(&mut stager, None)?,
+                Pace::Chunk { free_bytes, must_yield } => {
+                    progress.advance_a_chunk(&mut stager, free_bytes, must_yield)?
+                }
             }
             let sql = format!("UPDATE {} SET next = ?, rows_done = ?, bytes = ?", self.progress_table);
             self.connection.prepare_cached(&sql)?.execute([progress.next, progress.rows_done, progress.bytes])?;
@@ -249,7 +270,7 @@ impl<'a> Stager<'a> {
         let (mut rows, mut count) = (self.select.query([row_ids.start(), row_ids.end()])?, 0);
         while let Some(row) = rows.next()? {
             let row_id: i64 = row.get(columns.len())?;
-            if count >= SQLITE_CHUNK_ROWS && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            if count >= SQLITE_ROUND_ROWS && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok((count, Some(row_id)));
             }
             for &position in &self.parsed {
@@ -321,22 +342,23 @@ pub(super) fn delete<P: rusqlite::Params>(
     condition: &str,
     parameters: impl IntoIterator<Item = P>,
 ) -> Result<()> {
-    let live = table_name(&state.schema);
-    let staging = Staging::of(connection, state)?;
-    let is_staged = staging.as_ref().map(Staging::before_write).transpose()? == Some(true);
-    let sides = staging.iter().flat_map(|staging| &staging.plan.sides);
-    let mut delete = connection.prepare_cached(&format!("DELETE FROM {live} WHERE {condition} RETURNING _rowid_"))?;
+    let sql = format!("DELETE FROM {} WHERE {condition}", table_name(&state.schema));
+    let Some(staging) = Staging::of(connection, state)? else {
+        let mut delete = connection.prepare_cached(&sql)?;
+        return parameters.into_iter().try_for_each(|parameters| Ok(delete.execute(parameters).map(drop)?));
+    };
+    let is_staged = staging.before_write()?;
+    let mut delete = connection.prepare_cached(&format!("{sql} RETURNING _rowid_"))?;
     for parameters in parameters {
         for row_id in delete.query_map(parameters, |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()? {
-            for Side { layout, .. } in sides.clone() {
-                connection
-                    .prepare_cached(&format!("DELETE FROM {} WHERE _rowid_ = ?", layout.table))?
-                    .execute([row_id])?;
+            for Side { layout, .. } in &staging.plan.sides {
+                let sql = format!("DELETE FROM {} WHERE _rowid_ = ?", layout.table);
+                connection.prepare_cached(&sql)?.execute([row_id])?;
             }
         }
     }
-    // An inserted row that a deleted one made the change skip may now be refused by another key.
-    staging.as_ref().filter(|_| is_staged).map_or(Ok(()), Staging::check_inserts)
+    // If a deleted row made the change skip one of its inserts, another key may now refuse that insert.
+    if is_staged && inserts::meet_live_rows(&staging.plan) { staging.check_inserts() } else { Ok(()) }
 }
 
 /// Deletes every row, here and in the side tables.
