@@ -38,7 +38,7 @@ impl Actors {
             StreamAction::Attach { .. } | StreamAction::Seal { .. } | StreamAction::Detach { .. } => {
                 return self.node.stream_state(call).await;
             }
-            // Their effects outlive the process, so their fences must too.
+            // These calls' effects outlive the process, so their fences must be stored too.
             StreamAction::Provision(job) | StreamAction::Release { job, .. } => {
                 Some(self.node.fence_job(&call, job.id).await?)
             }

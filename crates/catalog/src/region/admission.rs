@@ -62,7 +62,7 @@ impl Admission {
         Transition::of(call, region, entry)
     }
 
-    /// False for a tombstone whose work the floor now does.
+    /// Whether an entry must stay stored. A tombstone need not, once the floor refuses every call that it would.
     pub fn keeps(&self, entry: &RegionEntry) -> bool {
         entry.state.is_some() || entry.fence > self.floor
     }

@@ -27,7 +27,7 @@ pub struct MoveCall {
     pub action: MoveAction,
 }
 
-/// After a `Capture`, a `Copy` must succeed before the next `Seal`: it is what takes back an earlier `Finish`.
+/// Only a `Copy` takes back an earlier `Finish`. So after a `Capture`, one must succeed before the next `Seal`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum MoveAction {
     /// Asks whether the node can move regions, and changes nothing.
@@ -70,7 +70,7 @@ pub enum MoveStep {
     Capture,
     Receive(Arc<RegionSchema>),
     Seal,
-    /// Only for a copy that has all that its sealed source has.
+    /// Marks a copy as holding everything that its sealed source holds.
     Complete,
     Activate,
     Release,
@@ -150,8 +150,8 @@ impl RegionState {
         self.moving.as_ref().filter(|moving| moving.id == id).map(|moving| moving.phase)
     }
 
-    /// The state without its move. A higher fence shows that the mover no longer holds the table's lock, but only the
-    /// mover's record can tell whether a sealed region or its copy is the owner.
+    /// The state without its move, for a call whose higher fence shows that the move has lost the table's lock. It
+    /// fails once the move has gone so far that only its procedure knows whether the source or the copy owns the rows.
     pub(super) fn settled(&self) -> Result<Self, String> {
         match &self.moving {
             Some(moving) if moving.phase != MovePhase::Leaving => Err(format!("is {moving}")),

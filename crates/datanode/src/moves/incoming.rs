@@ -26,7 +26,7 @@ pub(super) struct Incoming {
     service: RegionMoveServiceClient<Channel>,
     next: v1::MoveFetchRequest,
     progress: MoveProgress,
-    /// How much more it will fetch to catch up. After that only a seal can end the chase.
+    /// How much more it will fetch to catch up. If the writers are still ahead then, it lets the leader seal the source.
     chase_bytes: Option<u64>,
 }
 
@@ -146,7 +146,7 @@ impl Incoming {
         self.next.page += 1;
         self.progress.lag_bytes = page.lag_bytes;
         if page.snapshots_done {
-            // Paced writers make the chase twice as long as the lag.
+            // Paced writers add half as much as is fetched, so catching up takes twice the lag.
             let left = self.chase_bytes.unwrap_or(page.lag_bytes.saturating_mul(3).saturating_add(MOVE_CHASE_BYTES));
             let left = *self.chase_bytes.insert(left.saturating_sub(page.encoded_len() as u64));
             self.progress.caught_up = page.lag_bytes <= MOVE_CAUGHT_UP_BYTES || left == 0;
@@ -166,7 +166,7 @@ impl Incoming {
         Ok(page.sealed)
     }
 
-    /// Never `Unavailable`, which would have the leader wait for this node and not for the source.
+    /// On `Unavailable` the leader would wait for this node, when it is the source that failed. So it is never that.
     fn blame(&self, status: &Status) -> RegionError {
         use Code::*;
         let is_refusal =

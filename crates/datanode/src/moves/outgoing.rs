@@ -35,7 +35,7 @@ pub(super) struct Outgoing {
     pub pacer: Pacer,
     next_page: AtomicU64,
     fetched: Mutex<Instant>,
-    /// Set before the writer that the spool has missed lets go of its region.
+    /// Set when a write could not be spooled, before that writer lets go of its region.
     failure: Mutex<Option<RegionError>>,
     closed: CancellationToken,
 }
@@ -95,7 +95,7 @@ impl Outgoing {
         self.pacer.turn(|| self.writes.bytes()).await
     }
 
-    /// Spools a write that has succeeded. It is the copy that fails if this does.
+    /// Spools a write that has succeeded. If spooling fails, the copy fails and the write stands.
     pub async fn record(&self, region: RegionId, piece: Piece) {
         let record = wire::encode(region, piece).encode_to_vec();
         self.pacer.charge(record.len());
@@ -233,7 +233,7 @@ impl Outgoing {
         }
     }
 
-    /// If so, every write that the regions took is in the spool.
+    /// Once the regions are sealed, every write that they took is in the spool.
     async fn is_sealed(&self, node: &Datanode) -> Result<bool> {
         for &region in &self.regions {
             let _order = node.moves().write_order.lock(region).await?;

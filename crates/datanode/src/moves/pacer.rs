@@ -50,7 +50,7 @@ impl Pacer {
     /// The target has taken `bytes`, and `lag_bytes` are left.
     pub fn grant(&self, bytes: usize, lag_bytes: u64) {
         let mut credit = self.credit.lock();
-        // No debt outlives the writes that made it.
+        // Writers never owe more than what is left to fetch.
         let debt = credit.map_or(0, |last| last.bytes.clamp(-lag_bytes.cast_signed(), 0));
         let interval = credit.map_or(Duration::ZERO, |last| last.granted.elapsed());
         let patience = (2 * interval).clamp(MOVE_SHORTEST_PAUSE, MOVE_LONGEST_PAUSE);

@@ -24,7 +24,7 @@ use crate::limits::{
 
 type Result<T> = std::result::Result<T, RegionsError>;
 
-/// Who knows the nodes' addresses.
+/// Where the nodes' addresses come from.
 pub(super) enum Directory {
     Leader(Client),
     Fixed(Vec<(NodeId, String)>),
