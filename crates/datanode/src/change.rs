@@ -1,7 +1,7 @@
 //! Sets each step of a change against the schema that it starts from, and works out where its columns get their values.
 
 use metasrv_catalog::region::{ColumnSource, OnConflict, RegionChange, RegionColumn, RegionSchema, RegionStep};
-use metasrv_types::{CastType, DataType, EnumRef, EvalContext, Expr, PureContext, QualifiedName, Value, ValueError};
+use metasrv_types::{CastType, DataType, EnumRef, Expr, Value};
 
 use crate::fault::{Fault, Result};
 
@@ -139,54 +139,5 @@ fn widens(from: &DataType, to: &DataType) -> bool {
             old.id == new.id && !relabels(old, new) && old.labels.iter().all(|label| new.labels.contains(label))
         }
         _ => from == to,
-    }
-}
-
-/// Gives each enum value the label that now has its position.
-pub(crate) fn relabel(value: &Value, to: &DataType) -> Result<Value, ValueError> {
-    let label = |value: &Value| match value {
-        Value::Enum(position, _) => to.enum_ref()?.labels.get(*position as usize),
-        _ => None,
-    };
-    let Value::Array(array) = value else {
-        return label(value).map_or(Ok(Value::Null), |label| Value::parse(to, label));
-    };
-    let quote = |label: &String| format!("\"{}\"", label.replace('\\', "\\\\").replace('"', "\\\""));
-    let elements = array.elements().iter().map(|element| label(element).map_or("NULL".to_owned(), quote));
-    Value::parse(to, &replace_elements(&array.to_string(), elements))
-}
-
-/// An array's canonical text with other elements in it, and the same bounds and nesting.
-fn replace_elements(array: &str, mut elements: impl Iterator<Item = String>) -> String {
-    let (bounds, body) = array.split_at(array.find('{').unwrap_or(0));
-    let mut text = bounds.to_owned();
-    let (mut in_element, mut quoted, mut escaped) = (false, false, false);
-    for letter in body.chars() {
-        if !quoted && matches!(letter, '{' | '}' | ',') {
-            in_element = false;
-            text.push(letter);
-        } else if !std::mem::replace(&mut in_element, true) {
-            text.extend(elements.next());
-        }
-        quoted ^= letter == '"' && !escaped;
-        escaped = letter == '\\' && !escaped;
-    }
-    text
-}
-
-/// Gives `gen_random_uuid()` its randomness. The planner has already replaced `now()` and `nextval`.
-pub(crate) struct RandomContext;
-
-impl EvalContext for RandomContext {
-    fn now(&mut self) -> Result<i64, ValueError> {
-        PureContext.now()
-    }
-
-    fn nextval(&mut self, sequence: &QualifiedName) -> Result<i64, ValueError> {
-        PureContext.nextval(sequence)
-    }
-
-    fn random_uuid(&mut self) -> Result<[u8; 16], ValueError> {
-        Ok(uuid::Uuid::new_v4().into_bytes())
     }
 }

@@ -18,7 +18,7 @@ use crate::limits::{PAGE_BYTES, PAGE_ROWS, SCAN_STALL_TIMEOUT};
 use crate::moves::Transfer;
 
 /// The node's admission rule as it stands. An engine asks it for each region's transition.
-pub(crate) type Gate = Arc<RwLock<Admission>>;
+pub(crate) type SharedAdmission = Arc<RwLock<Admission>>;
 
 /// PostgreSQL's text form of each value of a row.
 pub(crate) type TextRow = Vec<Option<String>>;
@@ -26,7 +26,7 @@ pub(crate) type TextRow = Vec<Option<String>>;
 /// An engine that has just taken hold of its storage.
 pub(crate) struct Opened {
     pub engine: Box<dyn Engine>,
-    pub gate: Gate,
+    pub admission: SharedAdmission,
     pub instance: String,
 }
 

@@ -12,7 +12,7 @@ use snafu::ensure;
 use tokio::sync::{Mutex, RwLock, SetOnce};
 use tokio::time::timeout;
 
-use crate::engine::{Engine, Gate, Opened};
+use crate::engine::{Engine, Opened, SharedAdmission};
 use crate::error::{Error, RefusedSnafu, StorageSnafu, UsageSnafu};
 use crate::fault::{Fault, Result};
 use crate::limits::{JOIN_WAIT, PROBE_TIMEOUT, REGIONS_AT_ONCE};
@@ -27,7 +27,7 @@ pub struct Datanode(Arc<Shared>);
 
 struct Shared {
     engine: Box<dyn Engine>,
-    gate: Gate,
+    admission: SharedAdmission,
     instance: String,
     joined: SetOnce<()>,
     /// Shared by the calls that carry no cluster id, so that none is at work while the node joins.
@@ -50,7 +50,7 @@ impl Datanode {
 
     /// [`open`](Self::open), with the TLS and the tokens that the node is to serve and call with.
     pub async fn open_secured(node: NodeId, engine: &str, security: Security) -> Result<Self, Error> {
-        let Opened { engine, gate, instance } = match engine.split_once(':') {
+        let Opened { engine, admission, instance } = match engine.split_once(':') {
             Some(("sqlite", folder)) if !folder.is_empty() => sqlite::open(node, folder.into()).await?,
             Some(("postgres" | "postgresql", _)) => postgres::open(node, engine).await?,
             _ => {
@@ -58,12 +58,12 @@ impl Datanode {
                 return UsageSnafu { message }.fail();
             }
         };
-        let saved = gate.read().clone();
+        let saved = admission.read().clone();
         let joined = SetOnce::new_with((!saved.cluster_id.is_empty()).then_some(()));
         let saved_term = AtomicU64::new(saved.floor.term);
         Ok(Self(Arc::new(Shared {
             engine,
-            gate,
+            admission,
             instance,
             joined,
             trial: RwLock::default(),
@@ -92,11 +92,11 @@ impl Datanode {
         let mut saved = self.0.saved.lock().await;
         if saved.cluster_id.is_empty() && !cluster_id.is_empty() {
             let joined = Admission::new(cluster_id, saved.node);
-            if let Err(fault) = trial::end(self.engine(), &self.0.gate, &joined).await {
+            if let Err(fault) = trial::end(self.engine(), &self.0.admission, &joined).await {
                 return StorageSnafu { storage: "the engine", reason: fault.to_string() }.fail();
             }
             self.0.saved_term.store(0, Ordering::Release);
-            *self.0.gate.write() = joined.clone();
+            *self.0.admission.write() = joined.clone();
             *saved = joined;
             self.0.joined.set(()).ok();
         }
@@ -146,7 +146,7 @@ impl Datanode {
         self.check_identity(&call.cluster_id, call.node).await?;
         validate::call(&call)
             .map_err(|problem| RegionError::new(RegionErrorKind::Failed, format!("malformed call: {problem}")))?;
-        self.0.gate.write().admit(&call)?;
+        self.0.admission.write().admit(&call)?;
         // Within a term the regions' own fences suffice until tombstones are forgotten, so the floor can wait.
         if call.fence.term > self.0.saved_term.load(Ordering::Acquire) {
             self.save().await.map_err(whole_node)?;
@@ -165,7 +165,7 @@ impl Datanode {
             let message = format!("node {} has not joined a cluster yet", self.id());
             return Err(RegionError::new(RegionErrorKind::Unavailable, message));
         }
-        self.0.gate.read().check_identity(cluster_id, node)
+        self.0.admission.read().check_identity(cluster_id, node)
     }
 
     pub(crate) async fn regions_to_inspect(&self, regions: Option<&[RegionId]>) -> Result<Vec<RegionId>, RegionError> {
@@ -213,11 +213,11 @@ impl Datanode {
     }
 
     pub(crate) fn id(&self) -> NodeId {
-        self.0.gate.read().node
+        self.0.admission.read().node
     }
 
     pub(crate) fn admission(&self) -> Admission {
-        self.0.gate.read().clone()
+        self.0.admission.read().clone()
     }
 
     pub(crate) fn instance(&self) -> &str {

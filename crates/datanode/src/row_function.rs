@@ -13,9 +13,9 @@
 //! A column that has the same slot in two shapes has the same values in both. Keys span rows, and are left to the engine.
 
 use metasrv_catalog::region::{ColumnSource, RegionChange, RegionColumn, RegionSchema, RegionStep, SerialFill};
-use metasrv_types::{BoundExpr, DataType, Expr, PureContext, Value, ValueError};
+use metasrv_types::{BoundExpr, DataType, EvalContext, Expr, PureContext, QualifiedName, Value, ValueError};
 
-use crate::change::{self, Origin, RandomContext, Step, relabel};
+use crate::change::{self, Origin, Step};
 use crate::fault::{Fault, Result};
 
 pub(crate) type Slot = usize;
@@ -278,5 +278,54 @@ impl Input<'_> {
             Some((data_type, text)) => Value::parse(data_type, &text),
             None => Ok(value.clone()),
         }
+    }
+}
+
+/// Gives each enum value the label that now has its position.
+fn relabel(value: &Value, to: &DataType) -> Result<Value, ValueError> {
+    let label = |value: &Value| match value {
+        Value::Enum(position, _) => to.enum_ref()?.labels.get(*position as usize),
+        _ => None,
+    };
+    let Value::Array(array) = value else {
+        return label(value).map_or(Ok(Value::Null), |label| Value::parse(to, label));
+    };
+    let quote = |label: &String| format!("\"{}\"", label.replace('\\', "\\\\").replace('"', "\\\""));
+    let elements = array.elements().iter().map(|element| label(element).map_or("NULL".to_owned(), quote));
+    Value::parse(to, &replace_elements(&array.to_string(), elements))
+}
+
+/// An array's canonical text with other elements in it, and the same bounds and nesting.
+fn replace_elements(array: &str, mut elements: impl Iterator<Item = String>) -> String {
+    let (bounds, body) = array.split_at(array.find('{').unwrap_or(0));
+    let mut text = bounds.to_owned();
+    let (mut in_element, mut quoted, mut escaped) = (false, false, false);
+    for letter in body.chars() {
+        if !quoted && matches!(letter, '{' | '}' | ',') {
+            in_element = false;
+            text.push(letter);
+        } else if !std::mem::replace(&mut in_element, true) {
+            text.extend(elements.next());
+        }
+        quoted ^= letter == '"' && !escaped;
+        escaped = letter == '\\' && !escaped;
+    }
+    text
+}
+
+/// Gives `gen_random_uuid()` its randomness. The planner has already replaced `now()` and `nextval`.
+struct RandomContext;
+
+impl EvalContext for RandomContext {
+    fn now(&mut self) -> Result<i64, ValueError> {
+        PureContext.now()
+    }
+
+    fn nextval(&mut self, sequence: &QualifiedName) -> Result<i64, ValueError> {
+        PureContext.nextval(sequence)
+    }
+
+    fn random_uuid(&mut self) -> Result<[u8; 16], ValueError> {
+        Ok(uuid::Uuid::new_v4().into_bytes())
     }
 }

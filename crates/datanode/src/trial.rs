@@ -6,12 +6,12 @@ use std::sync::Arc;
 use metasrv_catalog::region::{Admission, Fence, RegionAction, RegionCall};
 use metasrv_proto::limits::FIRST_TRIAL_REGION;
 
-use crate::engine::{Engine, Gate};
+use crate::engine::{Engine, SharedAdmission};
 use crate::fault::{Fault, Result};
 
 /// Removes what the trial left, and stores `joined`. No call may be at work.
-pub(crate) async fn end(engine: &dyn Engine, gate: &Gate, joined: &Admission) -> Result<()> {
-    let Admission { cluster_id, node, floor } = gate.read().clone();
+pub(crate) async fn end(engine: &dyn Engine, admission: &SharedAdmission, joined: &Admission) -> Result<()> {
+    let Admission { cluster_id, node, floor } = admission.read().clone();
     if floor != Fence::default() {
         // Any other data is that of a node that lost its manifest, and is for an operator to judge.
         let mut regions = engine.regions().await?;

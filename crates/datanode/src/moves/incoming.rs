@@ -12,7 +12,7 @@ use prost::Message;
 use tokio::time::{Instant, timeout};
 use tonic::{Code, Status};
 
-use super::{Piece, wire};
+use super::{CopyChunk, wire};
 use crate::Datanode;
 use crate::fault::Fault;
 use crate::limits::{MOVE_CAUGHT_UP_BYTES, MOVE_CHASE_BYTES, MOVE_SLICE, PEER_CALL_TIMEOUT};
@@ -154,14 +154,14 @@ impl Incoming {
         let mut by_region = BTreeMap::<_, Vec<_>>::new();
         for message in page.pieces {
             let region = RegionId(message.region_id);
-            let piece = wire::decode(message).map_err(|error| Fault::failed(error).in_region(region))?;
-            if let Piece::Rows(rows) = &piece {
+            let chunk = wire::decode(message).map_err(|error| Fault::failed(error).in_region(region))?;
+            if let CopyChunk::Rows(rows) = &chunk {
                 self.progress.rows_copied += rows.len() as u64;
             }
-            by_region.entry(region).or_default().push(piece);
+            by_region.entry(region).or_default().push(chunk);
         }
-        for (region, pieces) in by_region {
-            node.engine().import(region, &self.next.move_id, pieces).await.map_err(|fault| fault.in_region(region))?;
+        for (region, chunks) in by_region {
+            node.engine().import(region, &self.next.move_id, chunks).await.map_err(|fault| fault.in_region(region))?;
         }
         Ok(page.sealed)
     }

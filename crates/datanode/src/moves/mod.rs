@@ -4,10 +4,10 @@
 //! runs the writes again, through the same rules, so that its outbox gets the same offsets. Only the regions' entries
 //! are durable: if either process ends, or a write's outcome is unknown, the copy starts over.
 
+mod chunk;
 mod incoming;
 mod outgoing;
 mod pacer;
-mod piece;
 mod scans;
 mod service;
 mod spool;
@@ -26,9 +26,9 @@ use metasrv_stream::regions::{Access, Reply, Request};
 use metasrv_types::RegionId;
 use parking_lot::Mutex;
 
+pub(crate) use self::chunk::{CopyChunk, CopyChunks, Pause, Transfer, check_final, export, receiving, store, values};
 use self::incoming::Incoming;
 use self::outgoing::Outgoing;
-pub(crate) use self::piece::{Pause, Piece, Pieces, Transfer, check_final, export, receiving, store, values};
 use self::scans::Scans;
 pub(crate) use self::service::MoveService;
 use crate::Datanode;
@@ -87,7 +87,7 @@ impl Moves {
         &self,
         region: RegionId,
         write: W,
-        describe: fn(&W) -> Piece,
+        describe: fn(&W) -> CopyChunk,
         perform: impl FnOnce(W) -> F,
     ) -> Result<T> {
         let paced = self.outgoing(region);
@@ -99,10 +99,10 @@ impl Moves {
         let Some(outgoing) = self.outgoing(region).filter(|outgoing| outgoing.follows(region)) else {
             return perform(write).await;
         };
-        let piece = describe(&write);
+        let chunk = describe(&write);
         let result = perform(write).await;
         match result.as_ref().map(drop).map_err(Fault::kind) {
-            Ok(()) => outgoing.record(region, piece).await,
+            Ok(()) => outgoing.record(region, chunk).await,
             Err(RegionErrorKind::Unavailable) => outgoing.close(),
             Err(_) => {}
         }
@@ -149,7 +149,7 @@ impl Datanode {
 
     pub(crate) async fn put_rows(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()> {
         let put = |rows| self.engine().put(region, version, rows);
-        self.moves().write(region, rows, |rows| Piece::Put(rows.clone()), put).await
+        self.moves().write(region, rows, |rows| CopyChunk::Put(rows.clone()), put).await
     }
 
     pub(crate) async fn access_region(&self, region: RegionId, access: Arc<Access>) -> Result<Reply> {
@@ -157,7 +157,7 @@ impl Datanode {
         if matches!(access.request, Request::Read { .. }) {
             return serve(access).await;
         }
-        self.moves().write(region, access, |access| Piece::Access(Access::clone(access)), serve).await
+        self.moves().write(region, access, |access| CopyChunk::Access(Access::clone(access)), serve).await
     }
 
     /// A scan that began before a seal goes on, since a sealed region holds all that it must return.

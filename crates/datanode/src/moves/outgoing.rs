@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::pacer::Pacer;
 use super::spool::Spool;
-use super::{Piece, wire};
+use super::{CopyChunk, wire};
 use crate::Datanode;
 use crate::fault::{Fault, Result};
 use crate::limits::{MOVE_IDLE_TIMEOUT, MOVE_SLICE, MOVE_SPOOL_BYTES, MOVE_WRITES_PAGE_BYTES, PAGE_BYTES};
@@ -96,8 +96,8 @@ impl Outgoing {
     }
 
     /// Spools a write that has succeeded. If spooling fails, the copy fails and the write stands.
-    pub async fn record(&self, region: RegionId, piece: Piece) {
-        let record = wire::encode(region, piece).encode_to_vec();
+    pub async fn record(&self, region: RegionId, chunk: CopyChunk) {
+        let record = wire::encode(region, chunk).encode_to_vec();
         self.pacer.charge(record.len());
         let fault = match self.writes.push(record).await {
             Ok(true) => return,
@@ -167,16 +167,16 @@ impl Outgoing {
             self.followed.lock().insert(region, false);
             Ok(guard)
         };
-        let (sender, pieces) = mpsc::channel(1);
-        tokio::try_join!(node.engine().export(region, pause.boxed(), sender), self.spool(region, pieces)).map(drop)
+        let (sender, chunks) = mpsc::channel(1);
+        tokio::try_join!(node.engine().export(region, pause.boxed(), sender), self.spool(region, chunks)).map(drop)
     }
 
-    async fn spool(&self, region: RegionId, mut pieces: mpsc::Receiver<Piece>) -> Result<()> {
-        while let Some(piece) = pieces.recv().await {
-            if matches!(piece, Piece::Ledger(_)) {
+    async fn spool(&self, region: RegionId, mut chunks: mpsc::Receiver<CopyChunk>) -> Result<()> {
+        while let Some(chunk) = chunks.recv().await {
+            if matches!(chunk, CopyChunk::Ledger(_)) {
                 self.followed.lock().insert(region, true);
             }
-            let record = wire::encode(region, piece).encode_to_vec();
+            let record = wire::encode(region, chunk).encode_to_vec();
             loop {
                 let taken = self.snapshots_changed.notified();
                 if self.snapshots.has_room(&record) || self.snapshots.bytes() == 0 {
@@ -194,12 +194,12 @@ impl Outgoing {
 
     async fn page(&self, node: &Datanode, finishing: bool) -> Result<v1::MoveFetchResponse> {
         if let Some(records) = self.snapshot_page().await? {
-            let (pieces, lag_bytes) = (decode(&records)?, self.writes.bytes());
-            return Ok(v1::MoveFetchResponse { pieces, snapshots_done: false, lag_bytes, sealed: false });
+            let (chunks, lag_bytes) = (decode(&records)?, self.writes.bytes());
+            return Ok(v1::MoveFetchResponse { pieces: chunks, snapshots_done: false, lag_bytes, sealed: false });
         }
         let sealed = finishing && self.is_sealed(node).await?;
         let records = self.writes.take(MOVE_WRITES_PAGE_BYTES).await?;
-        let (mut pieces, lag_bytes) = (decode(&records)?, self.writes.bytes());
+        let (mut chunks, lag_bytes) = (decode(&records)?, self.writes.bytes());
         if !finishing {
             self.pacer.grant(records.iter().map(Vec::len).sum(), lag_bytes);
         }
@@ -207,10 +207,10 @@ impl Outgoing {
             let streamed: Vec<_> = self.followed.lock().iter().filter(|(_, has)| **has).map(|(id, _)| *id).collect();
             for region in streamed {
                 let ledger = node.engine().ledger(region).await?.ok_or_else(lost)?;
-                pieces.push(wire::encode(region, Piece::FinalLedger(ledger)));
+                chunks.push(wire::encode(region, CopyChunk::FinalLedger(ledger)));
             }
         }
-        Ok(v1::MoveFetchResponse { pieces, snapshots_done: true, lag_bytes, sealed })
+        Ok(v1::MoveFetchResponse { pieces: chunks, snapshots_done: true, lag_bytes, sealed })
     }
 
     /// `None` once the snapshots have all been given. A page is empty if the engine is slow to read.

@@ -56,7 +56,7 @@ impl Postgres {
         let Some(PreparedChange { id, change, first_values }) = entry.state.and_then(|state| state.prepared) else {
             return Ok(());
         };
-        let admission = self.gate.read().clone();
+        let admission = self.admission.read().clone();
         let call = RegionCall {
             cluster_id: admission.cluster_id,
             node: admission.node,
@@ -133,7 +133,7 @@ impl Postgres {
     async fn take_step(&self, site: &Site<'_>, work: &Work<'_>) -> Result<Progress> {
         let Stored { entry: old, ledger } = manifest::begin_change(site).await?;
         let (call, ledger) = (work.call, ledger.as_deref());
-        let transition = |call: &RegionCall| self.gate.read().transition(call, site.region, old.as_ref());
+        let transition = |call: &RegionCall| self.admission.read().transition(call, site.region, old.as_ref());
         let asked = transition(call)?;
         // An `Apply` first does what a `Prepare` would have left to do.
         let staging = match (&call.action, &asked.effect) {

@@ -40,7 +40,7 @@ use self::builds::Builds;
 use self::manifest::{Manifest, Stored};
 use self::pool::{Lease, Pool};
 use self::site::Site;
-use crate::engine::{Batch, Engine, Gate, Opened, Pages, TextRow, state_at};
+use crate::engine::{Batch, Engine, Opened, Pages, SharedAdmission, TextRow, state_at};
 use crate::error::Error;
 use crate::fault::{Fault, Result};
 use crate::limits::{POSTGRES_POOL_WAIT, POSTGRES_SCANS, PREPARE_SLICE, REGIONS_AT_ONCE};
@@ -49,7 +49,7 @@ use crate::state::{fed_by_source, no_region};
 
 struct Postgres {
     namespace: String,
-    gate: Gate,
+    admission: SharedAdmission,
     pool: Arc<Pool>,
     manifest: Manifest,
     /// Requests for one region queue here, where waiting ties up no connection.
@@ -64,11 +64,11 @@ pub(crate) async fn open(node: NodeId, url: &str) -> Result<Opened, Error> {
     let storage = pool.describe();
     let unusable = |fault: Fault| Error::Storage { storage: storage.clone(), reason: fault.to_string() };
     let (manifest, admission, instance) = Manifest::open(&pool, &namespace, node).await.map_err(unusable)?;
-    let gate = Arc::new(RwLock::new(admission));
+    let admission = Arc::new(RwLock::new(admission));
     let (locks, scans, builds) = (RegionLocks::default(), Semaphore::new(POSTGRES_SCANS), Builds::new());
-    let engine = Postgres { namespace, gate: gate.clone(), pool, manifest, locks, scans, builds };
+    let engine = Postgres { namespace, admission: admission.clone(), pool, manifest, locks, scans, builds };
     engine.restage_format_1().await.map_err(unusable)?;
-    Ok(Opened { engine: Box::new(engine), gate, instance })
+    Ok(Opened { engine: Box::new(engine), admission, instance })
 }
 
 impl Postgres {
@@ -94,7 +94,7 @@ impl Postgres {
     /// before the node takes a write. If that fails, the leader's next call tries again and reports the cause.
     async fn restage_format_1(&self) -> Result<()> {
         let session = self.pool.connect().await?;
-        let (namespace, floor) = (&self.namespace, self.gate.read().floor);
+        let (namespace, floor) = (&self.namespace, self.admission.read().floor);
         let sql = format!(
             "SELECT substr(relname, 2) FROM pg_class
               WHERE relnamespace = '{namespace}'::regnamespace AND relkind = 'r' AND relname ~ '^g[0-9]+$'"
@@ -207,7 +207,7 @@ impl Engine for Postgres {
         let site = self.site(&lease, region);
         let work = async {
             let Stored { entry, ledger } = manifest::begin_change(&site).await?;
-            let entry = self.gate.read().transition(call, region, entry.as_ref())?.entry;
+            let entry = self.admission.read().transition(call, region, entry.as_ref())?.entry;
             manifest::store(&site, &entry).await?;
             match (&entry.state, change) {
                 (Some(held), _) => state::load(&site, held, ledger.as_deref())?.change(id, change).await,

@@ -13,7 +13,7 @@ use super::site::Site;
 use super::state::{self, Held};
 use super::{Postgres, rows};
 use crate::fault::Result;
-use crate::moves::{self, Pause, Piece, Pieces, Transfer};
+use crate::moves::{self, CopyChunk, CopyChunks, Pause, Transfer};
 use crate::state::no_region;
 
 #[async_trait]
@@ -34,7 +34,7 @@ impl Transfer for Postgres {
         Ok(lease.finish(stored).await?.ledger)
     }
 
-    async fn export(&self, region: RegionId, pause: Pause<'_>, pieces: Pieces) -> Result<()> {
+    async fn export(&self, region: RegionId, pause: Pause<'_>, chunks: CopyChunks) -> Result<()> {
         let _turn = self.scan_turn().await?;
         let mut lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
@@ -42,21 +42,21 @@ impl Transfer for Postgres {
         let Stored { entry, ledger } = manifest::begin_snapshot(&site).await?;
         drop(paused);
         let state = entry.and_then(|entry| entry.state).ok_or_else(no_region)?;
-        moves::export(Some(Held::new(&site, &state)), state.schema.version, ledger, &pieces).await?;
+        moves::export(Some(Held::new(&site, &state)), state.schema.version, ledger, &chunks).await?;
         lease.finish(Ok(())).await
     }
 
-    async fn import(&self, region: RegionId, move_id: &str, pieces: Vec<Piece>) -> Result<()> {
+    async fn import(&self, region: RegionId, move_id: &str, chunks: Vec<CopyChunk>) -> Result<()> {
         let _turn = self.locks.lock(region).await?;
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let work = async {
             // The transaction begins as an actor's would, since it may run an actor's batches.
             let Stored { entry, mut ledger } = manifest::begin_access(&site, &Request::OpenInput).await?;
-            let state = moves::receiving(entry.as_ref(), move_id, &pieces)?;
-            for piece in pieces {
-                let may_change_ledger = ledger.is_some() || matches!(piece, Piece::Ledger(_));
-                apply(&site, &state, ledger.as_deref(), piece).await?;
+            let state = moves::receiving(entry.as_ref(), move_id, &chunks)?;
+            for chunk in chunks {
+                let may_change_ledger = ledger.is_some() || matches!(chunk, CopyChunk::Ledger(_));
+                apply(&site, &state, ledger.as_deref(), chunk).await?;
                 if may_change_ledger {
                     ledger = manifest::read_ledger(&site).await?;
                 }
@@ -68,22 +68,22 @@ impl Transfer for Postgres {
     }
 }
 
-async fn apply(site: &Site<'_>, state: &RegionState, ledger: Option<&str>, piece: Piece) -> Result<()> {
+async fn apply(site: &Site<'_>, state: &RegionState, ledger: Option<&str>, chunk: CopyChunk) -> Result<()> {
     let table = Table::rows(site, &state.schema);
-    match piece {
-        Piece::Begin { .. } => {
+    match chunk {
+        CopyChunk::Begin { .. } => {
             state::remove(site).await?;
             let lift = exempting(state, |check| table.drop(check.kind(), &table.name(check)));
             site.run(&format!("TRUNCATE {}; {lift}", site.table())).await
         }
-        Piece::End => site.run(&exempting(state, |check| table.add_unverified(check))).await,
-        Piece::Put(texts) => {
+        CopyChunk::End => site.run(&exempting(state, |check| table.add_unverified(check))).await,
+        CopyChunk::Put(texts) => {
             let rows = moves::values(state, texts)?;
             state::load(site, state, ledger)?.before_put(&rows).await?;
             rows::put(site, state, &rows).await
         }
-        Piece::Access(access) => state::load(site, state, ledger)?.access(&access).await.map(drop),
-        Piece::FinalLedger(of_source) => moves::check_final(ledger, &of_source),
+        CopyChunk::Access(access) => state::load(site, state, ledger)?.access(&access).await.map(drop),
+        CopyChunk::FinalLedger(of_source) => moves::check_final(ledger, &of_source),
         other => moves::store(Held::new(site, state), state, other).await,
     }
 }

@@ -56,7 +56,7 @@ use self::folder::Folder;
 use self::manifest::{Manifest, Record};
 use self::region::Region;
 use self::space::{DISK_FULL, Reserve};
-use crate::engine::{Engine, Gate, Opened, Pages, TextRow};
+use crate::engine::{Engine, Opened, Pages, SharedAdmission, TextRow};
 use crate::error::Error;
 use crate::fault::{Fault, Result};
 use crate::limits::{PREPARE_SLICE, REGIONS_AT_ONCE, SQLITE_BUSY_FILES};
@@ -72,7 +72,7 @@ struct Sqlite {
 }
 
 struct Storage {
-    gate: Gate,
+    admission: SharedAdmission,
     // Dropped before the folder, which holds the lock.
     manifest: Manifest,
     folder: Folder,
@@ -98,13 +98,13 @@ fn open_blocking(node: NodeId, path: PathBuf) -> Result<Opened> {
     drop(reserve.spend_if_short());
     let (manifest, admission, instance) = Manifest::open(&folder.manifest_path(), node)?;
     folder.sync_root()?;
-    let gate = Arc::new(RwLock::new(admission));
-    let storage = Arc::new(Storage { gate: gate.clone(), manifest, folder, reserve });
+    let admission = Arc::new(RwLock::new(admission));
+    let storage = Arc::new(Storage { admission: admission.clone(), manifest, folder, reserve });
     for region in storage.manifest.regions(Record::is_doomed) {
         Region::load(&storage, region, storage.host_of(region))?;
     }
     let workers = Arc::new(Semaphore::new(SQLITE_BUSY_FILES));
-    Ok(Opened { engine: Box::new(Sqlite { storage, locks: RegionLocks::default(), workers }), gate, instance })
+    Ok(Opened { engine: Box::new(Sqlite { storage, locks: RegionLocks::default(), workers }), admission, instance })
 }
 
 /// The regions of a call that need only the manifest, and so share one commit.
@@ -173,7 +173,7 @@ impl Sqlite {
                 next.clone()
             }
             _ => {
-                let transition = self.storage.gate.read().transition(call, region, old.as_deref()).ok()?;
+                let transition = self.storage.admission.read().transition(call, region, old.as_deref()).ok()?;
                 if region::needs_file(&transition.effect).ok()? {
                     return None;
                 }

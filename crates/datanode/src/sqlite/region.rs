@@ -119,7 +119,8 @@ impl<'a> Region<'a> {
         first_values: &[i64],
         deadline: Option<Instant>,
     ) -> Result<RegionDone> {
-        let Transition { entry, effect } = self.storage.gate.read().transition(call, self.id, self.entry.as_deref())?;
+        let Transition { entry, effect } =
+            self.storage.admission.read().transition(call, self.id, self.entry.as_deref())?;
         let entry = Arc::new(entry);
         if needs_file(&effect)? {
             self.ensure_file()?;
@@ -275,7 +276,7 @@ impl<'a> Region<'a> {
         table: StateTableId,
         change: StateChange,
     ) -> Result<Option<InputState>> {
-        let entry = Arc::new(self.storage.gate.read().transition(call, self.id, self.entry.as_deref())?.entry);
+        let entry = Arc::new(self.storage.admission.read().transition(call, self.id, self.entry.as_deref())?.entry);
         let has_file = entry.state.is_some() && matches!(self.contents, Contents::File(_));
         if matches!(change, StateChange::Detach) && !has_file {
             return self.execute(call, &[], None).map(|_| None);

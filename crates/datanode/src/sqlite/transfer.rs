@@ -15,7 +15,7 @@ use super::region::Region;
 use super::state::{self, Held, now};
 use super::{Sqlite, change};
 use crate::fault::{Fault, Result};
-use crate::moves::{self, Pause, Piece, Pieces, Transfer};
+use crate::moves::{self, CopyChunk, CopyChunks, Pause, Transfer};
 use crate::state::no_region;
 
 /// A region as it was at one moment. The file is in a read transaction, and absent if there has been no write.
@@ -43,24 +43,24 @@ impl Transfer for Sqlite {
         .await
     }
 
-    async fn export(&self, region: RegionId, pause: Pause<'_>, pieces: Pieces) -> Result<()> {
+    async fn export(&self, region: RegionId, pause: Pause<'_>, chunks: CopyChunks) -> Result<()> {
         let paused = pause.await?;
         let snapshot = self.with_region(region, Snapshot::pin).await?;
         drop(paused);
-        tokio::task::spawn_blocking(move || snapshot.send(&pieces)).await?
+        tokio::task::spawn_blocking(move || snapshot.send(&chunks)).await?
     }
 
-    async fn import(&self, id: RegionId, move_id: &str, pieces: Vec<Piece>) -> Result<()> {
+    async fn import(&self, id: RegionId, move_id: &str, chunks: Vec<CopyChunk>) -> Result<()> {
         let move_id = move_id.to_owned();
         self.storage.reserve.hold()?;
         self.with_region(id, move |region| {
-            let state = moves::receiving(region.entry(), &move_id, &pieces)?;
-            if pieces.iter().any(|piece| !matches!(piece, Piece::Begin { .. } | Piece::End)) {
+            let state = moves::receiving(region.entry(), &move_id, &chunks)?;
+            if chunks.iter().any(|chunk| !matches!(chunk, CopyChunk::Begin { .. } | CopyChunk::End)) {
                 region.ensure_file()?;
             }
             let Some(file) = region.written_file()? else { return Ok(()) };
             file.write(Durability::Synced, |connection| {
-                pieces.into_iter().try_for_each(|piece| apply(connection, id, &state, piece))
+                chunks.into_iter().try_for_each(|chunk| apply(connection, id, &state, chunk))
             })
         })
         .await
@@ -80,10 +80,10 @@ impl Snapshot {
         Ok(Self { state, file: Some(file), ledger })
     }
 
-    fn send(self, pieces: &Pieces) -> Result<()> {
+    fn send(self, chunks: &CopyChunks) -> Result<()> {
         let Self { state, file, ledger } = self;
         let held = file.as_ref().map(|file| Held::new(&file.connection, &state));
-        let sent = Handle::current().block_on(moves::export(held, state.schema.version, ledger, pieces));
+        let sent = Handle::current().block_on(moves::export(held, state.schema.version, ledger, chunks));
         if let Some(RegionFile { connection, .. }) = &file {
             // The log has grown all this while. Otherwise the next writer would stop to empty it.
             connection.execute_batch("COMMIT")?;
@@ -97,19 +97,19 @@ fn state_of(region: &Region) -> Result<RegionState> {
     region.entry().and_then(|entry| entry.state.clone()).ok_or_else(no_region)
 }
 
-fn apply(connection: &Connection, region: RegionId, state: &RegionState, piece: Piece) -> Result<()> {
+fn apply(connection: &Connection, region: RegionId, state: &RegionState, chunk: CopyChunk) -> Result<()> {
     let held = || Held::new(connection, state);
-    match piece {
-        Piece::Begin { .. } => now(held().truncate()).and_then(|()| now(held().save(None))),
-        Piece::Put(texts) => {
+    match chunk {
+        CopyChunk::Begin { .. } => now(held().truncate()).and_then(|()| now(held().save(None))),
+        CopyChunk::Put(texts) => {
             let rows = moves::values(state, texts)?;
             state::before_put(connection, region, state, &rows)?;
             change::put(connection, state, &rows)
         }
-        Piece::Access(access) => now(state::load(connection, region, state)?.access(&access)).map(drop),
-        Piece::FinalLedger(of_source) => moves::check_final(held().stored_ledger()?.as_deref(), &of_source),
+        CopyChunk::Access(access) => now(state::load(connection, region, state)?.access(&access)).map(drop),
+        CopyChunk::FinalLedger(of_source) => moves::check_final(held().stored_ledger()?.as_deref(), &of_source),
         other => {
-            if matches!(other, Piece::Ledger(_)) {
+            if matches!(other, CopyChunk::Ledger(_)) {
                 state::create(connection, &state.schema)?;
             }
             now(moves::store(held(), state, other))

@@ -1,4 +1,4 @@
-//! The pieces in which a region travels, what an engine does with them, and the parts of that which all do alike.
+//! The chunks in which a region travels, what an engine does with them, and the parts of that which all do alike.
 
 use std::path::PathBuf;
 
@@ -15,11 +15,11 @@ use crate::fault::{Fault, Result};
 use crate::locks::RegionGuard;
 
 /// See `MovePiece` in `move.proto`.
-pub(crate) enum Piece {
+pub(crate) enum CopyChunk {
     Begin { version: u64 },
     Rows(Vec<TextRow>),
     Ledger(String),
-    Chunk(Log, Chunk),
+    Records(Log, Chunk),
     Marks(StateTableId, Vec<Mark>),
     End,
     Put(Vec<TextRow>),
@@ -27,7 +27,7 @@ pub(crate) enum Piece {
     FinalLedger(String),
 }
 
-pub(crate) type Pieces = mpsc::Sender<Piece>;
+pub(crate) type CopyChunks = mpsc::Sender<CopyChunk>;
 
 /// Holds back a region's writers until its guard is dropped. Every write after that is spooled.
 pub(crate) type Pause<'a> = BoxFuture<'a, Result<RegionGuard>>;
@@ -42,10 +42,10 @@ pub(crate) trait Transfer: Send + Sync {
     async fn ledger(&self, region: RegionId) -> Result<Option<String>>;
 
     /// Pins a snapshot during `pause`, and then sends it, from `Begin` to `End`. It may be dropped halfway.
-    async fn export(&self, region: RegionId, pause: Pause<'_>, pieces: Pieces) -> Result<()>;
+    async fn export(&self, region: RegionId, pause: Pause<'_>, chunks: CopyChunks) -> Result<()>;
 
-    /// Applies pieces in one durable transaction, if the region is [`receiving`].
-    async fn import(&self, region: RegionId, move_id: &str, pieces: Vec<Piece>) -> Result<()>;
+    /// Applies chunks in one durable transaction, if the region is [`receiving`].
+    async fn import(&self, region: RegionId, move_id: &str, chunks: Vec<CopyChunk>) -> Result<()>;
 }
 
 /// Sends all that `storage` holds. `None` is a region that has never had a write.
@@ -53,24 +53,24 @@ pub(crate) async fn export<S: Storage<Error = Fault>>(
     storage: Option<S>,
     version: u64,
     ledger: Option<String>,
-    pieces: &Pieces,
+    chunks: &CopyChunks,
 ) -> Result<()> {
-    send(pieces, Piece::Begin { version }).await?;
+    send(chunks, CopyChunk::Begin { version }).await?;
     if let Some(mut storage) = storage {
-        export_rows(&mut storage, pieces).await?;
+        export_rows(&mut storage, chunks).await?;
         if let Some(ledger) = ledger {
-            export_state_tables(&mut storage, ledger, pieces).await?;
+            export_state_tables(&mut storage, ledger, chunks).await?;
         }
     }
-    send(pieces, Piece::End).await
+    send(chunks, CopyChunk::End).await
 }
 
-async fn export_rows<S: Storage<Error = Fault>>(storage: &mut S, pieces: &Pieces) -> Result<()> {
+async fn export_rows<S: Storage<Error = Fault>>(storage: &mut S, chunks: &CopyChunks) -> Result<()> {
     let mut from = None;
     loop {
         let (rows, next) = storage.scan(from).await?;
         if !rows.is_empty() {
-            send(pieces, Piece::Rows(rows)).await?;
+            send(chunks, CopyChunk::Rows(rows)).await?;
         }
         if next.is_none() {
             return Ok(());
@@ -82,54 +82,62 @@ async fn export_rows<S: Storage<Error = Fault>>(storage: &mut S, pieces: &Pieces
 async fn export_state_tables<S: Storage<Error = Fault>>(
     storage: &mut S,
     ledger: String,
-    pieces: &Pieces,
+    chunks: &CopyChunks,
 ) -> Result<()> {
     let Belongings { logs, marked } = Belongings::of(&ledger)?;
-    send(pieces, Piece::Ledger(ledger)).await?;
+    send(chunks, CopyChunk::Ledger(ledger)).await?;
     for log in logs {
-        let mut chunks = storage.chunks(log, 0).await?;
-        while let Some(last) = chunks.last().map(|chunk| chunk.last) {
-            for chunk in chunks {
-                send(pieces, Piece::Chunk(log, chunk)).await?;
+        let mut page = storage.chunks(log, 0).await?;
+        while let Some(last) = page.last().map(|records| records.last) {
+            for records in page {
+                send(chunks, CopyChunk::Records(log, records)).await?;
             }
-            chunks = storage.chunks(log, last).await?;
+            page = storage.chunks(log, last).await?;
         }
     }
     for input in marked {
         let mut marks = storage.marks(input, &[]).await?;
         while let Some(last) = marks.last().map(|mark| mark.key.clone()) {
-            send(pieces, Piece::Marks(input, marks)).await?;
+            send(chunks, CopyChunk::Marks(input, marks)).await?;
             marks = storage.marks(input, &last).await?;
         }
     }
     Ok(())
 }
 
-async fn send(pieces: &Pieces, piece: Piece) -> Result<()> {
-    pieces.send(piece).await.map_err(|_| Fault::busy("its copy was given up"))
+async fn send(chunks: &CopyChunks, chunk: CopyChunk) -> Result<()> {
+    chunks.send(chunk).await.map_err(|_| Fault::busy("its copy was given up"))
 }
 
-/// The state under which pieces are applied to a region that is incoming in this move: that of an ordinary one.
-pub(crate) fn receiving(entry: Option<&RegionEntry>, move_id: &str, pieces: &[Piece]) -> Result<RegionState> {
+/// The state under which chunks are applied to a region that is incoming in this move: that of an ordinary one.
+pub(crate) fn receiving(entry: Option<&RegionEntry>, move_id: &str, chunks: &[CopyChunk]) -> Result<RegionState> {
     let state = entry.and_then(|entry| entry.state.as_ref());
     let Some(state) = state.filter(|state| state.phase_in(move_id) == Some(MovePhase::Incoming)) else {
         return Err(Fault::busy("it is no longer being copied here"));
     };
     let version = state.schema.version;
-    if pieces.iter().any(|piece| matches!(piece, Piece::Begin { version: sent } if *sent != version)) {
+    if chunks.iter().any(|chunk| matches!(chunk, CopyChunk::Begin { version: sent } if *sent != version)) {
         return Err(Fault::drifted(format!("its source is not at schema version {version}")));
     }
     Ok(RegionState::new(state.schema.clone()))
 }
 
-/// Stores a piece of a snapshot that needs no more than [`Storage`].
-pub(crate) async fn store<S: Storage<Error = Fault>>(mut storage: S, state: &RegionState, piece: Piece) -> Result<()> {
-    match piece {
-        Piece::Rows(rows) => storage.upsert(&values(state, rows)?).await,
-        Piece::Ledger(ledger) => storage.save(Some(ledger)).await,
-        Piece::Chunk(log, chunk) => storage.append(log, chunk).await,
-        Piece::Marks(input, marks) => storage.mark(input, marks).await,
-        Piece::Begin { .. } | Piece::End | Piece::Put(_) | Piece::Access(_) | Piece::FinalLedger(_) => Ok(()),
+/// Stores a chunk of a snapshot that needs no more than [`Storage`].
+pub(crate) async fn store<S: Storage<Error = Fault>>(
+    mut storage: S,
+    state: &RegionState,
+    chunk: CopyChunk,
+) -> Result<()> {
+    match chunk {
+        CopyChunk::Rows(rows) => storage.upsert(&values(state, rows)?).await,
+        CopyChunk::Ledger(ledger) => storage.save(Some(ledger)).await,
+        CopyChunk::Records(log, records) => storage.append(log, records).await,
+        CopyChunk::Marks(input, marks) => storage.mark(input, marks).await,
+        CopyChunk::Begin { .. }
+        | CopyChunk::End
+        | CopyChunk::Put(_)
+        | CopyChunk::Access(_)
+        | CopyChunk::FinalLedger(_) => Ok(()),
     }
 }
 
