@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use metasrv_catalog::region::RegionErrorKind::{BadData, Busy, Failed};
 use metasrv_catalog::region::{
-    ColumnSource, RegionAction, RegionCall, RegionChange, RegionDone, RegionError, RegionSchema, RegionStep,
+    RegionAction, RegionCall, RegionChange, RegionDone, RegionError, RegionSchema, RegionStep,
 };
 use metasrv_testing::{PATIENCE, Postgres, until_async};
 use tokio_postgres::{Client, NoTls};
@@ -20,31 +20,7 @@ struct Transaction {
     after: Leader,
 }
 
-/// Borrows the planner's reading of checks for the two expressions of `UPDATE t SET a = x WHERE y`.
-fn planned_update(rig: &mut Rig, rest: &str) -> Option<Vec<RegionStep>> {
-    let (set, filter) = rest.split_once(" WHERE ").unwrap_or((rest, "true"));
-    let (name, expr) = set.split_once(" = ")?;
-    let before = rig.leader.clone();
-    let schema = rig.table().region_schema();
-    let column = schema.columns.iter().find(|column| column.name == name)?.id;
-    let steps = planned_steps(
-        rig,
-        &format!("ALTER TABLE t ADD CONSTRAINT zz1 CHECK (({expr}) IS NULL), ADD CONSTRAINT zz2 CHECK ({filter})"),
-    );
-    rig.leader.fence = std::mem::replace(&mut rig.leader, before).fence;
-    let RegionStep::Alter { schema, .. } = steps?.remove(0) else { return None };
-    let find = |name: &str| schema.checks.iter().find(|it| it.name == name).unwrap().expr.clone();
-    let metasrv_types::Expr::Is { expr, .. } = find("zz1") else { return None };
-    Some(vec![RegionStep::Update {
-        assignments: vec![ColumnSource { column, expr: *expr }],
-        filter: Some(find("zz2")),
-    }])
-}
-
 fn planned_steps(rig: &mut Rig, sql: &str) -> Option<Vec<RegionStep>> {
-    if let Some(rest) = sql.trim().strip_prefix("UPDATE t SET ") {
-        return planned_update(rig, rest);
-    }
     let planned = rig.try_plan(sql).ok()?;
     let calls = rig.calls(&planned, RegionAction::Prepare);
     rig.commit(&planned);
