@@ -8,7 +8,8 @@ use metasrv_testing::{PATIENCE, until};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::harness::Cluster;
+use crate::formats::steps::relay::{Relay, hold};
+use crate::harness::{Cluster, Engine};
 
 fn connect(cluster: &Cluster) -> (Runtime, Client) {
     let (runtime, client) = (Runtime::new().unwrap(), Client::new([cluster.addresses()]).unwrap());
@@ -99,6 +100,52 @@ fn a_put_follows_a_default_whose_sequence_was_dropped_or_renamed() {
         runtime.block_on(writer.put(&[json!({ "id": id }).to_string()])).unwrap();
     }
     assert_eq!(cli.scan("t"), [(0, 1), (1, 2), (2, 0)].map(|(id, n)| json!({ "id": id, "n": n })));
+}
+
+const TWO_REGIONS: &str = "CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION ON COLUMNS (id) (id < 10, id >= 10);
+                           INSERT INTO t VALUES (1, 0), (11, 0)";
+
+#[test]
+fn puts_and_scans_wait_for_a_region_that_is_behind_the_catalog() {
+    let (relay, mut cluster) = (Relay::new(), Cluster::builder().nodes(1).start());
+    cluster.add_node_behind(&Engine::Sqlite, |listen| relay.serve(2, listen));
+    cluster.await_nodes();
+    let (cli, (runtime, client)) = (cluster.cli(), connect(&cluster));
+    cli.sql(TWO_REGIONS);
+    let id = relay.catch(hold("Apply").on(2), || cli.submit("UPDATE t SET n = n + 1"));
+
+    let impatient = client.clone().with_timeout(Duration::from_millis(500));
+    let mut reader = open(&runtime, &impatient, "t");
+    let mut scan = reader.scan();
+    let pages: Vec<_> = std::iter::repeat_with(|| runtime.block_on(scan.next())).take(2).collect();
+    assert!(pages[1].as_ref().is_err_and(|error| error.to_string().contains("schema version")), "{pages:?}");
+
+    let scanning = cli.spawn(&["rows", "scan", "t"]);
+    let putting = cli.stdin(r#"{"id": 12, "n": 1}"#).spawn(&["rows", "put", "t"]);
+    std::thread::sleep(Duration::from_millis(500));
+    // This gives up the call that is held, and makes it again.
+    cli.ok(&["procedure", "pause", &id]);
+    cli.ok(&["procedure", "resume", &id]);
+    putting.finish().expect(0);
+    let scanned = scanning.finish().expect(0).lines();
+    assert!(scanned.len() >= 2 && scanned.iter().all(|row| row["n"] == 1), "{scanned:?}");
+    assert_eq!(cli.scan("t"), [1, 11, 12].map(|id| json!({ "id": id, "n": 1 })));
+}
+
+#[test]
+fn a_scan_fails_rather_than_return_half_of_a_transaction() {
+    let cluster = Cluster::builder().nodes(2).start();
+    let (cli, (runtime, client)) = (cluster.cli(), connect(&cluster));
+    cli.sql(TWO_REGIONS);
+    for change in ["UPDATE t SET n = n + 1", "INSERT INTO t VALUES (2, 0), (12, 0)", "TRUNCATE t"] {
+        let mut reader = open(&runtime, &client, "t");
+        let mut scan = reader.scan();
+        runtime.block_on(scan.next()).unwrap();
+        cli.sql(change);
+        let error = runtime.block_on(scan.next()).unwrap_err();
+        assert!(error.to_string().contains("changed during the scan"), "{change}: {error}");
+        assert!(runtime.block_on(scan.next()).is_err());
+    }
 }
 
 #[test]

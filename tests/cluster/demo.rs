@@ -29,7 +29,7 @@ fn the_demo_is_killed_midway_recovers_and_leaves_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let outcome = start(folder.path(), &[], "").finish().expect(0);
     let outcome =
-        outcome.prints("at step DatanodeCreateRegions").prints("step CreateMetadata").prints("4 tables and 11 regions");
+        outcome.prints("at step DatanodeCreateRegions").prints("step UpdateMetadata").prints("4 tables and 11 regions");
     assert_no_process_is_left(&outcome);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }

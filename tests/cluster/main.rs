@@ -16,6 +16,7 @@ mod files;
 mod formats;
 mod grpcurl;
 pub mod harness;
+mod history;
 mod logical;
 mod logs;
 mod metrics;

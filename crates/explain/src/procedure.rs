@@ -109,7 +109,9 @@ pub fn next_moves(procedure: &Procedure) -> Vec<Move> {
         State::Paused if procedure.undoing => offer("Continue the undo", format!("procedure resume {id}")),
         State::Paused => offer("Continue it", format!("procedure resume {id}")),
         State::Retrying => offer("Try again now", format!("procedure retry {id}")),
-        State::Running | State::RollingBack if procedure.step.starts_with("Datanode") => {
+        State::Running | State::RollingBack
+            if procedure.step.starts_with("Datanode") && procedure.step_progress.is_none() =>
+        {
             offer("Check the datanodes", "node list".to_owned())
         }
         State::Partial => offer("See what is done", format!("procedure show {id} --json")),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Member, texts};
 
-fn page(server: &Member, target: &str) -> Value {
+pub fn page(server: &Member, target: &str) -> Value {
     let response = server.http_get(&format!("/api/{target}"));
     assert!(response.starts_with("HTTP/1.0 200"), "{target}: {response}");
     serde_json::from_str::<Value>(response.split_once("\r\n\r\n").unwrap().1).unwrap()["answer"]["page"].take()

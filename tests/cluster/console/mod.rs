@@ -1,5 +1,5 @@
 //! The web console, in a real browser and over plain HTTP.
 
-mod api;
-mod browser;
+pub mod api;
+pub mod browser;
 mod pages;

@@ -1,7 +1,7 @@
 //! This build opens what an earlier one stored, in tests/fixtures, and refuses a newer version of each format.
 
 mod record;
-mod steps;
+pub mod steps;
 
 use std::collections::BTreeSet;
 use std::fs;

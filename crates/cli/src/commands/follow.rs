@@ -1,6 +1,7 @@
 //! Submits a procedure and follows it to its end: progress, trouble, Ctrl-C, `--timeout` and the exit code.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use metasrv_client::v1::{Procedure, ProcedureState, SubmitOptions};
 use serde::Serialize;
@@ -120,7 +121,7 @@ impl<'a> Wait<'a> {
 
     /// `procedure wait`.
     pub(super) async fn attach(&self, id: &str) -> Result {
-        let first = self.context.read(self.context.client.wait_for(id, std::time::Duration::ZERO));
+        let first = self.context.read(self.context.client.wait_for(id, Duration::ZERO));
         let interrupted = || Error::unfinished(format!("interrupted before the state of procedure {id} was known"));
         let seen = self.follow(self.unless_interrupted(first).await.ok_or_else(interrupted)??).await;
         warn(&seen.procedure.warnings);
@@ -155,18 +156,27 @@ impl<'a> Wait<'a> {
         }
         let mut error = Error::failed(procedure.error.as_deref().unwrap_or(view::meaning(state)));
         if procedure.progress.is_some() {
-            error = error.and(self.done_and_not(&procedure).await);
+            let children = self.context.read(self.context.client.procedure(id)).await.map(|full| full.children);
+            let children = children.unwrap_or_default();
+            let cause = self.only_failure(&procedure, &children).await.map_or(error, Error::failed);
+            error = cause.and(self.done_and_not(&procedure, children));
         } else if procedure.error.is_some() {
             error = error.and(format!("Procedure {id} is {}: {}.", state.name(), view::meaning(state)));
         }
         Err(view::next_moves(&procedure, program).into_iter().fold(error, Error::and))
     }
 
+    /// The error of the one child that failed. The parent's error wraps it in the child's summary, id and state.
+    async fn only_failure(&self, parent: &Procedure, children: &[Procedure]) -> Option<String> {
+        let mut stopped = children.iter().filter(|it| view::has_started(it) && it.state() != ProcedureState::Done);
+        let child = stopped.next().filter(|_| stopped.next().is_none())?;
+        let child = self.context.read(self.context.client.wait_for(&child.id, Duration::ZERO)).await.ok()?;
+        child.error.filter(|cause| parent.error.as_ref().is_some_and(|error| error.ends_with(cause)))
+    }
+
     /// What a parent that stopped has done, and what it has not.
-    async fn done_and_not(&self, parent: &Procedure) -> String {
+    fn done_and_not(&self, parent: &Procedure, children: Vec<Procedure>) -> String {
         let (progress, noun) = (parent.progress.unwrap_or_default(), view::child_noun(parent));
-        let children = self.context.read(self.context.client.procedure(&parent.id)).await.map(|full| full.children);
-        let children = children.unwrap_or_default();
         let done_in_a_row = children.iter().take_while(|child| child.state() == ProcedureState::Done).count();
         let (children, unstarted): (Vec<_>, Vec<_>) = children.into_iter().partition(view::has_started);
         let (done, stopped): (Vec<_>, Vec<_>) =

@@ -12,7 +12,7 @@
 
 mod cases;
 mod recorder;
-mod relay;
+pub mod relay;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
