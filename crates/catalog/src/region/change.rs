@@ -19,7 +19,6 @@ pub struct RegionChange {
 /// One statement's effect on one region. Expressions and rows refer to the schema that the steps before it left.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(clippy::large_enum_variant, reason = "most steps are alters")]
 pub enum RegionStep {
     Alter {
         /// It carries the version of the change's target.

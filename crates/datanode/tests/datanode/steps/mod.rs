@@ -35,10 +35,11 @@ impl<'a> Direct<'a> {
     }
 
     pub fn change(&self, steps: Vec<RegionStep>) -> Arc<RegionChange> {
-        let alters = steps
+        let mut alters = steps
             .iter()
             .filter_map(|step| if let RegionStep::Alter { schema, .. } = step { Some(schema) } else { None });
-        let target = RegionSchema { version: self.schema.version + 1, ..alters.last().unwrap_or(&self.schema).clone() };
+        let target =
+            RegionSchema { version: self.schema.version + 1, ..alters.next_back().unwrap_or(&self.schema).clone() };
         Arc::new(RegionChange { from_version: self.schema.version, target, steps })
     }
 

@@ -248,7 +248,7 @@ impl Table {
             }
             8 => {
                 let key = |id: &ColumnId| RegionIndexKey {
-                    descending: id.0 % 2 == 0,
+                    descending: id.0.is_multiple_of(2),
                     ..RegionIndexKey::new(RegionIndexTarget::Column(*id))
                 };
                 schema.indexes.push(RegionIndex {
