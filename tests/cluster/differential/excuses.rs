@@ -3,8 +3,9 @@
 //! Beside the refusals below:
 //! - Sequences have gaps, so after a step that is not kept they are set alike on both sides.
 //! - Neither side promises the order in which a new serial column numbers the rows, only the numbers.
-//! - A region holds no defaults and no foreign keys, and with no transactions its keys are never deferred. The catalog
-//!   records all three, and its dump is compared.
+//! - A region holds no defaults and no foreign keys, and its keys are never deferred. The catalog records all three,
+//!   and its dump is compared.
+//! - metasrv checks a whole file first. If that finds a problem, even the transactions before it do not run.
 
 use tokio_postgres::error::{DbError, SqlState};
 
@@ -16,6 +17,8 @@ use crate::harness::Kind;
 const REFUSALS: &[(&str, &str)] = &[
     ("must contain the partition columns", "excused: a unique key contains the partition columns"),
     ("the table is partitioned on it", "excused: rows stay in their regions, so a partition column stays as it is"),
+    ("it is in the primary key", "excused: UPDATE leaves the primary key alone"),
+    (" refers to it", "excused: UPDATE leaves alone what a foreign key refers to"),
     ("cannot place rows", "excused: the partition clause, which PostgreSQL does not get, refuses the type"),
     ("cannot evaluate", "excused: what the evaluator does not cover is refused by name"),
 ];
@@ -35,6 +38,11 @@ pub fn for_accepting(error: &DbError, step: &Step, tables: &[Table], kind: Kind)
     };
     match (error.code().clone(), kind) {
         (SqlState::FOREIGN_KEY_VIOLATION, _) => Some("excused: foreign keys are not enforced"),
+        (SqlState::UNSAFE_NEW_ENUM_VALUE_USAGE, _) => Some("excused: a new label can be used at once"),
+        (SqlState::OBJECT_IN_USE, _) => Some("excused: no deferred check is ever pending"),
+        (SqlState::UNIQUE_VIOLATION, _) if step.computes_values() => {
+            Some("excused: PostgreSQL checks a key after each updated row, and not after the last")
+        }
         (SqlState::CHECK_VIOLATION, Kind::Sqlite) => Some("excused: SQLite enforces no CHECK"),
         (SqlState::UNIQUE_VIOLATION, Kind::Sqlite) if is_by_unenforced_index() => {
             Some("excused: SQLite enforces no expression or partial index")

@@ -99,6 +99,13 @@ const RULES: &[(&str, &[&str])] = &[
     ("numbered", &["serial", "smallserial", "bigint GENERATED ALWAYS AS IDENTITY (START 5 INCREMENT 3)"]),
     ("common_type", &["int", "bigint", "smallint", "numeric", "numeric(6,2)", "text", "text", "varchar(8)", "<type>"]),
     ("computed", &["<column> + 1", "<column> || 'x'", "coalesce(<column>, '1')", "nullif(<column>, '1')", "<using>"]),
+    (
+        "assignment",
+        &["<constant>", "<constant>", "<copy>", "<copy>", "<column> = (<computed>)", "<column> = (<choice>)"],
+    ),
+    ("choice", &["CASE WHEN <condition> THEN <column> END", "<column> * 1000", "10 / <column>", "<column> IS NULL"]),
+    ("assignments", &["<assignment>", "<assignment>", "<assignment>, <assignment>"]),
+    ("filter", &["", "", " WHERE <condition>", " WHERE <column> IS NULL", " WHERE <match>", " WHERE NOT <match>"]),
     ("fresh_table", &["t", "u", "v", "s.t"]),
     ("new_column", &["b", "d", "f", "g", "h", "m", "n"]),
     ("hashed", &["PARTITION BY HASH (a) PARTITIONS 3"]),
@@ -117,6 +124,17 @@ pub struct Step {
 pub enum Request {
     Sql(String),
     Put(Vec<String>),
+}
+
+impl Step {
+    pub fn is_update(&self) -> bool {
+        self.sql.starts_with("UPDATE ")
+    }
+
+    /// Whether it is an UPDATE that may give different rows different values.
+    pub fn computes_values(&self) -> bool {
+        self.is_update() && self.sql.contains(" = (")
+    }
 }
 
 impl fmt::Display for Step {
@@ -159,6 +177,35 @@ impl Generator {
             (Some(table), _) => self.statement("<statement>", Some(table)),
         };
         Step { sql, request, table: table.cloned() }
+    }
+
+    /// It favours one table, so that a file often has several steps for the same regions.
+    pub fn statement_of_file(&mut self, tables: &[Table], kind: Kind) -> Step {
+        let table = if self.rng.bool() { tables.first() } else { self.rng.choice(tables) };
+        let table = table.filter(|table| !table.columns.is_empty());
+        let (sql, request) = match (table, self.rng.usize(..100)) {
+            (None, ..40) => self.statement("CREATE TYPE <enum> AS ENUM ('x', 'y')", None),
+            (None, _) | (_, ..3) => self.statement("<create>", None),
+            (Some(table), ..25) => self.insert(table, kind),
+            (Some(table), ..50) => self.update(table),
+            (Some(table), _) => self.statement("<statement>", Some(table)),
+        };
+        Step { sql, request, table: table.cloned() }
+    }
+
+    fn update(&mut self, table: &Table) -> (String, Request) {
+        let mut grammar = self.grammar.clone();
+        grammar.set("column", table.columns.iter().map(|column| &column.name));
+        for column in &table.columns {
+            let Column { name, data_type, .. } = column;
+            grammar.add("constant", [format!("{name} = {}", literal(self.value(column)))]);
+            // Neither side promises the order in which rows draw from a sequence.
+            grammar.add("constant", (!table.uses_sequences).then(|| format!("{name} = DEFAULT")));
+            grammar.add("copy", [format!("{name} = (<column>)"), format!("{name} = (<column>::text::{data_type})")]);
+            grammar.add("match", [format!("{name} <= {}", literal(self.value(column)))]);
+        }
+        let sql = grammar.expand(&format!("UPDATE {} SET <assignments><filter>", table.qualified()), &mut self.rng);
+        (sql.clone(), Request::Sql(sql))
     }
 
     fn statement(&mut self, text: &str, table: Option<&Table>) -> (String, Request) {

@@ -1,9 +1,11 @@
-//! Seeded random DDL and rows go to a cluster and to a reference PostgreSQL, one step at a time. The two must accept and
-//! refuse alike, and hold the same rows and schemas. `excuses` names every difference that is allowed.
+//! Seeded random DDL and rows go to a cluster and to a reference PostgreSQL, one step at a time or as whole [`files`].
+//! The two must accept and refuse alike, and hold the same rows and schemas. `excuses` names every difference that is
+//! allowed.
 //!
 //! `METASRV_TEST_SEEDS=7..8` replays a seed.
 
 mod excuses;
+mod files;
 mod generate;
 mod pair;
 mod reference;
@@ -28,29 +30,62 @@ type Tally = BTreeMap<&'static str, usize>;
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn sqlite_regions_agree_with_postgres() {
-    compare(&[Kind::Sqlite; 2]);
+    compare_steps(Kind::Sqlite);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn postgres_regions_agree_with_postgres() {
-    compare(&[Kind::Postgres; 2]);
+    compare_steps(Kind::Postgres);
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("METASRV_TEST_SEEDS") else { return 0..if metasrv_testing::long() { 50 } else { 4 } };
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn files_on_sqlite_regions_agree_with_psql() {
+    compare_files(Kind::Sqlite);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn files_on_postgres_regions_agree_with_psql() {
+    compare_files(Kind::Postgres);
+}
+
+fn compare_steps(kind: Kind) {
+    let tally = compare(kind, seeds(4), play);
+    let steps: usize = tally.values().sum();
+    for outcome in [pair::DDL_ACCEPTED, pair::DDL_REFUSED, pair::ROWS_ACCEPTED, pair::ROWS_REFUSED] {
+        assert!(tally.get(outcome).is_some_and(|count| count * 25 > steps), "too few {outcome}: {tally:#?}");
+    }
+}
+
+fn compare_files(kind: Kind) {
+    let tally = compare(kind, seeds(2), files::play);
+    for outcome in [files::ACCEPTED, files::UPDATED, files::REFUSED, files::STOPPED] {
+        assert!(tally.contains_key(outcome), "no {outcome}: {tally:#?}");
+    }
+}
+
+fn seeds(few: u64) -> Range<u64> {
+    let Ok(range) = std::env::var("METASRV_TEST_SEEDS") else {
+        return 0..if metasrv_testing::long() { 50 } else { few };
+    };
     let bounds = range.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     bounds.expect("METASRV_TEST_SEEDS is FIRST..END")
 }
 
-fn compare(kinds: &[Kind]) {
-    let (shards, runtime) = (Shards::start(kinds), Runtime::new().unwrap());
+fn compare(
+    kind: Kind,
+    seeds: Range<u64>,
+    play: impl AsyncFn(&Pair<'_>, u64, &mut Tally, &mut Vec<String>) -> Result<(), String>,
+) -> Tally {
+    let (shards, runtime) = (Shards::start(&[kind; 2]), Runtime::new().unwrap());
     let (mut tally, mut failures) = (Tally::new(), Vec::new());
     runtime.block_on(async {
         let client = Client::new([shards.cluster.addresses()]).unwrap();
         let postgres = shards.postgres();
         let scratch = Database::connect(&postgres.admin_url(&postgres.create_database())).await;
-        for seed in seeds() {
+        for seed in seeds {
             let pair = Pair::new(&shards, &client, &scratch, format!("seed{seed}")).await;
             let mut history = Vec::new();
             if let Err(difference) = play(&pair, seed, &mut tally, &mut history).await {
@@ -64,11 +99,8 @@ fn compare(kinds: &[Kind]) {
     });
     println!("{tally:#?}");
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
-    let steps: usize = tally.values().sum();
-    for outcome in [pair::DDL_ACCEPTED, pair::DDL_REFUSED, pair::ROWS_ACCEPTED, pair::ROWS_REFUSED] {
-        assert!(tally.get(outcome).is_some_and(|count| count * 25 > steps), "too few {outcome}: {tally:#?}");
-    }
     shards.cluster.cli().assert_settles();
+    tally
 }
 
 /// Stops at the first difference, since what follows may be only its consequence.

@@ -31,8 +31,9 @@ type Verdict = Result<(), String>;
 pub struct Pair<'a> {
     pub kind: Kind,
     client: &'a Client,
-    database: String,
-    reference: Database,
+    pub database: String,
+    pub reference: Database,
+    pub reference_url: String,
     /// Empty, to load dumps into.
     scratch: &'a Database,
     /// By node.
@@ -42,13 +43,14 @@ pub struct Pair<'a> {
 impl<'a> Pair<'a> {
     pub async fn new(cluster: &Shards, client: &'a Client, scratch: &'a Database, database: String) -> Self {
         let postgres = cluster.postgres();
-        let reference = Database::connect(&postgres.admin_url(&postgres.create_database())).await;
+        let reference_url = postgres.admin_url(&postgres.create_database());
+        let reference = Database::connect(&reference_url).await;
         let mut shards = BTreeMap::new();
         for (node, name) in &cluster.databases {
             shards.insert(*node, Database::connect(&postgres.url(name)).await);
         }
         let kind = if shards.is_empty() { Kind::Sqlite } else { Kind::Postgres };
-        let pair = Self { kind, client, database, reference, scratch, shards };
+        let pair = Self { kind, client, database, reference, reference_url, scratch, shards };
         pair.must("default", &format!("CREATE DATABASE {}", pair.database)).await.unwrap();
         pair
     }
@@ -148,7 +150,14 @@ impl<'a> Pair<'a> {
         }
     }
 
-    async fn execute(&self, database: &str, sql: &str) -> Result<Verdict, String> {
+    /// Why a dry run refuses the text, if it does.
+    pub async fn check(&self, sql: &str) -> Option<String> {
+        let (sql, database) = (sql.into(), self.database.clone());
+        let request = ExecuteSqlRequest { sql, database, dry_run: true, list_problems: true, ..Default::default() };
+        self.client.execute_sql(request).await.unwrap().problems.first().map(|problem| problem.message.clone())
+    }
+
+    pub async fn execute(&self, database: &str, sql: &str) -> Result<Verdict, String> {
         let options = SubmitOptions { wait: true, wait_timeout: PATIENCE.try_into().ok(), ..Default::default() };
         let request = ExecuteSqlRequest {
             sql: sql.into(),
@@ -159,23 +168,28 @@ impl<'a> Pair<'a> {
         };
         let response = self.client.execute_sql(request).await.map_err(|error| format!("{sql}: {error}"))?;
         if let Some(problem) = response.problems.first() {
-            return Ok(Err(problem.message.clone()));
+            return Ok(Err(format!("line {}: {}", problem.line, problem.message)));
         }
         let Some(procedure) = response.procedure else { return Ok(Ok(())) };
         match (procedure.state(), procedure.error.unwrap_or_default()) {
             (ProcedureState::Done, _) => Ok(Ok(())),
             (ProcedureState::Failed | ProcedureState::RolledBack, error) => Ok(Err(error)),
+            (ProcedureState::Partial, error) if sql.contains("COMMIT") => Ok(Err(error)),
             (state, error) => Err(format!("{sql} is {}: {error}", state.name())),
         }
     }
 
-    async fn must(&self, database: &str, sql: &str) -> Result<(), String> {
+    pub async fn must(&self, database: &str, sql: &str) -> Result<(), String> {
         self.execute(database, sql).await?.map_err(|refusal| format!("metasrv refuses {sql}: {refusal}"))
     }
 
-    async fn level_sequences(&self) -> Result<(), String> {
-        let queries = self.reference.lines(POSITIONS).await;
-        for statement in self.reference.lines(&queries.join(";")).await {
+    /// Statements that put each sequence where it stands in the reference.
+    pub async fn sequence_positions(&self) -> Vec<String> {
+        self.reference.lines(&self.reference.lines(POSITIONS).await.join(";")).await
+    }
+
+    pub async fn level_sequences(&self) -> Result<(), String> {
+        for statement in self.sequence_positions().await {
             self.must(&self.database, &statement).await?;
         }
         Ok(())
@@ -183,13 +197,18 @@ impl<'a> Pair<'a> {
 
     async fn compare_table_of(&self, step: &Step, tables: &[Table]) -> Result<(), String> {
         let Some(before) = &step.table else { return Ok(()) };
-        for table in tables {
-            if numbers_rows(step) {
-                let known = if table.id == before.id { before.columns.last().unwrap().number } else { 0 };
-                self.adopt_numbering(table, known).await?;
-            } else if table.id == before.id {
-                same_rows(table, self.expected_rows(table).await, self.scan(table).await?)?;
-            }
+        if numbers_rows(step) {
+            return self.adopt_numbering_of(step).await;
+        }
+        let Some(table) = tables.iter().find(|table| table.id == before.id) else { return Ok(()) };
+        same_rows(table, self.expected_rows(table).await, self.scan(table).await?)
+    }
+
+    /// The step may have numbered the rows of any table.
+    pub async fn adopt_numbering_of(&self, step: &Step) -> Result<(), String> {
+        for table in self.reference.tables().await {
+            let before = step.table.as_ref().filter(|before| before.qualified() == table.qualified());
+            self.adopt_numbering(&table, before.map_or(0, |before| before.columns.last().unwrap().number)).await?;
         }
         Ok(())
     }
@@ -222,7 +241,7 @@ impl<'a> Pair<'a> {
         Ok(())
     }
 
-    async fn expected_rows(&self, table: &Table) -> Vec<Row> {
+    pub async fn expected_rows(&self, table: &Table) -> Vec<Row> {
         self.reference.query(&format!("TABLE {}", table.qualified())).await
     }
 
@@ -237,7 +256,7 @@ impl<'a> Pair<'a> {
     }
 }
 
-fn numbers_rows(step: &Step) -> bool {
+pub fn numbers_rows(step: &Step) -> bool {
     step.sql.contains(" ADD ") && ["serial", "IDENTITY", "nextval"].iter().any(|word| step.sql.contains(word))
 }
 
