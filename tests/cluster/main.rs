@@ -31,4 +31,5 @@ mod sql;
 mod streams;
 mod stuck;
 mod transactions;
+mod upgrade;
 mod usage;

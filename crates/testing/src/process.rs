@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -22,8 +22,7 @@ impl Process {
     /// Starts a command. Its output, over all restarts, is appended to `log`.
     pub fn spawn(mut command: Command, log: impl Into<PathBuf>) -> Self {
         let log = log.into();
-        let open = || File::options().append(true).create(true).open(&log).expect("the log file can be written");
-        command.stdin(Stdio::null()).stdout(open()).stderr(open());
+        send_output_to(&log, &mut command);
         let child = start(&mut command);
         Self { command, log, child }
     }
@@ -85,6 +84,20 @@ impl Process {
         self.child = start(&mut self.command);
     }
 
+    /// From its next restart on, it runs another program, with the same arguments and variables.
+    pub fn set_program(&mut self, program: &Path) {
+        let mut command = Command::new(program);
+        command.args(self.command.get_args());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        send_output_to(&self.log, &mut command);
+        self.command = command;
+    }
+
     /// Waits for a condition, and panics at once if the process ends first.
     #[track_caller]
     pub fn wait_until(&mut self, mut condition: impl FnMut() -> bool) {
@@ -106,6 +119,11 @@ impl Process {
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
+}
+
+fn send_output_to(log: &Path, command: &mut Command) {
+    let open = || File::options().append(true).create(true).open(log).expect("the log file can be written");
+    command.stdin(Stdio::null()).stdout(open()).stderr(open());
 }
 
 fn start(command: &mut Command) -> Child {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{metasrv, text};
+use super::{command_of, program_under_test, text};
 
 /// The longest that any one command may run.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(70);
@@ -20,6 +21,7 @@ pub const LIVE_STATES: [&str; 5] = ["queued", "running", "retrying", "rolling_ba
 /// The command line, pointed at some servers, with `--json`.
 #[derive(Clone, Debug)]
 pub struct Cli {
+    program: PathBuf,
     flags: Vec<String>,
     json: bool,
     stdin: Vec<u8>,
@@ -27,7 +29,12 @@ pub struct Cli {
 
 impl Cli {
     pub fn new(servers: &str) -> Self {
-        Self { flags: vec!["--server".into(), servers.into()], json: true, stdin: Vec::new() }
+        Self {
+            program: program_under_test(),
+            flags: vec!["--server".into(), servers.into()],
+            json: true,
+            stdin: Vec::new(),
+        }
     }
 
     /// A copy that passes `--db`.
@@ -42,6 +49,11 @@ impl Cli {
         copy
     }
 
+    /// A copy that runs this binary, in place of the one under test.
+    pub fn program(&self, program: PathBuf) -> Self {
+        Self { program, ..self.clone() }
+    }
+
     /// A copy that prints for people.
     pub fn plain(&self) -> Self {
         Self { json: false, ..self.clone() }
@@ -53,7 +65,7 @@ impl Cli {
     }
 
     pub fn command(&self, words: &[&str]) -> Command {
-        let mut command = metasrv();
+        let mut command = command_of(&self.program);
         command.args(&self.flags).args(self.json.then_some("--json")).args(words);
         command
     }

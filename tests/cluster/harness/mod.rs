@@ -28,7 +28,15 @@ pub fn is_recording() -> bool {
 
 /// The binary under test, without the settings of whoever runs the tests.
 pub fn metasrv() -> Command {
-    let mut command = Command::new(if is_recording() { last_release() } else { env!("CARGO_BIN_EXE_metasrv").into() });
+    command_of(&program_under_test())
+}
+
+fn program_under_test() -> PathBuf {
+    if is_recording() { last_release() } else { env!("CARGO_BIN_EXE_metasrv").into() }
+}
+
+fn command_of(program: &Path) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"METASRV_") && name != "METASRV_LOG" {
             command.env_remove(name);
@@ -49,6 +57,7 @@ pub enum Engine {
 /// What a cluster is made of. By default: one server on SQLite, and three SQLite datanodes.
 #[derive(Clone, Debug)]
 pub struct Builder {
+    program: PathBuf,
     stores: Vec<String>,
     engines: Vec<Engine>,
     server_flags: Vec<String>,
@@ -67,6 +76,11 @@ impl Builder {
     pub fn stores(mut self, urls: impl IntoIterator<Item = String>) -> Self {
         self.stores = urls.into_iter().collect();
         self
+    }
+
+    /// Servers and datanodes run this binary, in place of the one under test.
+    pub fn program(self, program: PathBuf) -> Self {
+        Self { program, ..self }
     }
 
     /// This many SQLite datanodes.
@@ -113,6 +127,7 @@ impl Builder {
             self.stores.push(format!("sqlite:{}", folder.path().join("meta.db").display()));
         }
         let mut cluster = Cluster {
+            program: self.program,
             servers: Vec::new(),
             nodes: Vec::new(),
             node_flags: self.node_flags,
@@ -121,7 +136,7 @@ impl Builder {
             folder,
         };
         for (number, store) in (1..).zip(&self.stores) {
-            let mut command = metasrv();
+            let mut command = command_of(&cluster.program);
             command.args(["server", "--store", store]).args(&self.server_flags).env("METASRV_LEASE_TTL", "2s");
             let server = cluster.spawn(command, &format!("server{number}"), str::to_owned);
             cluster.servers.push(server);
@@ -195,6 +210,7 @@ pub struct Cluster {
     pub servers: Vec<Member>,
     /// Node `n` is at index `n - 1`.
     pub nodes: Vec<Member>,
+    program: PathBuf,
     node_flags: Vec<String>,
     client_flags: Vec<String>,
     proxied: bool,
@@ -205,6 +221,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn builder() -> Builder {
         Builder {
+            program: program_under_test(),
             stores: Vec::new(),
             engines: vec![Engine::Sqlite; 3],
             server_flags: Vec::new(),
@@ -262,7 +279,7 @@ impl Cluster {
             Engine::Sqlite => format!("sqlite:{}", self.folder().join(format!("node{id}")).display()),
             Engine::Postgres(url) => url.clone(),
         };
-        let mut command = metasrv();
+        let mut command = command_of(&self.program);
         command.args(["datanode", "--id", &id.to_string(), "--server", &self.addresses(), "--engine", &engine]);
         command.arg("--sink-dir").arg(self.folder().join("sinks")).arg("--secrets-dir").arg(self.folder());
         command.args(&self.node_flags);

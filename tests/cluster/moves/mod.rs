@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::runtime::Runtime;
 
 use self::owners::{Owners, Stage};
-use self::writer::Writer;
+pub use self::writer::Writer;
 use crate::harness::{Cluster, Kind, Shards, text};
 
 /// `log` has no key, so it would show a row that was written twice. It moves with `keyed`.
