@@ -1,7 +1,10 @@
 //! A request is one transaction, on both engines.
 
+use metasrv_client::Client;
+use metasrv_client::v1::Name;
 use metasrv_testing::{Etcd, long};
 use serde_json::{Value, json};
+use tokio::runtime::Runtime;
 
 use crate::harness::{Cli, Cluster, Kind, Shards, texts};
 
@@ -55,6 +58,23 @@ fn rows_are_numbered_from_a_sequence_before_the_commit() {
     assert_eq!(column(&cli, "n"), Vec::from_iter(1..=20));
     assert_eq!(column(&cli, "r"), Vec::from_iter((0..20).map(|n| n / 4 + 1)));
     cli.assert_settles();
+}
+
+#[test]
+fn a_running_writer_follows_the_name_and_the_defaults_of_its_table() {
+    let cluster = Cluster::builder().nodes(1).start();
+    let (cli, runtime) = (cluster.cli(), Runtime::new().unwrap());
+    let create = "CREATE TABLE t (id int, v int DEFAULT 1)";
+    cli.sql(create);
+    let name = Name { database: "default".into(), schema: "public".into(), name: "t".into() };
+    let mut rows = runtime.block_on(async { Client::new([cluster.addresses()]).unwrap().rows(name).await.unwrap() });
+    for (id, sql) in
+        [(1, "ALTER TABLE t ALTER v SET DEFAULT 2"), (2, &format!("ALTER TABLE t RENAME TO old; {create}"))]
+    {
+        cli.sql(sql);
+        runtime.block_on(rows.put(&[json!({ "id": id }).to_string()])).unwrap();
+    }
+    assert_eq!([cli.scan("old"), cli.scan("t")], [[json!({ "id": 1, "v": 2 })], [json!({ "id": 2, "v": 1 })]]);
 }
 
 #[test]

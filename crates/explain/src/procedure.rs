@@ -8,7 +8,6 @@ use crate::{join, shell_word};
 
 /// How long a step may run without an error before it is worth a mention.
 const SLOW_STEP: Duration = Duration::from_secs(5);
-const MAX_OFFERED_REPAIRS: usize = 10;
 
 /// Something to do, or to know before doing anything.
 #[derive(Debug)]
@@ -116,11 +115,11 @@ pub fn next_moves(procedure: &Procedure) -> Vec<Move> {
         }
         State::Partial => offer("See what is done", format!("procedure show {id} --json")),
         State::Abandoned => offer("See what it left poisoned", "poison list".to_owned()),
-        State::Poisoned => {
-            for table in procedure.tables.iter().take(MAX_OFFERED_REPAIRS) {
-                offer("Once the cause is mended", format!("repair {}", shell_word(table)));
-            }
-        }
+        // One repair lifts all of a procedure's poisons, but not every table that it names has one.
+        State::Poisoned => match &procedure.tables[..] {
+            [table] => offer("Once the cause is mended", format!("repair {}", shell_word(table))),
+            _ => offer("Once the cause is mended, repair any one of its tables in", "poison list".to_owned()),
+        },
         _ => {}
     }
     if procedure.cancellable && !procedure.undoing {

@@ -113,7 +113,7 @@ impl<'a> Planner<'a> {
         expr.fold_now(self.environment.now_micros());
         match expr.check(&table.column_types(), Some(data_type)) {
             Err(error) if error.is_unsupported() => {
-                refuse!(Unsupported, "{error}, which the existing rows need. Fill them by a simpler expression")
+                refuse!(Unsupported, "{error}, which the table's rows need. Use a simpler expression")
             }
             checked => checked?,
         }

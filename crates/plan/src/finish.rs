@@ -41,7 +41,8 @@ impl Planner<'_> {
 
     fn finish_alter(&mut self, old: &Table, new: &mut Table) {
         let (fills, mut schema) = (self.fills.remove(&new.id), new.region_schema());
-        let alters = fills.is_some() || schema != old.region_schema();
+        let alters =
+            fills.is_some() || schema != old.region_schema() || (misleads_writers(old, new) && self.runs_steps(new));
         if alters || self.raised.contains(&new.id) {
             new.region_version = self.memory.next_region_version(new.id);
         }
@@ -64,9 +65,12 @@ impl Planner<'_> {
     /// A datanode that knows only single steps cannot wrap around, so there the sequence must have room.
     fn serial_fill(&self, table: &Table, (column, sequence): (ColumnId, SequenceId)) -> Option<SerialFill> {
         let Object::Sequence(sequence) = self.draft.object(sequence.into())? else { return None };
-        let (fill, wraps) =
-            (sequence.fill(column), table.routes.iter().all(|route| self.environment.runs_steps(route.node)));
-        Some(SerialFill { cycle: fill.cycle.filter(|_| wraps), ..fill })
+        let fill = sequence.fill(column);
+        Some(SerialFill { cycle: fill.cycle.filter(|_| self.runs_steps(table)), ..fill })
+    }
+
+    pub(super) fn runs_steps(&self, table: &Table) -> bool {
+        table.routes.iter().all(|route| self.environment.runs_steps(route.node))
     }
 
     fn warn_unenforced(&mut self, table: &Table, after_id: u32) {
@@ -75,4 +79,10 @@ impl Planner<'_> {
             self.warn(format!("table {}: {new}", table.name));
         }
     }
+}
+
+/// A client finds a table by its name, and fills in its defaults. It keeps both until a region refuses its version.
+fn misleads_writers(old: &Table, new: &Table) -> bool {
+    let mut kept = old.columns.iter().filter_map(|old| Some((old, new.column_by_id(old.id)?)));
+    old.name != new.name || kept.any(|(old, new)| old.default != new.default || old.identity != new.identity)
 }

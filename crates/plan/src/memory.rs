@@ -24,8 +24,11 @@ pub(super) struct Memory {
     pub poisoned: BTreeMap<QualifiedName, String>,
     /// Where the search for each generated name left off, so that many alike do not take quadratic time.
     pub name_numbers: BTreeMap<QualifiedName, u32>,
-    enums: Mutex<BTreeMap<EnumId, (Arc<Enum>, Arc<EnumRef>)>>,
+    enums: Mutex<BTreeMap<EnumId, Embedded>>,
 }
+
+/// A definition, and the copy of it that columns share.
+type Embedded = (Arc<Enum>, Arc<EnumRef>);
 
 impl Memory {
     pub fn new(base: Catalog, statements: usize) -> Self {

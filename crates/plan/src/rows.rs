@@ -37,7 +37,7 @@ impl Planner<'_> {
         for table in tables.into_iter().filter_map(|id| catalog.table_by_id(id)) {
             self.draft.claim(&table.name);
             self.require_no_feed(table, "truncate")?;
-            self.change_rows(table, table.routes.len());
+            self.change_rows(table, false);
             self.outcome.steps.push(TableStep { table: table.id, route: None, step: RegionStep::Truncate });
             self.outcome.data_loss.push(format!("all rows of table {}", table.name));
             if task.restart_identity {
@@ -61,7 +61,7 @@ impl Planner<'_> {
         defaults.flat_map(Expr::sequences).for_each(|sequence| self.draft.note_read(sequence));
         if self.draft.only_locks {
             // Any row may raise the version, and with it replace the table's jobs.
-            self.change_rows(table, table.routes.len().min(rows.len()));
+            self.change_rows(table, table.routes.len().min(rows.len()) == 1);
             return Ok(());
         }
         let partitions = self.fit_rows(table, task, &rows)?;
@@ -71,7 +71,7 @@ impl Planner<'_> {
                 self.memory.filled.insert(filled.id, filled.clone());
             }
         }
-        self.change_rows(table, partitions.len());
+        self.change_rows(table, partitions.len() == 1);
         for (partition, rows) in partitions {
             let step = RegionStep::Insert { rows, on_conflict: on_conflict.clone() };
             self.outcome.steps.push(TableStep { table: table.id, route: Some(table.routes[partition]), step });
@@ -80,10 +80,10 @@ impl Planner<'_> {
     }
 
     /// Regions apply a change one by one, and only their version keeps a reader from mixing old rows with new. A lone
-    /// statement on one region needs none, and a datanode that knows only single steps expects none.
-    fn change_rows(&mut self, table: &Table, regions: usize) {
-        let is_at_once = self.memory.is_lone && regions == 1;
-        if !is_at_once && table.routes.iter().all(|route| self.environment.runs_steps(route.node)) {
+    /// insert into one region needs none, and a datanode that knows only single steps expects none.
+    fn change_rows(&mut self, table: &Table, inserts_into_one_region: bool) {
+        let is_at_once = self.memory.is_lone && inserts_into_one_region;
+        if !is_at_once && self.runs_steps(table) {
             self.raise_region_version(table.id);
         }
     }

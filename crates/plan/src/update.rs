@@ -25,7 +25,9 @@ impl Planner<'_> {
             let about = |error: PlanError| error.about(format_args!("cannot update {subject}"));
             let expr = self.assigned_value(table, column, value.as_ref()).map_err(about)?;
             assignments.push(ColumnSource { column: column.id, expr });
-            self.outcome.data_loss.push(format!("the former values of {subject}"));
+            if self.memory.base.table_by_id(table.id).is_some_and(|stored| stored.column_by_id(column.id).is_some()) {
+                self.outcome.data_loss.push(format!("the former values of {subject}"));
+            }
         }
         let condition = |filter| self.row_expr(table, self.resolve_region_expr(table, filter)?, &DataType::Boolean);
         let filter = task.filter.as_ref().map(condition).transpose().map_err(|error| error.about("WHERE"))?;

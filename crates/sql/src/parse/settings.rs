@@ -35,6 +35,9 @@ impl Reader<'_, '_> {
             self.reset()?;
         } else if self.eat_any(&["BEGIN", "START TRANSACTION"]) {
             self.transaction_modes();
+            if self.sees("READ ONLY") {
+                return Err(Refusal::syntax(self.start, "a READ ONLY transaction can change nothing: use --dry-run"));
+            }
         } else if self.eat_any(&["COMMIT", "END"]) {
             self.transaction_modes();
             self.session.committed = true;

@@ -43,7 +43,7 @@ impl Expr {
         let operand = binder.bind(self)?;
         if let Some(found) = operand.data_type().filter(|found| !may_cast(found, target, CastContext::Assignment)) {
             return Err(ValueError::invalid(format!(
-                "the column is of type {target} but the expression is of type {found}; add a cast"
+                "type {target} is needed, but the expression is of type {found}; add a cast"
             )));
         }
         let root = binder.coerce(operand, target, CastContext::Assignment)?;

@@ -74,6 +74,7 @@ ALTER TABLE m SET SCHEMA store;
 --> table same
 -->   - on m
 -->   + on default.store.m
+--> 3 region(s) of default.store.m: version 3
 
 -- Only a physical table has stream jobs.
 CREATE SINK out FROM cpu WITH (connector = 'jsonl', path = 'out.jsonl');

@@ -51,10 +51,11 @@ ALTER TABLE t ALTER s SET DEFAULT my_function();
 --> table t
 -->   - s text
 -->   + s text default my_function()
+--> 1 region(s) of t: version 5
 INSERT INTO t (a) VALUES (1);
 --> Unsupported: INSERT INTO t, row 1: column "s": metasrv cannot evaluate the function my_function() (in its default; give the column a value)
 ALTER TABLE t ADD b text DEFAULT my_function();
---> Unsupported: column b of table t: metasrv cannot evaluate the function my_function(), which the existing rows need. Fill them by a simpler expression
+--> Unsupported: column b of table t: metasrv cannot evaluate the function my_function(), which the table's rows need. Use a simpler expression
 CREATE SEQUENCE n;
 --> + sequence n
 -->   + bigint from 1 by 1 in 1..=9223372036854775807

@@ -96,7 +96,7 @@ CREATE SINK bad INTO other.u AS SELECT id, my_function(a) FROM t;
 CREATE SINK bad INTO other.u AS SELECT id, absent FROM t;
 --> Invalid: sink bad: column a of table default.other.u: column absent does not exist
 CREATE SINK bad INTO other.u AS SELECT id FROM t WHERE a;
---> Invalid: sink bad: WHERE: the column is of type boolean but the expression is of type integer; add a cast
+--> Invalid: sink bad: WHERE: type boolean is needed, but the expression is of type integer; add a cast
 CREATE SINK bad INTO other.u (id) AS SELECT id, a FROM t;
 --> Invalid: sink bad: it selects 2 values for 1 columns of table default.other.u
 CREATE SINK bad INTO keyless AS SELECT id FROM t;

@@ -71,18 +71,20 @@ ALTER TABLE orders ALTER count SET DEFAULT 0;
 -->   - count bigint
 -->   + count bigint default 0
 --> job orders
+--> 2 region(s) of orders: version 5
 ALTER TYPE mood ADD VALUE 'glad';
 --> type mood
 -->   - ["sad"]
 -->   + ["sad", "glad"]
 --> table orders
 --> job orders
---> 2 region(s) of orders: version 5
+--> 2 region(s) of orders: version 6
 ALTER TABLE orders RENAME TO sales;
 --> table orders becomes table sales
 --> job orders becomes job sales
 -->   - materialize orders
 -->   + materialize sales
+--> 2 region(s) of sales: version 7
 COMMENT ON TABLE sales IS 'no actor reads this';
 --> table sales
 -->   + comment no actor reads this
@@ -132,7 +134,7 @@ ALTER TABLE sales DROP CONNECTOR;
 TRUNCATE sales;
 --> table sales
 --> job sales
---> 2 region(s) of sales: version 6; truncate
+--> 2 region(s) of sales: version 8; truncate
 --> loses all rows of table sales
 ALTER SOURCE shop RESET (password_secret);
 --> source shop

@@ -39,3 +39,9 @@ UPDATE t SET spare = note;
 --> sink audit
 --> 1 region(s) of t: version 2; spare = note
 --> loses the former values of column spare of table t
+
+-- Only their versions keep a reader from seeing one table emptied and the other not, or half of a scan.
+CREATE TABLE a (id int);
+CREATE TABLE b (id int);
+TRUNCATE a;
+TRUNCATE a, b;

@@ -97,19 +97,21 @@ ALTER TABLE t ALTER body SET DEFAULT 'x';
 --> table t
 -->   - body text
 -->   + body text default 'x'
+--> 1 region(s) of t: version 11
 ALTER TABLE t ALTER body SET DEFAULT 'x';
 ALTER TABLE t ADD CONSTRAINT filled CHECK (body <> '') NOT VALID;
 --> table t
 -->   + constraint filled check body <> '' not valid
---> 1 region(s) of t: version 11
+--> 1 region(s) of t: version 12
 ALTER TABLE t VALIDATE CONSTRAINT filled;
 --> table t
 -->   - constraint filled check body <> '' not valid
 -->   + constraint filled check body <> ''
---> 1 region(s) of t: version 12
+--> 1 region(s) of t: version 13
 ALTER TABLE t RENAME CONSTRAINT filled TO t_d_key;
 --> AlreadyExists: constraint t_d_key of table t already exists
 ALTER TABLE t RENAME TO partial;
 --> AlreadyExists: partial already exists, as an index of table t
 ALTER TABLE t RENAME TO u;
 --> table t becomes table u
+--> 1 region(s) of u: version 14

@@ -55,7 +55,7 @@ CREATE TABLE bad (a int COLLATE "C");
 CREATE TABLE bad (a int DEFAULT 'one');
 --> Invalid: column a of table bad: its default: invalid input syntax for type integer: "one"
 CREATE TABLE bad (a int DEFAULT true);
---> Invalid: column a of table bad: its default: the column is of type integer but the expression is of type boolean; add a cast
+--> Invalid: column a of table bad: its default: type integer is needed, but the expression is of type boolean; add a cast
 CREATE TABLE bad (a int, b int DEFAULT a);
 --> Invalid: column b of table bad: a default cannot refer to a column. If it is meant as text, put it in single quotes
 CREATE TABLE bad (a int DEFAULT nextval('missing'));

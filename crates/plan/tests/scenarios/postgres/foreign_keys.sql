@@ -62,6 +62,7 @@ ALTER TABLE p RENAME TO parent;
 -->   - constraint c_b_a_fkey (b, a) references p (b, a)
 -->   + constraint c_p_fkey (p) references parent (id)
 -->   + constraint c_b_a_fkey (b, a) references parent (b, a)
+--> 1 region(s) of parent: version 2
 ALTER TABLE parent RENAME id TO key;
 --> table parent
 -->   - id integer not null
@@ -71,7 +72,7 @@ ALTER TABLE parent RENAME id TO key;
 --> table c
 -->   - constraint c_p_fkey (p) references parent (id)
 -->   + constraint c_p_fkey (p) references parent (key)
---> 1 region(s) of parent: version 2
+--> 1 region(s) of parent: version 3
 ALTER TABLE tree RENAME id TO node;
 --> table c
 -->   - constraint later (b) references tree (id)
@@ -92,18 +93,22 @@ ALTER TABLE parent ALTER key TYPE bigint;
 --> table parent
 -->   - key integer not null
 -->   + key bigint not null
---> 1 region(s) of parent: version 3
+--> 1 region(s) of parent: version 4
 
 TRUNCATE parent;
 --> InUse: cannot truncate table parent: table c refers to it. Name both, or add CASCADE
 TRUNCATE parent, c;
---> 1 region(s) of parent: truncate
---> 1 region(s) of c: truncate
+--> table parent
+--> table c
+--> 1 region(s) of parent: version 5; truncate
+--> 1 region(s) of c: version 2; truncate
 --> loses all rows of table parent
 --> loses all rows of table c
 TRUNCATE tree CASCADE;
---> 1 region(s) of c: truncate
---> 1 region(s) of tree: truncate
+--> table c
+--> table tree
+--> 1 region(s) of c: version 3; truncate
+--> 1 region(s) of tree: version 3; truncate
 --> loses all rows of table c
 --> loses all rows of table tree
 --> warning: truncate cascades to table c
@@ -112,7 +117,7 @@ TRUNCATE tree CASCADE;
 CREATE UNIQUE INDEX spare ON parent (key);
 --> table parent
 -->   + unique index spare btree (key)
---> 1 region(s) of parent: version 4
+--> 1 region(s) of parent: version 6
 ALTER TABLE parent DROP CONSTRAINT p_pkey;
 --> InUse: cannot drop constraint p_pkey of table parent: it is needed by constraint c_p_fkey of table c. Add CASCADE to drop that too
 ALTER TABLE parent DROP CONSTRAINT p_pkey CASCADE;
@@ -120,7 +125,7 @@ ALTER TABLE parent DROP CONSTRAINT p_pkey CASCADE;
 -->   - constraint p_pkey primary key (key)
 --> table c
 -->   - constraint c_p_fkey (p) references parent (key)
---> 1 region(s) of parent: version 5
+--> 1 region(s) of parent: version 7
 --> warning: drop cascades to constraint c_p_fkey of table c
 ALTER TABLE c ADD FOREIGN KEY (p) REFERENCES parent (key);
 --> table c
@@ -136,7 +141,7 @@ ALTER TABLE parent DROP a CASCADE;
 -->   - constraint p_a_b_key unique (a, b)
 --> table c
 -->   - constraint c_b_a_fkey (b, a) references parent (b, a)
---> 1 region(s) of parent: version 6
+--> 1 region(s) of parent: version 8
 --> loses all values of column a of table parent
 --> warning: drop cascades to constraint c_b_a_fkey of table c
 DROP TABLE tree;

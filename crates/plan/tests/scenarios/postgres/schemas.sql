@@ -50,12 +50,14 @@ ALTER TABLE t SET SCHEMA s;
 -->   - constraint c_t_fkey (t) references t (id)
 -->   + n integer default nextval('s.t_id_seq'::regclass)
 -->   + constraint c_t_fkey (t) references default.s.t (id)
+--> 1 region(s) of default.s.t: version 2
+--> 1 region(s) of c: version 3
 ALTER TYPE e SET SCHEMA s;
 --> table c
 -->   - e public.e
 -->   + e s.e
 --> type e becomes type default.s.e
---> 1 region(s) of c: version 3
+--> 1 region(s) of c: version 4
 
 -- A cascade reaches into other schemas.
 DROP SCHEMA s;
@@ -71,7 +73,7 @@ DROP SCHEMA IF EXISTS s, missing CASCADE;
 -->   + n integer
 --> - type default.s.e
 --> - sequence default.s.free
---> 1 region(s) of c: version 4
+--> 1 region(s) of c: version 5
 --> loses all rows of table default.s.t
 --> loses all values of column e of table c
 --> warning: schema default.missing does not exist, skipping

@@ -23,11 +23,11 @@ UPDATE t SET new = 1, new = 2;
 UPDATE t SET missing = 1;
 --> NotFound: column missing of table t does not exist
 UPDATE t SET new = old;
---> Invalid: cannot update column new of table t: the column is of type bigint but the expression is of type text; add a cast
+--> Invalid: cannot update column new of table t: type bigint is needed, but the expression is of type text; add a cast
 UPDATE t SET new = 'x';
 --> Invalid: cannot update column new of table t: invalid input syntax for type bigint: "x"
 UPDATE t SET new = 1 WHERE id;
---> Invalid: WHERE: the column is of type boolean but the expression is of type integer; add a cast
+--> Invalid: WHERE: type boolean is needed, but the expression is of type integer; add a cast
 UPDATE t SET n = 1;
 --> Invalid: cannot update column n of table t: it is GENERATED ALWAYS
 UPDATE t SET new = sum(id);
