@@ -82,7 +82,7 @@ impl Planner<'_> {
 }
 
 /// A client finds a table by its name, and fills in its defaults. It keeps both until a region refuses its version.
-fn misleads_writers(old: &Table, new: &Table) -> bool {
+pub(super) fn misleads_writers(old: &Table, new: &Table) -> bool {
     let mut kept = old.columns.iter().filter_map(|old| Some((old, new.column_by_id(old.id)?)));
     old.name != new.name || kept.any(|(old, new)| old.default != new.default || old.identity != new.identity)
 }

@@ -8,6 +8,7 @@ use super::Planner;
 use super::draft::column_of;
 use super::error::{Result, refuse};
 use super::feed::{check_against_source, check_only_primary_key};
+use super::finish::misleads_writers;
 use super::sink_into::check_target;
 
 /// A table before and after the task.
@@ -66,16 +67,10 @@ impl Planner<'_> {
 }
 
 impl Alteration<'_> {
-    /// No actor reads comments, foreign keys or sequences.
+    /// Whether the regions' version rises, which actors must learn at a barrier.
     fn concerns_actors(&self) -> bool {
-        fn default(column: &Column) -> Option<&Expr> {
-            column.default.as_deref().filter(|default| default.sequences().is_empty())
-        }
         let Self { old, new, refilled, .. } = self;
-        !refilled.is_empty()
-            || old.name != new.name
-            || old.region_schema() != new.region_schema()
-            || !old.columns.iter().map(default).eq(new.columns.iter().map(default))
+        !refilled.is_empty() || misleads_writers(old, new) || old.region_schema() != new.region_schema()
     }
 
     fn added(&self) -> impl Iterator<Item = &Column> {

@@ -42,6 +42,28 @@ UPDATE t SET spare = note;
 
 -- Only their versions keep a reader from seeing one table emptied and the other not, or half of a scan.
 CREATE TABLE a (id int);
+--> + table a
+-->   + id integer
 CREATE TABLE b (id int);
+--> + table b
+-->   + id integer
 TRUNCATE a;
+--> table a
+--> 1 region(s) of a: version 2; truncate
+--> loses all rows of table a
 TRUNCATE a, b;
+--> table a
+--> table b
+--> 1 region(s) of a: version 3; truncate
+--> 1 region(s) of b: version 2; truncate
+--> loses all rows of table a
+--> loses all rows of table b
+
+-- A default that no actor evaluates still raises the version, so the jobs must be replaced.
+ALTER TABLE t ALTER n DROP DEFAULT;
+--> table t
+-->   - n integer not null default nextval('public.t_n_seq'::regclass)
+-->   + n integer not null
+--> job t
+--> sink audit
+--> 1 region(s) of t: version 3

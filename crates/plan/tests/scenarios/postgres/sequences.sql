@@ -63,7 +63,8 @@ ALTER SEQUENCE down OWNED BY t.a;
 -->   - smallint from -1 by -1 in -32768..=-1 cycle
 -->   + smallint from -1 by -1 in -32768..=-1 cycle owned
 TRUNCATE t RESTART IDENTITY;
---> 1 region(s) of t: truncate
+--> table t
+--> 1 region(s) of t: version 3; truncate
 --> restart down at -1
 --> restart t_b_seq at 1
 --> loses all rows of table t
@@ -71,7 +72,7 @@ ALTER TABLE t DROP a;
 --> - sequence down
 --> table t
 -->   - a integer default nextval('public.numbers'::regclass)
---> 1 region(s) of t: version 3
+--> 1 region(s) of t: version 4
 --> loses all values of column a of table t
 DROP TABLE t;
 --> InUse: cannot drop table t: it is needed by the default of column a of table u. Add CASCADE to drop that too
