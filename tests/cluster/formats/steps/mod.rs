@@ -165,6 +165,8 @@ fn unpack(archive: &Path, etcd: Option<&Etcd>, databases: &Databases) -> Cluster
         let mut record: Value = serde_json::from_str(&value).unwrap();
         let node = cluster.nodes.get(id.parse::<usize>().unwrap() - 1);
         record["address"] = json!(node.map_or_else(metasrv_testing::free_address, |node| node.address.clone()));
+        // A new table must not land on the node that another case is removing.
+        record["alive"] = json!(node.is_some());
         record.to_string()
     });
     etcd.inspect(|etcd| store::import(etcd, &folder));
