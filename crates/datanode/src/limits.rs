@@ -82,7 +82,7 @@ pub(crate) const SQLITE_ROUND_TIME: Duration = Duration::from_millis(4);
 /// A round has at least this many rows, however slow the machine.
 pub(crate) const SQLITE_ROUND_ROWS: u64 = 16;
 /// A chunk of rounds ends at these even if nobody waits, because the next request may have to wait for its commit.
-pub(crate) const SQLITE_CHUNK_TIME: Duration = Duration::from_millis(12);
+pub(crate) const SQLITE_CHUNK_TIME: Duration = Duration::from_millis(40);
 pub(crate) const SQLITE_CHUNK_BYTES: u64 = 2 << 20;
 /// A file's page cache: SQLite's default, and its size while an index is being filled in no order.
 pub(crate) const SQLITE_CACHE_KIB: i64 = 2000;
