@@ -86,7 +86,7 @@ async fn a_watch_starts_with_a_snapshot_and_resumes_without_a_gap() {
     assert!(snapshot.reset);
     assert_eq!(edits(&snapshot).len(), 2);
 
-    server.run("CREATE TABLE a (id int); ALTER TABLE a RENAME TO b; DROP TABLE b").await;
+    server.run("CREATE TABLE a (id int); COMMIT; ALTER TABLE a RENAME TO b; COMMIT; DROP TABLE b").await;
     let changes = [next(&mut live).await, next(&mut live).await, next(&mut live).await];
     assert!(changes.iter().all(|change| !change.reset));
     assert_eq!(

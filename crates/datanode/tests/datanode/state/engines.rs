@@ -51,9 +51,9 @@ async fn every_change_of_a_region_reaches_its_outbox(mut rig: Rig) {
     rig.mend().await.unwrap();
 
     let truncated = format!("truncate by {}", truncate.id);
-    let before = ["copy 1|a", "1|a>1|b", "+2|c", "+4|f", &truncated, "barrier to 3 columns"];
+    let before = ["copy 1|a", "1|a>1|b", "+2|c", "+4|f", &truncated, "barrier to 2 columns", "barrier to 3 columns"];
     assert_eq!(actor.read().await, [&before[..], &["+5|g|6", "barrier to 2 columns"]].concat());
-    for (offset, columns, records) in [(0, 2, 1), (1, 2, 5), (6, 3, 2), (8, 2, 0)] {
+    for (offset, columns, records) in [(0, 2, 1), (1, 2, 5), (6, 2, 1), (7, 3, 2), (9, 2, 0)] {
         actor.offset = offset;
         actor.acknowledge().await;
         let page = actor.page(Duration::ZERO).await.unwrap();
