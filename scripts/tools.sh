@@ -161,6 +161,18 @@ find_postgres() {
     export METASRV_TEST_POSTGRES
 }
 
+# Debian puts it in sbin.
+fetch_pgbouncer() {
+    update_lists PgBouncer METASRV_TEST_PGBOUNCER
+    unpack "$1" pgbouncer
+    wrap "$1" "$1/root/usr/sbin/pgbouncer"
+}
+
+find_pgbouncer() {
+    [[ -n ${METASRV_TEST_PGBOUNCER:-} ]] || command -v pgbouncer >/dev/null || cached pgbouncer fetch_pgbouncer
+    find_program pgbouncer METASRV_TEST_PGBOUNCER
+}
+
 # fetch_conda CLIENT PACKAGE FOLDER
 fetch_conda() {
     say "fetching $2 into $3"
@@ -168,12 +180,14 @@ fetch_conda() {
         die "cannot fetch $2 with $1. Install it, and put it on PATH"
 }
 
+conda_client() { command -v micromamba || command -v mamba || command -v conda; }
+
 # find_conda PROGRAM VARIABLE PACKAGE: for what Debian lacks. Without a conda client, the variable stays unset.
 find_conda() {
     local conda
     if [[ -z ${!2:-} ]] && ! command -v "$1" >/dev/null; then
         if [[ ! -e $cache/$1/complete ]]; then
-            conda=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+            conda=$(conda_client) || return 0
             cached "$1" fetch_conda "$conda" "$3"
         fi
         export "$2=$cache/$1/bin/$1"
@@ -184,6 +198,22 @@ find_conda() {
 find_grpcurl() { find_conda grpcurl METASRV_TEST_GRPCURL grpcurl; }
 find_helm() { find_conda helm METASRV_TEST_HELM kubernetes-helm; }
 find_compose() { find_conda docker-compose METASRV_TEST_COMPOSE docker-compose; }
+
+# The newest PostgreSQL that is supported. Without a conda client, the variable may stay unset.
+find_newest_postgres() {
+    local version=18 conda
+    local folder=${METASRV_TEST_NEWEST_POSTGRES:-/usr/lib/postgresql/$version/bin}
+    if [[ -z ${METASRV_TEST_NEWEST_POSTGRES:-} && ! -x $folder/initdb ]]; then
+        if [[ ! -e $cache/postgres-$version/complete ]]; then
+            conda=$(conda_client) || return 0
+            cached "postgres-$version" fetch_conda "$conda" "postgresql=$version"
+        fi
+        folder=$cache/postgres-$version/bin
+    fi
+    [[ -x $folder/initdb ]] || die "METASRV_TEST_NEWEST_POSTGRES names a folder without initdb"
+    METASRV_TEST_NEWEST_POSTGRES=$(realpath "$folder")
+    export METASRV_TEST_NEWEST_POSTGRES
+}
 
 # fetch_python PIP_ARGUMENT... FOLDER
 fetch_python() {

@@ -96,7 +96,8 @@ pub(crate) const SQLITE_MIN_FREE_BYTES: u64 = 1 << 20;
 
 /// Besides the one that holds the node's lock, and one for each build.
 pub(crate) const POSTGRES_CONNECTIONS: usize = 10;
-pub(crate) const POSTGRES_SCANS: usize = 4;
+/// How many regions are read whole for a move at once. Each such read keeps a connection.
+pub(crate) const POSTGRES_SNAPSHOTS: usize = 4;
 /// How many regions build an index or validate a check in the background at once.
 pub(crate) const POSTGRES_BUILDS: usize = 2;
 /// A table up to this size builds and validates while it is locked, which takes a few milliseconds.
@@ -104,7 +105,9 @@ pub(crate) const POSTGRES_SMALL_TABLE_BYTES: u64 = 256 << 10;
 /// A rewrite holds writers off for about this long at a time, and copies this many pages of the table meanwhile.
 pub(crate) const POSTGRES_CHUNK_TIME: Duration = Duration::from_millis(20);
 pub(crate) const POSTGRES_CHUNK_PAGES: RangeInclusive<u64> = 2..=64;
-pub(crate) const POSTGRES_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A replacement takes a node over once the process that serves it has sent PostgreSQL nothing for this long.
+pub(crate) const POSTGRES_OWNER_SILENCE: Duration = Duration::from_secs(10);
+pub(crate) const POSTGRES_OWNER_POLL: Duration = Duration::from_millis(20);
 pub(crate) const POSTGRES_POOL_WAIT: Duration = Duration::from_secs(20);
 /// Readers queue behind DDL that waits for a lock, so this is the longest that it can stall them.
 pub(crate) const POSTGRES_DDL_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
@@ -112,11 +115,13 @@ pub(crate) const POSTGRES_ROWS_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// After this the server ends a transaction whose datanode has frozen or vanished, and frees its locks.
 pub(crate) const POSTGRES_IDLE_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(90);
 pub(crate) const POSTGRES_ROWS_PER_STATEMENT: usize = 500;
+/// A scan asks for this many rows before it knows how wide they are.
+pub(crate) const POSTGRES_FIRST_PAGE_ROWS: usize = 64;
 pub(crate) const POSTGRES_NAME_BYTES: usize = 63;
 
-const _: () = assert!(POSTGRES_SCANS + REGIONS_AT_ONCE < POSTGRES_CONNECTIONS);
+const _: () = assert!(POSTGRES_SNAPSHOTS + REGIONS_AT_ONCE < POSTGRES_CONNECTIONS);
 const _: () = assert!(REGIONS_AT_ONCE < SQLITE_BUSY_FILES);
 const _: () = assert!(MAX_COLUMNS < SQLITE_MAX_COLUMNS);
-const _: () = assert!(SCAN_STALL_TIMEOUT.as_secs() < POSTGRES_IDLE_TRANSACTION_TIMEOUT.as_secs());
+const _: () = assert!(HEARTBEAT_TIMEOUT.as_secs() + PROBE_TIMEOUT.as_secs() < POSTGRES_OWNER_SILENCE.as_secs());
 const _: () = assert!(OUTBOX_WAIT.as_secs() < DRAIN_TIMEOUT.as_secs());
 const _: () = assert!(MOVE_LONGEST_PAUSE.as_secs() < REGION_WAIT.as_secs());

@@ -89,6 +89,16 @@ impl From<tokio_postgres::Error> for Error {
     }
 }
 
+impl From<metasrv_pg::Error> for Error {
+    fn from(error: metasrv_pg::Error) -> Self {
+        match error {
+            metasrv_pg::Error::Refused { cause, fix } => Self::refused(cause, fix),
+            metasrv_pg::Error::Postgres { source } => source.into(),
+            passing => Self::passing(passing.to_string()),
+        }
+    }
+}
+
 impl From<RegionsError> for Error {
     fn from(RegionsError { kind, message }: RegionsError) -> Self {
         match kind {

@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-pub(crate) const MAX_SECRET_BYTES: u64 = 4 << 10;
-pub(crate) const POSTGRES_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a PostgreSQL server may leave packets unanswered.
-pub(crate) const POSTGRES_SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// How long a statement at a source waits for a lock, or a new slot for the transactions that are open.
 pub(crate) const SOURCE_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const SOURCE_IDLE_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a description of a source may take in all. By default the leader waits longer, so it hears the cause.
 pub(crate) const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(6);
 pub(crate) const SOURCE_QUERY_TIMEOUT: Duration = Duration::from_secs(60);

@@ -6,6 +6,7 @@
 mod etcd;
 mod grammar;
 mod mutator;
+mod pgbouncer;
 mod pki;
 mod port;
 mod postgres;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 pub use etcd::{Etcd, EtcdOptions, etcd_program};
 pub use grammar::Grammar;
 pub use mutator::{Mutator, survives};
+pub use pgbouncer::PgBouncer;
 pub use pki::{Authority, Issued};
 pub use port::free_address;
 pub use postgres::{Postgres, SCHEMA_FACTS};

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::{Issued, Process, Signal, free_address, tool};
 
 const SUPERUSER: &str = "postgres";
-const OWNER: &str = "app";
+pub(crate) const OWNER: &str = "app";
 const SETTINGS: [&str; 9] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
@@ -114,6 +114,9 @@ impl Postgres {
         format!("postgres://{SUPERUSER}@{}/{database}", self.address)
     }
 
+    /// Starts a script that is to write to a region's table, which refuses every session but its datanode's.
+    pub const AS_DATANODE: &str = "SET metasrv.writer = datanode;";
+
     /// Runs a psql script as the owner. Returns a line for each row with `|` between columns, or else the first error.
     pub fn try_sql(&self, database: &str, script: &str) -> Result<String, String> {
         psql(&self.url(database), script)
@@ -142,6 +145,13 @@ impl Postgres {
         self.stop();
         self.process.restart();
         self.wait_until_ready();
+    }
+
+    /// Restarts as a hot standby that has no primary.
+    pub fn restart_as_standby(&mut self) {
+        self.admin_sql("postgres", "CHECKPOINT");
+        std::fs::write(self.folder.path().join("data/standby.signal"), "").expect("the signal can be written");
+        self.restart();
     }
 
     /// Restarts with TLS, trusting client certificates from `ca`. `rules` are the lines of `pg_hba.conf` for everyone
@@ -178,7 +188,7 @@ impl Drop for Postgres {
 }
 
 /// The user and group to run the server as, which refuses to run as root.
-fn unprivileged_account() -> Option<(u32, u32)> {
+pub(crate) fn unprivileged_account() -> Option<(u32, u32)> {
     let id = |flag, user| output_of(Command::new("id").args([flag, user])).ok()?.parse().ok();
     let account = |user| id("-u", user).zip(id("-g", user));
     let is_root = rustix::process::geteuid().is_root();

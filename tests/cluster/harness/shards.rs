@@ -76,7 +76,8 @@ impl Shards {
     #[track_caller]
     pub fn tamper(&self, region: &Region, sql: &str) {
         if let Some(database) = self.databases.get(&region.node) {
-            self.postgres().sql(database, &sql.replace("$table", &region.location));
+            let sql = sql.replace("$table", &region.location);
+            self.postgres().sql(database, &format!("{} {sql}", Postgres::AS_DATANODE));
             return;
         }
         let file = rusqlite::Connection::open(&region.location).unwrap();

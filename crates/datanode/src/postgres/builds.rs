@@ -16,9 +16,12 @@ use tokio::task::AbortHandle;
 use super::change::Change;
 use super::manifest;
 use super::pool::Pool;
-use super::site::{AdvisoryLock, Site};
+use super::site::Site;
 use crate::fault::{Fault, Result};
 use crate::limits::{POSTGRES_BUILDS, POSTGRES_ROWS_LOCK_TIMEOUT};
+
+/// The first half of the key of a build's advisory lock. The second is the table's OID.
+const BUILD_LOCK: i32 = 0x6d73_7201;
 
 type Outcome = Shared<BoxFuture<'static, Result<()>>>;
 
@@ -62,7 +65,7 @@ impl Builds {
 
 /// The manifest is read after the lock is taken. So an undo either comes first and is seen, or finds this session.
 async fn build(site: &Site<'_>) -> Result<()> {
-    let lock = AdvisoryLock::Build.key(&site.oid());
+    let lock = lock_key(&site.oid());
     site.run(&format!("SET lock_timeout = 0; {}; SELECT pg_advisory_lock({lock})", terminate(site))).await?;
     let state = manifest::begin_write(site).await?.entry.and_then(|entry| entry.state);
     site.run("COMMIT").await?;
@@ -72,13 +75,18 @@ async fn build(site: &Site<'_>) -> Result<()> {
     Change::new(site, &state.schema, prepared)?.build().await
 }
 
+/// The arguments of PostgreSQL's locking functions.
+fn lock_key(table_oid: &str) -> String {
+    format!("{BUILD_LOCK}, {table_oid}::oid::integer")
+}
+
 /// A query for the process id of the region's build.
 fn select_pid(site: &Site) -> String {
     format!(
         "SELECT pid FROM pg_locks
           WHERE locktype = 'advisory' AND granted AND (classid, objid, objsubid) = ({}, to_regclass('{}'), 2)
             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-        AdvisoryLock::Build as i32,
+        BUILD_LOCK,
         site.table()
     )
 }
@@ -89,7 +97,7 @@ fn terminate(site: &Site) -> String {
 
 /// Ends the region's build, and waits until it has let go of its locks.
 pub(super) async fn end_session(site: &Site<'_>) -> Result<()> {
-    let lock = AdvisoryLock::Build.key(&format!("to_regclass('{}')", site.table()));
+    let lock = lock_key(&format!("to_regclass('{}')", site.table()));
     site.run(&format!("{}; SELECT pg_advisory_xact_lock({lock})", terminate(site))).await
 }
 

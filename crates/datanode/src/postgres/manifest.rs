@@ -9,13 +9,10 @@ use super::pool::{Pool, Session};
 use super::site::Site;
 use crate::engine::{check_format, check_owner};
 use crate::fault::{Fault, Result};
-use crate::limits::{OWNERSHIP_WAIT, POSTGRES_ROWS_LOCK_TIMEOUT};
+use crate::limits::POSTGRES_ROWS_LOCK_TIMEOUT;
 
 /// Format 2 has changes of several steps, and what they stage.
 const FORMAT: i64 = 2;
-
-/// Sets metasrv's advisory locks apart from an application's: "metasrv" in ASCII.
-const LOCK_SPACE: u64 = 0x6d65_7461_7372_7600;
 
 /// A region's row in the manifest.
 pub(super) struct Stored {
@@ -26,7 +23,6 @@ pub(super) struct Stored {
 
 pub(super) struct Manifest {
     namespace: String,
-    node: NodeId,
     instance: String,
     /// The connection that holds the node's advisory lock.
     owner: Mutex<Option<Session>>,
@@ -35,7 +31,7 @@ pub(super) struct Manifest {
 impl Manifest {
     /// Also returns the stored admission state and the instance id.
     pub async fn open(pool: &Pool, namespace: &str, node: NodeId) -> Result<(Self, Admission, String)> {
-        let session = take_ownership(pool, node).await?;
+        let session = pool.take_ownership().await?;
         let encoding = session.text("SHOW server_encoding").await?.unwrap_or_default();
         if encoding != "UTF8" {
             return Err(Fault::failed(format!("its encoding is {encoding}. Create the database with ENCODING 'UTF8'")));
@@ -53,16 +49,18 @@ impl Manifest {
             session.rows(&format!("UPDATE {namespace}.node SET format = {FORMAT}")).await?;
         }
         let owner = Mutex::new(Some(session));
-        Ok((Self { namespace: namespace.to_owned(), node, instance: instance.clone(), owner }, admission, instance))
+        Ok((Self { namespace: namespace.to_owned(), instance: instance.clone(), owner }, admission, instance))
     }
 
-    /// Takes the lock again if its connection has broken.
+    /// Shows a replacement that this process is alive, and takes the lock again if its connection has broken.
     pub async fn probe(&self, pool: &Pool) -> Result<()> {
         let mut owner = self.owner.lock().await;
         let session = match &mut *owner {
             Some(session) if !session.client.is_closed() => session,
-            broken => broken.insert(take_ownership(pool, self.node).await.map_err(Fault::unavailable)?),
+            broken => broken.insert(pool.take_ownership().await.map_err(Fault::unavailable)?),
         };
+        session.require_writable().await?;
+        pool.recheck().await?;
         let instance = session.text(&format!("SELECT instance FROM {}.node", self.namespace)).await;
         if instance.map_err(Fault::unavailable)?.as_ref() != Some(&self.instance) {
             return Err(Fault::unavailable(format!("schema {} is no longer this node's", self.namespace)));
@@ -101,19 +99,6 @@ impl Manifest {
 
     pub async fn close(&self) {
         self.owner.lock().await.take();
-    }
-}
-
-async fn take_ownership(pool: &Pool, node: NodeId) -> Result<Session> {
-    let session = pool.connect().await?;
-    let key = (LOCK_SPACE ^ node.0).cast_signed();
-    let sql = format!("SET lock_timeout = {}; SELECT pg_advisory_lock({key})", OWNERSHIP_WAIT.as_millis());
-    match session.rows(&sql).await {
-        Ok(_) => Ok(session),
-        Err(fault) if fault.is_busy() => Err(Fault::failed(format!(
-            "another datanode is serving node {node} from it. Stop that one, or choose another --id"
-        ))),
-        Err(fault) => Err(fault),
     }
 }
 

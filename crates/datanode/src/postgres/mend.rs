@@ -3,10 +3,10 @@
 use metasrv_catalog::region::{RegionReport, RegionSchema, RegionState};
 use metasrv_types::quote_identifier;
 
-use super::enums;
 use super::objects::{Object, Table, column_definition, objects, set_nullability};
 use super::pool::rehearsal;
 use super::site::{Relation, Site};
+use super::{enums, guard};
 use crate::drift::{self, ColumnDrift, ColumnFacts, compare_columns, holds_data};
 use crate::fault::{Fault, Result};
 
@@ -53,9 +53,10 @@ fn select_objects(site: &Site, relation: Relation) -> String {
             AND NOT EXISTS (SELECT FROM pg_constraint
                              WHERE conrelid = indrelid AND conindid = indexrelid AND contype <> 'f')
          UNION ALL
-         SELECT 'trigger', tgname, '' FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal
+         SELECT 'trigger', tgname, '' FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal AND tgname <> '{guard}'
          UNION ALL
-         SELECT 'the default of column', attname, '' FROM pg_attribute WHERE attrelid = {oid} AND atthasdef"
+         SELECT 'the default of column', attname, '' FROM pg_attribute WHERE attrelid = {oid} AND atthasdef",
+        guard = guard::TRIGGER,
     )
 }
 
@@ -158,6 +159,9 @@ async fn describe(table: Table<'_>, real: Real) -> Result<Vec<String>> {
     lines.extend(objects.missing.iter().map(|object| format!("{} is missing", subject(*object))));
     lines.extend(objects.changed.iter().map(|(object, real)| format!("{} has changed to {real}", subject(*object))));
     lines.extend(objects.extra.iter().map(|(kind, name)| format!("{kind} \"{name}\" is not in the schema")));
+    if !guard::is_in_place(table.site).await? {
+        lines.push(format!("trigger \"{}\", which refuses direct writes, is missing or disabled", guard::TRIGGER));
+    }
     if real.is_unlogged != table.schema.wal.skip_wal {
         lines.push(format!("the table has been made {}", if real.is_unlogged { "UNLOGGED" } else { "LOGGED" }));
     }
@@ -166,7 +170,11 @@ async fn describe(table: Table<'_>, real: Real) -> Result<Vec<String>> {
 
 pub(super) async fn mend(table: Table<'_>) -> Result<()> {
     let site = table.site;
+    guard::create_function(site.session, site.namespace).await?;
     let Some(real) = read_table(site, Some(table.schema)).await? else { return table.create_whole().await };
+    if !guard::is_in_place(site).await? {
+        site.run(&guard::create(site, Relation::Rows)).await?;
+    }
     enums::conform(site, &enums::of_schema(table.schema)).await?;
     // What is extra goes first: it may be what keeps a column from being mended.
     for (kind, name) in ObjectDrift::read(table, false).await?.extra {

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `node`, `regions` | the manifest |
 //! | `chunks`, `marks` | outboxes, and the rows that a later snapshot has yet to confirm |
-//! | `rID` | a region's rows; its indexes are `rID_NAME` |
+//! | `rID` | a region's rows; its indexes are `rID_NAME`, and a [`guard`] keeps other writers out |
 //! | `eID_ENUM` | the region's own copy of an enum, which can then change in step with it |
 //! | `stagedID_...` | while a change is prepared, the region's next version |
 //!
@@ -14,11 +14,14 @@ mod builds;
 mod change;
 mod enums;
 mod execute;
+mod guard;
 mod manifest;
 mod mend;
 mod objects;
+mod ownership;
 mod pool;
 mod rows;
+mod scan;
 mod site;
 mod state;
 mod transfer;
@@ -39,11 +42,12 @@ use tokio::time::{Instant, timeout};
 use self::builds::Builds;
 use self::manifest::{Manifest, Stored};
 use self::pool::{Lease, Pool};
+use self::scan::Scan;
 use self::site::Site;
 use crate::engine::{Batch, Engine, Opened, Pages, SharedAdmission, TextRow, state_at};
 use crate::error::Error;
 use crate::fault::{Fault, Result};
-use crate::limits::{POSTGRES_POOL_WAIT, POSTGRES_SCANS, PREPARE_SLICE, REGIONS_AT_ONCE};
+use crate::limits::{POSTGRES_POOL_WAIT, POSTGRES_SNAPSHOTS, PREPARE_SLICE, REGIONS_AT_ONCE};
 use crate::locks::RegionLocks;
 use crate::state::{fed_by_source, no_region};
 
@@ -54,19 +58,20 @@ struct Postgres {
     manifest: Manifest,
     /// Requests for one region queue here, where waiting ties up no connection.
     locks: RegionLocks,
-    scans: Semaphore,
+    snapshots: Semaphore,
     builds: Builds,
 }
 
 pub(crate) async fn open(node: NodeId, url: &str) -> Result<Opened, Error> {
-    let pool = Arc::new(Pool::new(url)?);
+    let pool = Arc::new(Pool::new(url, node)?);
     let namespace = format!("metasrv_{node}");
     let storage = pool.describe();
     let unusable = |fault: Fault| Error::Storage { storage: storage.clone(), reason: fault.to_string() };
     let (manifest, admission, instance) = Manifest::open(&pool, &namespace, node).await.map_err(unusable)?;
     let admission = Arc::new(RwLock::new(admission));
-    let (locks, scans, builds) = (RegionLocks::default(), Semaphore::new(POSTGRES_SCANS), Builds::new());
-    let engine = Postgres { namespace, admission: admission.clone(), pool, manifest, locks, scans, builds };
+    let (locks, snapshots, builds) = (RegionLocks::default(), Semaphore::new(POSTGRES_SNAPSHOTS), Builds::new());
+    let engine = Postgres { namespace, admission: admission.clone(), pool, manifest, locks, snapshots, builds };
+    guard::install(&engine.pool, &engine.namespace).await.map_err(unusable)?;
     engine.restage_format_1().await.map_err(unusable)?;
     Ok(Opened { engine: Box::new(engine), admission, instance })
 }
@@ -85,9 +90,9 @@ impl Postgres {
     }
 
     /// Long reads get only some of the connections.
-    async fn scan_turn(&self) -> Result<SemaphorePermit<'_>> {
-        let turn = timeout(POSTGRES_POOL_WAIT, self.scans.acquire()).await.ok().and_then(Result::ok);
-        turn.ok_or_else(|| Fault::busy(format!("the node is already running {POSTGRES_SCANS} scans")))
+    async fn snapshot_turn(&self) -> Result<SemaphorePermit<'_>> {
+        let turn = timeout(POSTGRES_POOL_WAIT, self.snapshots.acquire()).await.ok().and_then(Result::ok);
+        turn.ok_or_else(|| Fault::busy(format!("the node is already reading {POSTGRES_SNAPSHOTS} regions for moves")))
     }
 
     /// Format 1 kept a table `gID` that only tested writes against a prepared change. Each such change is staged
@@ -175,24 +180,15 @@ impl Engine for Postgres {
         self.finish(lease, region, result).await
     }
 
-    /// Takes no region lock, since PostgreSQL's lock on the table keeps the schema from changing.
+    /// Takes no region lock, since PostgreSQL's lock on the table keeps the schema from changing under a page.
     async fn scan(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()> {
-        let _turn = self.scan_turn().await?;
-        let lease = self.pool.lease().await?;
-        let site = self.site(&lease, region);
-        let locked = async {
-            state_at(manifest::begin_read(&site).await?.as_ref(), version)?;
-            site.run(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", site.table())).await?;
-            Ok(state_at(manifest::read(&site).await?.as_ref(), version)?.schema.clone())
-        };
-        match locked.await {
-            Ok(schema) => {
-                // After a failure the connection may be in mid-reply, so it is dropped and not rolled back.
-                rows::scan(&site, &schema, pages).await?;
-                self.finish(lease, region, Ok(())).await
-            }
-            Err(fault) => self.finish(lease, region, Err(fault)).await,
+        let mut scan = Scan::new(version);
+        while !scan.is_done() {
+            let lease = self.pool.lease().await?;
+            let page = scan.next_page(&self.site(&lease, region)).await;
+            pages.send(self.finish(lease, region, page).await?).await?;
         }
+        Ok(())
     }
 
     async fn change_state(

@@ -6,8 +6,8 @@ use metasrv_catalog::region::{
 use metasrv_types::{ColumnId, Expr, Value, quote_identifier, quote_literal, row_hash};
 use tokio_postgres::error::SqlState;
 
-use super::enums;
 use super::site::{Naming, Relation, Site};
+use super::{enums, guard};
 use crate::drift::ColumnFacts;
 use crate::fault::{Fault, Result};
 use crate::limits::POSTGRES_NAME_BYTES;
@@ -143,10 +143,10 @@ impl<'a> Table<'a> {
         format!("CREATE {unlogged}TABLE {} ({})", self.site.qualified(self.relation), columns.join(", "))
     }
 
-    /// Creates the table with its enums, constraints and indexes.
+    /// Creates the table with its guard, enums, constraints and indexes.
     pub async fn create_whole(self) -> Result<()> {
         enums::conform(self.site, &enums::of_schema(self.schema)).await?;
-        let mut statements = vec![self.create(self.columns())];
+        let mut statements = vec![self.create(self.columns()), guard::create(self.site, self.relation)];
         statements.extend(objects(self.schema).map(|object| self.add(object)));
         self.run(&statements.join(";")).await
     }

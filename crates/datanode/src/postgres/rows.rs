@@ -1,17 +1,12 @@
 //! Reads and writes the rows of a region's table.
 
-use std::pin::pin;
-
-use futures::TryStreamExt;
 use metasrv_catalog::region::{RegionColumn, RegionSchema, RegionState};
 use metasrv_types::{Value, quote_identifier, quote_literal};
-use tokio_postgres::SimpleQueryMessage;
 
 use super::change::Change;
 use super::objects::{Table, column_list};
-use super::pool::text_row;
 use super::site::Site;
-use crate::engine::{Page, Pages, TextRow};
+use crate::engine::TextRow;
 use crate::fault::{Fault, Result};
 use crate::limits::POSTGRES_ROWS_PER_STATEMENT;
 
@@ -120,22 +115,6 @@ pub(super) fn returning(schema: &RegionSchema) -> String {
 pub(super) fn returned(mut rows: Vec<TextRow>) -> Vec<TextRow> {
     rows.iter_mut().for_each(|row| drop(row.pop()));
     rows
-}
-
-/// The driver reads from the server only as fast as pages are taken.
-pub(super) async fn scan(site: &Site<'_>, schema: &RegionSchema, pages: &Pages) -> Result<()> {
-    let sql = format!("SELECT {} FROM {}", names(schema), site.table());
-    let mut messages = pin!(site.session.client.simple_query_raw(&sql).await?);
-    let mut page = Page::default();
-    while let Some(message) = messages.try_next().await? {
-        if let SimpleQueryMessage::Row(row) = message {
-            page.push(text_row(&row)?);
-        }
-        if page.is_full() {
-            pages.send(std::mem::take(&mut page)).await?;
-        }
-    }
-    pages.send(page).await
 }
 
 pub(super) fn names(schema: &RegionSchema) -> String {

@@ -34,22 +34,6 @@ pub(super) enum Relation {
     Scratch,
 }
 
-/// An advisory lock on a region's table. Its value is the first half of the key, and the table's OID the second.
-#[derive(Clone, Copy)]
-pub(super) enum AdvisoryLock {
-    /// Held by the session that builds the table's staged indexes and validates its staged checks.
-    Build = 0x6d73_7201,
-    /// Held exclusively while a chunk is copied, and shared by the writers.
-    Copy = 0x6d73_7202,
-}
-
-impl AdvisoryLock {
-    /// The arguments of PostgreSQL's locking functions.
-    pub fn key(self, table_oid: &str) -> String {
-        format!("{}, {table_oid}::oid::integer", self as i32)
-    }
-}
-
 /// What columns are called in some SQL.
 #[derive(Clone, Copy)]
 pub(super) enum Naming<'a> {

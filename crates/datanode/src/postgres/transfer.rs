@@ -35,7 +35,7 @@ impl Transfer for Postgres {
     }
 
     async fn export(&self, region: RegionId, pause: Pause<'_>, chunks: CopyChunks) -> Result<()> {
-        let _turn = self.scan_turn().await?;
+        let _turn = self.snapshot_turn().await?;
         let mut lease = self.pool.lease().await?;
         let site = self.site(&lease, region);
         let paused = pause.await?;

@@ -1,5 +1,9 @@
 //! What is particular to the PostgreSQL engine.
 
+mod connections;
+mod direct_writes;
+mod scans;
+
 use metasrv_catalog::region::{RegionAction, RegionCall, RegionErrorKind};
 use metasrv_datanode::Datanode;
 use metasrv_testing::{PATIENCE, free_address, until_async};
@@ -99,20 +103,6 @@ async fn a_column_keeps_its_collation() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-async fn an_abandoned_scan_frees_its_table() {
-    let mut rig = Rig::postgres().await;
-    rig.sql("CREATE TABLE t (a text)").await;
-    rig.behind_its_back("INSERT INTO {t} SELECT repeat('x', 100000) FROM generate_series(1, 400)");
-    let mut pages = rig.client.clone().scan_rows(rig.scan_request()).await.unwrap().into_inner();
-    pages.message().await.unwrap().unwrap();
-    let planned = rig.plan("ALTER TABLE t ADD b int");
-    assert_has(rig.prepare(&planned).await.unwrap_err(), "metasrv datanode");
-    drop(pages);
-    until_async(PATIENCE / 2, async || rig.prepare(&planned).await.is_ok()).await;
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL: run scripts/test"]
 async fn two_nodes_share_a_database() {
     let mut rig = Rig::postgres().await;
     let other = Datanode::open(NodeId(2), &rig.storage.engine()).await.unwrap();
@@ -141,7 +131,11 @@ async fn the_node_outlives_its_connections() {
     assert_eq!(node.inspect(CLUSTER, NODE, Some(&[])).await.unwrap_err().kind, RegionErrorKind::Unavailable);
     server.admin_sql("postgres", &allow(true));
     until_async(PATIENCE, async || node.inspect(CLUSTER, NODE, None).await.is_ok()).await;
-    assert_has(Datanode::open(NODE, url).await.err().unwrap(), "another datanode");
+    let beat = until_async(PATIENCE, async || !node.is_healthy().await);
+    tokio::select! {
+        twin = Datanode::open(NODE, url) => assert_has(twin.err().unwrap(), "another datanode"),
+        () = beat => panic!("the node has lost its lock"),
+    }
 }
 
 #[tokio::test]

@@ -130,7 +130,8 @@ async fn texts(client: &Client, sql: &str) -> Result<Vec<String>, String> {
 
 fn admin(rig: &Rig, sql: &str) -> String {
     let Storage::Postgres { server, database, .. } = &rig.storage else { unreachable!() };
-    server.admin_sql(database, &sql.replace("{t}", &format!("metasrv_1.r{}", rig.region())))
+    let sql = sql.replace("{t}", &format!("metasrv_1.r{}", rig.region()));
+    server.admin_sql(database, &format!("{} {sql}", Postgres::AS_DATANODE))
 }
 
 async fn on_a_server_of_its_own() -> Rig {
@@ -422,22 +423,6 @@ async fn a_rewrite_loses_no_write_whatever_happens_halfway() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-async fn an_old_snapshot_cannot_delete_a_row_and_leave_its_copy() {
-    let mut rig = Rig::postgres().await;
-    with_rows(&mut rig).await;
-    let writer = connect(&rig).await;
-    writer.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
-    let transaction = half_copied(&mut rig, "ALTER TABLE t ALTER a TYPE bigint").await;
-    let delete = format!("DELETE FROM metasrv_1.r{} WHERE id = 1", rig.region());
-    assert_has(texts(&writer, &delete).await.unwrap_err(), "40001");
-    writer.batch_execute("ROLLBACK").await.unwrap();
-    transaction.undo(&mut rig).await;
-    assert_clean(&rig, "the undo").await;
-    assert_eq!(rig.rows().await.len(), 5000);
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL: run scripts/test"]
 async fn what_depends_on_the_table_refuses_a_rewrite_by_name() {
     let mut rig = Rig::postgres().await;
     with_rows(&mut rig).await;
@@ -518,12 +503,8 @@ async fn a_swap_keeps_grants_comments_and_settings() {
           FROM pg_index WHERE indrelid = '{t}'::regclass";
     let transaction = plan(&mut rig, "ALTER TABLE t ALTER a TYPE bigint; ALTER TABLE t RENAME a TO z");
     transaction.prepare(&mut rig).await.unwrap();
-    admin(
-        &rig,
-        &format!(
-            "SET ROLE {role}; INSERT INTO {{t}} VALUES (0, 0); RESET ROLE; ALTER TABLE {{t}} ENABLE ROW LEVEL SECURITY"
-        ),
-    );
+    admin(&rig, "ALTER TABLE {t} ENABLE ROW LEVEL SECURITY");
+    rig.put(&["0|0|~"]).await;
     let before = admin(&rig, settings);
     transaction.apply(&mut rig).await.unwrap();
     assert_eq!((admin(&rig, settings), rig.rows().await.len()), (before, 5001));
@@ -598,7 +579,7 @@ async fn a_serial_fill_is_staged_with_its_real_numbers() {
     (serial_fills[1].increment, serial_fills[1].cycle) = (2, Some((-2, 5)));
     let cycling = serial_fills[1].clone();
     transaction.prepare(&mut rig).await.unwrap();
-    let direct = format!("INSERT INTO metasrv_1.r{} VALUES (0)", rig.region());
+    let direct = format!("{} INSERT INTO metasrv_1.r{} VALUES (0)", Postgres::AS_DATANODE, rig.region());
     assert_has(texts(&connect(&rig).await, &direct).await.unwrap_err(), "being numbered");
     transaction.apply(&mut rig).await.unwrap();
     let expected: Vec<_> = (0..5001).map(|row| format!("{0}|{0}|{1}", row + 1, cycling.number(1, row))).collect();

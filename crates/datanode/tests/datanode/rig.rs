@@ -134,7 +134,9 @@ impl Rig {
         };
         let sql = if sql.contains("{id}") { sql.replace("{id}", &self.region().to_string()) } else { sql };
         match &self.storage {
-            Storage::Postgres { server, database, .. } => server.sql(database, &sql).trim().to_owned(),
+            Storage::Postgres { server, database, .. } => {
+                server.sql(database, &format!("{} {sql}", Postgres::AS_DATANODE)).trim().to_owned()
+            }
             Storage::Sqlite(_) => {
                 let connection = rusqlite::Connection::open(self.file()).unwrap();
                 if sql.starts_with("SELECT") {

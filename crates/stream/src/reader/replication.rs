@@ -4,20 +4,18 @@
 use std::path::Path;
 
 use metasrv_catalog::job::{ChangeEvent, Connection, Lsn};
+use metasrv_pg::{Endpoint, Failed, Version};
 use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
-use tokio::time::timeout;
-use tokio_postgres::Config;
 
 use super::pgoutput::{Decoder, Projection};
 use crate::error::LOGIN_FIX;
-use crate::limits::{LOG_BUFFER_MESSAGES, POSTGRES_CONNECT_TIMEOUT, SLOT_FEEDBACK_INTERVAL};
-use crate::postgres::{Failed, Target, Tunnel};
+use crate::limits::{LOG_BUFFER_MESSAGES, SLOT_FEEDBACK_INTERVAL};
 use crate::{Error, Result, postgres};
 
 pub struct ChangeStream {
     client: ReplicationClient,
     decoder: Decoder,
-    _tunnel: Option<Tunnel>,
+    _endpoint: Endpoint,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,41 +32,26 @@ impl ChangeStream {
     pub async fn start(
         connection: &Connection,
         secrets: Option<&Path>,
+        version: Version,
         slot: &str,
         start: Lsn,
         projection: Projection,
     ) -> Result<Self> {
-        let Target { config, ssl } = postgres::config(connection, secrets)?;
-        let starting = ssl.attempt(&config, |tls| {
-            let (config, projection) = (&config, projection.clone());
-            async move {
-                let tunnel = match tls {
-                    Some(tls) => Some(Tunnel::open(postgres::address(config), tls).await?),
-                    None => None,
-                };
-                Self::start_through(tunnel, config, slot, start, projection).await
-            }
-        });
-        let started = timeout(POSTGRES_CONNECT_TIMEOUT, starting).await;
-        started.map_err(|_| Error::passing("the source does not start to replicate"))?
+        let target = postgres::target(connection, secrets)?;
+        target.replicate(version, |endpoint| Self::start_at(endpoint, slot, start, projection.clone())).await
     }
 
-    async fn start_through(
-        tunnel: Option<Tunnel>,
-        config: &Config,
+    async fn start_at(
+        endpoint: Endpoint,
         slot: &str,
         start: Lsn,
         projection: Projection,
     ) -> Result<Self, Failed<Error>> {
-        let (host, port) = tunnel.as_ref().map_or_else(|| postgres::address(config), Tunnel::address);
-        let user = config.get_user().unwrap_or_default();
-        let password = str::from_utf8(config.get_password().unwrap_or_default())
-            .map_err(|_| Failed::Other(Error::refused("the password is not UTF-8", "Change it at the source")))?;
-        let settings = postgres::SETTINGS.map(|(name, value)| format!(" -c {name}={value}")).concat();
-        let config = ReplicationConfig::new(host, user, password, config.get_dbname().unwrap_or(user), slot, slot)
-            .with_port(port)
-            .with_options(config.get_options().unwrap_or_default().to_owned() + &settings)
-            .with_application_name(config.get_application_name().unwrap_or_default())
+        let Endpoint { host, port, user, password, database, application_name, options, .. } = &endpoint;
+        let config = ReplicationConfig::new(host, user, password, database, slot, slot)
+            .with_port(*port)
+            .with_options(options)
+            .with_application_name(application_name)
             .with_start_lsn(pgwire_replication::Lsn(start.0))
             .with_status_interval(SLOT_FEEDBACK_INTERVAL)
             .with_wakeup_interval(SLOT_FEEDBACK_INTERVAL)
@@ -78,7 +61,7 @@ impl ChangeStream {
             if is_login { Failed::Login(error.into()) } else { Failed::Other(error.into()) }
         };
         let client = ReplicationClient::connect(config).await.map_err(failed)?;
-        let mut stream = Self { client, decoder: Decoder::new(projection), _tunnel: tunnel };
+        let mut stream = Self { client, decoder: Decoder::new(projection), _endpoint: endpoint };
         stream.client.wait_started().await.map_err(failed)?;
         Ok(stream)
     }

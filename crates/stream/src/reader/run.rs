@@ -9,7 +9,6 @@ use metasrv_catalog::Column;
 use metasrv_catalog::job::{Epoch, EventRow, InputState, Lsn, Position};
 use metasrv_types::{PureContext, Value};
 use tokio::time::{sleep, timeout};
-use tokio_postgres::Client;
 use tokio_util::sync::CancellationToken;
 
 use super::chunks::ChunkSource;
@@ -29,7 +28,7 @@ struct Run<'a> {
     reader: &'a Reader,
     feed: Feed<'a>,
     slot: &'a str,
-    client: Client,
+    client: postgres::Session,
     facts: TableFacts,
     /// The first and the last of where the regions stand in the log.
     span: (Lsn, Lsn),
@@ -42,7 +41,7 @@ pub(super) async fn attempt(reader: &Reader, epoch: Epoch, stop: &CancellationTo
     let feed = Feed::of(job)?;
     let slot = feed.slot()?;
     let state = job.materialize().and_then(|table| table.input).ok_or_else(|| malformed("its table has no input"))?;
-    let connect = async { source::connect(&postgres::config(&feed.source.connection, secrets.as_deref())?).await };
+    let connect = source::connect(&feed.source.connection, secrets.as_deref());
     let open = try_join_all(feed.table.routes.iter().map(|route| regions.open_input(*route, state, epoch)));
     // The regions answer first: a reader that they refuse must end, and must leave the slot to its successor.
     let (opened, client) = tokio::join!(open, connect);
@@ -108,7 +107,9 @@ impl Run<'_> {
         // advanced the slot during a long copy, so check it again.
         in_time(Slot::require(client, slot)).await?.check_covers(slot, start, highest)?;
         let secrets = reader.secrets.as_deref();
-        let stream = ChangeStream::start(&feed.source.connection, secrets, slot, start, self.projection()).await?;
+        let stream =
+            ChangeStream::start(&feed.source.connection, secrets, client.version(), slot, start, self.projection())
+                .await?;
         self.is_streaming.store(true, Ordering::Relaxed);
 
         let tracker = Tracker::new(progress, reader.status.clone());

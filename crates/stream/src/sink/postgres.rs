@@ -10,6 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use metasrv_catalog::job::{Connection, Epoch, ExternalName, Lsn, SinkSchema};
 use metasrv_catalog::region::RegionSchema;
+use metasrv_pg::Profile;
 use metasrv_types::{Value, encode_key, quote_identifier};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
@@ -21,7 +22,7 @@ use super::statements::Layout;
 use super::{Change, Definition, Offsets, Output, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::{SINK_IDLE_TRANSACTION_TIMEOUT, SINK_LOCK_TIMEOUT};
-use crate::postgres::{connect, quoted};
+use crate::postgres::{Session, connect, quoted};
 
 const CURSORS: &str = "metasrv_sink_cursors";
 const LOCK_CURSORS: &str = "SELECT pg_advisory_xact_lock(hashtext('metasrv_sink_cursors'))";
@@ -38,19 +39,14 @@ pub(super) struct PostgresSink {
 }
 
 impl PostgresSink {
-    async fn connect(&self) -> Result<Client> {
-        let client = connect(&self.connection, self.secrets.as_deref()).await?;
-        // Regions discard the records that are committed here, so commits must be durable. The time-outs keep a frozen
-        // predecessor from holding the lock on the cursor.
-        let settings = format!(
-            "SET lock_timeout = {}; SET idle_in_transaction_session_timeout = {};
-             SET default_transaction_isolation = 'read committed';
-             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
-            SINK_LOCK_TIMEOUT.as_millis(),
-            SINK_IDLE_TRANSACTION_TIMEOUT.as_millis()
-        );
-        client.batch_execute(&settings).await?;
-        Ok(client)
+    async fn connect(&self) -> Result<Session> {
+        // The time-outs keep a frozen predecessor from holding the lock on the cursor.
+        const PROFILE: Profile = Profile {
+            lock_timeout: SINK_LOCK_TIMEOUT,
+            idle_transaction_timeout: SINK_IDLE_TRANSACTION_TIMEOUT,
+            settings: &[],
+        };
+        connect(&self.connection, self.secrets.as_deref(), &PROFILE).await
     }
 
     fn cursors(&self) -> String {
@@ -210,7 +206,7 @@ impl Target for PostgresSink {
 
     async fn open<'a>(&'a self, Epoch { fence, attempt }: Epoch) -> Result<Box<dyn Output + 'a>> {
         let (client, cursors) = (self.connect().await?, self.cursors());
-        if !exists(&client, &cursors).await? {
+        if !exists(&*client, &cursors).await? {
             return Err(self.lost_cursor());
         }
         let epoch = format!("{:020}.{:020}.{attempt:020}", fence.term, fence.sequence);
@@ -229,7 +225,7 @@ impl Target for PostgresSink {
 
 struct PostgresOutput<'a> {
     sink: &'a PostgresSink,
-    client: Client,
+    client: Session,
     /// Sorts as the epoch does.
     epoch: String,
     cursor: Cursor,
@@ -260,7 +256,7 @@ impl Output for PostgresOutput<'_> {
             transaction.batch_execute(&layout.alter(&old)).await.map_err(|error| sink.failure(error))?;
             transaction.commit().await?;
         }
-        let types = sink.check_table(&self.client, &layout).await?;
+        let types = sink.check_table(&*self.client, &layout).await?;
         let types: Vec<_> = types.iter().map(String::as_str).collect();
         let upsert = self.client.prepare(&layout.upsert(&types)).await?;
         let delete = match layout.key {

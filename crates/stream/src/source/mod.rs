@@ -8,6 +8,7 @@ use std::path::Path;
 
 use metasrv_catalog::Table;
 use metasrv_catalog::job::{Connection, Job, SourceDescription, SourceFragment, SourceQuery};
+use metasrv_pg::Profile;
 use metasrv_types::quote_identifier;
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Client;
@@ -17,24 +18,22 @@ pub(crate) use shape::Shape;
 pub(crate) use slot::Slot;
 pub(crate) use table::TableFacts;
 
-use crate::limits::{DESCRIBE_TIMEOUT, SOURCE_LOCK_TIMEOUT};
+use crate::limits::{DESCRIBE_TIMEOUT, SOURCE_IDLE_TRANSACTION_TIMEOUT, SOURCE_LOCK_TIMEOUT};
+use crate::postgres::Session;
 use crate::{Error, Result, postgres};
 
 /// Refuses a source that cannot feed a job, or that does not answer in time.
 pub async fn describe(query: &SourceQuery, secrets: Option<&Path>) -> Result<SourceDescription> {
     let deadline = Instant::now() + DESCRIBE_TIMEOUT;
-    let target = postgres::config(&query.connection, secrets)?;
-    let (client, closing) = postgres::connect_closing(&target).await?;
+    let client = connect(&query.connection, secrets).await?;
     let Ok(described) = timeout_at(deadline, read_description(&client, query)).await else {
-        let (host, port) = postgres::address(&target.config);
-        return Err(Error::passing(format!("the source at {host}:{port} has not answered in {DESCRIBE_TIMEOUT:?}")));
+        let address = postgres::target(&query.connection, secrets)?.address();
+        return Err(Error::passing(format!("the source at {address} has not answered in {DESCRIBE_TIMEOUT:?}")));
     };
-    closing.disarm();
     described
 }
 
 async fn read_description(client: &Client, query: &SourceQuery) -> Result<SourceDescription> {
-    configure(client).await?;
     check_server(client).await?;
     if let Some(name) = &query.slot
         && Slot::load(client, name).await?.is_none()
@@ -68,7 +67,7 @@ pub async fn provision(job: &Job, secrets: Option<&Path>) -> Result<()> {
 pub async fn release(job: &Job, secrets: Option<&Path>) -> Result<()> {
     let feed = Feed::of(job)?;
     let slot = feed.slot()?;
-    let client = match connect(&postgres::config(&feed.source.connection, secrets)?).await {
+    let client = match connect(&feed.source.connection, secrets).await {
         // A database takes its slots and publications with it.
         Err(error) if error.is_missing_database() => return Ok(()),
         connected => connected?,
@@ -132,49 +131,37 @@ pub(crate) fn malformed(problem: &str) -> Error {
     Error::refused(format!("the job cannot run: {problem}"), RECREATE_FIX)
 }
 
-pub(crate) async fn connect(target: &postgres::Target) -> Result<Client> {
-    let client = postgres::connect_with(target).await?;
-    configure(&client).await?;
-    Ok(client)
+/// A session with a source, as a job's reader has it.
+pub async fn connect(connection: &Connection, secrets: Option<&Path>) -> Result<Session> {
+    const PROFILE: Profile = Profile {
+        lock_timeout: SOURCE_LOCK_TIMEOUT,
+        idle_transaction_timeout: SOURCE_IDLE_TRANSACTION_TIMEOUT,
+        // A marker reaches the reader only once it is flushed, and need not wait for a standby.
+        settings: &[("synchronous_commit", "local"), ("default_transaction_read_only", "off")],
+    };
+    postgres::connect(connection, secrets, &PROFILE).await
 }
 
-async fn configure(client: &Client) -> Result<()> {
-    // A marker reaches the reader only once it is flushed, and need not wait for a standby.
-    let settings = format!(
-        "SET lock_timeout = {}; SET synchronous_commit = local; SET default_transaction_read_only = off;
-         SET default_transaction_isolation = 'read committed'",
-        SOURCE_LOCK_TIMEOUT.as_millis()
-    );
-    Ok(client.batch_execute(&settings).await?)
-}
-
-async fn connect_checked(connection: &Connection, secrets: Option<&Path>) -> Result<Client> {
-    let client = connect(&postgres::config(connection, secrets)?).await?;
+async fn connect_checked(connection: &Connection, secrets: Option<&Path>) -> Result<Session> {
+    let client = connect(connection, secrets).await?;
     check_server(&client).await?;
     Ok(client)
 }
 
 async fn check_server(client: &Client) -> Result<()> {
     const QUERY: &str = "
-        SELECT current_setting('server_version_num')::int >= 140000, pg_is_in_recovery(), current_setting('wal_level'),
-               rolname::text, rolsuper OR rolreplication OR EXISTS (
+        SELECT current_setting('wal_level'), rolname::text, rolsuper OR rolreplication OR EXISTS (
                    SELECT FROM pg_roles hosted WHERE rolname = $1 AND pg_has_role(hosted.oid, 'MEMBER'))
         FROM pg_roles WHERE rolname = session_user";
     // Amazon RDS grants the right through a role.
     let row = client.query_typed_one(QUERY, &[(&"rds_replication", Type::TEXT)]).await?;
-    let (wal_level, user): (&str, &str) = (row.try_get(2)?, row.try_get(3)?);
+    let (wal_level, user): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
     let user = quote_identifier(user);
-    if !row.try_get::<_, bool>(0)? {
-        return Err(Error::refused("the source is older than PostgreSQL 14", "Upgrade it"));
-    }
-    if row.try_get(1)? {
-        return Err(Error::refused("the source is a standby", "Give the url of its primary"));
-    }
     if wal_level != "logical" {
         let fix = "Run this at the source, and then restart it: ALTER SYSTEM SET wal_level = logical;";
         return Err(Error::refused(format!("the source has wal_level = {wal_level}"), fix));
     }
-    if !row.try_get::<_, bool>(4)? {
+    if !row.try_get::<_, bool>(2)? {
         let fix = format!("Run at the source: ALTER ROLE {user} REPLICATION;");
         return Err(Error::refused(format!("user {user} may not replicate"), fix));
     }

@@ -5,6 +5,7 @@ use metasrv_catalog::region::RegionSchema;
 use metasrv_types::quote_literal;
 
 use crate::fault::{Fault, Result};
+use crate::postgres::guard;
 use crate::postgres::objects::{Table, objects};
 use crate::postgres::pool::array;
 use crate::postgres::site::{Relation, Site};
@@ -29,7 +30,7 @@ pub(super) async fn require_no_dependents(live: Table<'_>) -> Result<()> {
                     SELECT c.tableoid, oid FROM pg_index JOIN pg_class c ON oid = indexrelid
                      WHERE indrelid = {oid} AND relname = ANY ({own})
                     UNION ALL
-                    SELECT tableoid, oid FROM pg_trigger WHERE tgrelid = {oid} AND tgname = '{trigger}')
+                    SELECT tableoid, oid FROM pg_trigger WHERE tgrelid = {oid} AND tgname IN ('{trigger}', '{guard}'))
          UNION
          SELECT 'its parent table ' || inhparent::regclass FROM pg_inherits WHERE inhrelid = {oid}
          UNION
@@ -40,6 +41,7 @@ pub(super) async fn require_no_dependents(live: Table<'_>) -> Result<()> {
          ORDER BY 1 LIMIT 5",
         site.namespace,
         site.bare(Relation::Rows),
+        guard = guard::TRIGGER,
     );
     let names: Vec<_> = site.session.table(&sql).await?.into_iter().map(|[name]| name).collect();
     if names.is_empty() {

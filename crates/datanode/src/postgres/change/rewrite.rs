@@ -21,9 +21,9 @@ use crate::engine::TextRow;
 use crate::fault::{Fault, Result};
 use crate::limits::{POSTGRES_CHUNK_PAGES, POSTGRES_CHUNK_TIME};
 use crate::postgres::objects::{Object, Table, objects};
-use crate::postgres::pool::{TEXT_SETTINGS, rehearsal};
-use crate::postgres::site::{AdvisoryLock, Naming, Relation, Site};
-use crate::postgres::{enums, rows};
+use crate::postgres::pool::rehearsal;
+use crate::postgres::site::{Naming, Relation, Site};
+use crate::postgres::{enums, guard, rows};
 
 /// Plans are made while the staged tables are still empty, and a sequential scan would then look cheapest.
 const PLANNER_SETTINGS: [&str; 2] = ["enable_seqscan = off", "jit = off"];
@@ -207,7 +207,7 @@ impl<'a> Rewrite<'a> {
         let unlogged = if live.schema.wal.skip_wal || next.schema.wal.skip_wal { "UNLOGGED" } else { "" };
         let progress = site.qualified(Relation::Progress);
         let sql = format!(
-            "{}; {}; {};
+            "{}; {}; {}; {}; {};
              CREATE {unlogged} TABLE {progress}
                  (file oid, next_page bigint, end_page bigint, rows bigint, is_ready boolean);
              INSERT INTO {progress}
@@ -216,6 +216,8 @@ impl<'a> Rewrite<'a> {
              RETURNING end_page",
             Function::new(self).create(site),
             site.lock("SHARE ROW EXCLUSIVE"),
+            guard::create(site, Relation::Rows),
+            guard::create(site, Relation::Next),
             if keeps_rows { self.create_trigger() } else { String::new() },
             oid = site.oid(),
         );
@@ -234,8 +236,7 @@ impl<'a> Rewrite<'a> {
             .await
     }
 
-    /// The trigger serves every writer, also those that connect to PostgreSQL themselves. So it runs with the
-    /// datanode's rights and settings.
+    /// Only the datanode can write to the table, so the trigger has its rights and settings.
     fn create_trigger(&self) -> String {
         let site = &self.site();
         let body = if self.prepared.holds_writes() {
@@ -244,48 +245,35 @@ impl<'a> Rewrite<'a> {
         } else {
             format!(
                 "BEGIN
-                     PERFORM pg_advisory_xact_lock_shared({});
-                     IF TG_OP <> 'INSERT' THEN
-                         {}
-                         -- The row may have been copied since this transaction took its snapshot.
-                         IF NOT FOUND AND current_setting('transaction_isolation') <> 'read committed' THEN
-                             RAISE serialization_failure
-                                 USING MESSAGE = 'the row is being copied for a change of the table';
-                         END IF;
-                     END IF;
-                     IF TG_OP <> 'DELETE' THEN
-                         {};
-                     END IF;
+                     IF TG_OP <> 'INSERT' THEN {} END IF;
+                     IF TG_OP <> 'DELETE' THEN {}; END IF;
                      RETURN NULL;
                  END",
-                AdvisoryLock::Copy.key("TG_RELID"),
                 self.forget("= OLD.ctid"),
                 self.store(&format!("SELECT {}(NEW, NEW.ctid, 0, NULL, true)", Function::name(site))),
             )
         };
         let (name, table) = (site.staged("follow"), site.table());
         let function = format!("{}.{name}()", site.namespace);
-        let settings: String = TEXT_SETTINGS.iter().chain(&PLANNER_SETTINGS).map(|it| format!("SET {it} ")).collect();
+        let settings: String = PLANNER_SETTINGS.iter().map(|it| format!("SET {it} ")).collect();
         format!(
-            "CREATE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {settings} AS {};
-             REVOKE ALL ON FUNCTION {function} FROM PUBLIC;
+            "CREATE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql {settings} AS {};
              CREATE TRIGGER {name} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION {function};
              ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}",
             quote_literal(&body)
         )
     }
 
-    /// Copies the live rows up to a page, and returns their number. The lock keeps the trigger out meanwhile, or it
-    /// could miss the copy of a row that it deletes. The trigger may have sent some of the rows already.
+    /// Copies the live rows up to a page, and returns their number. Writers wait meanwhile, for the region's
+    /// manifest row. The trigger may have sent some of the rows already.
     async fn copy(&self, copied: &Copied, until: u64) -> Result<u64> {
         let site = &self.site();
         let range = format!("BETWEEN '({},0)' AND '({},65535)'", copied.next_page, until - 1);
         let (table, convert) = (site.table(), Function::name(site));
         let settings: String = PLANNER_SETTINGS.iter().map(|setting| format!("SET LOCAL {setting};")).collect();
         let sql = format!(
-            "SET LOCAL row_security = off; {settings} SELECT pg_advisory_xact_lock({}); {} {} {};
+            "{settings} {} {} {};
              SELECT count(*) FROM {table} WHERE ctid {range}",
-            AdvisoryLock::Copy.key(&site.oid()),
             self.forget(&range),
             self.set_counters(copied.rows),
             self.store(&format!(

@@ -25,7 +25,9 @@ async fn every_kind_of_event_is_decoded_and_survives_json() {
         key_columns: vec!["id".into()],
         blank_row: EventRow::new(["id", "mood", "x"].map(String::from).into(), vec![Value::Null; 3]),
     };
-    let mut stream = ChangeStream::start(&rig.source.connection, None, SLOT, Lsn(0), projection).await.unwrap();
+    let mut stream = ChangeStream::start(&rig.source.connection, None, rig.client.version(), SLOT, Lsn(0), projection)
+        .await
+        .unwrap();
     let mut events = Vec::<ChangeEvent>::new();
     while events.len() < 3 || events.last().unwrap().event_type_str() != "commit" {
         if let Received::Event(event, _) = tokio::time::timeout(PATIENCE, stream.next()).await.unwrap().unwrap() {

@@ -9,7 +9,7 @@ use metasrv_catalog::Route;
 use metasrv_catalog::job::{ActorState, Epoch, InputState, Lsn};
 use metasrv_stream::reader::Reader;
 use metasrv_stream::regions::{Batch, CursorState, OutboxChange, OutboxPage, Regions, RegionsError, RegionsErrorKind};
-use metasrv_stream::{ErrorKind, postgres};
+use metasrv_stream::{ErrorKind, source};
 use metasrv_testing::{PATIENCE, long, until_async};
 use metasrv_types::StateTableId;
 use tokio::sync::Mutex;
@@ -81,7 +81,7 @@ async fn each_commit_arrives_once_across_stops_and_in_commit_order() {
         rig.sql("UPDATE t SET n = n + 1 WHERE id = 1").await;
         rig.run().await.stop().await;
     }
-    let early = postgres::connect(&rig.source.connection, None).await.unwrap();
+    let early = source::connect(&rig.source.connection, None).await.unwrap();
     early.batch_execute("BEGIN; UPDATE t SET n = n + 1 WHERE id = 2").await.unwrap();
     rig.sql("UPDATE t SET n = n + 1 WHERE id = 3").await;
     let (running, end) = (rig.run().await, log_end(&rig).await);
@@ -121,7 +121,7 @@ async fn a_crash_of_the_source_loses_and_repeats_nothing() {
     rig.sql("UPDATE t SET n = n + 1; UPDATE t SET n = n + 1").await;
     rig.until_equal(&running).await;
     rig.server.restart();
-    rig.client = postgres::connect(&rig.source.connection, None).await.unwrap();
+    rig.client = source::connect(&rig.source.connection, None).await.unwrap();
     rig.sql("UPDATE t SET n = n + 1").await;
     rig.until_equal(&running).await;
     assert_eq!(count_steps(&rig).await, 30);

@@ -25,7 +25,7 @@ async fn a_source_that_is_silent_or_gone_is_a_refusal_and_a_node_that_shuts_down
     let refusal = async |query: &SourceQuery| timeout(PATIENCE, host.describe(query)).await.unwrap().unwrap_err();
 
     // The login and the settings succeed, and then the first query waits.
-    rig.sql("CREATE FUNCTION public.pg_is_in_recovery() RETURNS bool RETURN pg_sleep(60) IS NULL").await;
+    rig.sql("CREATE FUNCTION public.current_setting(text) RETURNS text RETURN pg_sleep(60)::text").await;
     let mut query = rig.query();
     query.connection.url += "?options=-csearch_path%3Dpublic,pg_catalog";
     let silent = refusal(&query).await;

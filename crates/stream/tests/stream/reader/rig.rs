@@ -14,7 +14,7 @@ use metasrv_stream::{Error, postgres, source};
 use metasrv_testing::{PATIENCE, Postgres, until_async};
 use metasrv_types::*;
 use tokio::task::JoinHandle;
-use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_postgres::SimpleQueryMessage;
 use tokio_util::sync::CancellationToken;
 
 use crate::memory::MemoryRegions;
@@ -28,7 +28,7 @@ pub const COUNTERS: &str = "CREATE TABLE t (id int PRIMARY KEY, n int)";
 pub struct Rig {
     pub server: Postgres,
     pub database: String,
-    pub client: Client,
+    pub client: postgres::Session,
     pub regions: MemoryRegions,
     pub source: SourceFragment,
     pub table: Table,
@@ -49,7 +49,7 @@ impl Rig {
         let server = Postgres::start();
         let database = server.create_database();
         let connection = Connection { url: server.url(&database), password_secret: None };
-        let client = postgres::connect(&connection, None).await.unwrap();
+        let client = source::connect(&connection, None).await.unwrap();
         let source = SourceFragment {
             source: SourceId(1),
             connection,
@@ -202,7 +202,7 @@ impl Rig {
 
     /// Runs `statement` over and over, with `{i}` counting up, until the result is awaited.
     pub async fn load(&self, statement: &'static str) -> impl Future<Output = u64> + use<> {
-        let client = postgres::connect(&self.source.connection, None).await.unwrap();
+        let client = source::connect(&self.source.connection, None).await.unwrap();
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
         let task = tokio::spawn(async move {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use metasrv_catalog::job::{ActorState, Epoch, SourceQuery};
 use metasrv_stream::reader::Reader;
-use metasrv_stream::{Error, ErrorKind, postgres, source};
+use metasrv_stream::{Error, ErrorKind, source};
 use metasrv_testing::{PATIENCE, until_async};
 use tokio_util::sync::CancellationToken;
 
@@ -97,7 +97,7 @@ async fn a_password_comes_from_the_secrets_folder_and_is_never_shown() {
         ("wrong", "password authentication failed"),
     ] {
         rig.source.connection.password_secret = Some(name.into());
-        let error = postgres::connect(&rig.source.connection, Some(&folder)).await.unwrap_err();
+        let error = source::connect(&rig.source.connection, Some(&folder)).await.unwrap_err();
         assert!(error.kind == ErrorKind::Refused && error.cause.contains(cause), "{error}");
         assert!(!error.to_string().contains("s3cret"));
     }

@@ -125,7 +125,7 @@ async fn a_copy_that_lags_by_several_barriers_is_altered_at_each() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-async fn values_arrive_as_they_are() {
+async fn values_arrive_as_they_are_whatever_the_settings_of_the_database() {
     let name = QualifiedName::new("default", "public", "mood");
     let mood = DataType::Enum(Arc::new(EnumRef { id: EnumId(1), name, labels: vec!["calm".into()] }));
     let cells = [
@@ -138,9 +138,14 @@ async fn values_arrive_as_they_are() {
         ("bytes", DataType::Bytea, "\\x00ff"),
         ("document", DataType::Json, "{\"a\":  1}"),
         ("moods", mood.array(), "{calm}"),
+        ("words", DataType::Text.array(), "{a,NULL,\"NULL\"}"),
+        ("markup", DataType::Opaque(OpaqueType::Xml), "some <b/> text"),
     ];
     let rig = Rig::over(table("orders", &cells.clone().map(|(name, data_type, _)| (name, data_type)), 0..3));
     let (server, row) = (Server::new(), cells.map(|cell| cell.2).join("|"));
+    for setting in ["array_nulls = off", "xmloption = document"] {
+        server.sql(&format!("ALTER DATABASE {} SET {setting}", server.1));
+    }
     rig.create(&server.job(&rig, false)).await;
     rig.put(&row).await;
     rig.drained().await;

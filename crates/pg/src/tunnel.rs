@@ -15,8 +15,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::ssl::{ConnectError, Failed, Handshake, NO_TLS};
-use crate::error::Error;
+use crate::Error;
+use crate::ssl::{Failed, Handshake, NO_TLS};
 
 /// Its length, and the code that PostgreSQL gives it.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
@@ -31,22 +31,23 @@ pub(crate) struct Tunnel {
 }
 
 impl Tunnel {
-    pub async fn open((host, port): (String, u16), tls: Handshake) -> Result<Self, Failed<Error>> {
-        let unusable = |reason: String| Failed::Handshake(Error::from(ConnectError::Tls(reason)));
+    pub async fn open<E: From<Error>>((host, port): (String, u16), tls: Handshake) -> Result<Self, Failed<E>> {
+        let unusable = |reason: String| Failed::Handshake(E::from(Error::tls(reason)));
         let stream = match secure(&host, port, TlsConnector::from(Arc::new(tls.config))).await {
             Ok(stream) => stream.ok_or_else(|| unusable(NO_TLS.into()))?,
             Err(error) => {
-                let passing = || Failed::Other(Error::passing(format!("cannot connect to {host}:{port}: {error}")));
+                let cause = format!("cannot connect to {host}:{port}: {error}");
+                let passing = || Failed::Other(Error::unavailable(cause).into());
                 return Err(tls.files.explain(&error).map_or_else(passing, |reason| unusable(reason.to_string())));
             }
         };
         Self::relay(stream).map_err(|error| {
             let cause = format!("replication over TLS needs a socket in the temporary folder: {error}");
-            Failed::Handshake(Error::refused(cause, "Set TMPDIR to a short path that the datanode can write to"))
+            Failed::Handshake(Error::refused(cause, "Set TMPDIR to a short path that the datanode can write to").into())
         })
     }
 
-    /// In the form of [`address`](super::address).
+    /// The folder of the socket, and the port in its name.
     pub fn address(&self) -> (String, u16) {
         (self.folder.clone(), PORT)
     }

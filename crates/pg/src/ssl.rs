@@ -3,21 +3,23 @@
 use std::error::Error as _;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 
 use metasrv_net::internal::{ClientFiles, File, Identity};
 use percent_encoding::percent_decode_str;
-use tokio::task::AbortHandle;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_rustls::rustls::ClientConfig;
+
+use crate::Error;
 
 const SETTINGS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 /// The `sslrootcert` that stands for the operating system's authorities.
 const SYSTEM: &str = "system";
 const SYSTEM_BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
-pub(super) const NO_TLS: &str = "the server does not offer TLS, which sslmode demands";
+pub(crate) const NO_TLS: &str = "the server does not offer TLS, which sslmode demands";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 enum Mode {
@@ -31,28 +33,23 @@ enum Mode {
 
 /// The TLS settings of a URL. The files are read for each connection.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ssl {
+pub(crate) struct Ssl {
     mode: Mode,
     roots: Option<String>,
     identity: Option<(String, String)>,
 }
 
-/// Why no connection was made.
-#[derive(Debug)]
-pub enum ConnectError {
-    /// Someone must change a setting or a certificate.
-    Tls(String),
-    Postgres(tokio_postgres::Error),
-}
-
 /// How far an attempt got, which decides whether to try the other way, and whose error to report.
-pub(crate) enum Failed<E> {
+pub enum Failed<E> {
     /// TLS could not be agreed on.
     Handshake(E),
     /// The server refused the login, perhaps for how it came.
     Login(E),
     Other(E),
 }
+
+/// Carries a client's messages for as long as it is polled.
+type Driver = Pin<Box<dyn Future<Output = Result<(), tokio_postgres::Error>> + Send>>;
 
 /// The files of one attempt over TLS, and what was read from them.
 pub(crate) struct Handshake {
@@ -104,7 +101,7 @@ impl Ssl {
     }
 
     /// Replaces each file's name with the path that `find` gives for its setting and that name.
-    pub(super) fn locate<E>(self, find: impl Fn(&str, &str) -> Result<PathBuf, E>) -> Result<Self, E> {
+    pub fn locate<E>(self, find: impl Fn(&str, &str) -> Result<PathBuf, E>) -> Result<Self, E> {
         let find = |setting: &str, name: String| find(setting, &name).map(|path| path.display().to_string());
         let roots = self.roots.map(|name| if name == SYSTEM { Ok(name) } else { find("sslrootcert", name) });
         let identity = match self.identity {
@@ -114,13 +111,12 @@ impl Ssl {
         Ok(Self { mode: self.mode, roots: roots.transpose()?, identity })
     }
 
-    /// Connects, and spawns the task that drives the connection.
-    pub async fn connect(&self, config: &Config) -> Result<(Client, AbortHandle), ConnectError> {
+    pub async fn connect(&self, config: &Config) -> Result<(Client, Driver), Error> {
         self.attempt(config, |tls| connect_once(config.clone(), tls)).await
     }
 
     /// Calls `connect` with TLS or without, and under `allow` and `prefer` also the other way if that may help.
-    pub(crate) async fn attempt<T, E: From<ConnectError>, F>(
+    pub async fn attempt<T, E: From<Error>, F>(
         &self,
         config: &Config,
         connect: impl Fn(Option<Handshake>) -> F,
@@ -154,7 +150,7 @@ impl Ssl {
         Err(error)
     }
 
-    fn handshake(&self) -> Result<Handshake, ConnectError> {
+    fn handshake(&self) -> Result<Handshake, Error> {
         let ca = self.roots.as_deref().map(|name| match name {
             SYSTEM => File::new("sslrootcert=system", system_bundle()),
             path => File::new("sslrootcert", path),
@@ -164,7 +160,7 @@ impl Ssl {
             identity.map(|(cert, key)| Identity { cert: File::new("sslcert", cert), key: File::new("sslkey", key) });
         let checks_name = self.mode == Mode::VerifyFull;
         let files = ClientFiles { ca, identity, checks_name, identity_settings: "sslcert and sslkey" };
-        let config = files.config(b"postgresql").map_err(|error| ConnectError::Tls(error.to_string()))?;
+        let config = files.config(b"postgresql").map_err(Error::tls)?;
         Ok(Handshake { files, config })
     }
 }
@@ -174,17 +170,14 @@ fn system_bundle() -> PathBuf {
     std::env::var_os("SSL_CERT_FILE").map_or_else(usual, PathBuf::from)
 }
 
-async fn connect_once(
-    mut config: Config,
-    tls: Option<Handshake>,
-) -> Result<(Client, AbortHandle), Failed<ConnectError>> {
+async fn connect_once(mut config: Config, tls: Option<Handshake>) -> Result<(Client, Driver), Failed<Error>> {
     let failed = |error: tokio_postgres::Error| match error.code() {
-        Some(state) if state.code().starts_with("28") => Failed::Login(ConnectError::Postgres(error)),
-        _ => Failed::Other(ConnectError::Postgres(error)),
+        Some(state) if state.code().starts_with("28") => Failed::Login(error.into()),
+        _ => Failed::Other(error.into()),
     };
     let Some(Handshake { files, config: tls }) = tls else {
         let (client, connection) = config.ssl_mode(SslMode::Disable).connect(NoTls).await.map_err(failed)?;
-        return Ok((client, tokio::spawn(connection).abort_handle()));
+        return Ok((client, Box::pin(connection)));
     };
     let connected = config.ssl_mode(SslMode::Require).connect(MakeRustlsConnect::new(tls)).await;
     let (client, connection) = connected.map_err(|error| {
@@ -192,9 +185,9 @@ async fn connect_once(
             Some(cause) => files.explain(cause).map(|error| error.to_string()),
             None => cause.to_string().contains("does not support TLS").then(|| NO_TLS.to_owned()),
         });
-        reason.map_or_else(|| failed(error), |reason| Failed::Handshake(ConnectError::Tls(reason)))
+        reason.map_or_else(|| failed(error), |reason| Failed::Handshake(Error::tls(reason)))
     })?;
-    Ok((client, tokio::spawn(connection).abort_handle()))
+    Ok((client, Box::pin(connection)))
 }
 
 #[cfg(test)]
