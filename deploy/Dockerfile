@@ -17,7 +17,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 --no-log-init --home-dir /data --shell /usr/sbin/nologin metasrv \
     && install --directory --owner 65532 --mode 700 /data /credentials /credentials/authority /credentials/server \
-        /credentials/datanode /credentials/etcd /credentials/admin /credentials/reader
+        /credentials/datanode /credentials/etcd /credentials/admin /credentials/writer /credentials/reader \
+        /credentials/prometheus
 COPY deploy/credentials /usr/local/bin/metasrv-credentials
 COPY --from=build /metasrv /usr/local/bin/metasrv
 USER 65532

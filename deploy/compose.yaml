@@ -89,7 +89,9 @@ services:
       - server-credentials:/credentials/server
       - datanode-credentials:/credentials/datanode
       - admin-credentials:/credentials/admin
+      - writer-credentials:/credentials/writer
       - reader-credentials:/credentials/reader
+      - prometheus-credentials:/credentials/prometheus
 
   cli:
     <<: *metasrv
@@ -149,7 +151,9 @@ volumes:
   server-credentials:
   datanode-credentials:
   admin-credentials:
+  writer-credentials:
   reader-credentials:
+  prometheus-credentials:
   etcd1:
   etcd2:
   etcd3:

@@ -139,6 +139,8 @@ fn both_engines_print_the_same_and_run_the_manual() {
 fn a_result_that_was_cut_short_says_so() {
     let cut = alone().run(&["query", &format!("{ENDLESS} SELECT n FROM c"), "--limit", "3"]).expect(0);
     assert_eq!(cut.says("truncated: it was cut short after 3 rows").lines().len(), 3);
+    let unasked = alone().plain().run(&["query", &format!("{ENDLESS} SELECT n FROM c")]);
+    unasked.expect(1).says("truncated").says("Raise --limit");
     let whole = alone().stdin("\u{feff}VALUES (1),\r\n(2), (3);\r\n").run(&["query", "-", "--limit", "3"]).expect(0);
     assert_eq!((whole.lines().len(), whole.stderr.as_str()), (3, ""));
 }

@@ -82,3 +82,20 @@ fn a_write_waits_for_its_datanode_and_fails_plainly_without_it() {
     writing.finish().expect(0);
     assert_eq!(cli.scan("log"), [json!({ "n": 2 })]);
 }
+
+#[test]
+fn timeout_ends_a_put_that_waits_for_the_store_or_for_a_datanode() {
+    let mut cluster = Cluster::builder().nodes(1).start();
+    let cli = cluster.cli();
+    cli.sql("CREATE TABLE t (id serial PRIMARY KEY)");
+    let put = |row: &str| cli.stdin(row).run(&["rows", "put", "t", "--timeout", "1"]);
+
+    let store = rusqlite::Connection::open(cluster.folder().join("meta.db")).unwrap();
+    store.execute_batch("BEGIN IMMEDIATE").unwrap();
+    put("{}").expect(1).says("--timeout has passed").says("No rows were written");
+    drop(store);
+
+    cluster.node(1).freeze();
+    let unanswered = put(r#"{"id": 7}"#).expect(3).says("--timeout has passed");
+    assert_eq!(unanswered.last()["unknown_lines"], json!([[1, 1]]));
+}

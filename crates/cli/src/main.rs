@@ -11,6 +11,7 @@ mod limits;
 mod logging;
 mod node_http;
 mod output;
+mod process;
 mod security;
 mod services;
 mod signals;
@@ -47,6 +48,10 @@ fn main() -> ExitCode {
 fn run(Cli { command, global }: Cli) -> Result {
     let is_service = matches!(command, Command::Server(_) | Command::Datanode(_) | Command::Dev(_));
     logging::start(&global.log, is_service);
+    process::keep_files_private();
+    if is_service {
+        process::raise_open_files_limit();
+    }
     if global.exit_with_stdin {
         signals::exit_with_stdin();
     }
@@ -59,7 +64,7 @@ fn run(Cli { command, global }: Cli) -> Result {
             Command::Dev(args) => services::dev(args, &global.credentials, &output).await,
             Command::Server(args) => services::server(args, &global.credentials, &output).await,
             Command::Datanode(args) => services::datanode(args, &global, &output).await,
-            Command::Restore(args) => commands::recovery::restore(args, &output).await,
+            Command::Restore(args) => commands::recovery::restore(args, &global, &output).await,
             Command::Client(command) => commands::run(command, global, output).await,
             Command::Conformance { address } => conformance::run(&address, &global, &output).await,
             Command::Completions { shell } => {

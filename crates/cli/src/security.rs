@@ -1,4 +1,5 @@
-//! The flags for TLS and tokens, and the rule that nothing is served off loopback without authentication.
+//! The flags for TLS and tokens, and the rule that nothing is served off loopback without authentication, and no
+//! token leaves the machine in clear text.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgMatches, Args};
 use metasrv_client::{Connector, TlsOptions, Token};
 use metasrv_guard::{Guard, Role, Security};
+use metasrv_kv::Store;
 
 use crate::error::{Error, Result};
 use crate::output::{note, shell_word};
@@ -33,6 +35,9 @@ pub(crate) struct Credentials {
     /// The token itself; prefer the variable, since other users can see a command line
     #[arg(long, global = true, env = "METASRV_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
     token: Option<String>,
+    /// On a network that you trust: listen off loopback with no authentication, and send or take tokens without TLS
+    #[arg(long, global = true, env = "METASRV_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
 }
 
 // Whom a server or a datanode lets in.
@@ -45,9 +50,19 @@ pub(crate) struct GuardArgs {
     /// Demand a client certificate that was signed by an authority in this PEM file
     #[arg(long, env = "METASRV_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
-    /// Listen off loopback with no authentication
-    #[arg(long, env = "METASRV_INSECURE", value_parser = BoolishValueParser::new())]
-    insecure: bool,
+    /// Names under which --http is reached, beside addresses and localhost; needed only without TLS and tokens
+    #[arg(long, env = "METASRV_HTTP_HOST", value_name = "NAMES", value_parser = host_names)]
+    http_host: Option<String>,
+}
+
+fn host_names(text: &str) -> Result<String, &'static str> {
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    let names = text.replace(' ', "");
+    if names.split(',').all(is_name) {
+        Ok(names)
+    } else {
+        Err("expected host names without ports, separated by commas")
+    }
 }
 
 impl Credentials {
@@ -68,7 +83,7 @@ impl Credentials {
             (Some(token), None) => Some(Token::new(token)?),
             (None, file) => file.as_ref().map(Token::from_file).transpose()?,
         };
-        let (connector, identity) = (Connector::default().with_token(token), self.identity()?);
+        let (connector, identity) = (Connector::default().with_token(token).insecure(self.insecure), self.identity()?);
         let Some(ca) = &self.tls_ca else {
             if identity.is_some() || self.tls_server_name.is_some() {
                 return Err(Error::usage("TLS needs --tls-ca: the authority that signed the cluster's certificates"));
@@ -85,6 +100,16 @@ impl Credentials {
         Ok(connector.with_tls(tls.load()?))
     }
 
+    pub(crate) fn check_store(&self, url: &str) -> Result {
+        if !self.insecure && Store::exposes_password(url) {
+            return Err(Error::usage(
+                "--store would send its password to another machine in clear text. Add ?cacert=FILE to it, or on a \
+                 network that you trust give --insecure",
+            ));
+        }
+        Ok(())
+    }
+
     /// The flags that a suggested command needs, each after a blank. A token is never among them.
     pub(crate) fn flags(&self) -> String {
         let name = self.tls_server_name.as_ref().map(PathBuf::from);
@@ -95,7 +120,8 @@ impl Credentials {
             ("tls-server-name", &name),
             ("token-file", &self.token_file),
         ];
-        settings.into_iter().filter_map(|(flag, value)| spell(flag, value.as_ref()?)).collect()
+        let insecure = (self.insecure && std::env::var_os("METASRV_INSECURE").is_none()).then(|| " --insecure".into());
+        settings.into_iter().filter_map(|(flag, value)| spell(flag, value.as_ref()?)).chain(insecure).collect()
     }
 
     fn identity(&self) -> Result<Option<(&PathBuf, &PathBuf)>> {
@@ -147,11 +173,13 @@ impl GuardArgs {
         let name = own.tls_server_name.as_ref().and_then(|name| spell("tls-server-name", name.as_ref()));
         let identity = self.tls_client_ca.as_ref().map(|_| " --tls-cert FILE --tls-key FILE".to_owned());
         let token = self.auth_file.as_ref().map(|_| " --token-file FILE".to_owned());
-        [ca, name, identity, token].into_iter().flatten().collect()
+        let insecure = (own.insecure && token.is_some() && own.tls_ca.is_none()).then(|| " --insecure".to_owned());
+        [ca, name, identity, token, insecure].into_iter().flatten().collect()
     }
 
     fn security(&self, own: &Credentials, grpc: SocketAddr, http: Option<SocketAddr>) -> Result<Security> {
-        let (connector, mut guard) = (own.connector()?, Guard::default());
+        let names: Vec<_> = self.http_host.iter().flat_map(|names| names.split(',')).map(str::to_owned).collect();
+        let (connector, mut guard) = (own.connector()?, Guard::default().with_host_names(&names));
         match own.identity()? {
             Some((cert, key)) => guard = guard.with_tls(cert, key, self.tls_client_ca.as_deref())?,
             None if own.tls_ca.is_some() || self.tls_client_ca.is_some() => {
@@ -162,27 +190,26 @@ impl GuardArgs {
         if let Some(file) = &self.auth_file {
             guard = guard.with_tokens(file)?;
         }
-        if let Some(warning) = self.check_exposure(own.tls_cert.is_some(), grpc, http)? {
-            note(format_args!("warning: {warning}"));
+        match self.exposure(own.tls_cert.is_some(), grpc, http) {
+            Some((risk, _)) if own.insecure => note(format_args!("warning: {risk}")),
+            Some((risk, remedy)) => {
+                return Err(Error::usage(format!("{risk}. Give {remedy}, or on a network that you trust --insecure")));
+            }
+            None => {}
         }
         Ok(Security { guard, connector })
     }
 
-    /// Refuses to let other machines in unasked, and returns a warning if they are let in carelessly.
-    fn check_exposure(&self, has_tls: bool, grpc: SocketAddr, http: Option<SocketAddr>) -> Result<Option<String>> {
+    /// What other machines could do to these listeners, and the flags that would prevent it.
+    fn exposure(&self, has_tls: bool, grpc: SocketAddr, http: Option<SocketAddr>) -> Option<(String, &'static str)> {
         let mut listeners = [("--listen", grpc)].into_iter().chain(http.map(|http| ("--http", http)));
-        let Some((flag, address)) = listeners.find(|(_, address)| !address.ip().to_canonical().is_loopback()) else {
-            return Ok(None);
+        let (flag, address) = listeners.find(|(_, address)| !address.ip().to_canonical().is_loopback())?;
+        let (risk, remedy) = match (self.auth_file.is_some() || self.tls_client_ca.is_some(), has_tls) {
+            (true, true) => return None,
+            (true, false) => ("without TLS, so tokens travel in clear text", "--tls-ca, --tls-cert and --tls-key"),
+            (false, _) => ("with no authentication", "TLS with --auth-file or --tls-client-ca"),
         };
-        let open = format!("{flag} {address} is open to other machines");
-        match self.auth_file.is_some() || self.tls_client_ca.is_some() {
-            true => Ok((!has_tls).then(|| format!("{open} without TLS, so tokens travel in the clear"))),
-            false if self.insecure => Ok(Some(format!("{open} with no authentication"))),
-            false => Err(Error::usage(format!(
-                "{open} with no authentication. Give --auth-file or --tls-client-ca, or on a network that you trust \
-                 --insecure"
-            ))),
-        }
+        Some((format!("{flag} {address} is open to other machines {risk}"), remedy))
     }
 }
 
@@ -191,25 +218,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_listener_off_loopback_needs_authentication_or_insecure() {
-        let args = |auth: bool, mutual: bool, insecure| GuardArgs {
+    fn a_listener_off_loopback_needs_authentication_and_tls() {
+        let args = |auth: bool, mutual: bool| GuardArgs {
             auth_file: auth.then(PathBuf::new),
             tls_client_ca: mutual.then(PathBuf::new),
-            insecure,
+            http_host: None,
         };
-        let (open, home) = (args(false, false, false), "127.0.0.1:1".parse().unwrap());
+        let (open, home) = (args(false, false), "127.0.0.1:1".parse().unwrap());
         for address in ["127.9.9.9:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
-            assert_eq!(open.check_exposure(false, address.parse().unwrap(), Some(home)).unwrap(), None);
+            assert_eq!(open.exposure(false, address.parse().unwrap(), Some(home)), None);
         }
         for address in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1", "[::ffff:192.0.2.1]:1"] {
             let address = address.parse().unwrap();
-            assert!(open.check_exposure(true, address, None).unwrap_err().to_string().starts_with("--listen"));
-            assert!(open.check_exposure(true, home, Some(address)).unwrap_err().to_string().starts_with("--http"));
-            let warning = |args: GuardArgs, has_tls| args.check_exposure(has_tls, address, None).unwrap();
-            assert!(warning(args(false, false, true), false).unwrap().contains("no authentication"));
-            assert!(warning(args(true, false, false), false).unwrap().contains("in the clear"));
-            assert_eq!(warning(args(true, false, false), true), None);
-            assert_eq!(warning(args(false, true, false), true), None);
+            assert!(open.exposure(true, home, Some(address)).unwrap().0.starts_with("--http"));
+            let risk = |args: GuardArgs, has_tls| args.exposure(has_tls, address, None).map(|(risk, _)| risk);
+            assert!(risk(args(false, false), true).unwrap().contains("no authentication"));
+            assert!(risk(args(true, false), false).unwrap().contains("in clear text"));
+            assert_eq!(risk(args(true, false), true), None);
+            assert_eq!(risk(args(false, true), true), None);
         }
     }
 }

@@ -2,7 +2,6 @@
 //! Each prints one line with its addresses once it listens.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use metasrv_client::Client;
 use metasrv_datanode::{Datanode, Folders};
 use metasrv_guard::Security;
 use metasrv_kv::Store;
+use metasrv_net::internal::make_folder_private;
 use metasrv_types::NodeId;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -29,7 +29,9 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_HTTP_ADDRESS: SocketAddr = SocketAddr::new(LOOPBACK, 4000);
 
 pub(crate) async fn server(args: ServerArgs, credentials: &Credentials, output: &Output) -> Result {
-    let security = args.service.guard.for_member(credentials, args.service.listen, args.service.http)?;
+    let mut security = args.service.guard.for_member(credentials, args.service.listen, args.service.http)?;
+    security.guard = security.guard.with_host_names(&args.advertise);
+    credentials.check_store(&args.store)?;
     let stop = stop_requests()?;
     let Some(store) = stop.run_until_cancelled(open_store(&args.store)).await.transpose()? else { return Ok(()) };
     let listeners = Listeners::for_server(&args.service).await?;
@@ -41,7 +43,8 @@ pub(crate) async fn server(args: ServerArgs, credentials: &Credentials, output: 
 }
 
 pub(crate) async fn datanode(args: DatanodeArgs, global: &Global, output: &Output) -> Result {
-    let (servers, security) = (&global.server, args.guard.for_member(&global.credentials, args.listen, args.http)?);
+    let (servers, mut security) = (&global.server, args.guard.for_member(&global.credentials, args.listen, args.http)?);
+    security.guard = security.guard.with_host_names(&args.advertise);
     let stop = stop_requests()?;
     Client::new([servers])?;
     let folders = job_folders(args.folders)?;
@@ -144,7 +147,7 @@ fn dev_folders(mut args: FolderArgs, data_dir: &Path) -> Result<Folders> {
     args.sink_dir.get_or_insert_with(|| data_dir.join("sinks"));
     if args.secrets_dir.is_none() {
         let folder = args.secrets_dir.insert(data_dir.join("secrets"));
-        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&*folder);
+        let created = std::fs::create_dir_all(&*folder);
         created.map_err(|error| Error::failed(format!("cannot create {}: {error}", folder.display())))?;
     }
     job_folders(args)
@@ -159,6 +162,9 @@ fn prepare_folder(folder: &Path, datanodes: u64) -> Result<&str> {
             "{name} holds the regions of {existing} datanodes. Pass --datanodes {existing}"
         )));
     }
+    let is_node = |entry: &str| entry.strip_prefix("node").is_some_and(|id| id.parse::<u64>().is_ok());
+    let is_own = |entry: &str| is_node(entry) || entry.starts_with("meta.db") || ["sinks", "secrets"].contains(&entry);
+    make_folder_private(folder, is_own).map_err(|error| Error::failed(format!("cannot read {name}: {error}")))?;
     Ok(name)
 }
 

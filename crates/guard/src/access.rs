@@ -4,13 +4,15 @@ use std::fmt;
 
 use axum::http::Method;
 
-use self::Access::{Admin, AnyRole, Anyone, Node, Read};
+use self::Access::{Admin, AnyRole, Anyone, Metrics, Node, Read, Write};
 
 /// What a token is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Admin,
+    ReadWrite,
     ReadOnly,
+    Metrics,
     Node,
 }
 
@@ -19,8 +21,11 @@ pub enum Role {
 pub(crate) enum Access {
     /// Even without a token.
     Anyone,
+    Metrics,
+    /// Every role that makes calls, which leaves out `metrics`.
     AnyRole,
     Read,
+    Write,
     Node,
     Admin,
 }
@@ -37,7 +42,7 @@ const METHODS: &[(&str, Access)] = &[
     ("/metasrv.v1.CatalogService/ListRegions", Read),
     ("/metasrv.v1.CatalogService/ListSchemas", Read),
     ("/metasrv.v1.CatalogService/ListTables", Read),
-    ("/metasrv.v1.CatalogService/ReserveSequenceValues", Admin),
+    ("/metasrv.v1.CatalogService/ReserveSequenceValues", Write),
     ("/metasrv.v1.CatalogService/Verify", Read),
     ("/metasrv.v1.CatalogService/WatchCatalog", Read),
     ("/metasrv.v1.ClusterService/DrainNode", Admin),
@@ -81,7 +86,7 @@ const METHODS: &[(&str, Access)] = &[
     ("/metasrv.v1.RegionService/Execute", Admin),
     ("/metasrv.v1.RegionService/Identify", Read),
     ("/metasrv.v1.RegionService/Inspect", Read),
-    ("/metasrv.v1.RegionService/PutRows", Admin),
+    ("/metasrv.v1.RegionService/PutRows", Write),
     ("/metasrv.v1.RegionService/ScanRows", Read),
     ("/metasrv.v1.RegionStreamService/Access", Node),
 ];
@@ -94,19 +99,28 @@ impl Access {
     pub(crate) fn of_page(method: &Method, path: &str) -> Self {
         match (method, path) {
             (&Method::GET | &Method::HEAD, "/health" | "/ready") => Anyone,
+            (&Method::GET | &Method::HEAD, "/metrics") => Metrics,
             (&Method::GET | &Method::HEAD, _) => Read,
             _ => Admin,
         }
     }
 
     pub(crate) fn admits(self, role: Role) -> bool {
-        matches!((self, role), (Anyone | AnyRole, _) | (_, Role::Admin) | (Read, Role::ReadOnly) | (Node, Role::Node))
+        match role {
+            Role::Admin => true,
+            Role::ReadWrite => matches!(self, Anyone | Metrics | AnyRole | Read | Write),
+            Role::ReadOnly => matches!(self, Anyone | Metrics | AnyRole | Read),
+            Role::Metrics => matches!(self, Anyone | Metrics),
+            Role::Node => matches!(self, Anyone | AnyRole | Node),
+        }
     }
 
     /// The least role that is let in.
     pub(crate) fn needs(self) -> Role {
         match self {
-            Anyone | AnyRole | Read => Role::ReadOnly,
+            Anyone | Metrics => Role::Metrics,
+            AnyRole | Read => Role::ReadOnly,
+            Write => Role::ReadWrite,
             Node => Role::Node,
             Admin => Role::Admin,
         }
@@ -118,6 +132,8 @@ impl Role {
         match text.to_ascii_lowercase().as_str() {
             "admin" => Some(Self::Admin),
             "read-only" | "read_only" | "readonly" => Some(Self::ReadOnly),
+            "read-write" | "read_write" | "readwrite" => Some(Self::ReadWrite),
+            "metrics" => Some(Self::Metrics),
             "node" => Some(Self::Node),
             _ => None,
         }
@@ -128,7 +144,9 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Admin => "admin",
+            Self::ReadWrite => "read-write",
             Self::ReadOnly => "read-only",
+            Self::Metrics => "metrics",
             Self::Node => "node",
         })
     }

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
+use axum::body::Body;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http_body_util::BodyExt;
 use metasrv_net::Token;
 use tonic::Status;
 
-use crate::Guard;
 use crate::access::{Access, Role};
-use crate::incoming::Transport;
+use crate::incoming::{Link, Transport};
 use crate::tokens::Holder;
+use crate::{Guard, host};
 
 tokio::task_local! {
     static CALLER: Caller;
@@ -67,12 +70,22 @@ impl Denial {
     }
 }
 
-pub(crate) async fn call(State(guard): State<Guard>, request: Request, next: Next) -> Response {
-    let (path, transport) = (request.uri().path(), request.extensions().get::<Transport>().copied());
+pub(crate) async fn call(
+    State(guard): State<Guard>,
+    Extension(link): Extension<Link>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let path = request.uri().path();
     let access = Access::of_method(path);
-    let status = match guard.admit(access.unwrap_or(Access::AnyRole), transport, request.headers()) {
+    let status = match guard.admit(access.unwrap_or(Access::AnyRole), link.transport, request.headers()) {
         Ok(Some(_)) if access.is_none() => Status::unimplemented("no role may call this method"),
-        Ok(caller) => return run(caller, request, next).await,
+        Ok(caller) => {
+            if guard.is_open() || access != Some(Access::Anyone) {
+                link.usage.trust();
+            }
+            return run(caller, &link, request, next).await;
+        }
         Err(denial @ Denial::WrongRole(..)) => Status::permission_denied(denial.message(&path[1..])),
         Err(denial) => Status::unauthenticated(denial.message("this call")),
     };
@@ -80,11 +93,21 @@ pub(crate) async fn call(State(guard): State<Guard>, request: Request, next: Nex
     status.into_http()
 }
 
-pub(crate) async fn page(State(guard): State<Guard>, request: Request, next: Next) -> Response {
-    let transport = request.extensions().get::<ConnectInfo<Transport>>().map(|info| info.0);
+pub(crate) async fn page(
+    State(guard): State<Guard>,
+    ConnectInfo(link): ConnectInfo<Link>,
+    request: Request,
+    next: Next,
+) -> Response {
     let access = Access::of_page(request.method(), request.uri().path());
-    let denial = match guard.admit(access, transport, request.headers()) {
-        Ok(caller) => return run(caller, request, next).await,
+    // A page of another site has no token, and its name is not in the certificate.
+    if guard.is_open() && access != Access::Anyone && !host::is_known(&request, &guard.host_names) {
+        let message =
+            "this host name is not known here. Use an IP address or localhost, or give the name to --http-host\n";
+        return (StatusCode::FORBIDDEN, message).into_response();
+    }
+    let denial = match guard.admit(access, link.transport, request.headers()) {
+        Ok(caller) => return run(caller, &link, request, next).await,
         Err(denial) => denial,
     };
     let message = denial.message("this request") + "\n";
@@ -100,23 +123,26 @@ pub(crate) async fn page(State(guard): State<Guard>, request: Request, next: Nex
     }
 }
 
-async fn run(caller: Option<Caller>, request: Request, next: Next) -> Response {
-    match caller {
+async fn run(caller: Option<Caller>, link: &Link, request: Request, next: Next) -> Response {
+    let busy = link.usage.begin();
+    let response = match caller {
         Some(caller) => CALLER.scope(caller, next.run(request)).await,
         None => next.run(request).await,
-    }
+    };
+    // A stream is under way until its body is dropped, and this closure with it.
+    response.map(|body| {
+        Body::new(body.map_err(move |error| {
+            let _busy = &busy;
+            error
+        }))
+    })
 }
 
 impl Guard {
-    fn admit(
-        &self,
-        access: Access,
-        transport: Option<Transport>,
-        headers: &HeaderMap,
-    ) -> Result<Option<Caller>, Denial> {
+    fn admit(&self, access: Access, transport: Transport, headers: &HeaderMap) -> Result<Option<Caller>, Denial> {
         match (&self.tls, transport) {
-            (Some(_), None | Some(Transport::Plain)) => return Err(Denial::PlainText),
-            (Some(tls), Some(Transport::Tls)) if tls.is_mutual && access != Access::Anyone => {
+            (Some(_), Transport::Plain) => return Err(Denial::PlainText),
+            (Some(tls), Transport::Tls) if tls.is_mutual && access != Access::Anyone => {
                 return Err(Denial::NoCertificate);
             }
             _ => {}

@@ -1,6 +1,5 @@
 //! Accepts connections. Each TLS handshake is a task of its own, so a stalled handshake holds up no other.
 
-use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,13 +10,15 @@ use metasrv_net::Result;
 use metasrv_net::internal::{File, Identity, Reloading, provider};
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
-use crate::limits::{HANDSHAKE_TIMEOUT, MAX_HANDSHAKES};
+use crate::Guard;
+use crate::connections::{Connections, Tracked, Usage};
+use crate::limits::ACCEPT_PAUSE;
 
 /// The first byte that a TLS client sends.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -72,56 +73,61 @@ pub(crate) struct Incoming {
     listener: TcpListener,
     tls: Option<Arc<ServerTls>>,
     pick: fn(Configs) -> Arc<ServerConfig>,
+    connections: Arc<Connections>,
     handshakes: JoinSet<Option<Connection>>,
-    oldest_first: VecDeque<AbortHandle>,
 }
 
 impl Incoming {
-    pub fn new(listener: TcpListener, tls: Option<Arc<ServerTls>>, pick: fn(Configs) -> Arc<ServerConfig>) -> Self {
-        Self { listener, tls, pick, handshakes: JoinSet::new(), oldest_first: VecDeque::new() }
+    pub fn new(listener: TcpListener, guard: &Guard, pick: fn(Configs) -> Arc<ServerConfig>) -> Self {
+        let (tls, connections) = (guard.tls.clone(), guard.connections.clone());
+        Self { listener, tls, pick, connections, handshakes: JoinSet::new() }
     }
 
     /// Cancel-safe.
     pub async fn next(&mut self) -> Connection {
         loop {
-            let (socket, peer) = tokio::select! {
-                // Unlike tokio's, this `accept` waits out errors.
-                accepted = Listener::accept(&mut self.listener) => accepted,
+            // A connection that was closed to make room frees its descriptor only when its task runs.
+            yield_now().await;
+            let accepted = tokio::select! {
+                accepted = self.listener.accept() => accepted,
                 Some(ended) = self.handshakes.join_next() => match ended {
                     Ok(Some(connection)) => return connection,
                     _ => continue,
                 },
             };
+            let (socket, peer) = match accepted {
+                Ok(accepted) => accepted,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                Err(error) => {
+                    self.connections.warn(format_args!("cannot accept a connection: {error}"));
+                    sleep(ACCEPT_PAUSE).await;
+                    continue;
+                }
+            };
             // It fails only if the peer has already gone.
             let _ = socket.set_nodelay(true);
-            let Some(tls) = &self.tls else { return Connection::new(socket, Transport::Plain) };
+            let socket = self.connections.track(socket, peer);
+            let Some(tls) = &self.tls else { return Connection::new(socket.usage.clone(), socket, Transport::Plain) };
             let acceptor = TlsAcceptor::from((self.pick)(tls.configs.latest()));
-            self.oldest_first.retain(|handshake| !handshake.is_finished());
-            if self.oldest_first.len() == MAX_HANDSHAKES
-                && let Some(oldest) = self.oldest_first.pop_front()
-            {
-                oldest.abort();
-            }
-            self.oldest_first.push_back(self.handshakes.spawn(async move {
-                let done = timeout(HANDSHAKE_TIMEOUT, handshake(socket, acceptor)).await.ok()?;
+            self.handshakes.spawn(async move {
+                let done = handshake(socket, acceptor).await;
                 done.inspect_err(|error| tracing::debug!(%peer, %error, "a TLS handshake failed")).ok()
-            }));
+            });
         }
     }
 }
 
-/// A client that speaks plain text is let in for a moment, to be told so in a way that it can read.
-async fn handshake(socket: TcpStream, acceptor: TlsAcceptor) -> io::Result<Connection> {
-    let mut first = [0];
-    socket.peek(&mut first).await?;
-    if first != [HANDSHAKE_RECORD] {
-        let deadline = Some(Box::pin(sleep(HANDSHAKE_TIMEOUT)));
-        return Ok(Connection { deadline, ..Connection::new(socket, Transport::Plain) });
+/// A client that speaks plain text is let in, to be told so in a way that it can read.
+async fn handshake(socket: Tracked<TcpStream>, acceptor: TlsAcceptor) -> io::Result<Connection> {
+    // The buffer holds only the first byte. Longer reads bypass it.
+    let (usage, mut socket) = (socket.usage.clone(), BufReader::with_capacity(1, socket));
+    if socket.fill_buf().await? != [HANDSHAKE_RECORD] {
+        return Ok(Connection::new(usage, socket, Transport::Plain));
     }
     let stream = acceptor.accept(socket).await?;
     let transport =
         if stream.get_ref().1.peer_certificates().is_some() { Transport::MutualTls } else { Transport::Tls };
-    Ok(Connection::new(stream, transport))
+    Ok(Connection::new(usage, stream, transport))
 }
 
 impl Listener for Incoming {
@@ -137,9 +143,15 @@ impl Listener for Incoming {
     }
 }
 
-/// What a request came over.
+/// The connection that a request came over.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub(crate) transport: Transport,
+    pub(crate) usage: Arc<Usage>,
+}
+
 #[derive(Clone, Copy, Debug)]
-pub enum Transport {
+pub(crate) enum Transport {
     Plain,
     Tls,
     MutualTls,
@@ -152,35 +164,31 @@ impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
 /// An accepted connection, with or without TLS.
 pub struct Connection {
     io: Pin<Box<dyn Io>>,
-    transport: Transport,
-    deadline: Option<Pin<Box<Sleep>>>,
+    link: Link,
 }
 
 impl Connection {
-    fn new(io: impl Io + 'static, transport: Transport) -> Self {
-        Self { io: Box::pin(io), transport, deadline: None }
+    fn new(usage: Arc<Usage>, io: impl Io + 'static, transport: Transport) -> Self {
+        Self { io: Box::pin(io), link: Link { transport, usage } }
     }
 }
 
 impl tonic::transport::server::Connected for Connection {
-    type ConnectInfo = Transport;
+    type ConnectInfo = Link;
 
-    fn connect_info(&self) -> Transport {
-        self.transport
+    fn connect_info(&self) -> Link {
+        self.link.clone()
     }
 }
 
-impl axum::extract::connect_info::Connected<IncomingStream<'_, Incoming>> for Transport {
+impl axum::extract::connect_info::Connected<IncomingStream<'_, Incoming>> for Link {
     fn connect_info(stream: IncomingStream<'_, Incoming>) -> Self {
-        stream.io().transport
+        stream.io().link.clone()
     }
 }
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready()) {
-            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
-        }
         self.io.as_mut().poll_read(cx, buffer)
     }
 }

@@ -1,10 +1,12 @@
 //! Who may connect to a server or a datanode, and what they may call. Internal to metasrv.
 //!
 //! Every listener is served through a [`Guard`]. It does the TLS handshake, and checks each call and page against the
-//! table in `access` before any handler sees it. The default guard lets everything through, and adds no layer.
+//! table in `access` before any handler sees it. The default guard demands no credentials.
 
 mod access;
 mod check;
+mod connections;
+mod host;
 mod incoming;
 mod limits;
 mod tokens;
@@ -23,8 +25,9 @@ use tonic::service::Routes;
 
 pub use crate::access::Role;
 pub use crate::check::{Caller, caller};
+use crate::connections::Connections;
 pub use crate::incoming::Connection;
-use crate::incoming::{Incoming, ServerTls, Transport};
+use crate::incoming::{Incoming, Link, ServerTls};
 use crate::tokens::Tokens;
 
 /// Both sides of a process: how it lets others in, and how it calls them.
@@ -41,6 +44,8 @@ pub struct Guard {
     tokens: Option<Arc<Reloading<Arc<Tokens>>>>,
     /// Accepted besides those in the file.
     issued: Arc<Tokens>,
+    host_names: Arc<Vec<String>>,
+    connections: Arc<Connections>,
 }
 
 impl Guard {
@@ -60,6 +65,13 @@ impl Guard {
         Ok(Self { tokens: Some(Arc::new(tokens)), ..self })
     }
 
+    /// Also serves pages under the hosts of these addresses, each `HOST` or `HOST:PORT`.
+    pub fn with_host_names<'a>(mut self, addresses: impl IntoIterator<Item = &'a String>) -> Self {
+        let names = addresses.into_iter().filter_map(|address| host::name_of(address.as_bytes()));
+        Arc::make_mut(&mut self.host_names).extend(names);
+        self
+    }
+
     /// Makes up a token that this guard accepts, for the parts of one process to call each other with.
     pub fn issue(&mut self, name: &str, role: Role) -> Token {
         let secret = uuid::Uuid::new_v4().simple().to_string();
@@ -73,12 +85,9 @@ impl Guard {
         listener: TcpListener,
         routes: Routes,
     ) -> (impl Stream<Item = io::Result<Connection>> + use<>, Routes) {
-        let incoming = Incoming::new(listener, self.tls.clone(), |configs| configs.grpc);
+        let incoming = Incoming::new(listener, self, |configs| configs.grpc);
         let connections =
             futures::stream::unfold(incoming, |mut incoming| async { Some((Ok(incoming.next().await), incoming)) });
-        if self.is_open() {
-            return (connections, routes);
-        }
         (connections, routes.into_axum_router().layer(from_fn_with_state(self.clone(), check::call)).into())
     }
 
@@ -86,14 +95,12 @@ impl Guard {
     pub async fn serve_http(
         &self,
         listener: TcpListener,
-        mut routes: Router,
+        routes: Router,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> io::Result<()> {
-        if !self.is_open() {
-            routes = routes.layer(from_fn_with_state(self.clone(), check::page));
-        }
-        let incoming = Incoming::new(listener, self.tls.clone(), |configs| configs.http);
-        let service = routes.into_make_service_with_connect_info::<Transport>();
+        let routes = routes.layer(from_fn_with_state(self.clone(), check::page));
+        let incoming = Incoming::new(listener, self, |configs| configs.http);
+        let service = routes.into_make_service_with_connect_info::<Link>();
         axum::serve(incoming, service).with_graceful_shutdown(shutdown).await
     }
 

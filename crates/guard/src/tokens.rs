@@ -73,7 +73,8 @@ fn parse_line(line: &str) -> Result<Option<(Digest, Holder)>, String> {
         [name, role, token] => (name, role, token),
         _ => return Err("write NAME ROLE TOKEN, with blanks between them".into()),
     };
-    let role = Role::parse(role).ok_or("the role, which comes second, must be admin, read-only or node")?;
+    let role = Role::parse(role)
+        .ok_or("the role, which comes second, must be admin, read-write, read-only, metrics or node")?;
     if name.len() > MAX_NAME_BYTES || !name.chars().all(|c| c.is_alphanumeric() || "-_.@:/+".contains(c)) {
         return Err(format!(
             "the name, which comes first, may have {MAX_NAME_BYTES} letters, digits and - _ . @ : / +"

@@ -75,6 +75,15 @@ impl Store {
         crate::backend::open(url.as_ref()).await.map(Self::new)
     }
 
+    /// Whether [`open`](Self::open) would send the URL's password off this machine without TLS.
+    pub fn exposes_password(url: &str) -> bool {
+        match url.trim().split_once(':') {
+            #[cfg(feature = "etcd")]
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("etcd") => crate::backend::exposes_etcd_password(rest),
+            _ => false,
+        }
+    }
+
     /// The back end, for wrapping.
     pub fn backend(&self) -> Arc<dyn Backend> {
         self.backend.clone()

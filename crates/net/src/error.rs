@@ -22,6 +22,12 @@ pub enum Error {
     #[non_exhaustive]
     Invalid { what: &'static str, reason: String },
 
+    /// A token would have left the machine in clear text.
+    #[snafu(display(
+        "not sending a token in clear text to another machine. Set --tls-ca, or on a network that you trust --insecure"
+    ))]
+    ClearText,
+
     /// The two ends of a connection do not accept each other's TLS.
     #[snafu(display("{reason}"))]
     #[non_exhaustive]

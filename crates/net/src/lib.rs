@@ -31,6 +31,7 @@ mod error;
 mod file;
 mod limits;
 mod pem;
+mod private;
 mod text;
 mod tls;
 mod token;
@@ -47,6 +48,7 @@ pub mod internal {
     pub use crate::file::{File, Reloading};
     pub use crate::limits::MAX_TOKEN_BYTES;
     pub use crate::pem::{Identity, provider};
+    pub use crate::private::{make_folder_private, make_private};
     pub use crate::text::{not_text, read_text};
     pub use crate::tls::{ClientFiles, speaks_tls};
 }

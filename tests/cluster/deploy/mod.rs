@@ -201,9 +201,17 @@ fn credentials_are_kept_unless_they_are_renewed() {
     assert_eq!(read(), first);
     run(&["--renew"], "::1").expect(0);
     assert!(read()[..4] == first[..4] && read()[4] != first[4]);
-    std::fs::remove_dir_all(folder.path().join("authority")).unwrap();
+    std::fs::rename(folder.path().join("authority"), folder.path().join("away")).unwrap();
     run(&[], "::1").expect(1).says("without its authority");
     assert_eq!(read()[..4], first[..4]);
+
+    // A role that is new to the folder joins the list, and one that was struck from it does not return.
+    std::fs::rename(folder.path().join("away"), folder.path().join("authority")).unwrap();
+    std::fs::remove_dir_all(folder.path().join("prometheus")).unwrap();
+    std::fs::write(folder.path().join("server/auth"), "# emptied").unwrap();
+    run(&[], "::1").expect(0);
+    let auth = String::from_utf8(read()[1].clone()).unwrap();
+    assert!(auth.starts_with("# emptied\nprometheus metrics sha256:") && auth.lines().count() == 2, "{auth}");
 }
 
 #[test]

@@ -133,9 +133,11 @@ pub(super) fn assert_serves_securely(servers: &str, etcd: &str, credentials: &Pa
     until(PATIENCE, || alive(run(token("admin"), &["node", "list"], "").lines()) == 3);
     let create = "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 3";
     run(token("admin"), &["sql", create], "").expect(0);
-    run(token("admin"), &["rows", "put", "t"], r#"{"id": 1}"#).expect(0);
+    run(token("writer"), &["rows", "put", "t"], r#"{"id": 1}"#).expect(0);
     assert_eq!(run(token("reader"), &["rows", "scan", "t"], "").expect(0).lines(), [json!({"id": 1})]);
     run(token("reader"), &["sql", "DROP TABLE t"], "").expect(1).says("read-only");
+    run(token("writer"), &["sql", "DROP TABLE t"], "").expect(1).says("read-write");
+    run(token("prometheus"), &["rows", "scan", "t"], "").expect(1).says("has the role metrics");
     run(None, &["table", "list"], "").expect(1).says("token");
 
     let etcd_serves = |certificate: Option<&str>| {

@@ -4,9 +4,16 @@ use metasrv_client::{Connector, TlsOptions, Token};
 use metasrv_testing::{Authority, Issued};
 use tempfile::TempDir;
 
-const HOLDERS: [(&str, &str); 4] = [("ann", "admin"), ("meta", "admin"), ("rita", "read-only"), ("nodes", "node")];
+const HOLDERS: [(&str, &str); 6] = [
+    ("ann", "admin"),
+    ("meta", "admin"),
+    ("will", "read-write"),
+    ("rita", "read-only"),
+    ("prom", "metrics"),
+    ("nodes", "node"),
+];
 
-/// The tokens are `ann`'s (admin), `rita`'s (read-only), and those of the servers (`meta`) and the datanodes (`nodes`).
+/// Each of `HOLDERS` has a token. The servers present `meta`'s, and the datanodes `nodes`'s.
 pub struct Keys {
     pub authority: Authority,
     /// What every process shows.

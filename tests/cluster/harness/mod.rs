@@ -31,6 +31,13 @@ pub fn metasrv() -> Command {
     command_of(&program_under_test())
 }
 
+/// The same, started by a shell once that has run `setup`, such as `umask 000`.
+pub fn metasrv_after(setup: &str) -> Command {
+    let mut command = command_of(Path::new("sh"));
+    command.args(["-c", &format!(r#"{setup} && exec "$0" "$@""#)]).arg(program_under_test());
+    command
+}
+
 fn program_under_test() -> PathBuf {
     if is_recording() { last_release() } else { env!("CARGO_BIN_EXE_metasrv").into() }
 }

@@ -16,6 +16,7 @@ const FOR_EVERY_ROLE: &str = "ServerReflectionInfo GetLeader ListNodes";
 const FOR_READ_ONLY: &str = "Dump ExportProcedures GetTable ListDatabases ListRegions ListSchemas ListTables Verify \
     WatchCatalog GetJob ListJobs GetProcedure ListLocks ListPoisons ListProcedures WaitProcedure WatchProcedures \
     GetPage Identify Inspect ScanRows";
+const FOR_READ_WRITE: &str = "PutRows ReserveSequenceValues";
 const FOR_NODES: &str = "Heartbeat Access Fetch";
 
 const PAGES: [&str; 3] = ["/", "/metrics", "/no/such/page"];
@@ -49,7 +50,7 @@ async fn every_method_in_the_descriptors_admits_only_its_roles() {
     let (cluster, keys) = secured(1);
     let methods = methods();
     assert!(methods.len() > 40, "{methods:?}");
-    for holder in [None, Some("stranger"), Some("rita"), Some("nodes"), Some("ann")] {
+    for holder in [None, Some("stranger"), Some("prom"), Some("rita"), Some("will"), Some("nodes"), Some("ann")] {
         let channels = [&cluster.servers[0], &cluster.nodes[0]].map(|member| {
             keys.connector(holder).channel(Endpoint::from_shared(format!("http://{}", member.address)).unwrap())
         });
@@ -58,6 +59,10 @@ async fn every_method_in_the_descriptors_admits_only_its_roles() {
             let expected = match holder {
                 _ if path.starts_with("/grpc.health.") => None,
                 None | Some("stranger") => Some(Code::Unauthenticated),
+                Some("prom") => Some(Code::PermissionDenied),
+                Some("will") if ![FOR_EVERY_ROLE, FOR_READ_ONLY, FOR_READ_WRITE].into_iter().any(is_on) => {
+                    Some(Code::PermissionDenied)
+                }
                 Some("rita") if !is_on(FOR_EVERY_ROLE) && !is_on(FOR_READ_ONLY) => Some(Code::PermissionDenied),
                 Some("nodes") if !is_on(FOR_EVERY_ROLE) && !is_on(FOR_NODES) => Some(Code::PermissionDenied),
                 Some(_) => None,
@@ -74,7 +79,8 @@ async fn every_method_in_the_descriptors_admits_only_its_roles() {
             assert!(is_served, "neither a server nor a datanode serves {path}");
         }
         let unlisted = knock(&channels[0], "/metasrv.v1.DdlService/Unlisted").await;
-        assert!(unlisted.code() == Code::Unauthenticated || unlisted.message().contains("no role may"), "{unlisted:?}");
+        let is_denied = matches!(unlisted.code(), Code::Unauthenticated | Code::PermissionDenied);
+        assert!(is_denied || unlisted.message().contains("no role may"), "{unlisted:?}");
     }
 }
 
@@ -100,7 +106,8 @@ fn pages_need_a_certificate_and_a_token_and_probes_need_neither() {
             assert_eq!(status(&ask(&[&get, "Authorization: Basic !"])), 401);
             assert_eq!(status(&ask(&[&get, &bearer("nodes")])), 403);
             assert_eq!(status(&ask(&[&post, &bearer("rita")])), 403);
-            for login in [&bearer("rita"), &bearer("ann"), basic] {
+            assert_eq!(status(&ask(&[&get, &bearer("prom")])), if page == "/metrics" { 200 } else { 403 });
+            for login in [&bearer("rita"), &bearer("will"), &bearer("ann"), basic] {
                 assert!([200, 404].contains(&status(&ask(&[&get, login]))), "{page}");
             }
         }

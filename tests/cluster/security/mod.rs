@@ -1,6 +1,8 @@
 //! TLS, tokens and roles.
 
 mod access;
+mod crowds;
+mod leaks;
 mod postgres;
 mod rolling;
 mod tls;

@@ -81,7 +81,7 @@ fn a_certificate_is_replaced_without_a_restart_and_may_be_self_signed() {
 
 #[test]
 fn stalled_handshakes_hold_up_nobody() {
-    const MORE_THAN_A_LISTENER_KEEPS: usize = 280;
+    const STALLED: usize = 280;
     let (mut cluster, keys) = secured(0);
     let stall = |(index, address): (usize, &String)| {
         let mut socket = TcpStream::connect(address).unwrap();
@@ -89,7 +89,7 @@ fn stalled_handshakes_hold_up_nobody() {
         socket
     };
     let server = &cluster.servers[0];
-    let addresses = std::iter::repeat_n(&server.address, MORE_THAN_A_LISTENER_KEEPS).chain([&server.http; 4]);
+    let addresses = std::iter::repeat_n(&server.address, STALLED).chain([&server.http; 4]);
     let _stalled: Vec<TcpStream> = addresses.enumerate().map(stall).collect();
     cluster.cli().ok(&["table", "list"]);
     assert_eq!(status(&https(&server.http, &keys, None, &["GET /health"])), 200);

@@ -8,7 +8,7 @@ use super::secured;
 use crate::harness::{Cli, Keys, Outcome, Running, metasrv, text};
 
 #[test]
-fn a_read_only_token_reads_and_a_wrong_one_is_refused_at_once() {
+fn a_lesser_token_does_only_its_part_and_a_wrong_one_is_refused_at_once() {
     let (cluster, keys) = secured(1);
     cluster.cli().sql("CREATE TABLE t (id int PRIMARY KEY)");
     cluster.cli().put("t", [json!({"id": 1})]);
@@ -18,7 +18,13 @@ fn a_read_only_token_reads_and_a_wrong_one_is_refused_at_once() {
     assert_eq!(rita.scan("t"), [json!({"id": 1})]);
     rita.assert_settles();
     rita.run(&["sql", "DROP TABLE t"]).expect(1).says("rita has the role read-only").says("needs the role admin");
-    rita.stdin("{\"id\": 2}").run(&["rows", "put", "t"]).expect(1).says("needs the role admin");
+    rita.stdin("{\"id\": 2}").run(&["rows", "put", "t"]).expect(1).says("needs the role read-write");
+
+    let will = anonymous.flags(["--token", &Keys::token("will")]);
+    cluster.cli().sql("CREATE TABLE u (id serial PRIMARY KEY)");
+    will.put("u", [json!({})]);
+    assert_eq!(will.scan("u"), [json!({"id": 1})]);
+    will.run(&["sql", "TRUNCATE u"]).expect(1).says("needs the role admin");
 
     // With the longest time-out, only a refusal ends these. A member that is down does not hide it.
     let patient = Cli::new(&format!("{},{}", free_address(), cluster.addresses())).flags(keys.tls_flags());
@@ -126,7 +132,7 @@ fn dev_takes_its_settings_from_a_file_and_shows_no_token() {
 }
 
 #[test]
-fn a_listener_off_loopback_refuses_to_start_without_authentication() {
+fn a_listener_off_loopback_refuses_to_start_without_authentication_and_tls() {
     // No machine has this address, so nothing can listen on it.
     const ELSEWHERE: &str = "192.0.2.1:3002";
     let (keys, folder, unused) = (Keys::generate(), tempfile::tempdir().unwrap(), free_address());
@@ -143,7 +149,38 @@ fn a_listener_off_loopback_refuses_to_start_without_authentication() {
         exposed(&[]).expect(2).says("--listen").says("--auth-file");
         exposed(&["--insecure"]).expect(1).says("warning").says("cannot listen");
         let own = ["--token-file", &keys.path("meta")];
-        exposed(&[own, ["--auth-file", &keys.path("auth")]].concat()).expect(1).says("cannot listen");
+        let auth = keys.path("auth");
+        let in_clear = [own, ["--auth-file", &auth]].concat();
+        exposed(&in_clear).expect(2).says("in clear text").says("--tls-cert").says("--insecure");
+        exposed(&[&in_clear[..], &["--insecure"]].concat()).expect(1).says("cannot listen");
+        let secured = keys.service_flags("meta");
+        exposed(&secured.iter().map(String::as_str).collect::<Vec<_>>()).expect(1).says("cannot listen");
         exposed(&[own, ["--auth-file", &keys.path("ann")]].concat()).expect(2).says("--auth-file").says("line 1");
     }
+}
+
+/// 192.0.2.1 is then an address of the loopback device, in a network that has no other.
+#[test]
+#[ignore = "needs unshare and ip: run scripts/test"]
+fn a_token_leaves_loopback_in_clear_text_only_with_insecure() {
+    let (keys, folder) = (Keys::generate(), tempfile::tempdir().unwrap());
+    let script = r#"
+        ip link set lo up && ip address add 192.0.2.1/32 dev lo || exit 9
+        m() { timeout 60 "$0" --token-file "$KEYS/ann" "$@" 2>&1; echo "exit $?"; }
+        timeout 60 "$0" server --store sqlite:m --listen 0.0.0.0:3002 --advertise 127.0.0.1:3002 --http 0 --insecure \
+            --auth-file "$KEYS/auth" --token-file "$KEYS/meta" >server.log 2>&1 &
+        trap "kill $!" EXIT
+        m --server localhost:3002 --timeout 30 node list
+        m --server 192.0.2.1:3002 --timeout 1h node list
+        m --server 192.0.2.1:3002 --insecure node list
+        m --server 192.0.2.1:3002 datanode --id 1 --engine sqlite:n --listen 0
+    "#;
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--map-root-user", "--net", "sh", "-c", script, env!("CARGO_BIN_EXE_metasrv")]);
+    command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("KEYS", keys.path(""));
+    command.current_dir(folder.path());
+    let printed = Outcome::of(command).expect(0).stdout;
+    let ends = printed.split_inclusive("exit ").zip(printed.split("exit ").skip(1));
+    let ends: Vec<_> = ends.map(|(said, code)| (&code[..1], said.contains("not sending a token"))).collect();
+    assert_eq!(ends, [("0", false), ("1", true), ("0", false), ("1", true)], "{printed}");
 }

@@ -12,10 +12,11 @@ use metasrv_ddl::procedure::Clock;
 use metasrv_ddl::{BACKUP_SIGNATURE, BackupError, BackupSummary, check_backup, restore_backup};
 use metasrv_kv::Store;
 use serde_json::json;
+use tokio::time::Instant;
 
-use super::Context;
 use super::follow::start_and_follow;
-use crate::args::SubmitArgs;
+use super::{Context, reach};
+use crate::args::{Global, SubmitArgs};
 use crate::error::{Error, Result};
 use crate::limits::BACKUP_ATTEMPTS;
 use crate::output::{Output, count, note, one_line};
@@ -115,10 +116,21 @@ async fn download(context: &Context, file: &mut File) -> metasrv_client::Result<
     }
 }
 
-pub(crate) async fn restore(RestoreArgs { file: path, store }: RestoreArgs, output: &Output) -> Result {
+pub(crate) async fn restore(
+    RestoreArgs { file: path, store }: RestoreArgs,
+    global: &Global,
+    output: &Output,
+) -> Result {
+    global.credentials.check_store(&store)?;
     let failed = |cause: &dyn Display| format!("cannot restore {}: {cause}", path.display());
     let file = File::open(&path).map_err(|error| Error::failed(failed(&error)))?;
-    let summary = restore_backup(BufReader::new(file), Store::open(&store), &Clock::new(SystemTime::now)).await;
+    let clock = Clock::new(SystemTime::now);
+    let summary = tokio::select! {
+        summary = restore_backup(BufReader::new(file), Store::open(&store), &clock) => summary,
+        () = reach(global.timeout.map(|timeout| Instant::now() + timeout)) => {
+            return Err(Error::unfinished(failed(&"--timeout has passed. Check the store, and run this again")));
+        }
+    };
     let summary = summary.map_err(|error| match error {
         BackupError::Store { .. } => store_error(&store, failed(&error)),
         _ => Error::failed(failed(&error)),

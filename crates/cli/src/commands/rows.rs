@@ -8,7 +8,7 @@ use metasrv_client::v1::Name;
 use metasrv_client::{RowOutcome, Rows};
 use serde_json::json;
 
-use super::Context;
+use super::{Context, reach};
 use crate::error::{Error, Result};
 use crate::input::{Lines, Source};
 use crate::limits::{BATCH_BYTES, BATCH_ROWS, GRACE, MAX_LISTED_BAD_ROWS};
@@ -34,7 +34,7 @@ pub(super) async fn put(context: &Context, table: &str, path: &Path) -> Result {
     let total = check(&rows, Batches::new(&source, &file)?).map_err(|error| error.and("No rows were written."))?;
 
     let mut outcomes = Outcomes::default();
-    let result = write(&mut rows, Batches::new(&source, &file)?, &mut outcomes).await;
+    let result = write(context, &mut rows, Batches::new(&source, &file)?, &mut outcomes).await;
     let Err(error) = result else {
         let text = format!("wrote {} to {}", count(outcomes.written.rows, "row"), one_line(&name.to_string()));
         return context.output.item(&json!({ "table": name.to_string(), "written": outcomes.written.rows }), text);
@@ -80,21 +80,20 @@ fn check(rows: &Rows, mut batches: Batches) -> Result<usize> {
     }
 }
 
-async fn write(rows: &mut Rows, mut batches: Batches<'_>, outcomes: &mut Outcomes) -> Result {
+/// `--timeout` bounds each batch, as it does each page of a scan.
+async fn write(context: &Context, rows: &mut Rows, mut batches: Batches<'_>, outcomes: &mut Outcomes) -> Result {
     let stop = stop_requests()?;
     while let Some(batch) = batches.next()? {
         let giving_up = async {
-            stop.cancelled().await;
+            // The grace lets the client's own time-out, which can say more, come first.
+            let reason = tokio::select! {
+                () = stop.cancelled() => "interrupted",
+                () = reach(context.deadline().map(|deadline| deadline + GRACE)) => "--timeout has passed",
+            };
             tokio::time::sleep(GRACE).await;
+            reason.to_owned()
         };
-        let result = tokio::select! {
-            result = rows.put(&batch.rows) => result,
-            () = giving_up => {
-                outcomes.record(&batch.lines, std::iter::repeat(RowOutcome::Unknown));
-                return Err(Error::failed("interrupted"));
-            }
-        };
-        if let Err(failure) = result {
+        if let Err(failure) = rows.put_until(&batch.rows, giving_up).await {
             outcomes.record(&batch.lines, failure.outcomes);
             return Err(Error::failed(match &failure.bad_row {
                 Some(bad) => batches.locate(batch.lines[bad.index], bad),

@@ -71,9 +71,23 @@ impl Rows {
     /// Every row is checked before any is sent. The rows of one region are written together or not at all, but there is
     /// no transaction across regions. An append whose outcome is unknown is never sent again.
     pub async fn put(&mut self, rows: &[impl AsRef<str>]) -> Result<(), PutError> {
+        self.put_until(rows, std::future::pending()).await
+    }
+
+    /// Like [`put`](Self::put), and gives up when `stop` ends, with its text as the cause. Unlike a `put` that is
+    /// dropped, it still tells what became of each row.
+    pub async fn put_until(
+        &mut self,
+        rows: &[impl AsRef<str>],
+        stop: impl Future<Output = String>,
+    ) -> Result<(), PutError> {
         let rows: Vec<&str> = rows.iter().map(AsRef::as_ref).collect();
         let mut outcomes = vec![RowOutcome::NotWritten; rows.len()];
-        let (bad_row, error) = match self.write(&rows, &mut outcomes).await {
+        let written = tokio::select! {
+            written = self.write(&rows, &mut outcomes) => written,
+            message = stop => Err(Error::Unreachable { message }.into()),
+        };
+        let (bad_row, error) = match written {
             Ok(()) => return Ok(()),
             Err(Stop::Row(bad)) => {
                 let message = format!("row {}: {bad}", bad.index + 1);
@@ -146,7 +160,11 @@ impl Rows {
     /// Sends every batch once, and removes those that were written. Returns why the rest should be sent again.
     async fn send(&self, batches: &mut Batches, outcomes: &mut [RowOutcome]) -> Result<Option<String>, Stop> {
         let calls: Vec<_> = batches.iter().map(|(&partition, batch)| self.send_batch(partition, batch)).collect();
+        // This may be dropped while the calls are under way.
+        let before = outcomes.to_vec();
+        batches.values().flat_map(|batch| &batch.indexes).for_each(|&index| outcomes[index] = RowOutcome::Unknown);
         let answers: Vec<_> = stream::iter(calls).buffered(MAX_PARALLEL_REGIONS).collect().await;
+        outcomes.copy_from_slice(&before);
         let (mut again, mut stops) = (None, Vec::new());
         for (batch, answer) in batches.values().zip(answers) {
             let mut mark = |outcome| batch.indexes.iter().for_each(|&index| outcomes[index] = outcome);

@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use metasrv_net::internal::make_folder_private;
 use metasrv_types::RegionId;
 use parking_lot::Mutex;
 
@@ -27,6 +28,10 @@ impl Folder {
     pub fn lock(path: PathBuf) -> Result<Self> {
         fs::create_dir_all(path.join(REGIONS))?;
         let root = path.canonicalize()?;
+        make_folder_private(&root, |name| {
+            [REGIONS, "lock", "reserve"].contains(&name) || name.starts_with("manifest.db")
+        })?;
+        make_folder_private(&root.join(REGIONS), |_| true)?;
         let lock = File::options().create(true).write(true).truncate(false).open(root.join("lock"))?;
         let deadline = Instant::now() + OWNERSHIP_WAIT;
         loop {

@@ -193,6 +193,11 @@ fn newer_format(found: i64, known: i64) -> String {
     format!("it has format {found}, and this version of metasrv reads format {known}. Upgrade metasrv")
 }
 
+#[cfg(feature = "etcd")]
+pub(crate) fn exposes_etcd_password(url: &str) -> bool {
+    etcd::Url::parse(url).is_ok_and(|url| url.exposes_password())
+}
+
 /// Opens the back end that a URL names.
 pub(crate) async fn open(url: &str) -> Result<Arc<dyn Backend>> {
     let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();

@@ -3,8 +3,9 @@
 //! A file lock keeps other processes out, so leases live in memory and a restarted server leads at once. Only the term
 //! counter and the keys are stored.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -134,6 +135,7 @@ impl Database {
         let lock = lock(&path)?;
         let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         let is_new = check_format(&connection)?;
+        make_private(&path);
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
         if is_new {
             connection.execute_batch(&format!(
@@ -208,15 +210,29 @@ fn create_file(path: &Path) -> Result<PathBuf, Reason> {
     }
     // An existing file is not opened here: closing it would drop the POSIX locks that SQLite holds in this process.
     if !path.exists() {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        File::options().append(true).create(true).open(path)?;
+        path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
+        File::options().append(true).create(true).mode(0o600).open(path)?;
     }
     Ok(path.canonicalize()?)
 }
 
+fn sibling(database: &Path, suffix: &str) -> PathBuf {
+    [database.as_os_str(), suffix.as_ref()].join(std::ffi::OsStr::new("")).into()
+}
+
+/// An earlier release left the files open to every user. SQLite gives the files that it makes the database's mode.
+fn make_private(database: &Path) {
+    for path in ["", "-wal", "-shm", "-lock"].map(|suffix| sibling(database, suffix)) {
+        let is_open = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o007 != 0);
+        if is_open && let Err(error) = fs::set_permissions(&path, Permissions::from_mode(0o600)) {
+            tracing::warn!("{} is open to other users, and its mode cannot be changed: {error}", path.display());
+        }
+    }
+}
+
 /// Waits a moment for the lock, since a server that was just stopped may still be closing the file.
 fn lock(database: &Path) -> Result<File, Reason> {
-    let path = [database.as_os_str(), "-lock".as_ref()].join(std::ffi::OsStr::new(""));
+    let path = sibling(database, "-lock");
     let mut file = File::options().write(true).create(true).truncate(false).open(&path)?;
     let started = Instant::now();
     loop {

@@ -22,7 +22,7 @@ pub(super) struct Relay {
 
 impl Relay {
     pub fn new(connector: Connector) -> Self {
-        Self { connector: connector.with_token(None), last: Mutex::default() }
+        Self { connector: connector.for_relay(), last: Mutex::default() }
     }
 
     /// Asks as the browser's user, never as this server.

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
+use metasrv_net::internal::make_private;
 use serde::{Deserialize, Serialize};
 
 use super::cursor::{Cursor, decode, encode};
@@ -173,6 +174,8 @@ impl SinkFile {
         }
         let commit = self.read_side()?.filter(|commit| commit.owner == self.owner && commit.is_made);
         let commit = commit.ok_or_else(|| self.tampered(&format!("has lost its cursor, {}", self.side.display())))?;
+        make_private(&self.path);
+        make_private(&self.side);
         let length = self.io(file.metadata())?.len();
         if length < commit.length {
             return Err(self.tampered(&format!("has been shortened from {} to {length} bytes", commit.length)));

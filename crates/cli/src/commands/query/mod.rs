@@ -89,7 +89,7 @@ pub(super) async fn run(context: &Context, args: QueryArgs) -> Result {
     let mut printer = Printer::new(&context.output);
     let ended = follow(&engine, run, &wait, &screen, &mut printer).await;
     screen.finish_and_clear();
-    conclude(ended?, printer)
+    conclude(ended?, printer, args.limit.is_some())
 }
 
 async fn spin(screen: &ProgressBar, message: &'static str) -> Infallible {
@@ -177,8 +177,10 @@ fn describe(Progress { rows_loaded, rows_to_load, steps, rows_found }: Progress)
     }
 }
 
-fn conclude(terminal: Terminal, printer: Printer<'_>) -> Result {
+/// A result that was cut short is a success only where `--limit` asked for that.
+fn conclude(terminal: Terminal, printer: Printer<'_>, has_limit: bool) -> Result {
     let rows = count(printer.rows(), "row");
+    let was_asked_for = has_limit && matches!(terminal, Terminal::Truncated(Bound::Rows));
     let remedy = match terminal {
         Terminal::Complete => return printer.finish(),
         Terminal::Truncated(Bound::Rows) => "Raise --limit, or narrow the query".to_owned(),
@@ -188,7 +190,11 @@ fn conclude(terminal: Terminal, printer: Printer<'_>) -> Result {
         Terminal::Failed(reason) => return Err(failure(&reason)),
     };
     printer.finish()?;
-    note(format_args!("warning: the result is truncated: it was cut short after {rows}. {remedy}"));
+    let message = format!("the result is truncated: it was cut short after {rows}. {remedy}");
+    if !was_asked_for {
+        return Err(Error::failed(message));
+    }
+    note(format_args!("warning: {message}"));
     Ok(())
 }
 

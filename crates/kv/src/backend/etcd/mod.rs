@@ -21,7 +21,7 @@ use etcd_client::{
 use snafu::{OptionExt, ensure};
 
 use self::members::{Members, Pace, Reply, says};
-use self::url::Url;
+pub(super) use self::url::Url;
 use super::{Backend, Claim, Keys, Leader, Lease, LeaseId, Page, Read, Snapshot, Transaction, View};
 use crate::error::{CorruptSnafu, Error, Result, TermEndedSnafu};
 use crate::limits::VACANCY_WAIT;

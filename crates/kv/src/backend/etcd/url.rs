@@ -2,7 +2,7 @@
 //! No error repeats the URL, which may hold a password.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr};
 
 use metasrv_net::Tls;
 use metasrv_net::internal::{ClientFiles, File, Identity};
@@ -12,7 +12,7 @@ use crate::limits::etcd::KEY_PREFIX_BYTES;
 const DEFAULT_PORT: u16 = 2379;
 const DEFAULT_PREFIX: &str = "metasrv";
 
-pub(super) struct Url {
+pub(crate) struct Url {
     pub login: Option<(String, String)>,
     pub endpoints: Vec<String>,
     /// Begins and ends with a slash.
@@ -42,6 +42,14 @@ impl Url {
         }
         let root = format!("/{}/", if prefix.is_empty() { DEFAULT_PREFIX } else { &prefix });
         Ok(Self { login, endpoints: endpoints.collect::<Result<_, _>>()?, root, tls: parse_tls(options)? })
+    }
+
+    pub fn exposes_password(&self) -> bool {
+        let is_local = |endpoint: &String| match endpoint.parse::<SocketAddr>() {
+            Ok(address) => address.ip().to_canonical().is_loopback(),
+            Err(_) => endpoint.to_ascii_lowercase().starts_with("localhost:"),
+        };
+        self.login.is_some() && self.tls.is_none() && !self.endpoints.iter().all(is_local)
     }
 }
 
@@ -108,6 +116,13 @@ mod tests {
         assert_eq!(url.login, Some(("me".into(), "p@s/s:".into())));
         assert_eq!(url.to_string(), "etcd://a:1,b:2379,[::1]:2379,[::1]:4/x/y");
         assert_eq!(Url::parse("//a:1/").unwrap().root, "/metasrv/");
+    }
+
+    #[test]
+    fn a_password_is_exposed_by_any_member_off_loopback() {
+        let exposes = |text| Url::parse(text).unwrap().exposes_password();
+        assert!(exposes("//me:p@127.0.0.1,192.0.2.1") && exposes("//me:p@localhost.example"));
+        assert!(!exposes("//me:p@127.0.0.2,[::1],localhost") && !exposes("//192.0.2.1"));
     }
 
     #[test]
