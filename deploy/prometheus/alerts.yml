@@ -79,6 +79,13 @@ groups:
         annotations:
           summary: "Dead datanodes: {{ $value }}. Run: metasrv node list"
           runbook: docs/operations.md#a-dead-or-wiped-node
+      - alert: MetasrvRegionsLost
+        expr: max by (job) (metasrv_regions{state="lost"}) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Regions that were lost with their datanode: {{ $value }}. Run: metasrv verify"
+          runbook: docs/operations.md#a-dead-or-wiped-node
       - alert: MetasrvNodeNotReady
         expr: metasrv_datanode_ready == 0
         for: 2m
@@ -97,6 +104,14 @@ groups:
           severity: critical
         annotations:
           summary: "Stopped stream jobs: {{ $value }}. Run: metasrv job list"
+          runbook: docs/operations.md#a-job-is-stopped-or-behind
+      - alert: MetasrvJobHeldUp
+        expr: max by (job) (metasrv_jobs_held_up) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stream jobs that wait for something: {{ $value }}. Run: metasrv job list"
           runbook: docs/operations.md#a-job-is-stopped-or-behind
       - alert: MetasrvJobLagging
         expr: max by (job, name) (metasrv_job_lag_bytes) > 128 * 1024 * 1024

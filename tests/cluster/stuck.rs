@@ -107,6 +107,11 @@ fn the_screen_of_a_poisoned_procedure_leads_to_its_repair() {
     assert_screen(&cli, &id, "poisoned", &needles);
     cli.run(&["sql", "ALTER TABLE t ADD b int"]).expect(1).says(&id);
 
+    // A repair that comes too early leaves the first poison in place, and its page must not call that done.
+    let early = text(&cli.run(&["repair", "t"]).expect(1).last(), "procedure_id");
+    let moves = crate::console::api::page(&cluster.servers[0], &format!("procedure?id={early}"))["moves"].take();
+    assert!(text(&moves[0], "command").ends_with("repair default.public.t"), "{moves}");
+
     postgres.admin_sql(&database, "DROP EVENT TRIGGER veto");
     cli.ok(&["repair", "t"]);
     cli.put("t", [json!({ "id": 1, "a": 2 })]);

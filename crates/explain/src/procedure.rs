@@ -113,6 +113,8 @@ pub fn next_moves(procedure: &Procedure) -> Vec<Move> {
         {
             offer("Check the datanodes", "node list".to_owned())
         }
+        // It has no parts to list, and a region that it could not mend may have no poison to show for it.
+        State::Partial if procedure.progress.is_none() => offer("See what is left to mend", "verify".to_owned()),
         State::Partial => offer("See what is done", format!("procedure show {id} --json")),
         State::Abandoned => offer("See what it left poisoned", "poison list".to_owned()),
         // One repair lifts all of a procedure's poisons, but not every table that it names has one.

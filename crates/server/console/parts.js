@@ -6,7 +6,7 @@ import { href, hrefWith } from "./route.js";
 
 /** @type {Record<string, string[]>} */
 const TONES = {
-  bad: ["poisoned", "abandoned", "down", "removed", "stalled", "stopped"],
+  bad: ["poisoned", "abandoned", "down", "unreachable", "removed", "lost", "stalled", "stopped"],
   warn: ["paused", "retrying", "retry", "rolling_back", "partial", "slow", "held_up", "empty"],
   busy: ["running", "snapshotting", "changing", "point_of_no_return"],
   good: ["done", "alive", "step"],

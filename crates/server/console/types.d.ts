@@ -77,7 +77,7 @@ interface OverviewPage {
   tables: number;
   live: Record<string, number>;
   oldest: Brief[];
-  jobs: { total: number; stopped: number; worstLag: number | null } | null;
+  jobs: { total: number; stopped: number; worstLag: number | null; unmeasured: number } | null;
   periodMs: number;
   periods: [done: number, other: number][];
 }
@@ -145,7 +145,7 @@ interface TablePage {
   physical: string | null;
   primaryKey: string | null;
   jobs: string[];
-  concern: Concern | null;
+  concerns: Concern[];
   spread: Spread;
   regions: Slice<{ id: string; node: Host; address: string; location: string }>;
   columns: Slice<{ name: string; type: string; nullable: boolean; default: string | null }>;

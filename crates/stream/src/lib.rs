@@ -1,6 +1,7 @@
 //! Source drivers, actors and sinks, behind a `Regions` trait. Internal to metasrv: its API may change at any time.
 
 mod error;
+mod health;
 mod host;
 mod limits;
 pub mod postgres;

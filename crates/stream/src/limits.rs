@@ -30,7 +30,11 @@ pub(crate) const IDLE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const READER_STOP_GRACE: Duration = Duration::from_millis(150);
 pub(crate) const LAG_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 pub(crate) const LAG_SAMPLES_PER_TABLE_CHECK: u64 = 5;
-/// A reader shows as stopped once an error that may pass has lasted this long.
+/// How long a measured lag counts as current. It outlasts the pause between two attempts.
+pub(crate) const MEASUREMENT_LIFE: Duration = Duration::from_secs(3);
+/// An actor that has neither measured nor failed for this long reports that as its error.
+pub(crate) const SILENCE_PATIENCE: Duration = Duration::from_secs(10);
+/// An actor shows as stopped once an error that may pass has lasted this long.
 pub(crate) const PASSING_ERROR_PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) const MAX_SNAPSHOT_SPLITS: u64 = 16;
 pub(crate) const MIN_SPLIT_PAGES: u64 = 128;

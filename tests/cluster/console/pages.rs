@@ -46,7 +46,7 @@ fn the_console_shows_what_is_stuck_why_and_what_to_type() {
     let resume = format!("procedure resume {}", night.paused);
     browser.sees(".concern", &["paused", "ALTER TABLE default.public.t", "node 4", "holds up 1 procedure", &resume]);
     browser.sees(".concern", &["poisoned", SCRIPT, MARKUP]);
-    browser.sees(".concern", &["Node 4", "node remove 4"]);
+    browser.sees(".concern", &["Node 4", "Start it again"]);
     browser.sees("main", &["3 things need attention", "4 of 4 running"]);
     assert_eq!(browser.eval("document.querySelectorAll('main script, main img').length"), 0);
     browser.screenshot("overview");

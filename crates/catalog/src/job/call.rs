@@ -71,6 +71,8 @@ pub struct ActorStatus {
     pub lag_bytes: u64,
     /// The log that the slot keeps the source from removing.
     pub retained_wal_bytes: u64,
+    /// The actor cannot measure those two just now, so they say nothing.
+    pub is_stale: bool,
     pub snapshot: Option<SnapshotStatus>,
     /// The last one. An actor that only waits, as for a full outbox, reports that here and keeps its state.
     pub error: Option<JobError>,

@@ -1,7 +1,9 @@
 //! `region list`, `repair`, `dump` and `verify`.
 
+use std::collections::BTreeSet;
+
 use metasrv_client::v1::finding::Kind;
-use metasrv_client::v1::{DumpRequest, Finding, ListRegionsRequest, Name, RepairRequest};
+use metasrv_client::v1::{DumpRequest, Finding, ListRegionsRequest, Name, Poison, RepairRequest};
 use serde::Serialize;
 use serde_json::json;
 
@@ -9,7 +11,7 @@ use super::follow::start_and_follow;
 use super::{Context, qualified};
 use crate::args::SubmitArgs;
 use crate::error::{Error, Result};
-use crate::output::{Listed, count, one_line, shell_word};
+use crate::output::{Listed, count, note, one_line, shell_word};
 
 #[derive(Serialize)]
 struct RegionLine {
@@ -102,10 +104,10 @@ impl Listed for FindingLine {
 
 pub(super) async fn verify(context: &Context) -> Result {
     let findings: Vec<_> = context.read(context.client.verify()).await?.into_iter().map(FindingLine::from).collect();
-    context.output.list(&findings, "ok: the datanodes hold exactly what the catalog says")?;
     if findings.is_empty() {
-        return Ok(());
+        return no_difference(context).await;
     }
+    context.output.list(&findings, "")?;
     let mut error = Error::failed(format!("verify found {}", count(findings.len(), "problem")));
     let program = &context.program;
     if let Some(region) = findings.iter().filter(|finding| finding.kind == "orphan").find_map(|finding| finding.region)
@@ -128,4 +130,29 @@ pub(super) async fn verify(context: &Context) -> Result {
         Some(table) => error.and(format!("Mend a table with: {} repair {}", context.program, shell_word(table))),
         None => error.and(format!("Check the datanodes with: {} node list", context.program)),
     })
+}
+
+/// Finding no difference is not yet an all-clear.
+async fn no_difference(context: &Context) -> Result {
+    // In this order, a poison whose procedure is absent from the locks, and which is still set, was left behind.
+    let earlier: BTreeSet<_> =
+        context.read(context.client.poisons()).await?.into_iter().map(|poison| poison.procedure_id).collect();
+    let locks = context.read(context.client.locks()).await?;
+    let working: BTreeSet<_> =
+        locks.iter().filter(|lock| lock.held && lock.exclusive).map(|lock| &lock.procedure_id).collect();
+    let mut poisons = context.read(context.client.poisons()).await?;
+    poisons.retain(|poison| earlier.contains(&poison.procedure_id) && !working.contains(&poison.procedure_id));
+    if let Some(Poison { key, remedy, .. }) = poisons.first() {
+        let found = format!("verify found no difference, but {} is poisoned. {}", one_line(key), one_line(remedy));
+        return Err(Error::failed(found).and(format!("See every poison with: {} poison list", context.program)));
+    }
+    if working.is_empty() {
+        return context.output.list::<FindingLine>(&[], "ok: the datanodes hold exactly what the catalog says");
+    }
+    note(format_args!(
+        "verify found no difference, and left out the regions of {} under way. See: {} procedure list",
+        count(working.len(), "procedure"),
+        context.program
+    ));
+    Ok(())
 }

@@ -24,7 +24,7 @@ struct JobLine {
     node: u64,
     from: String,
     to: String,
-    /// Unknown while no actor answers.
+    /// Unknown while no actor answers, or it cannot measure them.
     lag_bytes: Option<u64>,
     retained_wal_bytes: Option<u64>,
     snapshot: Option<Snapshot>,
@@ -47,6 +47,7 @@ impl JobLine {
         let full_name = super::qualified(job.name.as_ref());
         let Name { database, schema, name } = job.name.unwrap_or_default();
         let actor = actor.as_ref();
+        let measured = actor.filter(|actor| !actor.is_stale);
         let snapshot = |SnapshotStatus { splits_done, splits_total, rows_copied }| Snapshot {
             splits_done,
             splits_total,
@@ -64,8 +65,8 @@ impl JobLine {
             node: job.node_id,
             from: job.from,
             to: job.to,
-            lag_bytes: actor.map(|actor| actor.lag_bytes),
-            retained_wal_bytes: actor.filter(|_| !job.is_sink).map(|actor| actor.retained_wal_bytes),
+            lag_bytes: measured.map(|actor| actor.lag_bytes),
+            retained_wal_bytes: measured.filter(|_| !job.is_sink).map(|actor| actor.retained_wal_bytes),
             snapshot: actor.and_then(|actor| actor.snapshot).map(snapshot),
             error,
             fix: fix.filter(|fix| !fix.is_empty()),
@@ -85,7 +86,7 @@ impl Listed for JobLine {
 }
 
 fn size(bytes: Option<u64>) -> String {
-    bytes.map(|bytes| BinaryBytes(bytes).to_string()).unwrap_or_default()
+    bytes.map_or_else(|| "unknown".to_owned(), |bytes| BinaryBytes(bytes).to_string())
 }
 
 pub(super) async fn list(context: &Context) -> Result {
@@ -139,7 +140,7 @@ fn screen(Shown { job, fragments }: &Shown) -> String {
         ("To", job.to.clone()),
         ("Snapshot", job.snapshot.as_ref().map(progress).unwrap_or_default()),
         ("Lag", size(job.lag_bytes)),
-        ("Retained WAL", size(job.retained_wal_bytes)),
+        ("Retained WAL", if job.kind == "sink" { String::new() } else { size(job.retained_wal_bytes) }),
         ("Error", job.error.clone().unwrap_or_default()),
         ("Fix", job.fix.clone().unwrap_or_default()),
     ]);

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::join_all;
 use metasrv_catalog::Catalog;
 use metasrv_kv::Term;
@@ -14,6 +15,7 @@ use metasrv_procedure::{Manager, Procedure, ProcedureId, Registry};
 use metasrv_types::{NodeId, QualifiedName, RegionId, SequenceId};
 
 use crate::change::{self, ChangeProcedure, Checked, Script};
+use crate::limits::CONCURRENT_CALLS;
 use crate::operations::{
     self, ClearPoison, DrainNode, MigrateRegion, RemoveNode, Repair, Restart, RestartJob, Supervisor, UndrainNode,
 };
@@ -164,7 +166,7 @@ impl Leader {
 
     /// The jobs as the supervisor last saw them, a moment ago. It asks no datanode.
     pub fn jobs_last_seen(&self) -> Result<Vec<JobSighting>> {
-        self.state.if_current(self.state.jobs_last_seen.lock().clone())
+        self.state.if_current(operations::jobs_last_seen(&self.state))
     }
 
     /// Reads the catalog at its revision. Commits wait meanwhile: for long work clone it, which copies nothing.
@@ -190,6 +192,23 @@ impl Leader {
 
     pub fn nodes(&self) -> Result<Vec<NodeInfo>> {
         self.read(|catalog, _| self.state.nodes.list(catalog.region_counts()))
+    }
+
+    /// The nodes that were removed while tables route to them, each with the number of those regions.
+    pub fn removed_hosts(&self) -> Result<Vec<(NodeId, usize)>> {
+        self.read(|catalog, _| {
+            let counts = catalog.region_counts().iter().map(|(node, regions)| (*node, *regions));
+            counts.filter(|(node, _)| self.state.nodes.address(*node).is_none()).collect()
+        })
+    }
+
+    /// The nodes that count as alive and fail a call just now, each with the error.
+    pub async fn unreachable_nodes(&self) -> Vec<(NodeId, String)> {
+        let probe = |node| async move {
+            datanodes::inspect_node(&self.state, node, Some(&[])).await.err().map(|error| (node, error.to_string()))
+        };
+        let probes = futures::stream::iter(self.state.nodes.alive()).map(probe).buffered(CONCURRENT_CALLS);
+        probes.filter_map(std::future::ready).collect().await
     }
 
     /// Takes up to `count` values for good: fewer if the sequence runs out, and an error if it has none.

@@ -21,7 +21,7 @@ pub(crate) use self::remove_node::RemoveNode;
 pub(crate) use self::repair::Repair;
 pub(crate) use self::restart_job::{Restart, RestartJob};
 pub use self::supervisor::JobInfo;
-pub(crate) use self::supervisor::{Supervisor, jobs};
+pub(crate) use self::supervisor::{Supervisor, jobs, jobs_last_seen};
 pub(crate) use self::undrain_node::UndrainNode;
 use crate::common::loader;
 use crate::state::TermState;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use metasrv_catalog::job::{ActorStatus, Job, JobError};
+use metasrv_catalog::Route;
+use metasrv_catalog::job::{ActorState, ActorStatus, Job, JobError};
 use metasrv_plan::table_key;
 use metasrv_procedure::{Manager, Submission};
 use metasrv_types::{JobId, NodeId};
@@ -14,7 +15,7 @@ use tokio::time::Instant;
 use super::restart_job::{Actors, Restart, RestartJob, actor_of, needs_restart};
 use crate::common::shell_word;
 use crate::limits::CONCURRENT_CALLS;
-use crate::state::TermState;
+use crate::state::{JobSighting, TermState};
 use crate::{Result, datanodes};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -28,8 +29,34 @@ pub struct JobInfo {
     pub status: Result<ActorStatus, JobError>,
 }
 
-fn reported_actor<'a>(job: &Job, by_node: &'a BTreeMap<NodeId, Actors>) -> Option<&'a ActorStatus> {
-    actor_of(job, by_node.get(&job.node)?.as_ref().ok()?)
+/// An actor with nothing to write does not notice that a region is gone, so the leader adds what it knows.
+fn reported_actor(
+    state: &TermState,
+    job: &Job,
+    by_node: &BTreeMap<NodeId, Actors>,
+    alive: &BTreeSet<NodeId>,
+) -> Option<ActorStatus> {
+    let mut actor = actor_of(job, by_node.get(&job.node)?.as_ref().ok()?)?.clone();
+    let mut routes = job.state_tables().flat_map(|it| it.table.routes.iter().map(move |route| (it.table, route)));
+    if let Some((table, Route { region, node })) = routes.find(|(_, route)| !alive.contains(&route.node)) {
+        let (fate, fix) = match state.nodes.address(*node) {
+            Some(_) => ("is down", "Start that node, and the job goes on by itself"),
+            None => ("was removed", "The region is lost. Run: metasrv verify"),
+        };
+        let cause = format!("region {region} of {} is on node {node}, which {fate}", table.name);
+        (actor.state, actor.error) = (ActorState::Stopped, Some(JobError { cause, fix: fix.into() }));
+        // A sink's lag lies in its regions, and a reader's at its source.
+        actor.is_stale |= job.sink().is_some();
+    }
+    Some(actor)
+}
+
+/// Every job, with its actor if the supervisor has seen one lately. The supervisor waits while the store does.
+pub(crate) fn jobs_last_seen(state: &TermState) -> Vec<JobSighting> {
+    let (jobs, seen) = (state.jobs_with_actors(), state.actors_last_seen.lock());
+    let is_recent = |at: &Instant| at.elapsed() < 2 * (state.options.node_timeout + LOOK_INTERVAL);
+    let actor = |job: &Job| seen.as_ref().filter(|(at, _)| is_recent(at))?.1.get(&job.id).cloned();
+    jobs.into_iter().map(|job| (job.clone(), actor(&job))).collect()
 }
 
 /// Asks the live nodes that should run these jobs.
@@ -70,8 +97,9 @@ pub(crate) async fn jobs(state: &TermState, procedures: &Manager) -> Result<Vec<
         };
         JobError { cause, fix }
     };
+    let alive = BTreeSet::from_iter(state.nodes.alive());
     let describe = |job: Arc<Job>| {
-        let status = reported_actor(&job, &actors).cloned();
+        let status = reported_actor(state, &job, &actors, &alive);
         JobInfo { status: status.ok_or_else(|| absence(&job)), job }
     };
     Ok(jobs.into_iter().map(describe).collect())
@@ -102,8 +130,9 @@ impl Supervisor {
         self.restarted.retain(|_, at| at.elapsed() < RESTART_INTERVAL);
         let mut jobs = self.state.jobs_with_actors();
         let actors = look_at(&self.state, &jobs).await;
-        let sight = |job: &Arc<Job>| (job.clone(), reported_actor(job, &actors).cloned());
-        *self.state.jobs_last_seen.lock() = jobs.iter().map(sight).collect();
+        let alive = BTreeSet::from_iter(self.state.nodes.alive());
+        let seen = jobs.iter().filter_map(|job| Some((job.id, reported_actor(&self.state, job, &actors, &alive)?)));
+        *self.state.actors_last_seen.lock() = Some((Instant::now(), seen.collect()));
         jobs.retain(|job| !self.state.is_stopped_by_restore(job.id));
         let alive = self.state.nodes.alive_for_jobs();
         jobs.retain(|job| !self.restarted.contains_key(&job.id) && needs_restart(job, actors.get(&job.node), &alive));

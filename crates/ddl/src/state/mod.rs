@@ -11,6 +11,7 @@ mod sequences;
 pub(crate) mod stored;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ pub(crate) use hook::RestoreHook;
 use metasrv_catalog::job::{ActorStatus, Job};
 use metasrv_kv::{Term, WriteBatch};
 use metasrv_plan::Lock;
-use metasrv_types::QualifiedName;
+use metasrv_types::{JobId, QualifiedName};
 use nodes::Nodes;
 pub use nodes::{Heartbeat, NodeInfo};
 pub(crate) use nodes::{node_of_resource, node_resource};
@@ -28,6 +29,7 @@ use parking_lot::Mutex;
 use restored::Restored;
 use sequences::Sequences;
 use stored::Cluster;
+use tokio::time::Instant;
 pub use watch::{CatalogUpdate, CatalogWatch};
 
 use crate::{Datanodes, Error, Options, Result};
@@ -48,7 +50,7 @@ pub(crate) struct TermState {
     /// Present if the store was ever restored from a backup.
     pub(crate) restored: Option<Restored>,
     pub(crate) restore_hook: &'static dyn RestoreHook,
-    pub(crate) jobs_last_seen: Mutex<Vec<JobSighting>>,
+    pub(crate) actors_last_seen: Mutex<Option<(Instant, BTreeMap<JobId, ActorStatus>)>>,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -76,7 +78,7 @@ impl TermState {
         let new_id = |drawn: u64| format!("{:016x}", drawn ^ options.procedures.clock.since_epoch().as_micros() as u64);
         let cluster = cluster.unwrap_or_else(|| Cluster::new(new_id(random.u64(..))));
         let (cluster_id, needs_upgrade) = (cluster.id.clone(), cluster.needs_upgrade());
-        let (random, jobs_last_seen) = (Mutex::new(random), Mutex::default());
+        let (random, actors_last_seen) = (Mutex::new(random), Mutex::default());
         let state = Arc::new(Self {
             term,
             options,
@@ -88,7 +90,7 @@ impl TermState {
             sequences,
             restored,
             restore_hook,
-            jobs_last_seen,
+            actors_last_seen,
             random,
         });
         if is_new {

@@ -27,7 +27,7 @@ enumeration!(StateTableKind = v1::StateTableKind { Input, Feed, Cursor });
 message!(InputState = v1::SealedInput { region as region_id, position, progress });
 
 message!(ActorStatus = v1::ActorStatus {
-    job as job_id, actor as actor_id, version, state, lag_bytes, retained_wal_bytes, snapshot, error,
+    job as job_id, actor as actor_id, version, state, lag_bytes, retained_wal_bytes, is_stale, snapshot, error,
 });
 enumeration!(ActorState = v1::ActorState { Idle, Snapshotting, Running, Stopped });
 message!(SnapshotStatus = v1::SnapshotStatus { splits_done, splits_total, rows_copied });

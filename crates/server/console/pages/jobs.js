@@ -46,7 +46,7 @@ export function job({ page, now }) {
   const details = facts([
     ["State", [badge(state), ` on node ${node}`]],
     ["Lag", bytes(lag)],
-    ["Retained WAL", retainedWal !== null && bytes(retainedWal)],
+    ["Retained WAL", kind === "table" && bytes(retainedWal)],
     ["Snapshot", copied],
     ["From", from],
     ["To", kind === "table" ? nameLink("table", to) : to],
@@ -66,7 +66,7 @@ function fragments({ fragments, related }) {
     // A plain table's job has no actor, and so no state.
     const owner = related.find((other) => other.name === name);
     const reads = owner && (kind === "source" || kind === "merge");
-    const gauge = reads && (owner.lag === null ? owner.state : `lag ${bytes(owner.lag)}`);
+    const gauge = reads && (owner.state === "stopped" ? owner.state : `lag ${bytes(owner.lag)}`);
     const content = [
       h("p", {}, h("span.kind", {}, kind), h("span", {}, gauge)),
       h("strong", { title: name }, brief(name)),

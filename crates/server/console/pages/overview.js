@@ -32,8 +32,9 @@ export function overview(view) {
       "div.gist",
       {},
       badge("alive"),
-      h("h2", {}, "No datanode is down, no procedure is stuck, and no table is poisoned."),
+      h("h2", {}, "Every datanode answers, no procedure or job is stuck, and no table is poisoned."),
     ),
+    h("p.cause", {}, "This page does not read the regions. To compare them with the catalog, run metasrv verify."),
   );
   const headline = total === 0 ? "All is well" : `${count(total, "thing")} ${total === 1 ? "needs" : "need"} attention`;
   const content = [
@@ -78,6 +79,7 @@ function underWay({ page, now }) {
 function cluster({ page, leader, term, server }) {
   const { jobs } = page;
   const lag = jobs && jobs.worstLag !== null && `, worst lag ${bytes(jobs.worstLag)}`;
+  const unknown = jobs && jobs.unmeasured > 0 && `, lag unknown for ${number(jobs.unmeasured)}`;
   const running = jobs && `${number(jobs.total - jobs.stopped)} of ${number(jobs.total)} running`;
   return card(
     "Cluster",
@@ -85,7 +87,7 @@ function cluster({ page, leader, term, server }) {
       ["Leader", [h("code", {}, leader), ` in term ${term}`]],
       ["This server", server === leader ? "is the leader" : [h("code", {}, server), " follows"]],
       ["Tables", h("a", { href: href("tables") }, number(page.tables))],
-      ["Jobs", jobs && jobs.total > 0 && [h("a", { href: href("jobs") }, running), lag]],
+      ["Jobs", jobs && jobs.total > 0 && [h("a", { href: href("jobs") }, running), lag, unknown]],
     ]),
   );
 }

@@ -82,7 +82,7 @@ export function table({ page, now }) {
     ["History", h("a", { href: href("procedures", { table: page.name }) }, "its procedures")],
   ]);
   const main = [
-    page.concern && concern(page.concern, now),
+    page.concerns.map((item) => concern(item, now)),
     card("Regions", regions, pager(page.regions, "regions")),
     card("Columns", columns, pager(page.columns, "columns")),
   ];

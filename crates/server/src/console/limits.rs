@@ -4,8 +4,8 @@ use std::time::Duration;
 
 /// How long a browser waits for a page before it is told that the leader does not answer.
 pub(super) const PAGE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long the overview waits for datanodes to report on their jobs. A frozen one must not hold up the rest.
-pub(super) const JOBS_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the overview waits for datanodes to answer. A frozen one must not hold up the rest.
+pub(super) const DATANODES_TIMEOUT: Duration = Duration::from_secs(2);
 /// Rows on one page of a list.
 pub(super) const PAGE_ROWS: usize = 50;
 /// The oldest procedures of each state, among which trouble is looked for.

@@ -21,11 +21,12 @@ pub(super) fn register(
     registry: &mut Registry,
 ) -> metasrv_ddl::Result<()> {
     let (stats, nodes, jobs) = (leader.procedures().stats()?, leader.nodes()?, leader.jobs_last_seen()?);
+    let lost: usize = leader.removed_hosts()?.iter().map(|(_, regions)| regions).sum();
     registry.register("leader_term", "The current term, which rises at each election", ConstGauge::new(term.number()));
     let stalled = ConstGauge::new(i64::from(term.trouble().is_some()));
     registry.register("store_stalled", "1 while the leader's commits fail, else 0", stalled);
     register_procedures(&stats, registry);
-    register_nodes(&nodes, registry);
+    register_nodes(&nodes, lost, registry);
     register_jobs(&jobs, registry);
     Ok(())
 }
@@ -41,8 +42,9 @@ fn register_procedures(stats: &Stats, registry: &mut Registry) {
     registry.register("history_procedures", "Finished procedures that are kept", ConstGauge::new(stats.history));
 }
 
-fn register_nodes(nodes: &[NodeInfo], registry: &mut Registry) {
-    let (mut counts, mut regions) = ([("live", 0.), ("dead", 0.)], [("live", 0.), ("dead", 0.)]);
+fn register_nodes(nodes: &[NodeInfo], lost_regions: usize, registry: &mut Registry) {
+    let mut counts = [("live", 0.), ("dead", 0.)];
+    let mut regions = [("live", 0.), ("dead", 0.), ("lost", lost_regions as f64)];
     for node in nodes {
         counts[usize::from(!node.alive)].1 += 1.;
         regions[usize::from(!node.alive)].1 += node.regions as f64;
@@ -59,8 +61,12 @@ fn register_jobs(jobs: &[JobSighting], registry: &mut Registry) {
     };
     let count = |wanted| (wanted, jobs.iter().filter(|job| state(job) == wanted).count() as f64);
     registry.register("jobs", "Stream jobs", gauges("state", ["snapshotting", "running", "stopped"].map(count)));
+    let working = jobs.iter().filter(|job| state(job) != "stopped").filter_map(|(_, actor)| actor.as_ref());
+    let held_up = working.filter(|actor| actor.error.is_some()).count();
+    registry.register("jobs_held_up", "Jobs that are not stopped, and wait for something", ConstGauge::new(held_up));
+    let measured = || jobs.iter().filter_map(|(job, actor)| Some((job, actor.as_ref().filter(|it| !it.is_stale)?)));
     let worst = |bytes: fn(&ActorStatus) -> u64| {
-        gauges("name", largest(jobs.iter().filter_map(|(job, actor)| Some((&job.name, bytes(actor.as_ref()?))))))
+        gauges("name", largest(measured().map(|(job, actor)| (&job.name, bytes(actor)))))
     };
     let help = "How far a job is behind, for the jobs that are furthest";
     registry.register("job_lag_bytes", help, worst(|actor| actor.lag_bytes));

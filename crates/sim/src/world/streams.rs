@@ -69,6 +69,7 @@ impl Streams {
             state: if actor.epoch.is_some() { ActorState::Running } else { ActorState::Idle },
             lag_bytes: 0,
             retained_wal_bytes: 0,
+            is_stale: false,
             snapshot: None,
             error: None,
         };

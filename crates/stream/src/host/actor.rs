@@ -97,6 +97,7 @@ pub(crate) fn idle_status(job: &Job, actor: FragmentId) -> ActorStatus {
         state: ActorState::Idle,
         lag_bytes: 0,
         retained_wal_bytes: 0,
+        is_stale: true,
         snapshot: None,
         error: None,
     }

@@ -20,7 +20,7 @@ use super::progress::{Progress, Tracker};
 use super::recopy::Recopy;
 use super::writer::{Input, Writer};
 use super::{ChangeStream, Projection, Reader};
-use crate::limits::{LAG_SAMPLE_INTERVAL, LAG_SAMPLES_PER_TABLE_CHECK, SOURCE_QUERY_TIMEOUT};
+use crate::limits::{LAG_SAMPLE_INTERVAL, LAG_SAMPLES_PER_TABLE_CHECK, MEASUREMENT_LIFE, SOURCE_QUERY_TIMEOUT};
 use crate::source::{self, Feed, Shape, Slot, TableFacts, malformed};
 use crate::{Error, Result, postgres};
 
@@ -45,6 +45,12 @@ pub(super) async fn attempt(reader: &Reader, epoch: Epoch, stop: &CancellationTo
     let open = try_join_all(feed.table.routes.iter().map(|route| regions.open_input(*route, state, epoch)));
     // The regions answer first: a reader that they refuse must end, and must leave the slot to its successor.
     let (opened, client) = tokio::join!(open, connect);
+    // The source keeps its log while a region is out of reach, and the operator must see it grow.
+    if let (Err(_), Ok(client)) = (&opened, &client)
+        && let Ok(Ok(slot)) = timeout(MEASUREMENT_LIFE, Slot::require(client, slot)).await
+    {
+        status.sampled(slot);
+    }
     let (opened, client) = (opened?, client?);
 
     let taken = in_time(Slot::take(&client, slot)).await?;

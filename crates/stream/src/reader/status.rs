@@ -6,11 +6,11 @@ use std::sync::Arc;
 use metasrv_catalog::job::{ActorState, ActorStatus, Job, Lsn, SnapshotAssignment, SnapshotStatus};
 use metasrv_types::RegionId;
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
-use crate::limits::PASSING_ERROR_PATIENCE;
+use crate::Error;
+use crate::health::Health;
+use crate::host::idle_status;
 use crate::source::Slot;
-use crate::{Error, ErrorKind};
 
 #[derive(Default)]
 pub(super) struct Status(Mutex<State>);
@@ -21,8 +21,7 @@ struct State {
     /// Every region has the changes before this.
     reached: Lsn,
     slot: Option<Slot>,
-    /// The last error, and since when there has been one.
-    failure: Option<(Error, Instant)>,
+    health: Health,
     waits: BTreeMap<RegionId, Error>,
 }
 
@@ -46,25 +45,26 @@ impl Status {
     pub fn copied(&self, snapshot: &SnapshotAssignment) {
         let mut state = self.0.lock();
         state.snapshot.clone_from(snapshot);
-        state.failure = None;
+        state.health.recovered();
     }
 
     /// Clears the last failure once the reader gets past where it failed, or reaches the end of the log.
     pub fn reached(&self, lsn: Lsn) {
         let mut state = self.0.lock();
         if lsn > state.reached || state.slot.is_some_and(|slot| lsn >= slot.log_end) {
-            state.failure = None;
+            state.health.recovered();
         }
         state.reached = state.reached.max(lsn);
     }
 
     pub fn sampled(&self, slot: Slot) {
-        self.0.lock().slot = Some(slot);
+        let mut state = self.0.lock();
+        state.slot = Some(slot);
+        state.health.measured();
     }
 
     pub fn failed(&self, error: Error) {
-        let failure = &mut self.0.lock().failure;
-        *failure = Some((error, failure.as_ref().map_or_else(Instant::now, |(_, since)| *since)));
+        self.0.lock().health.failed(error);
     }
 
     pub fn waiting_for(self: &Arc<Self>, region: RegionId, reason: Error) -> Waiting {
@@ -73,20 +73,11 @@ impl Status {
     }
 
     pub fn report(&self, job: &Job) -> ActorStatus {
-        let State { snapshot, reached, slot, failure, waits } = &*self.0.lock();
+        let State { snapshot, reached, slot, health, waits } = &*self.0.lock();
         let requests = job.source().map_or(0, |source| source.snapshot_requests);
-        let state = match failure {
-            Some((error, since)) if error.kind != ErrorKind::Passing || since.elapsed() > PASSING_ERROR_PATIENCE => {
-                ActorState::Stopped
-            }
-            _ if snapshot.ready && snapshot.splits.is_empty() && snapshot.request >= requests => ActorState::Running,
-            _ => ActorState::Snapshotting,
-        };
-        ActorStatus {
-            job: job.id,
-            actor: job.actor().unwrap_or_default(),
-            version: job.version,
-            state,
+        let has_copied = snapshot.ready && snapshot.splits.is_empty() && snapshot.request >= requests;
+        let status = ActorStatus {
+            state: if has_copied { ActorState::Running } else { ActorState::Snapshotting },
             lag_bytes: slot.map_or(0, |slot| slot.log_end.0.saturating_sub(slot.confirmed.max(*reached).0)),
             retained_wal_bytes: slot.map_or(0, |slot| slot.retained_bytes),
             snapshot: (snapshot.splits_total > 0).then(|| SnapshotStatus {
@@ -94,7 +85,9 @@ impl Status {
                 splits_total: snapshot.splits_total,
                 rows_copied: snapshot.rows_copied,
             }),
-            error: waits.values().next().or(failure.as_ref().map(|(error, _)| error)).cloned().map(Into::into),
-        }
+            error: waits.values().next().cloned().map(Into::into),
+            ..idle_status(job, job.actor().unwrap_or_default())
+        };
+        health.amend(status, "its source and its regions")
     }
 }

@@ -29,7 +29,8 @@ use self::merge::{Cursors, Event, Merge};
 use self::postgres::PostgresSink;
 use self::project::Projection;
 use self::table::TableSink;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
+use crate::health::Health;
 use crate::host::{Folders, idle_status};
 use crate::limits::ACKNOWLEDGE_INTERVAL;
 use crate::regions::Regions;
@@ -92,7 +93,7 @@ pub(crate) struct Sink {
     definition: Arc<Definition>,
     target: Box<dyn Target>,
     regions: Arc<dyn Regions>,
-    status: Mutex<ActorStatus>,
+    status: Mutex<(ActorStatus, Health)>,
 }
 
 impl Sink {
@@ -107,7 +108,8 @@ impl Sink {
             merge: merge.clone(),
             project: job.project().cloned(),
         });
-        let status = Mutex::new(ActorStatus { state: ActorState::Running, ..idle_status(job, actor) });
+        let status =
+            Mutex::new((ActorStatus { state: ActorState::Running, ..idle_status(job, actor) }, Health::default()));
         Ok(Self { target: target(definition.clone(), sink.clone(), &regions, folders), definition, regions, status })
     }
 
@@ -124,15 +126,16 @@ impl Sink {
     }
 
     pub fn status(&self) -> ActorStatus {
-        self.status.lock().clone()
+        let (status, health) = &*self.status.lock();
+        health.amend(status.clone(), "its table's regions and its output")
     }
 
     /// One attempt, which goes on until it fails or is dropped.
     pub async fn run(&self, epoch: Epoch) -> Result<()> {
         self.attempt(epoch).await.inspect_err(|error| {
-            let mut status = self.status.lock();
-            status.state = if error.kind == ErrorKind::Refused { ActorState::Stopped } else { ActorState::Running };
-            status.error = Some(error.clone().into());
+            let (status, health) = &mut *self.status.lock();
+            status.error = None;
+            health.failed(error.clone());
         })
     }
 
@@ -142,7 +145,7 @@ impl Sink {
         let output = self.target.open(epoch).await;
         // With its output out of reach, a sink can still tell how far behind it is.
         merge.seek(&output.as_ref().map_or_else(|_| merge.offsets(), |output| output.offsets())).await?;
-        self.status.lock().lag_bytes = merge.lag_bytes();
+        self.measure(&merge);
         let (stored, to_acknowledge) = watch::channel(merge.offsets());
         tokio::try_join!(self.carry(merge, output?, stored), self.acknowledge(cursors, to_acknowledge)).map(drop)
     }
@@ -186,11 +189,18 @@ impl Sink {
         }
     }
 
+    fn measure(&self, merge: &Merge) {
+        let (status, health) = &mut *self.status.lock();
+        status.lag_bytes = merge.lag_bytes();
+        health.measured();
+    }
+
     fn report(&self, merge: &Merge, wait: Option<Error>) {
-        let mut status = self.status.lock();
+        self.measure(merge);
+        let (status, health) = &mut *self.status.lock();
+        health.recovered();
         status.snapshot = merge.copy_status();
         status.state = if status.snapshot.is_some() { ActorState::Snapshotting } else { ActorState::Running };
-        status.lag_bytes = merge.lag_bytes();
         status.error = wait.map(Into::into);
     }
 }

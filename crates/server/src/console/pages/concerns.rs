@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 
 use metasrv_ddl::{JobInfo, NodeInfo};
-use metasrv_explain::{Hindrance, Move, count, hindrance, next_moves, shell_word};
+use metasrv_explain::{Hindrance, Move, hindrance, next_moves, shell_word};
 use metasrv_procedure::{Poison, ProcedureInfo, State};
+use metasrv_types::NodeId;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::procedures::live_counts;
 use super::waits::Waits;
-use super::{Visit, jobs};
+use super::{Visit, hosts, jobs};
 use crate::console::limits::{EXAMINED_PER_STATE, MAX_CONCERNS};
 use crate::grpc::refusal::Result;
 use crate::grpc::view;
@@ -18,18 +19,18 @@ use crate::grpc::view;
 #[derive(Default, Serialize)]
 pub(super) struct Concern {
     /// One word for what is wrong.
-    label: &'static str,
-    subject: String,
+    pub label: &'static str,
+    pub subject: String,
     /// Continues the subject to a sentence.
-    predicate: String,
-    cause: Option<String>,
-    since: Option<u64>,
-    procedure: Option<String>,
+    pub predicate: String,
+    pub cause: Option<String>,
+    pub since: Option<u64>,
+    pub procedure: Option<String>,
     /// How many procedures wait behind it.
-    waiters: usize,
+    pub waiters: usize,
     /// The page about its subject, and that page's parameters.
-    link: Value,
-    moves: Value,
+    pub link: Value,
+    pub moves: Value,
 }
 
 /// The concerns of one kind.
@@ -48,20 +49,27 @@ impl Group {
     }
 }
 
-/// `jobs` is absent if their datanodes were too slow to answer.
+/// `jobs` and `unreachable` are absent if a datanode was too slow to answer.
 pub(super) fn all(
     visit: &Visit,
     oldest: &[ProcedureInfo],
     nodes: &[NodeInfo],
     jobs: Option<&[JobInfo]>,
+    unreachable: Option<&[(NodeId, String)]>,
 ) -> Result<Vec<Group>> {
     let procedures = visit.leader.procedures();
     // A live procedure's poison is part of its work, and goes when it ends.
     let poisons = procedures.poisons()?.into_iter().filter(|poison| !procedures.is_live(poison.procedure_id));
     let troubled = jobs.unwrap_or_default().iter().filter_map(|info| job(visit, info));
     Ok(vec![
-        Group::of("cluster", cluster(visit, nodes, jobs.is_some()), |concern| concern),
-        Group::of("nodes", nodes.iter().filter(|node| !node.alive), |node| silent_node(visit, node)),
+        Group::of("cluster", cluster(visit, nodes, jobs.is_some() && unreachable.is_some()), |concern| concern),
+        Group::of("nodes", nodes.iter().filter(|node| !node.alive), |node| hosts::silent(visit, node)),
+        Group::of("unreachable nodes", unreachable.unwrap_or_default(), |(node, cause)| {
+            hosts::unreachable(visit, *node, cause)
+        }),
+        Group::of("removed nodes", visit.leader.removed_hosts()?, |(node, regions)| {
+            hosts::removed(visit, node, regions)
+        }),
         stuck_procedures(visit, oldest)?,
         Group::of("poisons", poisons, |found| poison(visit, &found)),
         Group::of("jobs", troubled, |concern| concern),
@@ -74,7 +82,7 @@ pub(super) fn poisons_page(visit: &Visit) -> Result<Value> {
     visit.slice("offset", &poisons, |found| json!(poison(visit, found)))
 }
 
-fn cluster(visit: &Visit, nodes: &[NodeInfo], jobs_known: bool) -> Vec<Concern> {
+fn cluster(visit: &Visit, nodes: &[NodeInfo], all_answered: bool) -> Vec<Concern> {
     let concern = |label, subject: &str, predicate: &str, cause, next| Concern {
         label,
         subject: subject.into(),
@@ -91,26 +99,10 @@ fn cluster(visit: &Visit, nodes: &[NodeInfo], jobs_known: bool) -> Vec<Concern> 
         let next = Move::new("Start one", "datanode --id 1 --engine sqlite:node1");
         concern("empty", "The cluster", "has no datanode to hold a table", None, next)
     });
-    let slow = (!jobs_known).then(|| {
-        concern("slow", "A datanode", "is slow to report on its jobs", None, Move::new("Wait for it", "job list"))
+    let slow = (!all_answered).then(|| {
+        concern("slow", "A datanode", "is slow to answer the leader", None, Move::new("Find out which", "verify"))
     });
     [stalled, empty, slow].into_iter().flatten().collect()
-}
-
-fn silent_node(visit: &Visit, node: &NodeInfo) -> Concern {
-    let moves = [
-        Move::remark("Start it again. Procedures that wait for it then resume by themselves."),
-        Move::new("If its data is lost", format!("node remove {}", node.id)),
-    ];
-    Concern {
-        label: "down",
-        subject: format!("Node {}", node.id),
-        predicate: "sends no heartbeat".into(),
-        cause: Some(format!("It was last heard at {}, and holds {}.", node.address, count(node.regions, "region"))),
-        link: json!(["tables", { "node": node.id.to_string() }]),
-        moves: visit.moves(moves),
-        ..Concern::default()
-    }
 }
 
 /// A procedure that only waits for another is not listed, but counted among the waiters of that other.

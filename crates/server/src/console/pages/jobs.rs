@@ -1,6 +1,6 @@
 //! Stream jobs, and the fragments of one.
 
-use metasrv_catalog::job::Job;
+use metasrv_catalog::job::{ActorStatus, Job};
 use metasrv_ddl::JobInfo;
 use metasrv_explain::{fragments, job_state};
 use metasrv_types::QualifiedName;
@@ -38,13 +38,19 @@ pub(super) fn totals(jobs: &[JobInfo]) -> Value {
     json!({
         "total": jobs.len(),
         "stopped": jobs.iter().filter(|info| state(info) == "stopped").count(),
-        "worstLag": jobs.iter().filter_map(|info| Some(info.status.as_ref().ok()?.lag_bytes)).max(),
+        "worstLag": jobs.iter().filter_map(measured).map(|actor| actor.lag_bytes).max(),
+        "unmeasured": jobs.iter().filter(|info| measured(info).is_none()).count(),
     })
 }
 
+/// Its actor, if that has current figures.
+fn measured(info: &JobInfo) -> Option<&ActorStatus> {
+    info.status.as_ref().ok().filter(|actor| !actor.is_stale)
+}
+
 fn row(info: &JobInfo) -> Value {
-    let (summary, actor) = (report(info).job.unwrap_or_default(), info.status.as_ref().ok());
-    let snapshot = actor.and_then(|actor| actor.snapshot);
+    let (summary, actor) = (report(info).job.unwrap_or_default(), measured(info));
+    let snapshot = info.status.as_ref().ok().and_then(|actor| actor.snapshot);
     json!({
         "name": info.job.name.to_string(),
         "kind": if summary.is_sink { "sink" } else { "table" },

@@ -4,6 +4,7 @@
 //! numbers cannot hold them all. Times are milliseconds since the Unix epoch, by the leader's clock.
 
 mod concerns;
+mod hosts;
 mod jobs;
 mod overview;
 mod procedure;

@@ -1,17 +1,20 @@
 //! The first page: what needs attention, and the cluster in figures.
 
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{Visit, concerns, jobs, now_ms, procedures};
 use crate::console::Chart;
-use crate::console::limits::{CHART_PERIOD_MS, EXAMINED_PER_STATE, JOBS_TIMEOUT, MAX_CONCERNS};
+use crate::console::limits::{CHART_PERIOD_MS, DATANODES_TIMEOUT, EXAMINED_PER_STATE, MAX_CONCERNS};
 use crate::grpc::refusal::Result;
 
 pub(super) async fn page(visit: &Visit, chart: &Chart) -> Result<Value> {
     let leader = &visit.leader;
-    let jobs = tokio::time::timeout(JOBS_TIMEOUT, leader.jobs()).await.ok().transpose()?;
+    let (jobs, unreachable) =
+        tokio::join!(timeout(DATANODES_TIMEOUT, leader.jobs()), timeout(DATANODES_TIMEOUT, leader.unreachable_nodes()));
+    let (jobs, unreachable) = (jobs.ok().transpose()?, unreachable.ok());
     let (oldest, nodes) = (leader.procedures().oldest(EXAMINED_PER_STATE)?, leader.nodes()?);
-    let groups = concerns::all(visit, &oldest, &nodes, jobs.as_deref())?;
+    let groups = concerns::all(visit, &oldest, &nodes, jobs.as_deref(), unreachable.as_deref())?;
     let node_rows = nodes.iter().map(|node| {
         json!({
             "id": node.id.to_string(),

@@ -1,11 +1,12 @@
 //! One procedure in full.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use metasrv_catalog::Route;
 use metasrv_explain::{Move, cancel_outlook, hindrance, next_moves, standing};
-use metasrv_procedure::{Detail, ProcedureInfo, State};
+use metasrv_plan::table_key;
+use metasrv_procedure::{Detail, Poison, ProcedureInfo, State};
 use metasrv_types::QualifiedName;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -59,16 +60,20 @@ pub(super) async fn page(visit: &Visit) -> Result<Value> {
     }))
 }
 
-/// A poisoned or abandoned procedure needs a repair only for as long as its poisons are set.
+/// A poisoned or abandoned procedure needs a repair only for as long as its tables are poisoned. The poison need not be
+/// its own: a repair that fails leaves the earlier one in place.
 fn moves(visit: &Visit, info: &ProcedureInfo) -> Result<Vec<Move>> {
     if !matches!(info.state, State::Poisoned | State::Abandoned) {
         return Ok(next_moves(&view::procedure(info)));
     }
     let poisons = visit.leader.procedures().poisons()?;
-    let own = poisons.iter().filter(|poison| poison.procedure_id == info.id);
+    let tables: BTreeSet<_> = info.subjects.iter().filter_map(|name| Some(table_key(&name.parse().ok()?))).collect();
+    let is_left =
+        |poison: &Poison| tables.contains(&poison.key) && !visit.leader.procedures().is_live(poison.procedure_id);
+    let own = poisons.iter().filter(|poison| poison.procedure_id == info.id || is_left(poison));
     let remedies: Vec<_> = own.take(PAGE_ROWS).map(concerns::remedy).collect();
     Ok(if remedies.is_empty() {
-        vec![Move::remark("It has no poison left, so there is nothing to do.")]
+        vec![Move::remark("Its tables are no longer poisoned, so there is nothing to do.")]
     } else {
         remedies
     })

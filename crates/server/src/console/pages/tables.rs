@@ -9,8 +9,8 @@ use metasrv_types::{NodeId, QualifiedName};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::{Visit, concerns};
-use crate::console::limits::MAX_SEARCHES;
+use super::{Visit, concerns, hosts};
+use crate::console::limits::{MAX_CONCERNS, MAX_SEARCHES};
 use crate::grpc::catalog;
 use crate::grpc::refusal::Result;
 
@@ -100,6 +100,14 @@ pub(super) fn one(visit: &Visit) -> Result<Value> {
     })??;
     let (nodes, key) = (nodes(&visit.leader)?, table_key(&name));
     let poison = visit.leader.procedures().poisons()?.into_iter().find(|poison| poison.key == key);
+    let removed: BTreeMap<_, _> = visit.leader.removed_hosts()?.into_iter().collect();
+    let trouble = |id: NodeId| match nodes.get(&id) {
+        Some(node) => (!node.alive).then(|| hosts::silent(visit, node)),
+        None => Some(hosts::removed(visit, id, *removed.get(&id)?)),
+    };
+    let holders: BTreeSet<_> = table.routes.iter().map(|route| route.node).collect();
+    let troubles = holders.into_iter().filter_map(trouble).take(MAX_CONCERNS);
+    let concerns: Vec<_> = troubles.chain(poison.map(|poison| concerns::poison(visit, &poison))).collect();
     let regions = visit.slice("regions", catalog::placements(&table, &nodes), |region| {
         let node = host(NodeId(region.node_id), &nodes);
         json!({ "id": region.id.to_string(), "node": node, "address": region.address, "location": region.location })
@@ -121,7 +129,7 @@ pub(super) fn one(visit: &Visit) -> Result<Value> {
         "physical": table.physical.as_ref().map(|physical| physical.name.to_string()),
         "primaryKey": table.primary_key().map(|key| key.columns.join(", ")),
         "jobs": jobs,
-        "concern": poison.map(|poison| concerns::poison(visit, &poison)),
+        "concerns": concerns,
         "spread": spread(&table, &nodes),
         "regions": regions,
         "columns": columns,
