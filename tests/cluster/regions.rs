@@ -114,7 +114,7 @@ fn a_table_on_both_engines_is_migrated_as_one() {
          CREATE TABLE t (id int PRIMARY KEY, price text, mood mood CHECK (mood IS NOT NULL), old int)
          PARTITION BY HASH (id) PARTITIONS 4",
     );
-    assert!(created["warnings"].to_string().contains("not enforced"), "{created}");
+    assert_eq!(created["warnings"], json!([]));
     assert_eq!(shards.regions("t").iter().map(|region| region.node).collect::<BTreeSet<_>>().len(), 2);
     cli.put("t", (10..50).map(|id| json!({ "id": id, "price": format!("{id}.005"), "mood": "ok", "old": 1 })));
 

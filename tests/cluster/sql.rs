@@ -14,7 +14,7 @@ fn a_created_table_shows_in_every_listing() {
          PARTITION BY HASH (id) PARTITIONS 3",
     );
     assert_eq!(created["state"], "done");
-    assert!(created["warnings"][0].as_str().unwrap().contains("orders_n_check"), "{created}");
+    assert_eq!(created["warnings"], json!([]));
 
     let (listed, shown) = (cli.one(&["table", "list"]), cli.one(&["table", "show", "ORDERS"]));
     for (field, value) in
@@ -34,7 +34,7 @@ fn a_created_table_shows_in_every_listing() {
             ["note", "character varying(9)", true, null]
         ])
     );
-    cli.plain().run(&["table", "show", "orders"]).expect(0).prints("Not enforced").prints("CHECK (n > 0)");
+    cli.plain().run(&["table", "show", "orders"]).expect(0).prints("CHECK (n > 0)");
 
     let (regions, nodes) = (cli.ok(&["region", "list", "orders"]), cli.ok(&["node", "list"]));
     assert_eq!(texts(&regions, "table"), ["default.public.orders"; 3]);

@@ -16,9 +16,9 @@ pub use limits::{
     MAX_TABLE_COLUMNS, MAX_TABLE_CONSTRAINTS, MAX_TABLE_REGIONS, MAX_URL_BYTES,
 };
 pub use object::{
-    Column, Constraint, ConstraintKind, Database, Deferral, Edit, Enum, ForeignKey, Identity, Index, IndexKey,
-    IndexMethod, IndexTarget, Key, Object, PhysicalTable, ReferentialAction, Route, Schema, Sequence, SequenceOwner,
-    SequencePosition, StorageOption, Table, Unenforced, UnenforcedReason, bound_sequences, enums_in,
+    CheckSupport, Column, Constraint, ConstraintKind, Database, Deferral, Edit, Enum, ForeignKey, Identity, Index,
+    IndexKey, IndexMethod, IndexTarget, Key, Object, PhysicalTable, ReferentialAction, Route, Schema, Sequence,
+    SequenceOwner, SequencePosition, StorageOption, Table, Unenforceable, bound_sequences, enums_in,
 };
 pub use task::{
     AlterAction, AlterEnum, AlterSequence, AlterSource, AlterTable, ColumnAction, ColumnDefinition, Comment,

@@ -1,7 +1,7 @@
 //! Sets each step of a change against the schema that it starts from, and works out where its columns get their values.
 
 use metasrv_catalog::region::{ColumnSource, OnConflict, RegionChange, RegionColumn, RegionSchema, RegionStep};
-use metasrv_types::{CastType, DataType, EnumRef, Expr, Value};
+use metasrv_types::{CastType, DataType, EnumRef, Expr, Value, ValueError};
 
 use crate::fault::{Fault, Result};
 
@@ -80,6 +80,11 @@ impl Step<'_> {
         };
         self.to.columns.iter().zip(row).map(fit).collect()
     }
+}
+
+/// An expression that metasrv cannot evaluate fails, on both engines, at the first row that needs it.
+pub(crate) fn needed_by_rows(error: &ValueError) -> ValueError {
+    ValueError::invalid(format!("{error}, which the table's rows need. Use a simpler expression"))
 }
 
 fn origin<'a>(

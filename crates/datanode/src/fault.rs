@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use metasrv_catalog::region::{RegionError, RegionErrorKind};
+use metasrv_catalog::region::{RegionCheck, RegionError, RegionErrorKind};
 use metasrv_stream::regions::{RegionsError, RegionsErrorKind};
 use metasrv_types::{RegionId, RowError};
 
@@ -57,6 +57,11 @@ impl Fault {
     /// `column` is the key's first.
     pub fn duplicate(key: &str, column: Option<&str>) -> Self {
         Self::misfit(column, format!("duplicate key value violates unique constraint \"{key}\""))
+    }
+
+    pub fn violated_check(check: &RegionCheck) -> Self {
+        let only = if let [name] = check.expr.columns()[..] { Some(name) } else { None };
+        Self::misfit(only, format!("a row violates check constraint \"{}\"", check.name))
     }
 
     /// The engine does not hold what the manifest says.

@@ -56,6 +56,7 @@ async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: b
         instance: node.instance().to_owned(),
         runs_jobs: true,
         runs_steps: true,
+        enforces_checks: true,
         highest_term: node.admission().floor.term,
         accepted_before: was_accepted,
     };

@@ -5,6 +5,7 @@
 
 mod actors;
 mod change;
+mod constraints;
 mod drift;
 mod engine;
 mod error;

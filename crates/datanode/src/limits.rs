@@ -84,6 +84,11 @@ pub(crate) const SQLITE_ROUND_ROWS: u64 = 16;
 /// A chunk of rounds ends at these even if nobody waits, because the next request may have to wait for its commit.
 pub(crate) const SQLITE_CHUNK_TIME: Duration = Duration::from_millis(40);
 pub(crate) const SQLITE_CHUNK_BYTES: u64 = 2 << 20;
+/// Rows enter a new index in blocks that are sorted in memory. A block ends at so many rows, or after so long a read.
+pub(crate) const SQLITE_BLOCK_ROWS: usize = 32 << 10;
+pub(crate) const SQLITE_BLOCK_TIME: Duration = Duration::from_millis(12);
+pub(crate) const SQLITE_SORT_KEY_BYTES: usize = 64;
+pub(crate) const SQLITE_QUEUE_BATCH_ROWS: usize = 64;
 /// A file's page cache: SQLite's default, and its size while an index is being filled in no order.
 pub(crate) const SQLITE_CACHE_KIB: i64 = 2000;
 pub(crate) const SQLITE_STAGING_CACHE_KIB: i64 = 32 << 10;

@@ -10,12 +10,16 @@
 //! shape 3   id=0     b=3
 //! ```
 //!
-//! A column that has the same slot in two shapes has the same values in both. Keys span rows, and are left to the engine.
+//! A column that has the same slot in two shapes has the same values in both. Each step applies the checks that
+//! PostgreSQL would. Keys span rows, and are left to the engine.
+
+use std::sync::Arc;
 
 use metasrv_catalog::region::{ColumnSource, RegionChange, RegionColumn, RegionSchema, RegionStep, SerialFill};
-use metasrv_types::{BoundExpr, DataType, EvalContext, Expr, PureContext, QualifiedName, Value, ValueError};
+use metasrv_types::{BoundExpr, DataType, Expr, PureContext, Value, ValueError};
 
 use crate::change::{self, Origin, Step};
+use crate::constraints::{self, Check, RegionContext};
 use crate::fault::{Fault, Result};
 
 pub(crate) type Slot = usize;
@@ -25,6 +29,7 @@ pub(crate) struct Shape<'a> {
     pub schema: &'a RegionSchema,
     /// One for each column.
     pub slots: Vec<Slot>,
+    checks: Arc<[Check<'a>]>,
 }
 
 pub(crate) struct RowFunction<'a> {
@@ -33,8 +38,25 @@ pub(crate) struct RowFunction<'a> {
     pub shapes: Vec<Shape<'a>>,
     /// What each step does to a row.
     operations: Vec<Vec<Operation<'a>>>,
+    /// What each step then holds the row to.
+    due: Vec<Due>,
     /// The type with which each slot was made.
     types: Vec<&'a DataType>,
+}
+
+#[derive(Default)]
+struct Due {
+    /// Positions among the checks of the step's second shape.
+    checks: Vec<usize>,
+    /// An update's filter. The rows that it passes over are not checked.
+    filter: Option<Slot>,
+}
+
+/// Whether to apply checks such as `expires > now()`. A row that has passed one must not fail it after the commit.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Attempt {
+    First,
+    Repeat,
 }
 
 struct Operation<'a> {
@@ -64,7 +86,8 @@ enum Source<'a> {
 }
 
 struct Formula<'a> {
-    expr: BoundExpr,
+    /// An error is for the first row that needs the value.
+    expr: Result<BoundExpr, ValueError>,
     inputs: Vec<Input<'a>>,
 }
 
@@ -79,18 +102,25 @@ impl<'a> RowFunction<'a> {
     /// Fails where the change would fail on an empty table. Rows can be numbered only if `first_values` is complete.
     pub fn new(from: &'a RegionSchema, change: &'a RegionChange, first_values: &[i64]) -> Result<Self> {
         let types: Vec<_> = from.columns.iter().map(|column| &column.data_type).collect();
-        let shapes = vec![Shape { schema: from, slots: (0..types.len()).collect() }];
-        let mut function = Self { steps: Vec::new(), shapes, operations: Vec::new(), types };
+        let shapes = vec![Shape { schema: from, slots: (0..types.len()).collect(), checks: Check::all(from).into() }];
+        let mut function = Self { steps: Vec::new(), shapes, operations: Vec::new(), due: Vec::new(), types };
         let firsts = first_values.iter().copied().chain(std::iter::repeat(0));
         let fills: Vec<_> = change.serial_fills().zip(firsts).collect();
         for (number, step) in change::steps(from, change)?.into_iter().enumerate() {
             function.operations.push(Vec::new());
+            function.due.push(Due::default());
             let slots = match step.action {
                 RegionStep::Alter { .. } => function.alter(&step, &fills),
                 RegionStep::Update { assignments, filter } => function.update(assignments, filter.as_ref()),
                 RegionStep::Insert { .. } | RegionStep::Truncate => Ok(function.last().slots.clone()),
             };
-            function.shapes.push(Shape { schema: step.to, slots: slots.map_err(|fault| fault.at_step(number))? });
+            let mut checks = function.last().checks.clone();
+            if let RegionStep::Alter { .. } = step.action {
+                checks = Check::all(step.to).into();
+                function.due[number].checks = to_validate(&step, &checks);
+            }
+            let slots = slots.map_err(|fault| fault.at_step(number))?;
+            function.shapes.push(Shape { schema: step.to, slots, checks });
             function.steps.push(step);
         }
         Ok(function)
@@ -115,16 +145,21 @@ impl<'a> RowFunction<'a> {
 
     /// Whether one of the first `steps` steps could refuse a row.
     pub fn may_refuse(&self, steps: usize) -> bool {
-        self.operations[..steps].iter().flatten().any(|operation| match &operation.source {
-            Source::Constant(value) => operation.refuses(value),
-            Source::Unchanged => self.constant(operation.slot).is_none_or(Value::is_null),
-            _ => true,
-        })
+        self.due[..steps].iter().any(|due| !due.checks.is_empty())
+            || self.operations[..steps].iter().flatten().any(|operation| match &operation.source {
+                Source::Constant(value) => operation.refuses(value),
+                Source::Unchanged => self.constant(operation.slot).is_none_or(Value::is_null),
+                _ => true,
+            })
     }
 
     /// The slots that the first `steps` steps read.
     pub fn inputs(&self, steps: usize) -> Vec<Slot> {
         let mut slots = Vec::new();
+        for (due, shape) in self.due[..steps].iter().zip(&self.shapes[1..]) {
+            let positions = due.checks.iter().flat_map(|check| &shape.checks[*check].positions);
+            slots.extend(positions.map(|position| shape.slots[*position]));
+        }
         for Operation { slot, source, .. } in self.operations[..steps].iter().flatten() {
             match source {
                 Source::Unchanged => slots.push(*slot),
@@ -140,7 +175,7 @@ impl<'a> RowFunction<'a> {
     }
 
     /// Takes a row through one step. `ordinal` is its place, from 0, among the rows present at that step.
-    pub fn run(&self, step: usize, slots: &mut [Value], ordinal: u64) -> Result<()> {
+    pub fn run(&self, step: usize, slots: &mut [Value], ordinal: u64, attempt: Attempt) -> Result<()> {
         for operation in &self.operations[step] {
             let name = operation.column.map(|column| column.name.as_str());
             let computed = operation.source.compute(slots, ordinal);
@@ -151,7 +186,30 @@ impl<'a> RowFunction<'a> {
                 return Err(Fault::null(name.unwrap_or_default()).at_step(step));
             }
         }
-        Ok(())
+        let Due { checks, filter } = &self.due[step];
+        if filter.is_some_and(|filter| !matches!(slots[filter], Value::Boolean(true))) {
+            return Ok(());
+        }
+        checks.iter().try_for_each(|check| self.verify(step, &self.shapes[step + 1].checks[*check], slots, attempt))
+    }
+
+    /// Holds a row that this step inserts to every check.
+    pub fn admit(&self, step: usize, slots: &[Value], attempt: Attempt) -> Result<()> {
+        self.shapes[step + 1].checks.iter().try_for_each(|check| self.verify(step, check, slots, attempt))
+    }
+
+    /// The values that a row has at these positions of a shape.
+    pub fn read(&self, shape: &Shape<'a>, positions: &[usize], slots: &[Value]) -> Result<Vec<Value>> {
+        let values = positions.iter().map(|position| self.input_of(shape, *position).read(slots));
+        values.map(|value| value.map_err(|error| Fault::misfit(None, error))).collect()
+    }
+
+    fn verify(&self, step: usize, check: &Check, slots: &[Value], attempt: Attempt) -> Result<()> {
+        if attempt == Attempt::Repeat && !check.definition.expr.is_immutable() {
+            return Ok(());
+        }
+        let inputs = self.read(&self.shapes[step + 1], &check.positions, slots);
+        inputs.and_then(|inputs| check.verify(&inputs)).map_err(|fault| fault.at_step(step))
     }
 
     fn alter(&mut self, step: &Step<'a>, fills: &[(&'a SerialFill, i64)]) -> Result<Vec<Slot>> {
@@ -184,6 +242,7 @@ impl<'a> RowFunction<'a> {
     fn update(&mut self, assignments: &[ColumnSource], filter: Option<&Expr>) -> Result<Vec<Slot>> {
         let filter = filter.map(|filter| self.formula(filter, &DataType::Boolean).map(Source::Evaluate));
         let filter = filter.map(|source| self.new_slot(None, source)).transpose()?;
+        self.due[self.steps.len()] = Due { checks: (0..self.last().checks.len()).collect(), filter };
         let (schema, mut slots) = (self.last().schema, self.last().slots.clone());
         for (position, column) in schema.columns.iter().enumerate() {
             let Some(ColumnSource { expr, .. }) = assignments.iter().find(|it| it.column == column.id) else {
@@ -215,29 +274,42 @@ impl<'a> RowFunction<'a> {
     }
 
     fn source(&self, expr: &Expr, data_type: &DataType) -> Result<Source<'a>, ValueError> {
-        if expr.columns().is_empty() && !expr.is_volatile() {
-            expr.evaluate_as(data_type, &mut PureContext).map(Source::Constant)
-        } else {
-            self.formula(expr, data_type).map(Source::Evaluate)
+        let is_constant = expr.columns().is_empty() && !expr.is_volatile();
+        match is_constant.then(|| expr.evaluate_as(data_type, &mut PureContext)) {
+            Some(value) if !value.as_ref().is_err_and(ValueError::is_unsupported) => value.map(Source::Constant),
+            _ => self.formula(expr, data_type).map(Source::Evaluate),
         }
     }
 
     /// Binds an expression over the last shape.
     fn formula(&self, expr: &Expr, data_type: &DataType) -> Result<Formula<'a>, ValueError> {
-        let (names, columns) = (expr.columns(), self.last().schema.columns.iter().enumerate());
-        let (scope, inputs): (Vec<_>, _) = columns
-            .filter(|(_, column)| names.contains(&column.name.as_str()))
-            .map(|(position, column)| ((column.name.as_str(), &column.data_type), self.input(position)))
-            .unzip();
-        Ok(Formula { expr: expr.bind(&scope, data_type)?, inputs })
+        let (positions, scope) = constraints::inputs(self.last().schema, [expr]);
+        let expr = match scope.bind(expr, Some(data_type)) {
+            Err(error) if error.is_unsupported() => Err(change::needed_by_rows(&error)),
+            bound => Ok(bound?),
+        };
+        Ok(Formula { expr, inputs: positions.into_iter().map(|position| self.input(position)).collect() })
     }
 
     fn input(&self, position: usize) -> Input<'a> {
-        let Shape { schema, slots } = self.last();
+        self.input_of(self.last(), position)
+    }
+
+    fn input_of(&self, Shape { schema, slots, .. }: &Shape<'a>, position: usize) -> Input<'a> {
         let (slot, data_type) = (slots[position], &schema.columns[position].data_type);
         let is_stale = matches!(data_type, DataType::Enum(_) | DataType::Array(_)) && data_type != self.types[slot];
         Input { slot, widened: is_stale.then_some(data_type) }
     }
+}
+
+/// Which checks an `Alter` makes valid, or computes a column of.
+fn to_validate(step: &Step, checks: &[Check]) -> Vec<usize> {
+    let new = constraints::newly_valid(step.from, step.to);
+    let is_computed = |position: &usize| !matches!(step.origins[*position], Origin::Kept(_) | Origin::Relabelled(_));
+    let is_due = |Check { definition, positions, .. }: &Check| {
+        !definition.not_valid && (new.contains(&definition.name.as_str()) || positions.iter().any(is_computed))
+    };
+    (0..checks.len()).filter(|number| is_due(&checks[*number])).collect()
 }
 
 impl Operation<'_> {
@@ -267,7 +339,7 @@ impl Source<'_> {
 impl Formula<'_> {
     fn evaluate(&self, slots: &[Value]) -> Result<Value, ValueError> {
         let row = self.inputs.iter().map(|input| input.read(slots)).collect::<Result<Vec<_>, _>>()?;
-        self.expr.evaluate(&row, &mut RandomContext)
+        self.expr.as_ref().map_err(ValueError::clone)?.evaluate(&row, &mut RegionContext)
     }
 }
 
@@ -311,21 +383,4 @@ fn replace_elements(array: &str, mut elements: impl Iterator<Item = String>) -> 
         escaped = letter == '\\' && !escaped;
     }
     text
-}
-
-/// Gives `gen_random_uuid()` its randomness. The planner has already replaced `now()` and `nextval`.
-struct RandomContext;
-
-impl EvalContext for RandomContext {
-    fn now(&mut self) -> Result<i64, ValueError> {
-        PureContext.now()
-    }
-
-    fn nextval(&mut self, sequence: &QualifiedName) -> Result<i64, ValueError> {
-        PureContext.nextval(sequence)
-    }
-
-    fn random_uuid(&mut self) -> Result<[u8; 16], ValueError> {
-        Ok(uuid::Uuid::new_v4().into_bytes())
-    }
 }

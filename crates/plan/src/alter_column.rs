@@ -111,14 +111,10 @@ impl<'a> Planner<'a> {
             expr = expr.cast(data_type.unconstrained());
         }
         expr.fold_now(self.environment.now_micros());
-        match expr.check(&table.column_types(), Some(data_type)) {
-            Err(error) if error.is_unsupported() => {
-                refuse!(Unsupported, "{error}, which the table's rows need. Use a simpler expression")
-            }
-            checked => checked?,
-        }
+        // A region refuses what metasrv cannot evaluate only if it has a row that needs it.
+        recordable(expr.check(&table.column_types(), Some(data_type)))?;
         if expr.columns().is_empty() && !expr.is_volatile() {
-            expr.evaluate_as(data_type, &mut PureContext)?;
+            recordable(expr.evaluate_as(data_type, &mut PureContext).map(drop))?;
         }
         Ok(expr)
     }

@@ -5,11 +5,11 @@ use metasrv_catalog::{
 };
 use metasrv_types::{ColumnId, DataType, Expr, QualifiedName, TableId, TypeName};
 
-use super::Planner;
 use super::draft::column_of;
 use super::error::{Result, refuse};
-use super::expression::{recordable, resolve_collation};
+use super::expression::resolve_collation;
 use super::naming::{Generated, check_name};
+use super::{PlanError, Planner};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
 /// `COLLATE "default"` says nothing.
@@ -78,7 +78,12 @@ impl Planner<'_> {
         if !expr.columns().is_empty() {
             refuse!(Invalid, "a default cannot refer to a column. If it is meant as text, put it in single quotes");
         }
-        recordable(expr.check(&[], Some(data_type))).map_err(|error| error.about("its default"))?;
+        match expr.check(&[], Some(data_type)) {
+            Err(error) if error.is_unsupported() => {
+                refuse!(Unsupported, "its default: {error}. Use a simpler default, or have writers give the value")
+            }
+            checked => checked.map_err(|error| PlanError::from(error).about("its default"))?,
+        }
         Ok((expr != Expr::Null || *data_type != data_type.unconstrained()).then(|| Box::new(expr)))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{Column, CreateTable, MAX_KEY_COLUMNS, MAX_TABLE_REGIONS, Object, Route, Table};
+use metasrv_catalog::{CheckSupport, Column, CreateTable, MAX_KEY_COLUMNS, MAX_TABLE_REGIONS, Object, Route, Table};
 use metasrv_types::{DataType, PartitionRule, QualifiedName, RegionId, TableId};
 
 use super::draft::column_of;
@@ -92,7 +92,11 @@ impl Planner<'_> {
 
     fn place_regions(&mut self, table: TableId, streamed: bool) -> Result {
         let regions = self.draft.table(table).partition.region_count();
-        let nodes = if streamed { self.environment.place_streamed(regions) } else { self.environment.place(regions) }?;
+        let nodes = match self.draft.table(table).needed_support() {
+            _ if streamed => self.environment.place_streamed(regions)?,
+            CheckSupport::None => self.environment.place(regions)?,
+            needed => self.environment.place_enforcing(regions, needed)?,
+        };
         let routes = nodes.into_iter().map(|node| Route { region: RegionId(self.environment.next_id()), node });
         self.draft.table_mut(table).routes = routes.collect();
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use metasrv_catalog::job::{SourceDescription, SourceQuery};
 use metasrv_catalog::region::EngineKind;
-use metasrv_catalog::{Catalog, Change, Route, Sequence, SequencePosition};
+use metasrv_catalog::{Catalog, Change, CheckSupport, Route, Sequence, SequencePosition};
 use metasrv_types::{NodeId, ObjectId, RegionId, SequenceId};
 
 use super::error::refuse;
@@ -19,7 +19,14 @@ pub trait Environment {
     fn place_streamed(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
         self.place(regions)
     }
+    /// The same for a table with checks, on nodes that can enforce them if there are any.
+    fn place_enforcing(&mut self, regions: usize, _needed: CheckSupport) -> Result<Vec<NodeId>, PlanError> {
+        self.place(regions)
+    }
     fn engine(&self, node: NodeId) -> EngineKind;
+    fn check_support(&self, node: NodeId) -> CheckSupport {
+        CheckSupport::of(self.engine(node), true)
+    }
     /// Whether the node takes several steps in one change.
     fn runs_steps(&self, _node: NodeId) -> bool {
         true

@@ -1,5 +1,6 @@
 //! From a finished draft to its outcome: versions, steps for regions, work on jobs, warnings and lost data.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use metasrv_catalog::job::JobWork;
@@ -8,7 +9,7 @@ use metasrv_catalog::{Edit, Object, Table};
 use metasrv_types::{ColumnId, SequenceId};
 
 use super::draft::column_of;
-use super::error::Result;
+use super::error::{Result, refuse};
 use super::{Outcome, Planner, TableStep};
 
 impl Planner<'_> {
@@ -17,8 +18,11 @@ impl Planner<'_> {
         for (id, mut edit) in self.draft.edits.clone() {
             let old = catalog.object(id);
             match (old, &mut edit) {
-                (Some(Object::Table(old)), Edit::Put(Object::Table(new))) => self.finish_alter(old, Arc::make_mut(new)),
-                (_, Edit::Put(Object::Table(new))) => self.warn_unenforced(new, 0),
+                (Some(Object::Table(old)), Edit::Put(Object::Table(new))) => {
+                    self.require_enforcement(Some(old), new)?;
+                    self.finish_alter(old, Arc::make_mut(new));
+                }
+                (_, Edit::Put(Object::Table(new))) => self.require_enforcement(None, new)?,
                 (_, Edit::Remove(Object::Table(old))) => {
                     self.outcome.data_loss.push(format!("all rows of table {}", old.name));
                 }
@@ -59,7 +63,6 @@ impl Planner<'_> {
         for column in old.columns.iter().filter(|column| new.column_by_id(column.id).is_none()) {
             self.outcome.data_loss.push(format!("all values of {}", column_of(&old.name, &column.name)));
         }
-        self.warn_unenforced(new, old.last_constraint_id);
     }
 
     /// A datanode that knows only single steps cannot wrap around, so there the sequence must have room.
@@ -73,11 +76,24 @@ impl Planner<'_> {
         table.routes.iter().all(|route| self.environment.runs_steps(route.node))
     }
 
-    fn warn_unenforced(&mut self, table: &Table, after_id: u32) {
-        let unenforced = table.unenforced(|node| self.environment.engine(node));
-        for new in unenforced.into_iter().filter(|found| found.id > after_id) {
-            self.warn(format!("table {}: {new}", table.name));
+    /// Refuses a check or a unique index that one of the table's nodes cannot enforce. What format 1 stored so may stay,
+    /// but cannot be validated.
+    fn require_enforcement(&self, old: Option<&Table>, new: &Table) -> Result {
+        let nodes: BTreeMap<_, _> =
+            new.routes.iter().map(|it| (self.environment.check_support(it.node), it.node)).collect();
+        let is_valid = |table: &Table, id| table.constraints.iter().any(|it| it.id == id && !it.not_valid);
+        for (support, node) in nodes {
+            for found in new.unenforceable(support) {
+                let is_stored = old.is_some_and(|old| {
+                    let is_validated = is_valid(new, found.id) && !is_valid(old, found.id);
+                    !is_validated && old.unenforceable(support).iter().any(|it| it.id == found.id)
+                });
+                if !is_stored {
+                    refuse!(Unsupported, "table {}: {}", new.name, found.refusal(node));
+                }
+            }
         }
+        Ok(())
     }
 }
 

@@ -51,6 +51,7 @@ impl Planner<'_> {
         check_index(table, &index)?;
         check_partitioned_key(table, &index)?;
         omit_defaults(table, &mut index);
+        index.validated = index.has_computed_key();
         Ok(index)
     }
 }

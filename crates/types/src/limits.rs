@@ -8,6 +8,8 @@ pub const MAX_EXPR_DEPTH: usize = 32;
 pub const MAX_VALUE_BYTES: usize = 64 << 20;
 /// The deepest nesting inside a `json` or `jsonb` value.
 pub const MAX_JSON_DEPTH: usize = 256;
+/// The most memory that a compiled `LIKE` pattern or regular expression may take.
+pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 /// The most ranges that the conditions of one partition rule may expand to.
 pub const MAX_PARTITION_RANGES: usize = 65_536;
 /// The most steps spent on finding the gaps and overlaps of one partition rule.

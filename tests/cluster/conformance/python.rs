@@ -98,8 +98,7 @@ fn the_datanode_keeps_every_rule_and_serves_the_client() {
     cli.put("greetings", (1..=5).map(|id| json!({"id": id, "word": (id < 5).then_some("hi")})));
     cli.run(&["sql", "ALTER TABLE greetings ALTER word SET NOT NULL"]).expect(1).says("NOT NULL");
     cli.sql("ALTER TABLE greetings ADD loud boolean NOT NULL DEFAULT true, ADD tone text DEFAULT 'warm', ADD n serial");
-    let warnings = cli.sql("ALTER TABLE greetings ADD CHECK (id > 0)")["warnings"].to_string();
-    assert!(warnings.contains("not enforced on third-party datanodes"), "{warnings}");
+    cli.run(&["sql", "ALTER TABLE greetings ADD CHECK (id > 0)"]).expect(1).says("it enforces no check");
 
     node.restart();
     let rows = cli.scan("greetings");

@@ -10,8 +10,6 @@
 use tokio_postgres::error::{DbError, SqlState};
 
 use super::generate::Step;
-use super::reference::Table;
-use crate::harness::Kind;
 
 /// What a refusal by metasrv may say of a step that PostgreSQL accepts, and why.
 const REFUSALS: &[(&str, &str)] = &[
@@ -29,23 +27,13 @@ pub fn for_refusing(message: &str) -> Option<&'static str> {
 }
 
 /// Why metasrv might accept what PostgreSQL refuses with this error. Such a step is left out on both sides.
-pub fn for_accepting(error: &DbError, step: &Step, tables: &[Table], kind: Kind) -> Option<&'static str> {
-    let is_by_unenforced_index = || {
-        let is_named = |name: &String| error.constraint() == Some(name);
-        let is_being_made = step.sql.starts_with("CREATE UNIQUE INDEX")
-            && [" WHERE ", "(lower(", "(("].iter().any(|words| step.sql.contains(words));
-        is_being_made || tables.iter().any(|table| table.computed_unique_indexes.iter().any(is_named))
-    };
-    match (error.code().clone(), kind) {
-        (SqlState::FOREIGN_KEY_VIOLATION, _) => Some("excused: foreign keys are not enforced"),
-        (SqlState::UNSAFE_NEW_ENUM_VALUE_USAGE, _) => Some("excused: a new label can be used at once"),
-        (SqlState::OBJECT_IN_USE, _) => Some("excused: no deferred check is ever pending"),
-        (SqlState::UNIQUE_VIOLATION, _) if step.computes_values() => {
+pub fn for_accepting(error: &DbError, step: &Step) -> Option<&'static str> {
+    match error.code().clone() {
+        SqlState::FOREIGN_KEY_VIOLATION => Some("excused: foreign keys are not enforced"),
+        SqlState::UNSAFE_NEW_ENUM_VALUE_USAGE => Some("excused: a new label can be used at once"),
+        SqlState::OBJECT_IN_USE => Some("excused: no deferred check is ever pending"),
+        SqlState::UNIQUE_VIOLATION if step.computes_values() => {
             Some("excused: PostgreSQL checks a key after each updated row, and not after the last")
-        }
-        (SqlState::CHECK_VIOLATION, Kind::Sqlite) => Some("excused: SQLite enforces no CHECK"),
-        (SqlState::UNIQUE_VIOLATION, Kind::Sqlite) if is_by_unenforced_index() => {
-            Some("excused: SQLite enforces no expression or partial index")
         }
         _ => None,
     }

@@ -76,7 +76,7 @@ async fn compose(pair: &Pair<'_>, generator: &mut Generator, rng: &mut Rng, tall
         if count == length {
             break;
         }
-        let step = generator.statement_of_file(&tables, pair.kind);
+        let step = generator.statement_of_file(&tables);
         let is_due = fails_at.is_some_and(|place| place <= count);
         let outcome = try_out(pair, &format!("{passing}{};", step.sql)).await;
         let excuse = match &outcome {
@@ -87,7 +87,7 @@ async fn compose(pair: &Pair<'_>, generator: &mut Generator, rng: &mut Rng, tall
                 refusal.and_then(|refusal| excuses::for_refusing(&refusal))
             }
             Err(error) if !is_due || (must_fail_on_rows && !is_about_rows(error)) => continue,
-            Err(error) => excuses::for_accepting(error, &step, &tables, pair.kind),
+            Err(error) => excuses::for_accepting(error, &step),
         };
         if let Some(excuse) = excuse {
             *tally.entry(excuse).or_default() += 1;

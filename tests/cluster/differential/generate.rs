@@ -7,7 +7,6 @@ use metasrv_testing::Grammar;
 use serde_json::{Map, Value};
 
 use super::reference::{Column, Table, literal};
-use crate::harness::Kind;
 
 /// A type, values that fit it, and values that do not. Many suit other types too, so that a change of type may succeed.
 const TYPES: &[(&str, &[&str], &[&str])] = &[
@@ -48,6 +47,8 @@ const RULES: &[(&str, &[&str])] = &[
             "ALTER TABLE <table> <row_action>, <action>",
             "ALTER TABLE <table> <row_action>, <row_action>, <row_action>",
             "ALTER TABLE <table> RENAME <column> TO <new_column>",
+            "CREATE UNIQUE INDEX ON <table> (lower(<column>))",
+            "CREATE UNIQUE INDEX ON <table> (<column>) WHERE <condition>",
             "<enum_change>",
         ],
     ),
@@ -70,6 +71,8 @@ const RULES: &[(&str, &[&str])] = &[
             "ADD <key> (<column>)",
             "ADD <key> (<column>, <column>)",
             "ADD UNIQUE NULLS NOT DISTINCT (<column>)",
+            "ADD CHECK (<condition>)",
+            "ADD CHECK (<condition>) NOT VALID",
             "DROP CONSTRAINT <constraint_name>",
         ],
     ),
@@ -167,26 +170,26 @@ impl Generator {
         Self { rng: Rng::with_seed(seed), grammar }
     }
 
-    pub fn step(&mut self, tables: &[Table], kind: Kind) -> Step {
+    pub fn step(&mut self, tables: &[Table]) -> Step {
         let table = self.rng.choice(tables).filter(|table| !table.columns.is_empty());
         let (sql, request) = match (table, self.rng.usize(..100)) {
             (None, ..40) => self.statement("CREATE TYPE <enum> AS ENUM ('x', 'y')", None),
             (None, _) | (_, ..4) => self.statement("<create>", None),
             (Some(table), ..24) => self.put(table),
-            (Some(table), ..42) => self.insert(table, kind),
+            (Some(table), ..42) => self.insert(table),
             (Some(table), _) => self.statement("<statement>", Some(table)),
         };
         Step { sql, request, table: table.cloned() }
     }
 
     /// It favours one table, so that a file often has several steps for the same regions.
-    pub fn statement_of_file(&mut self, tables: &[Table], kind: Kind) -> Step {
+    pub fn statement_of_file(&mut self, tables: &[Table]) -> Step {
         let table = if self.rng.bool() { tables.first() } else { self.rng.choice(tables) };
         let table = table.filter(|table| !table.columns.is_empty());
         let (sql, request) = match (table, self.rng.usize(..100)) {
             (None, ..40) => self.statement("CREATE TYPE <enum> AS ENUM ('x', 'y')", None),
             (None, _) | (_, ..3) => self.statement("<create>", None),
-            (Some(table), ..25) => self.insert(table, kind),
+            (Some(table), ..25) => self.insert(table),
             (Some(table), ..50) => self.update(table),
             (Some(table), _) => self.statement("<statement>", Some(table)),
         };
@@ -252,7 +255,7 @@ impl Generator {
         if given.is_empty() { vec![&table.columns[0]] } else { given }
     }
 
-    fn insert(&mut self, table: &Table, kind: Kind) -> (String, Request) {
+    fn insert(&mut self, table: &Table) -> (String, Request) {
         let columns = self.given_columns(table);
         let mut rows = Vec::new();
         for _ in 0..self.rng.usize(1..4) {
@@ -263,10 +266,9 @@ impl Generator {
             });
             rows.push(format!("({})", cells.collect::<Vec<_>>().join(", ")));
         }
-        // An index that SQLite does not enforce would skip a row on one side only. And PostgreSQL refuses ON CONFLICT
-        // beside a deferrable key, as metasrv does, but overlooks the key when it meets a conflict in another first.
-        let is_enforced = kind == Kind::Postgres || table.computed_unique_indexes.is_empty();
-        let may_skip = is_enforced && !table.has_deferrable_key;
+        // PostgreSQL refuses ON CONFLICT beside a deferrable key, as metasrv does, but overlooks the key when it meets a
+        // conflict in another first.
+        let may_skip = !table.has_deferrable_key;
         let conflict = if self.rng.usize(..3) == 0 && may_skip { " ON CONFLICT DO NOTHING" } else { "" };
         let overriding = if self.rng.usize(..8) == 0 { " OVERRIDING SYSTEM VALUE" } else { "" };
         let (name, columns, rows) = (table.qualified(), names(&columns), rows.join(", "));

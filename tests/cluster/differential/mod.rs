@@ -108,7 +108,7 @@ async fn play(pair: &Pair<'_>, seed: u64, tally: &mut Tally, history: &mut Vec<S
     let mut generator = Generator::new(seed);
     let mut tables = Vec::new();
     for number in 1..=STEPS_PER_SEED {
-        let step = generator.step(&tables, pair.kind);
+        let step = generator.step(&tables);
         history.push(format!("{step};"));
         let outcome = pair.run(&step, &mut tables).await?;
         *history.last_mut().unwrap() += &format!(" -- {outcome}");

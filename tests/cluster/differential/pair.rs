@@ -91,7 +91,7 @@ impl<'a> Pair<'a> {
             },
             Err(error) => {
                 self.reference.query("ROLLBACK").await;
-                match excuses::for_accepting(&error, step, tables, self.kind) {
+                match excuses::for_accepting(&error, step) {
                     Some(excuse) => excuse,
                     None if self.send(step).await?.is_ok() => return Err(format!("only PostgreSQL refuses: {error}")),
                     None if is_rows => ROWS_REFUSED,

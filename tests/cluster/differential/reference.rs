@@ -23,10 +23,7 @@ SELECT json_build_object(
     'primary_key', (SELECT conname FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
     'has_deferrable_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indimmediate),
     'constraints', ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = c.oid ORDER BY 1),
-    'indexes', ARRAY(SELECT relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid ORDER BY 1),
-    'computed_unique_indexes', ARRAY(
-        SELECT relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid
-         WHERE indrelid = c.oid AND indisunique AND (indexprs IS NOT NULL OR indpred IS NOT NULL)))
+    'indexes', ARRAY(SELECT relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid ORDER BY 1))
   FROM pg_class c WHERE relkind = 'r' AND c.oid >= 16384 ORDER BY c.oid";
 
 /// What a region should have of the table `$table`.
@@ -60,8 +57,6 @@ pub struct Table {
     pub has_deferrable_key: bool,
     pub constraints: Vec<String>,
     pub indexes: Vec<String>,
-    /// Those with an expression or a condition.
-    pub computed_unique_indexes: Vec<String>,
     /// In metasrv.
     #[serde(default)]
     pub is_partitioned: bool,

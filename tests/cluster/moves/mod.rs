@@ -120,20 +120,28 @@ fn clients_ride_through_moves_without_an_error_or_a_doubled_row() {
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-fn a_row_that_postgresql_refuses_rolls_the_move_back() {
-    let shards = Shards::start(&[Kind::Sqlite]);
-    let (mut cluster, postgres) = (shards.cluster, metasrv_testing::Postgres::shared());
-    let cli = cluster.cli();
-    cli.sql("CREATE TABLE t (id int PRIMARY KEY, a int CONSTRAINT positive CHECK (a > 0))");
-    cli.put("t", [json!({ "id": 1, "a": -1 })]);
-    cluster.add_node(&crate::harness::Engine::Postgres(postgres.url(&postgres.create_database())));
-    cluster.await_nodes();
-    let migrate = ["region", "migrate", &cli.one(&["region", "list", "t"])["id"].to_string(), "--to", "2"];
+fn a_row_from_before_enforcement_moves_to_sqlite_and_rolls_back_a_move_to_postgresql() {
+    let (mut shards, postgres) = (Shards::start(&[Kind::Sqlite; 2]), metasrv_testing::Postgres::shared());
+    let cli = shards.cluster.cli();
+    cli.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, a int CONSTRAINT positive CHECK (a > 0));
+         CREATE UNIQUE INDEX sized ON t (abs(a))",
+    );
+    cli.put("t", [json!({ "id": 2, "a": 2 })]);
+    let region = shards.regions("t").remove(0);
+    shards.tamper(&region, "INSERT INTO $table (id, a) VALUES (1, -2)");
+    cli.ok(&["region", "migrate", &region.id.to_string(), "--to", &(3 - region.node).to_string()]);
+    cli.stdin(r#"{"id": 3, "a": 2}"#).run(&["rows", "put", "t"]).expect(1).says("unique constraint \"sized\"");
+    cli.put("t", [json!({ "id": 2, "a": 3 })]);
+
+    shards.cluster.add_node(&crate::harness::Engine::Postgres(postgres.url(&postgres.create_database())));
+    shards.cluster.await_nodes();
+    let migrate = ["region", "migrate", &region.id.to_string(), "--to", "3"];
     let refused = cli.run(&migrate).expect(1).says("violates check constraint \"positive\"");
     assert_eq!(refused.last()["state"], "rolled_back");
     cli.assert_settles();
 
     cli.put("t", [json!({ "id": 1, "a": 1 })]);
     cli.ok(&migrate);
-    assert_eq!(cli.scan("t"), [json!({ "id": 1, "a": 1 })]);
+    assert_eq!(cli.scan("t").len(), 2);
 }

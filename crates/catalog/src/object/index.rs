@@ -25,6 +25,10 @@ pub struct Index {
     /// The `WHERE` of a partial index.
     #[serde(default, skip_serializing_if = "is_default")]
     pub predicate: Option<Box<Expr>>,
+    /// For an index [with a computed key](Self::has_computed_key): whether every row was held to it. Format 1 did not
+    /// enforce such an index on SQLite, so there its rows may share a key. Ignored in a task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub validated: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub comment: Option<String>,
 }

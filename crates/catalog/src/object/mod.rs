@@ -4,6 +4,7 @@
 //! rows checked, without the rest of the catalog. The planner rewrites those references when their target changes.
 
 mod constraint;
+mod enforcement;
 mod index;
 mod references;
 mod regions;
@@ -15,9 +16,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use constraint::{Constraint, ConstraintKind, Deferral, ForeignKey, Key, ReferentialAction};
+pub use enforcement::{CheckSupport, Unenforceable};
 pub use index::{Index, IndexKey, IndexMethod, IndexTarget, StorageOption};
 pub use references::{bound_sequences, enums_in};
-pub use regions::{Unenforced, UnenforcedReason};
 pub use sequence::{Sequence, SequenceOwner, SequencePosition};
 pub use table::{Column, Identity, PhysicalTable, Route, Table};
 

@@ -1,47 +1,11 @@
-//! A table as its regions see it: what they hold, and what they leave unenforced.
+//! A table as its regions see it.
 
-use std::fmt;
-
-use metasrv_types::{ColumnId, NodeId, quote_identifier};
+use metasrv_types::ColumnId;
 
 use super::{ConstraintKind, Index, IndexMethod, IndexTarget, Key, Table};
 use crate::region::{
-    EngineKind, RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema,
+    RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema,
 };
-
-/// A constraint or an index that is recorded, but not upheld as PostgreSQL would uphold it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Unenforced {
-    /// The name of the constraint or index.
-    pub name: String,
-    /// Its id within the table.
-    pub id: u32,
-    pub reason: UnenforcedReason,
-    /// Whether a region is on SQLite. Otherwise the cause is someone else's engine, of which nothing is known.
-    on_sqlite: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum UnenforcedReason {
-    ForeignKey,
-    Check,
-    ExpressionIndex,
-    PartialIndex,
-}
-
-impl fmt::Display for Unenforced {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scope =
-            if self.on_sqlite { " on SQLite regions" } else { " on third-party datanodes, unless they choose to" };
-        let (kind, scope) = match self.reason {
-            UnenforcedReason::ForeignKey => ("foreign key", ""),
-            UnenforcedReason::Check => ("check constraint", scope),
-            UnenforcedReason::ExpressionIndex => ("expression index", scope),
-            UnenforcedReason::PartialIndex => ("partial index", scope),
-        };
-        write!(f, "{kind} {} is recorded but not enforced{scope}", quote_identifier(&self.name))
-    }
-}
 
 impl Table {
     pub fn region_schema(&self) -> RegionSchema {
@@ -69,29 +33,6 @@ impl Table {
         let time_index = self.time_index.iter().map(|column| self.region_time_index(column));
         schema.indexes = time_index.chain(self.indexes.iter().map(|index| self.region_index(index))).collect();
         schema
-    }
-
-    /// What is not enforced, given the engine of each node that holds a region.
-    pub fn unenforced(&self, engine: impl Fn(NodeId) -> EngineKind) -> Vec<Unenforced> {
-        let on_sqlite = self.routes.iter().any(|route| engine(route.node) == EngineKind::Sqlite);
-        let only_recorded = self.routes.iter().any(|route| engine(route.node) != EngineKind::Postgres);
-        let constraints = self.constraints.iter().filter_map(|constraint| {
-            let reason = match constraint.kind {
-                ConstraintKind::ForeignKey(_) => UnenforcedReason::ForeignKey,
-                ConstraintKind::Check(_) if only_recorded => UnenforcedReason::Check,
-                _ => return None,
-            };
-            Some(Unenforced { name: constraint.name.clone(), id: constraint.id, reason, on_sqlite })
-        });
-        let indexes =
-            self.indexes.iter().filter(|index| only_recorded && index.plain_columns().is_none()).map(|index| {
-                let reason = match index.predicate {
-                    Some(_) => UnenforcedReason::PartialIndex,
-                    None => UnenforcedReason::ExpressionIndex,
-                };
-                Unenforced { name: index.name.clone(), id: index.id, reason, on_sqlite }
-            });
-        constraints.chain(indexes).collect()
     }
 
     pub fn column_ids(&self, names: &[String]) -> Vec<ColumnId> {

@@ -79,6 +79,13 @@ pub struct RegionColumn {
     pub collation: Option<String>,
 }
 
+impl RegionColumn {
+    /// What a [`Scope`](metasrv_types::Scope) is collected from.
+    pub fn in_scope(&self) -> (&str, &DataType, Option<&str>) {
+        (&self.name, &self.data_type, self.collation.as_deref())
+    }
+}
+
 /// A primary key or a unique constraint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RegionKey {
@@ -117,7 +124,7 @@ pub struct RegionIndex {
 }
 
 impl RegionIndex {
-    /// The key columns of an index that every engine enforces: one with no expression and no predicate.
+    /// The key columns of an index with no expression and no predicate.
     pub fn plain_columns(&self) -> Option<Vec<ColumnId>> {
         let column = |key: &RegionIndexKey| match key.target {
             RegionIndexTarget::Column(id) => Some(id),

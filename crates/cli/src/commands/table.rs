@@ -1,7 +1,6 @@
 //! `table list` and `table show`.
 
-use metasrv_catalog::region::EngineKind;
-use metasrv_catalog::{Column, Constraint, ConstraintKind, Identity, Index, IndexTarget, Table, Unenforced};
+use metasrv_catalog::{CheckSupport, Column, Constraint, ConstraintKind, Identity, Index, IndexTarget, Table};
 use metasrv_client::v1::{self, JobSummary, ListTablesRequest, Name, Node};
 use metasrv_types::{NodeId, quote_identifier};
 use serde::Serialize;
@@ -153,11 +152,19 @@ pub(super) async fn show(context: &Context, name: &str) -> Result {
 
 fn describe<'a>(table: &'a Table, nodes: &'a [Node], jobs: &'a [JobSummary]) -> Shown<'a> {
     let node = |id: NodeId| nodes.iter().find(|node| node.id == id.0);
-    let unenforced = table.unenforced(|id| match node(id).map(Node::engine) {
-        Some(v1::EngineKind::Sqlite) => EngineKind::Sqlite,
-        Some(v1::EngineKind::Postgres) => EngineKind::Postgres,
-        _ => EngineKind::Other,
-    });
+    let is_on = |engine| table.routes.iter().any(|route| node(route.node).is_some_and(|node| node.engine() == engine));
+    // Only what an earlier release stored can be unenforced or not valid without saying so.
+    let is_doubtful = |index: &Index| index.has_computed_key() && !index.validated;
+    let mut unenforced = table.unenforceable(CheckSupport::Evaluator);
+    unenforced.retain(|_| is_on(v1::EngineKind::Sqlite));
+    if is_on(v1::EngineKind::Other) {
+        let is_stored = |id| table.indexes.iter().any(|index| index.id == id && is_doubtful(index));
+        unenforced.retain(|it| !is_stored(it.id));
+        unenforced.extend(table.unenforceable(CheckSupport::None).into_iter().filter(|it| is_stored(it.id)));
+    }
+    let index_text = |index: &Index| {
+        index_text(index) + if is_doubtful(index) && is_on(v1::EngineKind::Sqlite) { " NOT VALID" } else { "" }
+    };
     let define = |id, name: &'a String, definition| Definition {
         name,
         definition,
@@ -179,7 +186,7 @@ fn describe<'a>(table: &'a Table, nodes: &'a [Node], jobs: &'a [JobSummary]) -> 
         primary_key: table.primary_key().map_or(&[], |key| &key.columns),
         constraints: table.constraints.iter().map(|c| define(c.id, &c.name, constraint_text(c))).collect(),
         indexes: table.indexes.iter().map(|index| define(index.id, &index.name, index_text(index))).collect(),
-        not_enforced: unenforced.iter().map(Unenforced::to_string).collect(),
+        not_enforced: unenforced.iter().map(|it| format!("{it} is recorded but not enforced")).collect(),
         partition: Some(table.partition.to_string()).filter(|clause| !clause.is_empty()),
         physical_table: table.physical.as_ref().map(|physical| physical.name.to_string()),
         time_index: table.time_index.as_deref(),

@@ -123,4 +123,10 @@ impl EvalContext for Defaults {
         self.used = true;
         Ok(uuid::Uuid::new_v4().into_bytes())
     }
+
+    /// These rise from row to row, as PostgreSQL's do.
+    fn timed_uuid(&mut self) -> Result<uuid::Uuid, ValueError> {
+        self.used = true;
+        Ok(uuid::Uuid::now_v7())
+    }
 }

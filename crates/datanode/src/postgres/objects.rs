@@ -305,8 +305,7 @@ impl<'a> Table<'a> {
 /// The refusal of a row by a key, a unique index or a check.
 pub(super) fn violation(schema: &RegionSchema, object: Object) -> Fault {
     if let Object::Check(check) = object {
-        let only = if let [name] = check.expr.columns()[..] { Some(name) } else { None };
-        return Fault::misfit(only, format!("a row violates check constraint \"{}\"", check.name));
+        return Fault::violated_check(check);
     }
     let first = object.columns(schema).first().and_then(|id| schema.column(*id));
     Fault::duplicate(object.label(), first.map(|column| column.name.as_str()))

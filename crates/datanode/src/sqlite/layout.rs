@@ -1,7 +1,8 @@
 //! How a region's schema is laid out as a SQLite table and its indexes.
 //!
 //! Keys are unique indexes, not table constraints, so that they come and go without a rebuild. An index is named for
-//! its definition, by column ids, so no rename touches it. Checks, and expression and partial indexes, are left out.
+//! its definition, by column ids, so no rename touches it. An index with an expression or a predicate is left out
+//! unless it is unique: see [`keys`](super::keys).
 
 use std::collections::HashSet;
 
@@ -10,6 +11,7 @@ use metasrv_types::{ColumnId, Value};
 use rusqlite::types::Value as Cell;
 
 use super::cell;
+use crate::constraints::{ComputedKey, pick};
 use crate::drift::ColumnFacts;
 use crate::fault::{Fault, Result};
 use crate::limits::SQLITE_MAX_COLUMNS;
@@ -50,6 +52,8 @@ pub(super) enum Role {
     Value(usize),
     /// What unique indexes compare in place of a value that has several spellings.
     Key(usize),
+    /// The key of the computed index with this fingerprint.
+    Computed(u64),
     /// SQLite has no table without columns.
     Filler,
 }
@@ -59,12 +63,17 @@ pub(super) struct Index<'a> {
     pub label: &'a str,
     pub unique: bool,
     pub nulls_not_distinct: bool,
+    /// Its key, or what that is computed from.
     pub columns: Vec<ColumnId>,
+    pub computed: Option<ComputedKey>,
     descending: Vec<bool>,
 }
 
 impl Index<'_> {
     pub fn name(&self) -> String {
+        if let Some(key) = &self.computed {
+            return format!("computed_{:016x}", key.fingerprint);
+        }
         let kind = match (self.unique, self.nulls_not_distinct) {
             (false, _) => "index",
             (true, false) => "unique",
@@ -72,6 +81,11 @@ impl Index<'_> {
         };
         let term = |(id, descending): (_, &bool)| format!("_{id}{}", if *descending { "desc" } else { "" });
         format!("{kind}{}", self.columns.iter().zip(&self.descending).map(term).collect::<String>())
+    }
+
+    /// Whether SQLite itself keeps it unique.
+    pub fn is_native_key(&self) -> bool {
+        self.unique && self.computed.is_none()
     }
 
     /// Where its columns stand in a row of `schema`.
@@ -102,10 +116,14 @@ impl<'a> Layout<'a> {
             columns.push(column(own.name.clone(), own.id, class, own.not_null, Role::Value(position)));
         }
         for (position, own) in schema.columns.iter().enumerate() {
-            let is_unique = || indexes.iter().any(|index| index.unique && index.columns.contains(&own.id));
+            let is_unique = || indexes.iter().any(|index| index.is_native_key() && index.columns.contains(&own.id));
             if cell::has_several_spellings(&own.data_type) && is_unique() {
                 columns.push(column(format!("_metasrv_key_{}", own.id), own.id, "BLOB", false, Role::Key(position)));
             }
+        }
+        for key in indexes.iter().filter_map(|index| index.computed.as_ref()) {
+            let name = format!("_metasrv_computed_{:016x}", key.fingerprint);
+            columns.push(column(name, ColumnId(0), "BLOB", false, Role::Computed(key.fingerprint)));
         }
         if columns.is_empty() {
             columns.push(column("_metasrv_filler".to_owned(), ColumnId(0), "BLOB", false, Role::Filler));
@@ -123,7 +141,9 @@ impl<'a> Layout<'a> {
 
     /// Refuses a schema for which no file could be made later.
     pub fn check_size(schema: &RegionSchema) -> Result<()> {
-        if 2 * schema.columns.len() > SQLITE_MAX_COLUMNS && Layout::new(schema).columns.len() > SQLITE_MAX_COLUMNS {
+        if 2 * schema.columns.len() + schema.indexes.len() > SQLITE_MAX_COLUMNS
+            && Layout::new(schema).columns.len() > SQLITE_MAX_COLUMNS
+        {
             return Err(Fault::misfit(
                 None,
                 format!("its columns and keys need over {SQLITE_MAX_COLUMNS} SQLite columns"),
@@ -142,13 +162,34 @@ impl<'a> Layout<'a> {
     }
 
     /// One cell for each of `columns`.
-    pub fn cells(&self, row: &[Value]) -> Vec<Cell> {
-        let cell = |column: &Column| match column.role {
+    pub fn cells(&self, row: &[Value]) -> Result<Vec<Cell>> {
+        self.columns.iter().map(|column| self.cell(column, row)).collect()
+    }
+
+    /// The cells of a row that a region holds already. If one of its keys cannot be computed, it goes without.
+    pub fn cells_of_stored(&self, row: &[Value]) -> Vec<Cell> {
+        self.columns.iter().map(|column| self.cell(column, row).unwrap_or(Cell::Null)).collect()
+    }
+
+    fn cell(&self, column: &Column, row: &[Value]) -> Result<Cell> {
+        Ok(match column.role {
             Role::Value(position) => cell::store(&row[position]),
             Role::Key(position) => cell::key(&row[position]),
+            Role::Computed(fingerprint) => {
+                let key = self.computed_by(fingerprint).map(|(_, key)| key.compute(&pick(row, &key.positions)));
+                key.transpose()?.flatten().into()
+            }
             Role::Filler => Cell::Null,
-        };
-        self.columns.iter().map(cell).collect()
+        })
+    }
+
+    /// The unique indexes that have an expression or a predicate.
+    pub fn computed(&self) -> impl Iterator<Item = (&Index<'a>, &ComputedKey)> {
+        self.indexes.iter().filter_map(|index| Some((index, index.computed.as_ref()?)))
+    }
+
+    pub fn computed_by(&self, fingerprint: u64) -> Option<(&Index<'a>, &ComputedKey)> {
+        self.computed().find(|(_, key)| key.fingerprint == fingerprint)
     }
 
     pub fn primary_key(&self) -> Option<&Index<'a>> {
@@ -158,6 +199,9 @@ impl<'a> Layout<'a> {
     /// The positions in `columns` of what an index compares.
     pub fn compared(&self, index: &Index) -> Vec<usize> {
         let find = |role| self.columns.iter().position(|column| column.role == role);
+        if let Some(key) = &index.computed {
+            return Vec::from_iter(find(Role::Computed(key.fingerprint)));
+        }
         let key = |position| if index.unique { find(Role::Key(position)) } else { None };
         index
             .positions(self.schema)
@@ -187,7 +231,7 @@ impl<'a> Layout<'a> {
 
     /// SQLite keeps this text as it is, so it also tells whether an index was changed.
     pub fn create_index(&self, index: &Index) -> String {
-        let unique = if index.unique { "UNIQUE " } else { "" };
+        let unique = if index.is_native_key() { "UNIQUE " } else { "" };
         format!("CREATE {unique}INDEX {} ON {} ({})", self.index_name(index), self.table, self.terms(index))
     }
 
@@ -203,19 +247,26 @@ pub(super) fn indexes(schema: &RegionSchema) -> Vec<Index<'_>> {
         unique: true,
         nulls_not_distinct: key.nulls_not_distinct,
         columns: key.columns.clone(),
+        computed: None,
         descending: vec![false; key.columns.len()],
     });
-    let plain = schema.indexes.iter().filter_map(|index| {
+    let others = schema.indexes.iter().filter_map(|index| {
+        if let Some(key) = ComputedKey::new(schema, index) {
+            let columns = key.positions.iter().map(|position| schema.columns[*position].id).collect();
+            let (label, computed, descending) = (&index.name, Some(key), vec![false]);
+            return Some(Index { label, unique: true, nulls_not_distinct: false, columns, computed, descending });
+        }
         Some(Index {
             label: &index.name,
             unique: index.unique,
             nulls_not_distinct: index.unique && index.nulls_not_distinct,
             columns: index.plain_columns()?,
+            computed: None,
             descending: index.keys.iter().map(|key| key.descending).collect(),
         })
     });
     let mut names = HashSet::new();
-    keys.chain(plain).filter(|index| names.insert(index.name())).collect()
+    keys.chain(others).filter(|index| names.insert(index.name())).collect()
 }
 
 pub(super) fn definition(column: &ColumnFacts) -> String {

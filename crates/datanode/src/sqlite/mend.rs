@@ -4,9 +4,9 @@ use metasrv_types::Value;
 use rusqlite::{Connection, params_from_iter};
 
 use super::file::ENTRY_TABLE;
-use super::layout::{DROPPED, Layout, quote};
+use super::layout::{DROPPED, Layout, Role, quote};
 use super::state::STATE_TABLES;
-use super::{cell, change, logical, rows};
+use super::{cell, change, keys, logical, rows};
 use crate::drift::{self, ColumnDrift, ColumnFacts, compare_columns, holds_data};
 use crate::fault::{Fault, Result};
 
@@ -69,6 +69,10 @@ impl Drift {
         let table = take(&|object| object.kind == "table" && object.name == layout.table);
         let lost =
             layout.indexes.iter().filter(|index| take(&|object| object.sql == layout.create_index(index)).is_none());
+        // The next write adds these, with their columns.
+        let (unbuilt, mut facts) = (keys::missing(connection, layout)?, layout.facts());
+        facts.retain(|column| unbuilt.iter().all(|(.., position)| layout.columns[*position].facts != *column));
+        let lost = lost.filter(|index| unbuilt.iter().all(|(other, ..)| other.label != index.label));
         let indexes = lost.map(|index| index.label.to_owned()).collect();
         if !layout.schema.logical {
             let hosted = logical::hosted_tables(connection)?;
@@ -81,7 +85,7 @@ impl Drift {
         columns.retain(|column| column.data_type != DROPPED);
         Ok(Self {
             table_is_missing: table.is_none(),
-            columns: compare_columns(&layout.facts(), &columns),
+            columns: compare_columns(&facts, &columns),
             constraint: table.and_then(|table| constraint_in(&table.sql)),
             indexes,
             extra,
@@ -163,6 +167,7 @@ pub(super) fn mend(connection: &Connection, layout: &Layout) -> Result<()> {
         }
         rebuild(connection, layout, &drift.columns)?;
     }
+    keys::add_missing(connection, layout)?;
     create_missing_indexes(connection, layout)
 }
 
@@ -171,7 +176,8 @@ fn rebuild(connection: &Connection, layout: &Layout, drift: &[ColumnDrift]) -> R
     let is_missing =
         |column: &ColumnFacts| drift.iter().any(|it| matches!(it, ColumnDrift::Missing(lost) if lost == column));
     let source = |column: &ColumnFacts| if is_missing(column) { "NULL".to_owned() } else { quote(&column.name) };
-    let sources: Vec<_> = layout.facts().iter().map(source).collect();
+    let own = layout.columns.iter().filter(|column| matches!(column.role, Role::Value(_)));
+    let sources: Vec<_> = own.map(|column| source(&column.facts)).chain(["NULL".to_owned()]).collect();
     let table = &layout.table;
     connection.execute_batch(&layout.create_table(MENDED_TABLE))?;
     let mut insert = connection.prepare(&rows::insert_into(MENDED_TABLE, layout))?;
@@ -183,7 +189,7 @@ fn rebuild(connection: &Connection, layout: &Layout, drift: &[ColumnDrift]) -> R
             value => Ok(value),
         };
         let values = layout.schema.columns.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
-        insert.execute(params_from_iter(layout.cells(&values)))?;
+        insert.execute(params_from_iter(layout.cells_of_stored(&values)))?;
     }
     // The modern rename fails on any view of the table that someone has left in the file.
     Ok(connection.execute_batch(&format!(

@@ -24,6 +24,7 @@ mod cell;
 mod change;
 mod file;
 mod folder;
+mod keys;
 mod layout;
 mod logical;
 mod manifest;

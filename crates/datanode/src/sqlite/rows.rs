@@ -1,10 +1,11 @@
 //! Reads and writes the rows of a region's table.
 
 use metasrv_types::Value;
+use rusqlite::types::Value as Cell;
 use rusqlite::{CachedStatement, Connection, ToSql, ffi, params_from_iter};
 
-use super::cell;
 use super::layout::{Index, Layout, quote};
+use super::{cell, keys};
 use crate::engine::Page;
 use crate::fault::Result;
 
@@ -38,17 +39,37 @@ impl<'a> Writer<'a> {
         Ok(Self { connection, layout, insert: connection.prepare_cached(&sql)?, replaces })
     }
 
+    /// Writes a row that has passed the checks.
     pub fn write(&mut self, row: &[Value]) -> Result<()> {
-        let cells = self.layout.cells(row);
-        let Err(error) = self.insert.execute(params_from_iter(&cells)) else { return Ok(()) };
+        let cells = self.layout.cells(row)?;
+        self.write_cells(&cells)?;
+        for (index, _) in self.layout.computed() {
+            if keys::rival(self.connection, self.layout, index, &cells, self.row_id_of(&cells)?)?.is_some() {
+                return Err(index.duplicate(self.layout.schema));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a row that another copy of the region holds, and that may be older than a check or a computed index.
+    pub fn copy(&mut self, row: &[Value]) -> Result<()> {
+        self.write_cells(&self.layout.cells_of_stored(row))
+    }
+
+    fn write_cells(&mut self, cells: &[Cell]) -> Result<()> {
+        let Err(error) = self.insert.execute(params_from_iter(cells)) else { return Ok(()) };
         // An error of another kind may have ended the transaction.
-        let replaced = if is_duplicate(&error) { self.replaced(&cells)? } else { None };
-        Err(violated(self.connection, self.layout, &cells, replaced, error)?.duplicate(self.layout.schema))
+        let replaced = if is_duplicate(&error) { self.replaced(cells)? } else { None };
+        Err(violated(self.connection, self.layout, cells, replaced, error)?.duplicate(self.layout.schema))
     }
 
     /// The row id of the row that was just written.
     pub fn row_id(&self, row: &[Value]) -> Result<i64> {
-        Ok(self.replaced(&self.layout.cells(row))?.unwrap_or_else(|| self.connection.last_insert_rowid()))
+        self.row_id_of(&self.layout.cells_of_stored(row))
+    }
+
+    fn row_id_of(&self, cells: &[Cell]) -> Result<i64> {
+        Ok(self.replaced(cells)?.unwrap_or_else(|| self.connection.last_insert_rowid()))
     }
 
     fn replaced(&self, cells: &[impl ToSql]) -> Result<Option<i64>> {

@@ -30,6 +30,8 @@ pub(super) struct Held<'a> {
     ledger: String,
     chunks: String,
     marks: String,
+    /// Whether the rows that it gets are a snapshot of the region, and not new writes.
+    is_copy: bool,
 }
 
 pub(super) type Tables<'a> = StateTables<'a, Held<'a>>;
@@ -97,7 +99,11 @@ pub(super) fn after_apply(
 impl<'a> Held<'a> {
     pub fn new(connection: &'a Connection, state: &'a RegionState) -> Self {
         let [ledger, chunks, marks] = STATE_TABLES.map(|name| side_table(&state.schema, name));
-        Self { connection, state, layout: Layout::new(&state.schema), ledger, chunks, marks }
+        Self { connection, state, layout: Layout::new(&state.schema), ledger, chunks, marks, is_copy: false }
+    }
+
+    pub fn for_snapshot(self) -> Self {
+        Self { is_copy: true, ..self }
     }
 
     pub fn stored_ledger(&self) -> Result<Option<String>> {
@@ -155,7 +161,11 @@ impl Storage for Held<'_> {
     }
 
     async fn upsert(&mut self, rows: &[Vec<Value>]) -> Result<()> {
-        change::put(self.connection, self.state, rows)
+        if !self.is_copy {
+            return change::put(self.connection, self.state, rows);
+        }
+        let mut writer = rows::Writer::upsert(self.connection, &self.layout)?;
+        rows.iter().try_for_each(|row| writer.copy(row))
     }
 
     async fn truncate(&mut self) -> Result<()> {

@@ -112,7 +112,7 @@ fn apply(connection: &Connection, region: RegionId, state: &RegionState, chunk: 
             if matches!(other, CopyChunk::Ledger(_)) {
                 state::create(connection, &state.schema)?;
             }
-            now(moves::store(held(), state, other))
+            now(moves::store(held().for_snapshot(), state, other))
         }
     }
 }

@@ -15,7 +15,8 @@ fn pick<'a>(random: &mut Rng, items: &[&'a str]) -> &'a str {
 
 fn action(random: &mut Rng, columns: &[&str], keys: &[&str], fresh: usize) -> String {
     let (a, b, data_type) = (pick(random, columns), pick(random, columns), pick(random, TYPES));
-    match random.u8(..12) {
+    match random.u8(..14) {
+        12 => format!("ADD CHECK ({a}::text <> '2') {}", pick(random, &["", "NOT VALID"])),
         0 => format!("ADD c{fresh} {data_type} {}", pick(random, &["", "NOT NULL", "UNIQUE"])),
         1 => format!("ADD c{fresh} {data_type} DEFAULT '1' {}", pick(random, &["", "NOT NULL", "UNIQUE"])),
         2 if columns.len() > 2 => format!("DROP {a}"),
@@ -33,7 +34,13 @@ fn statement(random: &mut Rng, rig: &Rig, step: usize) -> String {
     let schema = rig.table().region_schema();
     let columns: Vec<_> = schema.columns.iter().map(|column| column.name.as_str()).collect();
     let keys: Vec<_> = schema.keys().map(|key| key.name.as_str()).collect();
-    match random.u8(..12) {
+    match random.u8(..14) {
+        12 => format!("CREATE UNIQUE INDEX ON t (left({}::text, 1))", pick(random, &columns)),
+        13 => format!(
+            "CREATE UNIQUE INDEX ON t ({}) WHERE {} IS NOT NULL",
+            pick(random, &columns),
+            pick(random, &columns)
+        ),
         0 => "TRUNCATE t".to_owned(),
         1 => format!("ALTER TABLE t RENAME {} TO r{step}", pick(random, &columns)),
         2 => {

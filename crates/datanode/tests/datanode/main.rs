@@ -22,6 +22,7 @@ macro_rules! on_both_engines {
 
 mod agreement;
 mod alter;
+mod constraints;
 mod crash;
 mod drift;
 mod fencing;

@@ -26,7 +26,7 @@ async fn only_a_change_of_values_copies_the_table() {
     for (sql, visited, rows) in [
         ("ALTER TABLE t ADD b float8 NOT NULL DEFAULT -0.1, ADD c text", 0, ["0|0|-0.1|~", "1|1|-0.1|~"]),
         ("ALTER TABLE t ALTER a TYPE bigint, DROP c", 0, ["0|0|-0.1", "1|1|-0.1"]),
-        ("ALTER TABLE t ADD CHECK (a >= 0)", 0, ["0|0|-0.1", "1|1|-0.1"]),
+        ("ALTER TABLE t ADD CHECK (a >= 0)", 2, ["0|0|-0.1", "1|1|-0.1"]),
         ("ALTER TABLE t ALTER a SET NOT NULL", 2, ["0|0|-0.1", "1|1|-0.1"]),
         ("CREATE UNIQUE INDEX ON t (a DESC)", 2, ["0|0|-0.1", "1|1|-0.1"]),
         ("CREATE INDEX ON t (b, a)", 2, ["0|0|-0.1", "1|1|-0.1"]),
@@ -147,7 +147,8 @@ async fn a_change_that_was_prepared_in_format_1_checks_writes_and_applies() {
     rig.prepare(&planned).await.unwrap();
     rig.stop().await;
     rig.behind_its_back(
-        "DROP TABLE _metasrv_staged; DROP TABLE _metasrv_staged_0; PRAGMA user_version = 1;
+        "DROP TABLE _metasrv_staged; DROP TABLE _metasrv_staged_0; DROP TABLE IF EXISTS _metasrv_staged_queue;
+         PRAGMA user_version = 1;
          CREATE TABLE _metasrv_pending_keys (row_id, key, value, PRIMARY KEY (row_id, key), UNIQUE (key, value))",
     );
     rig.restart().await;

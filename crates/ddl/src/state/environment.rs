@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use metasrv_catalog::job::{SourceDescription, SourceQuery};
 use metasrv_catalog::region::EngineKind;
-use metasrv_catalog::{Route, Sequence, SequencePosition};
+use metasrv_catalog::{CheckSupport, Route, Sequence, SequencePosition};
 use metasrv_plan::{Environment, PlanError, PlanErrorKind};
 use metasrv_types::{NodeId, RegionId, SequenceId};
 
@@ -147,6 +147,14 @@ impl Environment for LiveEnvironment {
 
     fn place_streamed(&mut self, regions: usize) -> Result<Vec<NodeId>, PlanError> {
         self.place_among(regions, |nodes, node| !nodes.lacks_jobs(node))
+    }
+
+    fn place_enforcing(&mut self, regions: usize, needed: CheckSupport) -> Result<Vec<NodeId>, PlanError> {
+        self.place_among(regions, |nodes, node| nodes.check_support(node) >= needed).or_else(|_| self.place(regions))
+    }
+
+    fn check_support(&self, node: NodeId) -> CheckSupport {
+        self.state.nodes.check_support(node)
     }
 
     fn place_actor(&mut self, near: &[Route]) -> Result<NodeId, PlanError> {

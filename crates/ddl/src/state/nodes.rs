@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use metasrv_catalog::CheckSupport;
 use metasrv_catalog::region::EngineKind;
 use metasrv_kv::{Term, WriteBatch};
 use metasrv_plan::PlanErrorKind;
@@ -43,6 +44,8 @@ pub struct Heartbeat {
     pub runs_jobs: bool,
     /// Whether it takes several steps in one change of a region.
     pub runs_steps: bool,
+    /// Whether it enforces checks, and unique indexes with an expression or a predicate.
+    pub enforces_checks: bool,
     /// The term of the node's floor.
     pub highest_term: u64,
     /// Whether its cluster has accepted it since it started.
@@ -70,6 +73,8 @@ struct Record {
     runs_jobs: bool,
     #[serde(default)]
     runs_steps: bool,
+    #[serde(default)]
+    enforces_checks: bool,
     alive: bool,
 }
 
@@ -138,6 +143,12 @@ impl Nodes {
         self.known.lock().get(&id).is_some_and(|node| !node.record.runs_jobs)
     }
 
+    /// A node that is not known holds no region that could be written.
+    pub(crate) fn check_support(&self, id: NodeId) -> CheckSupport {
+        let of = |node: &Node| CheckSupport::of(node.record.engine, node.record.enforces_checks);
+        self.known.lock().get(&id).map_or(CheckSupport::Full, of)
+    }
+
     pub(crate) fn runs_steps(&self, id: NodeId) -> bool {
         self.known.lock().get(&id).is_none_or(|node| node.record.runs_steps)
     }
@@ -198,6 +209,7 @@ impl TermState {
             instance,
             runs_jobs,
             runs_steps,
+            enforces_checks,
             accepted_before,
             ..
         } = heartbeat;
@@ -221,7 +233,16 @@ impl TermState {
                 ),
             });
         }
-        let record = Record { address, engine, location_template, instance, runs_jobs, runs_steps, alive: true };
+        let record = Record {
+            address,
+            engine,
+            location_template,
+            instance,
+            runs_jobs,
+            runs_steps,
+            enforces_checks,
+            alive: true,
+        };
         if self.nodes.hear(node, &record) {
             return self.if_current(false);
         }

@@ -61,7 +61,19 @@ enumeration!(ReferentialAction = v1::ReferentialAction {
 enumeration!(Deferral = v1::Deferral { NotDeferrable, InitiallyImmediate, InitiallyDeferred } else NotDeferrable);
 
 message!(
-    Index = v1::Index { id, name, unique, method, keys, include, nulls_not_distinct, storage, predicate, comment }
+    Index = v1::Index {
+        id,
+        name,
+        unique,
+        method,
+        keys,
+        include,
+        nulls_not_distinct,
+        storage,
+        predicate,
+        validated,
+        comment
+    }
 );
 enumeration!(IndexMethod = v1::IndexMethod { Btree, Hash, Gist, Spgist, Gin, Brin } else Btree);
 message!(IndexKey = v1::IndexKey { target, collation, operator_class, descending, nulls_first });

@@ -100,7 +100,7 @@ pub(super) fn node(node: &NodeInfo) -> v1::Node {
 fn read_heartbeat(request: v1::HeartbeatRequest) -> Result<Heartbeat> {
     let engine = request.engine().try_into()?;
     let v1::HeartbeatRequest { node_id, address, location_template, cluster_id, instance, runs_jobs, .. } = request;
-    let v1::HeartbeatRequest { runs_steps, highest_term, accepted_before, .. } = request;
+    let v1::HeartbeatRequest { runs_steps, enforces_checks, highest_term, accepted_before, .. } = request;
     if !metasrv_proto::is_address(&address) {
         return Err(invalid(format!("node {node_id} must give its address as HOST:PORT")));
     }
@@ -116,6 +116,7 @@ fn read_heartbeat(request: v1::HeartbeatRequest) -> Result<Heartbeat> {
         instance,
         runs_jobs,
         runs_steps,
+        enforces_checks,
         highest_term,
         accepted_before,
     })

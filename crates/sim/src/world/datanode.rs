@@ -103,6 +103,7 @@ impl Node {
             engine: self.engine,
             runs_jobs: self.runs_jobs,
             runs_steps: self.runs_steps,
+            enforces_checks: true,
             location_template: "memory/{id}".into(),
             cluster_id: self.admission.as_ref().map(|admission| admission.cluster_id.clone()).unwrap_or_default(),
             instance: self.instance.to_string(),

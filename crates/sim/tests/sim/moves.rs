@@ -135,14 +135,16 @@ async fn a_row_that_the_target_refuses_undoes_the_move_and_poisons_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_move_between_engines_warns_of_what_changes_in_enforcement() {
+async fn a_region_is_kept_off_a_node_that_cannot_enforce_its_check() {
     let (cluster, region) = with_table().await;
     cluster.set_engine(NODE_2, EngineKind::Sqlite).await;
-    for (node, change) in [(NODE_2, "node 2 does not enforce"), (NODE_1, "node 1 enforces")] {
-        let warnings = cluster.done(Ask::Migrate(region, node)).await.warnings.join("\n");
-        assert!(warnings.contains(change) && warnings.contains("check constraint positive"), "{warnings}");
-    }
-    assert_eq!(cluster.done(Ask::Migrate(region, NODE_3)).await.warnings, Vec::<String>::new());
+    cluster.done("ALTER TABLE t ADD CONSTRAINT odd CHECK (my_function(1))").await;
+    let info = cluster.run(Ask::Migrate(region, NODE_2)).await;
+    assert_error_names(&info, &["node 2 cannot enforce check constraint odd", "my_function()", "NOT ENFORCED"]);
+    // A third of these regions would otherwise go to node 2.
+    cluster.done("CREATE TABLE placed (a int CHECK (my_function(a))) PARTITION BY HASH (a) PARTITIONS 9").await;
+    cluster.done("ALTER TABLE t DROP CONSTRAINT odd").await;
+    assert_eq!(cluster.done(Ask::Migrate(region, NODE_2)).await.warnings, Vec::<String>::new());
 }
 
 #[tokio::test(start_paused = true)]

@@ -185,8 +185,19 @@ fn foreign_key(key: &ForeignKey) -> String {
 }
 
 fn create_index(table: &str, index: &Index) -> String {
-    let Index { id: _, name, unique, method, keys, include, nulls_not_distinct, storage, predicate, comment: _ } =
-        index;
+    let Index {
+        id: _,
+        name,
+        unique,
+        method,
+        keys,
+        include,
+        nulls_not_distinct,
+        storage,
+        predicate,
+        validated: _,
+        comment: _,
+    } = index;
     [
         format!("CREATE{} INDEX {} ON {table}", when(*unique, " UNIQUE"), quote_identifier(name)),
         when(*method != IndexMethod::Btree, &format!(" USING {}", method.name())),

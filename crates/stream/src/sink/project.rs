@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use metasrv_catalog::region::RegionSchema;
-use metasrv_types::{BoundExpr, DataType, Expr, PureContext, Value, ValueError};
+use metasrv_types::{BoundExpr, DataType, Expr, PureContext, Scope, Value, ValueError};
 
 use super::{Change, Definition};
 use crate::error::{Error, Result};
@@ -33,14 +33,15 @@ impl Projection {
         // Expressions use the latest names, and the rows may be several barriers older.
         let table = &definition.merge.table;
         let name = |id| table.column_by_id(id).map_or("", |column| column.name.as_str());
-        let scope: Vec<_> = schema.columns.iter().map(|column| (name(column.id), &column.data_type)).collect();
+        let scope: Scope =
+            schema.columns.iter().map(|it| (name(it.id), &it.data_type, it.collation.as_deref())).collect();
         let bind = |expr: &Expr, target: &DataType| {
             if !expr.is_immutable() {
                 // A delete must come to the same row as the insert before it did.
                 let cause = format!("the sink's expression {expr} depends on more than its row");
                 return Err(Error::refused(cause, "Use only the columns and immutable functions"));
             }
-            let bound = expr.bind(&scope, target);
+            let bound = scope.bind(expr, Some(target));
             bound.map_err(|error| definition.broken(format!("the sink's expression {expr} cannot be used: {error}")))
         };
         let filter = definition.project.as_ref().and_then(|project| project.filter.as_ref());

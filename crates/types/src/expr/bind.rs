@@ -2,8 +2,10 @@
 //!
 //! Binding goes on past what metasrv cannot evaluate, so that a real mistake elsewhere in the expression is still found.
 
-use super::evaluate::{BoundExpr, EvalContext, Node};
+use super::collation::Collation;
+use super::evaluate::{BoundExpr, EvalContext, Node, PureContext};
 use super::functions::{ClockReading, clock_reading};
+use super::scalar::Scalar;
 use super::{CastType, Expr, IsTest};
 use crate::value::error::{Result, check_size};
 use crate::{CastContext, DataType, OpaqueType, Value, ValueError, quote_identifier};
@@ -25,29 +27,22 @@ impl Expr {
 
     /// Like [`Self::check`], for an expression that must be boolean.
     pub fn check_condition(&self, columns: Columns<'_>) -> Result<()> {
-        let mut binder = Binder::new(self, columns)?;
+        let mut binder = Binder::new(self, columns, &[])?;
         let root = binder.condition(self, "a condition")?;
         binder.finish(root).map(drop)
     }
 
     /// The type of the result. A bare literal or NULL counts as `text`.
     pub fn data_type(&self, columns: Columns<'_>) -> Result<DataType> {
-        let mut binder = Binder::new(self, columns)?;
+        let mut binder = Binder::new(self, columns, &[])?;
         let data_type = binder.bind(self)?.data_type().cloned().unwrap_or(DataType::Text);
         binder.unsupported.map_or(Ok(data_type), Err)
     }
 
-    /// Compiles the expression, with the assignment cast to `target`.
+    /// Compiles the expression, with the assignment cast to `target`. Columns that may have a collation need a
+    /// [`Scope`](super::Scope).
     pub fn bind(&self, columns: Columns<'_>, target: &DataType) -> Result<BoundExpr> {
-        let mut binder = Binder::new(self, columns)?;
-        let operand = binder.bind(self)?;
-        if let Some(found) = operand.data_type().filter(|found| !may_cast(found, target, CastContext::Assignment)) {
-            return Err(ValueError::invalid(format!(
-                "type {target} is needed, but the expression is of type {found}; add a cast"
-            )));
-        }
-        let root = binder.coerce(operand, target, CastContext::Assignment)?;
-        binder.finish(root)
+        Binder::new(self, columns, &[])?.compile(self, Some(target))
     }
 
     /// Evaluates an expression that uses no columns, for a column of type `target`.
@@ -75,6 +70,14 @@ impl Operand<'_> {
         matches!(self, Self::Unchecked)
     }
 
+    pub(super) fn is_collatable(&self) -> bool {
+        self.data_type().map(DataType::element).is_none_or(|it| it.is_string() || matches!(it, DataType::Opaque(_)))
+    }
+
+    pub(super) fn call(scalar: Scalar, result: DataType, args: Vec<Node>) -> Self {
+        Self::Typed(Node::Call(scalar, result.clone(), args), result)
+    }
+
     pub(super) fn boolean(node: Node) -> Self {
         Self::Typed(node, DataType::Boolean)
     }
@@ -98,6 +101,10 @@ fn may_cast(from: &DataType, to: &DataType, context: CastContext) -> bool {
 
 pub(super) struct Binder<'a> {
     columns: Columns<'a>,
+    /// By position in `columns`.
+    collations: &'a [Option<&'a str>],
+    /// That of the operands bound so far, of the node that is being bound.
+    pub(super) collation: Collation<'a>,
     slots: usize,
     /// The size of the constants so far, which can be far above that of their text.
     constant_bytes: usize,
@@ -106,9 +113,26 @@ pub(super) struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(expr: &Expr, columns: Columns<'a>) -> Result<Self> {
+    pub(super) fn new(expr: &Expr, columns: Columns<'a>, collations: &'a [Option<&'a str>]) -> Result<Self> {
         expr.validate()?;
-        Ok(Self { columns, slots: 0, constant_bytes: 0, unsupported: None })
+        Ok(Self { columns, collations, collation: Collation::Default, slots: 0, constant_bytes: 0, unsupported: None })
+    }
+
+    pub(super) fn compile(mut self, expr: &'a Expr, target: Option<&DataType>) -> Result<BoundExpr> {
+        let operand = self.bind(expr)?;
+        let target = &target.or(operand.data_type()).cloned().unwrap_or(DataType::Text);
+        if let Some(found) = operand.data_type().filter(|found| !may_cast(found, target, CastContext::Assignment)) {
+            return Err(ValueError::invalid(format!(
+                "type {target} is needed, but the expression is of type {found}; add a cast"
+            )));
+        }
+        let root = self.coerce(operand, target, CastContext::Assignment)?;
+        self.finish(root)
+    }
+
+    /// The value of a node that needs neither a row nor the world.
+    pub(super) fn fold(&self, root: Node) -> Option<Value> {
+        BoundExpr { root, slots: self.slots }.evaluate(&[], &mut PureContext).ok()
     }
 
     fn finish(self, root: Node) -> Result<BoundExpr> {
@@ -122,6 +146,13 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn bind(&mut self, expr: &'a Expr) -> Result<Operand<'a>> {
+        let of_siblings = std::mem::take(&mut self.collation);
+        let operand = self.bind_node(expr)?;
+        self.collation = if operand.is_collatable() { of_siblings.merge(self.collation) } else { of_siblings };
+        Ok(operand)
+    }
+
+    fn bind_node(&mut self, expr: &'a Expr) -> Result<Operand<'a>> {
         if let Some(reading) = clock_reading(expr) {
             return Ok(Operand::Typed(Node::Clock(reading.clone()), reading.data_type));
         }
@@ -147,7 +178,7 @@ impl<'a> Binder<'a> {
             Expr::Between { expr, low, high, negated, symmetric } => {
                 Ok(negate_if(*negated, self.between([expr, low, high], *symmetric)?))
             }
-            Expr::Like { kind, .. } => self.like(*kind, &expr.operands()),
+            Expr::Like { kind, negated, .. } => Ok(negate_if(*negated, self.like(*kind, expr.operands())?)),
             Expr::Quantified { op, left, array, all } => self.quantified(op, left, array, *all),
             Expr::Function { schema, name, args } => self.function(schema.as_deref(), name, args),
             Expr::Special { form, args } => self.special(*form, args),
@@ -158,7 +189,7 @@ impl<'a> Binder<'a> {
             Expr::Array(list) => self.array(list, None),
             Expr::Row(_) => self.only_record("ROW", expr.operands()),
             Expr::Subscript { .. } => self.only_record("a subscript", expr.operands()),
-            Expr::Collate { .. } => self.only_record("COLLATE", expr.operands()),
+            Expr::Collate { expr, collation } => self.collate(expr, collation),
         }
     }
 
@@ -192,9 +223,13 @@ impl<'a> Binder<'a> {
         check_size(self.constant_bytes).map(|()| Node::Constant(value))
     }
 
-    fn column(&self, name: &str) -> Result<Operand<'a>> {
+    fn column(&mut self, name: &str) -> Result<Operand<'a>> {
         match self.columns.iter().position(|(column, _)| *column == name) {
-            Some(index) => Ok(Operand::Typed(Node::Column(index), self.columns[index].1.clone())),
+            Some(index) => {
+                let collation = self.collations.get(index).copied().flatten().filter(|name| *name != "default");
+                self.collation = collation.map_or(Collation::Default, Collation::OfColumn);
+                Ok(Operand::Typed(Node::Column(index), self.columns[index].1.clone()))
+            }
             None if self.columns.is_empty() => Err(ValueError::invalid(format!(
                 "column {} cannot be used here; text goes in single quotes",
                 quote_identifier(name)
@@ -250,7 +285,7 @@ impl<'a> Binder<'a> {
         Ok(Operand::boolean(Node::Connect(decisive, nodes)))
     }
 
-    fn is(&mut self, expr: &'a Expr, test: IsTest) -> Result<Node> {
+    pub(super) fn is(&mut self, expr: &'a Expr, test: IsTest) -> Result<Node> {
         let node = if test == IsTest::Null {
             match self.bind(expr)? {
                 Operand::Typed(node, _) => node,
@@ -303,7 +338,7 @@ impl<'a> Binder<'a> {
         let results =
             self.bind_all([otherwise.unwrap_or(&Expr::Null)].into_iter().chain(branches.iter().map(|b| &b.1)))?;
         let (mut results, data_type) = self.unify("CASE", results)?;
-        let otherwise = Box::new(results.remove(0));
+        let (otherwise, of_results) = (Box::new(results.remove(0)), self.collation);
         let choose = |conditions: Vec<Node>| Node::Case(conditions.into_iter().zip(results).collect(), otherwise);
         let node = match operand.map(|operand| self.bind(operand)).transpose()? {
             None => choose(branches.iter().map(|(when, _)| self.condition(when, "WHEN")).collect::<Result<_>>()?),
@@ -318,6 +353,7 @@ impl<'a> Binder<'a> {
                 })?
             }
         };
+        self.collation = of_results;
         Ok(data_type.map_or(Operand::Unchecked, |data_type| Operand::Typed(node, data_type)))
     }
 
@@ -343,7 +379,7 @@ impl<'a> Binder<'a> {
     }
 }
 
-fn negate_if<'a>(negated: bool, node: Node) -> Operand<'a> {
+pub(super) fn negate_if<'a>(negated: bool, node: Node) -> Operand<'a> {
     Operand::boolean(if negated { Node::Not(Box::new(node)) } else { node })
 }
 

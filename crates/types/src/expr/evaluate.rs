@@ -2,10 +2,12 @@
 
 use std::cmp::Ordering;
 
-use uuid::Builder;
+use uuid::{Builder, Uuid};
 
 use super::arithmetic::{self, Arithmetic};
-use super::functions::{ClockReading, Scalar};
+use super::functions::ClockReading;
+use super::pattern::Pattern;
+use super::scalar::Scalar;
 use crate::value::calendar;
 use crate::value::error::Result;
 use crate::{ArrayValue, CastContext, DataType, QualifiedName, Value, ValueError};
@@ -17,6 +19,12 @@ pub trait EvalContext {
     fn nextval(&mut self, sequence: &QualifiedName) -> Result<i64>;
     /// Sixteen random bytes. The evaluator sets the version bits.
     fn random_uuid(&mut self) -> Result<[u8; 16]>;
+
+    /// A UUID of version 7, which starts with the time in milliseconds.
+    fn timed_uuid(&mut self) -> Result<Uuid> {
+        let [_, _, _, _, _, _, random @ ..] = self.random_uuid()?;
+        Ok(Builder::from_unix_timestamp_millis((self.now()? / 1000).cast_unsigned(), &random).into_uuid())
+    }
 }
 
 /// A context for expressions that must depend on their row alone.
@@ -33,7 +41,7 @@ impl EvalContext for PureContext {
     }
 
     fn random_uuid(&mut self) -> Result<[u8; 16]> {
-        Err(ValueError::unsupported("gen_random_uuid() here"))
+        Err(ValueError::unsupported("a random value here"))
     }
 }
 
@@ -81,6 +89,8 @@ pub(super) enum Node {
     Clock(ClockReading),
     NextVal(QualifiedName),
     RandomUuid,
+    TimedUuid,
+    Random,
     Compare(Comparison, Box<[Node; 2]>),
     /// Compares with each element of an array, and connects the outcomes as `Connect` does.
     Quantified(Comparison, bool, Box<[Node; 2]>),
@@ -98,7 +108,8 @@ pub(super) enum Node {
     Extreme(Ordering, Vec<Node>),
     /// An array of scalars of this type, or with `None` of arrays.
     Array(Option<DataType>, Vec<Node>),
-    Call(Scalar, Vec<Node>),
+    Call(Scalar, DataType, Vec<Node>),
+    Match(Box<Pattern>, Box<Node>),
 }
 
 struct Run<'a> {
@@ -125,6 +136,12 @@ impl Run<'_> {
             Node::Clock(reading) => reading.at(Value::TimestampTz(calendar::from_unix(self.context.now()?)?)),
             Node::NextVal(sequence) => self.context.nextval(sequence).map(Value::Integer),
             Node::RandomUuid => Ok(Value::Uuid(Builder::from_random_bytes(self.context.random_uuid()?).into_uuid())),
+            Node::TimedUuid => self.context.timed_uuid().map(Value::Uuid),
+            Node::Random => {
+                // A double holds 53 bits, and the last 62 of a UUID are all random.
+                let bits = u128::from_be_bytes(self.context.random_uuid()?) % (1 << 53);
+                Ok(Value::Double(bits as f64 / (1u64 << 53) as f64))
+            }
             Node::Compare(comparison, nodes) => self.pair(nodes).map(|(left, right)| comparison.apply(&left, &right)),
             Node::Quantified(comparison, decisive, nodes) => match self.pair(nodes)? {
                 (left, Value::Array(array)) => {
@@ -153,10 +170,14 @@ impl Run<'_> {
                 Ok(if best.is_null() || (!value.is_null() && value.compare(&best) == *wanted) { value } else { best })
             }),
             Node::Array(element, nodes) => self.array(element.as_ref(), nodes),
-            Node::Call(function, nodes) => {
+            Node::Call(function, result, nodes) => {
                 let args = nodes.iter().map(|node| self.value(node)).collect::<Result<Vec<_>>>()?;
-                if args.iter().any(Value::is_null) { Ok(Value::Null) } else { function.apply(&args) }
+                if args.iter().any(Value::is_null) { Ok(Value::Null) } else { function.apply(&args, result) }
             }
+            Node::Match(pattern, node) => match self.value(node)? {
+                Value::Text(text) | Value::Char(text) => pattern.matches(&text).map(Value::Boolean),
+                _ => Ok(Value::Null),
+            },
         }
     }
 

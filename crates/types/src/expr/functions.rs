@@ -1,13 +1,15 @@
-//! The functions that metasrv knows: a few that it evaluates, and a few more whose types it checks.
+//! Binds calls of the functions that metasrv evaluates, and says how far a result may vary.
 
 use std::cmp::Ordering;
 
 use super::bind::{Binder, Operand};
 use super::evaluate::Node;
-use super::{Expr, SpecialForm, ValueKeyword};
+use super::operators::is_foreign;
+use super::scalar::{SIGNATURES, Scalar, Signature};
+use super::{Expr, IsTest, SpecialForm, ValueKeyword};
 use crate::value::calendar::{self, SECOND_MICROS};
-use crate::value::datetime::{Zone, relative_days};
-use crate::value::error::{Result, check_size, excerpt, overflow};
+use crate::value::datetime::relative_days;
+use crate::value::error::Result;
 use crate::{CastContext, DataType, Value, ValueError, quote_identifier};
 
 /// How far a result may vary for one row.
@@ -23,8 +25,10 @@ pub(super) fn stability(expr: &Expr) -> Stability {
     match expr {
         Expr::NextVal(_) | Expr::NextValText { .. } => Stability::Volatile,
         Expr::Function { name, .. } => match name.as_str() {
-            "gen_random_uuid" | "uuid_generate_v1" | "uuid_generate_v1mc" | "uuid_generate_v4" | "random"
-            | "clock_timestamp" | "timeofday" | "nextval" | "currval" | "lastval" | "setval" => Stability::Volatile,
+            "gen_random_uuid" | "uuid_generate_v1" | "uuid_generate_v1mc" | "uuid_generate_v4" | "uuidv4"
+            | "uuidv7" | "random" | "clock_timestamp" | "timeofday" | "nextval" | "currval" | "lastval" | "setval" => {
+                Stability::Volatile
+            }
             "now"
             | "transaction_timestamp"
             | "statement_timestamp"
@@ -99,44 +103,13 @@ pub(super) fn clock_reading(expr: &Expr) -> Option<ClockReading> {
     Some(ClockReading { data_type, days: None })
 }
 
-/// A function that gives NULL for any NULL argument.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Scalar {
-    Concatenate,
-    AtTimeZone,
-}
-
-impl Scalar {
-    pub(super) fn apply(self, args: &[Value]) -> Result<Value> {
-        match (self, args) {
-            (Self::Concatenate, [Value::Text(left), Value::Text(right)]) => {
-                check_size(left.len() + right.len())?;
-                Ok(Value::Text(format!("{left}{right}")))
-            }
-            (Self::AtTimeZone, [Value::Timestamp(local), Value::Text(zone)]) => {
-                shift(*local, zone, |zone| Some(-zone.offset_at_local(*local)?)).map(Value::TimestampTz)
-            }
-            (Self::AtTimeZone, [Value::TimestampTz(utc), Value::Text(zone)]) => {
-                shift(*utc, zone, |zone| zone.offset_at(*utc)).map(Value::Timestamp)
-            }
-            _ => Err(ValueError::invalid("the row's values do not have the types of its columns")),
-        }
-    }
-}
-
-fn shift(micros: i64, zone: &str, seconds: impl FnOnce(Zone) -> Option<i32>) -> Result<i64> {
-    if calendar::is_infinite(micros) {
-        return Ok(micros);
-    }
-    let zone = Zone::named(zone).ok_or_else(|| ValueError::unsupported(format!("the time zone {}", excerpt(zone))))?;
-    let seconds = seconds(zone).ok_or_else(|| overflow("timestamp"))?;
-    calendar::timestamp(0, micros.saturating_add(i64::from(seconds) * SECOND_MICROS))
+fn type_names(args: &[Operand<'_>]) -> String {
+    let name_of = |arg: &Operand<'_>| arg.data_type().map_or("unknown".to_owned(), |t| t.unconstrained().to_string());
+    args.iter().map(name_of).collect::<Vec<_>>().join(", ")
 }
 
 fn no_function(name: &str, args: &[Operand<'_>]) -> ValueError {
-    let name_of = |arg: &Operand<'_>| arg.data_type().map_or("unknown".to_owned(), |t| t.unconstrained().to_string());
-    let types = args.iter().map(name_of).collect::<Vec<_>>().join(", ");
-    ValueError::invalid(format!("function {name}({types}) does not exist; check its arguments"))
+    ValueError::invalid(format!("function {name}({}) does not exist; check its arguments", type_names(args)))
 }
 
 impl<'a> Binder<'a> {
@@ -156,19 +129,115 @@ impl<'a> Binder<'a> {
             ("count" | "sum" | "avg" | "min" | "max" | "array_agg" | "string_agg", _) => {
                 Err(ValueError::invalid(format!("the aggregate function {name}() is not allowed here")))
             }
-            _ => {
-                self.unsupported(&what, None);
-                let result = result_type(name, &self.bind_all(args)?)?;
-                Ok(self.unsupported(what, result))
+            ("date_part", [field, value]) => self.epoch(&what, field, value, DataType::Double),
+            ("date_trunc", [field, value]) => self.date_trunc(field, value),
+            ("cardinality", [array]) => self.cardinality(array),
+            ("num_nulls" | "num_nonnulls", [_, ..]) => self.count_nulls(args, name == "num_nonnulls"),
+            ("random", []) => Ok(Operand::Typed(Node::Random, DataType::Double)),
+            ("uuidv4", []) => Ok(Operand::Typed(Node::RandomUuid, DataType::Uuid)),
+            ("uuidv7", []) => Ok(Operand::Typed(Node::TimedUuid, DataType::Uuid)),
+            ("now" | "gen_random_uuid" | "coalesce" | "nullif" | "greatest" | "least", _) => {
+                Err(no_function(name, &self.bind_all(args)?))
             }
+            _ => self.bind_all(args).and_then(|args| self.call(&what, name, args)),
         }
     }
 
     pub(super) fn special(&mut self, form: SpecialForm, args: &'a [Expr]) -> Result<Operand<'a>> {
-        match (form, args) {
-            (SpecialForm::AtTimeZone, [value, zone]) => self.at_time_zone(value, zone),
-            _ => self.only_record(&form.name().to_uppercase(), args.iter().collect()),
+        let what = form.name().to_uppercase();
+        let name = match (form, args) {
+            (SpecialForm::AtTimeZone, [value, zone]) => return self.at_time_zone(value, zone),
+            (SpecialForm::Extract, [field, value]) => return self.epoch(&what, field, value, DataType::Numeric(None)),
+            (SpecialForm::Position, [part, text]) => {
+                return self.bind_all([text, part]).and_then(|args| self.call(&what, "strpos", args));
+            }
+            (SpecialForm::Substring, _) => "substring",
+            (SpecialForm::TrimBoth, _) => "btrim",
+            (SpecialForm::TrimLeading, _) => "ltrim",
+            (SpecialForm::TrimTrailing, _) => "rtrim",
+            _ => return self.only_record(&what, args.iter().collect()),
+        };
+        self.bind_all(args).and_then(|args| self.call(&what, name, args))
+    }
+
+    /// Calls one of the [`SIGNATURES`]. PostgreSQL has more overloads of most, so a mismatch is seldom a sure mistake.
+    pub(super) fn call(&mut self, what: &str, name: &str, args: Vec<Operand<'a>>) -> Result<Operand<'a>> {
+        let is_literal = |arg: &Operand| matches!(arg, Operand::Literal(_));
+        // With a literal, `substring` takes a regular expression, and the operators of json are ambiguous.
+        let is_another = match name {
+            "substring" => args.iter().skip(1).any(is_literal),
+            "->" | "->>" | "?" => args.first().is_some_and(is_literal),
+            _ => false,
+        };
+        if is_another || args.iter().any(is_foreign) || SIGNATURES.iter().all(|(names, ..)| !names.contains(&name)) {
+            return Ok(self.unsupported(what, None));
         }
+        let Some((_, parameters, result, scalar)) = resolve(name, &args) else {
+            return match (name, &args[..]) {
+                ("lower" | "upper" | "md5" | "abs" | "char_length" | "character_length", _) => {
+                    Err(no_function(name, &args))
+                }
+                ("length" | "octet_length", [Operand::Typed(_, of)])
+                    if !matches!(of, DataType::Bit(_) | DataType::VarBit(_)) =>
+                {
+                    Err(no_function(name, &args))
+                }
+                _ => Ok(self.unsupported(format!("{what} on ({})", type_names(&args)), None)),
+            };
+        };
+        let scalar = match scalar {
+            Scalar::Lower(_) => Scalar::Lower(self.locale(what)),
+            Scalar::Upper(_) => Scalar::Upper(self.locale(what)),
+            other => *other,
+        };
+        let nodes = args.into_iter().zip(*parameters).map(|(arg, to)| self.implicit(arg, to));
+        Ok(Operand::call(scalar, result.clone(), nodes.collect::<Result<_>>()?))
+    }
+
+    /// The other fields depend on the time zone, or on a calendar's rules.
+    fn epoch(&mut self, what: &str, field: &'a Expr, value: &'a Expr, result: DataType) -> Result<Operand<'a>> {
+        Ok(match (self.field(field)?.as_deref(), self.bind(value)?) {
+            (Some("epoch"), Operand::Typed(node, DataType::Timestamp(_) | DataType::TimestampTz(_))) => {
+                Operand::call(Scalar::Epoch(result != DataType::Double), result, vec![node])
+            }
+            _ => self.unsupported(format!("{what} for anything but the epoch of a timestamp"), None),
+        })
+    }
+
+    fn date_trunc(&mut self, field: &'a Expr, value: &'a Expr) -> Result<Operand<'a>> {
+        let (field, value) = (self.field(field)?, self.bind(value)?);
+        // Time zones differ by whole seconds.
+        let unit = match (field.as_deref().map(|field| field.strip_suffix('s').unwrap_or(field)), value.data_type()) {
+            (Some("millisecond"), Some(DataType::Timestamp(_) | DataType::TimestampTz(_))) => SECOND_MICROS / 1000,
+            (Some("second"), Some(DataType::Timestamp(_) | DataType::TimestampTz(_))) => SECOND_MICROS,
+            (Some("minute"), Some(DataType::Timestamp(_))) => calendar::MINUTE_MICROS,
+            (Some("hour"), Some(DataType::Timestamp(_))) => calendar::HOUR_MICROS,
+            (Some("day"), Some(DataType::Timestamp(_))) => calendar::DAY_MICROS,
+            _ => return Ok(self.unsupported("the function date_trunc() for this field and type", None)),
+        };
+        let Operand::Typed(node, data_type) = value else { return Ok(value) };
+        Ok(Operand::call(Scalar::Truncate(unit), data_type.unconstrained(), vec![node]))
+    }
+
+    /// The name of a field of a timestamp, if it is a constant.
+    fn field(&mut self, field: &'a Expr) -> Result<Option<String>> {
+        let node = self.bind(field).and_then(|field| self.implicit(field, &DataType::Text))?;
+        Ok(self.fold(node).and_then(|name| name.to_text()).map(|name| name.to_ascii_lowercase()))
+    }
+
+    fn cardinality(&mut self, array: &'a Expr) -> Result<Operand<'a>> {
+        Ok(match self.bind(array)? {
+            Operand::Typed(node, DataType::Array(_)) => {
+                Operand::call(Scalar::Cardinality, DataType::Integer, vec![node])
+            }
+            _ => self.unsupported("the function cardinality() on anything but an array", None),
+        })
+    }
+
+    fn count_nulls(&mut self, args: &'a [Expr], negated: bool) -> Result<Operand<'a>> {
+        let test = |node| if negated { Node::Not(Box::new(node)) } else { node };
+        let tests = args.iter().map(|arg| self.is(arg, IsTest::Null).map(test)).collect::<Result<_>>()?;
+        Ok(Operand::call(Scalar::CountTrue, DataType::Integer, tests))
     }
 
     fn choice(&mut self, name: &str, args: &'a [Expr], node: impl FnOnce(Vec<Node>) -> Node) -> Result<Operand<'a>> {
@@ -178,6 +247,8 @@ impl<'a> Binder<'a> {
         let has_no_order = matches!(common.element(), DataType::Json | DataType::Jsonb | DataType::Opaque(_));
         if has_no_order && matches!(node, Node::Extreme(..)) {
             self.unsupported(format!("{name} on {common}"), None);
+        } else if common.element().is_string() && matches!(node, Node::Extreme(..)) {
+            self.locale(name);
         }
         Ok(Operand::Typed(node, common))
     }
@@ -215,29 +286,17 @@ impl<'a> Binder<'a> {
             _ => (from, to),
         };
         let args = vec![self.implicit(value, &from)?, self.implicit(zone, &DataType::Text)?];
-        Ok(Operand::Typed(Node::Call(Scalar::AtTimeZone, args), to))
+        Ok(Operand::call(Scalar::AtTimeZone, to, args))
     }
 }
 
-/// The result type of a common function that metasrv does not evaluate, or `None` if it cannot tell.
-fn result_type(name: &str, args: &[Operand<'_>]) -> Result<Option<DataType>> {
-    use DataType::*;
-    let first = args.first().and_then(Operand::data_type);
-    if args.iter().any(|arg| arg.is_unchecked() || matches!(arg.data_type(), Some(Opaque(_)))) {
-        return Ok(None);
-    }
-    let is_text = first.is_none_or(DataType::is_string);
-    let result = match (name, args.len()) {
-        ("random", 0) => Some(Double),
-        ("lower" | "upper" | "initcap", 1) => is_text.then_some(Text),
-        ("md5", 1) => (is_text || first == Some(&Bytea)).then_some(Text),
-        ("char_length" | "character_length", 1) => is_text.then_some(Integer),
-        ("length" | "octet_length", 1) => {
-            (is_text || matches!(first, Some(Bytea | Bit(_) | VarBit(_)))).then_some(Integer)
-        }
-        ("abs", 1) => first.map_or(Some(Double), |number| number.number_rank().map(|_| number.unconstrained())),
-        ("now" | "gen_random_uuid" | "coalesce" | "nullif" | "greatest" | "least", _) => None,
-        _ => return Ok(None),
+/// The overload that PostgreSQL would pick: one whose parameters the arguments have, or else can be cast to.
+fn resolve(name: &str, args: &[Operand<'_>]) -> Option<&'static Signature> {
+    let find = |fits: fn(&DataType, &DataType) -> bool| {
+        SIGNATURES.iter().find(|(names, parameters, ..)| {
+            let takes = |(arg, to): (&Operand, _)| arg.data_type().is_none_or(|from| fits(from, to));
+            names.contains(&name) && parameters.len() == args.len() && args.iter().zip(*parameters).all(takes)
+        })
     };
-    result.map(Some).ok_or_else(|| no_function(name, args))
+    find(DataType::same_base).or_else(|| find(|from, to| from.can_cast(to, CastContext::Implicit)))
 }

@@ -4,14 +4,19 @@
 
 mod arithmetic;
 mod bind;
+mod collation;
 mod evaluate;
 mod functions;
+mod json;
 mod operators;
+mod pattern;
 mod print;
+mod scalar;
 mod validate;
 mod visit;
 
 pub use bind::Columns;
+pub use collation::Scope;
 pub(crate) use evaluate::Comparison;
 pub use evaluate::{BoundExpr, EvalContext, PureContext};
 use serde::{Deserialize, Serialize};

@@ -1,12 +1,13 @@
 //! Binds operators: picks the one that PostgreSQL would, and casts its operands.
 
 use super::arithmetic::{Arithmetic, common_number};
-use super::bind::{Binder, Operand, UNEVALUATED, common_type};
+use super::bind::{Binder, Operand, UNEVALUATED, common_type, negate_if};
 use super::evaluate::{Comparison, Node};
-use super::functions::Scalar;
+use super::pattern::{self, Syntax};
+use super::scalar::Scalar;
 use super::{Expr, LikeKind};
 use crate::value::error::Result;
-use crate::{CastContext, DataType, OpaqueType, ValueError};
+use crate::{CastContext, DataType, ValueError};
 
 fn no_operator(left: &Operand<'_>, op: &str, right: &Operand<'_>) -> ValueError {
     let name =
@@ -15,7 +16,7 @@ fn no_operator(left: &Operand<'_>, op: &str, right: &Operand<'_>) -> ValueError 
 }
 
 /// Whether the operand may have operators that metasrv does not know of.
-fn is_foreign(operand: &Operand<'_>) -> bool {
+pub(super) fn is_foreign(operand: &Operand<'_>) -> bool {
     operand.is_unchecked() || matches!(operand.data_type().map(DataType::element), Some(DataType::Opaque(_)))
 }
 
@@ -78,7 +79,15 @@ impl<'a> Binder<'a> {
             (_, Some(_), _) => self.compare(op, left, right).map(Operand::boolean),
             (_, _, Some(arithmetic)) => self.arithmetic(op, arithmetic, left, right),
             ("||", ..) => self.concatenate(left, right),
-            _ => Ok(self.unsupported(format!("the operator {op}"), None)),
+            _ => {
+                let (what, operands) = (format!("the operator {op}"), vec![left, right]);
+                match pattern::of_operator(op).filter(|_| !operands.iter().any(is_foreign)) {
+                    Some((syntax, ignores_case, negated)) => {
+                        Ok(negate_if(negated, self.pattern_match(&what, (syntax, ignores_case), operands)?))
+                    }
+                    None => self.call(&what, op, operands),
+                }
+            }
         }
     }
 
@@ -94,6 +103,8 @@ impl<'a> Binder<'a> {
             comparison_type(left.data_type(), right.data_type()).ok_or_else(|| no_operator(left, op, right))?;
         if *common.element() == DataType::Json || (*common.element() == DataType::Jsonb && less != greater) {
             self.unsupported(format!("the operator {op} on {common}"), None);
+        } else if common.element().is_string() && less != greater {
+            self.locale(&format!("the operator {op}"));
         }
         Ok(Some(common))
     }
@@ -142,7 +153,13 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn between(&mut self, [expr, low, high]: [&'a Expr; 3], symmetric: bool) -> Result<Node> {
-        let (subject, low, high) = (self.bind(expr)?, self.bind(low)?, self.bind(high)?);
+        let (subject, of_subject) = (self.bind(expr)?, self.collation);
+        let (low, with_low) = (self.bind(low)?, std::mem::replace(&mut self.collation, of_subject));
+        let high = self.bind(high)?;
+        // Each of the two comparisons has its own collation, and the evaluator must be able to follow both.
+        if with_low.locale().is_none() {
+            self.collation = with_low;
+        }
         self.sharing(subject, |binder, subject| {
             let within = |binder: &mut Self, low, high| {
                 let bounds =
@@ -181,15 +198,13 @@ impl<'a> Binder<'a> {
         Ok(Operand::boolean(Node::Quantified(comparison, !all, operands)))
     }
 
-    pub(super) fn like(&mut self, kind: LikeKind, operands: &[&'a Expr]) -> Result<Operand<'a>> {
+    pub(super) fn like(&mut self, kind: LikeKind, operands: Vec<&'a Expr>) -> Result<Node> {
         let keyword = kind.name().to_uppercase();
-        let result = self.unsupported(&keyword, Some(DataType::Boolean));
-        let is_text =
-            |t: &&DataType| t.is_string() || matches!(t, DataType::Bytea | DataType::Opaque(OpaqueType::Name));
-        match self.bind_all(operands.iter().copied())?.iter().filter_map(Operand::data_type).find(|t| !is_text(t)) {
-            Some(other) => Err(ValueError::invalid(format!("{keyword} needs text, not {other}; add a cast"))),
-            None => Ok(result),
+        if kind == LikeKind::SimilarTo {
+            self.unsupported(&keyword, None);
         }
+        let operands = self.bind_all(operands)?;
+        self.pattern_match(&keyword, (Syntax::Like, kind == LikeKind::ILike), operands)
     }
 
     fn arithmetic(
@@ -221,6 +236,6 @@ impl<'a> Binder<'a> {
             return Err(no_operator(&left, "||", &right));
         }
         let operands = [left, right].map(|operand| self.coerce(operand, &Text, CastContext::Explicit));
-        Ok(Operand::Typed(Node::Call(Scalar::Concatenate, operands.into_iter().collect::<Result<_>>()?), Text))
+        Ok(Operand::call(Scalar::Concatenate, Text, operands.into_iter().collect::<Result<_>>()?))
     }
 }

@@ -199,3 +199,73 @@ fn short_text_cannot_grow_without_bound() {
     let error = fit_text_row(&[column; 100], &vec![Some(String::new()); 100]).unwrap_err();
     assert!(error.reason.contains("at most 64 MiB"));
 }
+
+#[test]
+fn what_depends_on_a_collation_is_refused_unless_the_evaluator_can_follow_it() {
+    let columns = [("icu", Some("en-x-icu")), ("c", Some("C")), ("plain", None)];
+    let scope: Scope = columns.into_iter().map(|(name, collation)| (name, &DataType::Text, collation)).collect();
+    let row = [(); 3].map(|()| Value::Text("É".into()));
+    let run = |expr: &Expr| scope.bind(expr, None)?.evaluate(&row, &mut PureContext).map(|value| value.to_string());
+    let [icu, c, plain] = columns.map(|(name, _)| move || Expr::column(name));
+    let (m, call) = (|| Expr::string("m"), |name: &str, arg: Expr| Expr::function(name, vec![arg]));
+    let collate = |expr: Expr, name: &str| Expr::Collate { expr: Box::new(expr), collation: name.into() };
+    let between = |low: Expr, high: Expr| Expr::Between {
+        expr: column("icu"),
+        low: Box::new(low),
+        high: Box::new(high),
+        negated: false,
+        symmetric: false,
+    };
+    let choose = |operand: Expr, result: Expr| Expr::Case {
+        operand: Some(Box::new(operand)),
+        branches: vec![(plain(), result)],
+        otherwise: None,
+    };
+    for refused in [
+        Expr::binary(icu(), "<", m()),
+        Expr::binary(plain(), ">=", Expr::binary(call("btrim", icu()), "||", m()).cast(DataType::Varchar(None))),
+        Expr::binary(plain(), "<", collate(m(), "en-x-icu")),
+        Expr::binary(Expr::Array(vec![icu()]), "<", Expr::Array(vec![m()])),
+        Expr::Quantified { op: ">".into(), left: column("icu"), array: Box::new(Expr::Array(vec![m()])), all: true },
+        between(m(), collate(m(), "C")),
+        between(collate(m(), "C"), m()),
+        Expr::function("least", vec![m(), icu()]),
+        call("lower", choose(plain(), icu())),
+        Expr::binary(icu(), "~~*", m()),
+        Expr::binary(icu(), "~", Expr::string(r"\w")),
+    ] {
+        assert!(run(&refused).unwrap_err().to_string().ends_with("under collation \"en-x-icu\""), "{refused}");
+    }
+    assert!(run(&Expr::binary(icu(), "<", c())).unwrap_err().is_unsupported());
+    for (followed, expected) in [
+        (Expr::binary(icu(), "<>", m()), "t"),
+        (Expr::binary(icu(), "<", collate(m(), "C")), "f"),
+        (Expr::binary(call("length", icu()).cast(DataType::Text), "<", m()), "t"),
+        (Expr::binary(icu(), "~~", Expr::string("_")), "t"),
+        (call("lower", c()), "É"),
+        (call("lower", choose(icu(), plain())), "é"),
+    ] {
+        assert_eq!(run(&followed).as_deref(), Ok(expected), "{followed}");
+    }
+}
+
+#[test]
+fn a_pattern_that_could_mean_something_else_is_refused_by_name() {
+    let refusal =
+        |text: &str, pattern: &str| evaluate(&Expr::binary(Expr::string(text), "~", Expr::string(pattern)), "boolean");
+    assert!(refusal("a", r"(a)\1").contains("a back reference"));
+    assert!(refusal("a", r"\ba").contains("a word boundary"));
+    assert!(refusal("a", "(?=a)").contains("lookaround"));
+    assert!(refusal("a", "((a{255}){255}){255}").contains("too many parts"));
+    assert!(refusal("a\u{a0}", r"\s").contains("depends on the locale"));
+    let by_column = Expr::binary(Expr::string("a"), "~~", Expr::column("a"));
+    assert!(by_column.check(&[("a", &DataType::Text)], None).unwrap_err().to_string().contains("not a constant"));
+}
+
+#[test]
+fn random_values_have_the_form_of_postgresqls() {
+    let call = |name: &str| Expr::function(name, vec![]);
+    assert_eq!(evaluate(&call("uuidv7"), "uuid"), "018dfa02-b095-7fff-bfff-ffffffffffff");
+    assert_eq!(evaluate(&call("random"), "double precision"), "0.9999999999999999");
+    assert!(["uuidv4", "uuidv7", "random"].into_iter().all(|name| call(name).is_volatile()));
+}

@@ -80,7 +80,7 @@ fn inserted_rows_match_names_or_positions() {
 
 #[test]
 fn a_default_that_cannot_be_evaluated_is_refused_by_name() {
-    let default = Expr::function("md5", vec![Expr::string("x")]);
+    let default = Expr::function("sha256", vec![Expr::string("x")]);
     let column = RowColumn {
         name: "a",
         data_type: &DataType::Text,
@@ -90,7 +90,7 @@ fn a_default_that_cannot_be_evaluated_is_refused_by_name() {
     };
     let error = fit_json_row(&[column], "{}", &mut PureContext).unwrap_err();
     assert!(error.unsupported);
-    assert_eq!(error.reason, "metasrv cannot evaluate the function md5() (in its default; give the column a value)");
+    assert_eq!(error.reason, "metasrv cannot evaluate the function sha256() (in its default; give the column a value)");
     assert_eq!(fit_text_row(&[column], &[None]), Ok(vec![Value::Null]));
     assert!(fit_text_row(&[column], &[]).is_err());
 }

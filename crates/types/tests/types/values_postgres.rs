@@ -220,3 +220,170 @@ fn a_printed_expression_is_stored_as_its_original_is() {
     assert_eq!(stored.len(), spellings.len() * 2);
     stored.chunks(2).for_each(|pair| assert_eq!(pair[0], pair[1]));
 }
+
+const TEXTS: [&str; 16] = [
+    "",
+    " ",
+    "a",
+    "A",
+    "ab",
+    "abab",
+    "  a b  ",
+    "xxaxx",
+    "a,b,,c",
+    "é",
+    "Straße İ",
+    "ΟΔΟΣ",
+    "a\nb",
+    "a%_\\",
+    "12",
+    "a-b@c.d",
+];
+
+fn texts(rng: &mut Rng) -> Expr {
+    let text = Expr::string(*pick(rng, &TEXTS));
+    match rng.usize(..8) {
+        0 => text,
+        1 => text.cast(DataType::Char(Some(6))),
+        2 => text.cast(DataType::Varchar(None)),
+        3 => Expr::Collate { expr: Box::new(text.cast(DataType::Text)), collation: "C".into() },
+        _ => text.cast(DataType::Text),
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn functions_of_one_argument_agree_on_every_type() {
+    let names = "lower upper length char_length character_length octet_length btrim md5 abs round floor ceil ceiling \
+                 to_timestamp jsonb_typeof json_typeof cardinality num_nulls num_nonnulls";
+    let (mut rng, mut cases) = (Rng::with_seed(7), Vec::new());
+    for sample in samples() {
+        let mut calls: Vec<Box<dyn Fn(Expr) -> Expr>> = Vec::new();
+        for name in names.split_whitespace() {
+            calls.push(Box::new(move |arg| Expr::function(name, vec![arg])));
+        }
+        for field in ["epoch", "milliseconds", "Second", "minute", "hour", "day"] {
+            let args = move |arg| vec![Expr::string(field), arg];
+            calls.push(Box::new(move |arg| Expr::function("date_trunc", args(arg))));
+            calls.push(Box::new(move |arg| Expr::function("date_part", args(arg))));
+            calls.push(Box::new(move |arg| Expr::Special { form: SpecialForm::Extract, args: args(arg) }));
+        }
+        for digits in [-3, -1, 0, 1, 4] {
+            calls.push(Box::new(move |arg| Expr::function("round", vec![arg, Expr::integer(digits)])));
+        }
+        for call in calls {
+            let first = call(typed_literal(&mut rng, &sample));
+            match first.check(&[], None) {
+                Ok(()) => cases.extend(sample.values.iter().take(12).map(|it| call(it.to_expr(&sample.data_type)))),
+                Err(error) => cases.extend((!error.is_unsupported()).then_some(first)),
+            }
+        }
+    }
+    for name in names.split_whitespace() {
+        cases.extend([Expr::Null, Expr::string("1.5")].map(|arg| Expr::function(name, vec![arg])));
+    }
+    compare(cases.into_iter().map(Case::select).collect(), |_, _| false);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn text_functions_agree() {
+    use SpecialForm::*;
+    let (mut rng, mut cases) = (Rng::with_seed(8), Vec::new());
+    for _ in rounds(80) {
+        let [a, b, c] = [(); 3].map(|()| texts(&mut rng));
+        let part = Expr::string(*pick(&mut rng, &["", "a", ",", "ab", " x", "é"]));
+        let [m, n] = [(); 2].map(|()| Expr::integer(rng.i64(-4..8)));
+        let mut call =
+            |name: &str, args: &[&Expr]| cases.push(Expr::function(name, args.iter().copied().cloned().collect()));
+        ["lower", "upper", "ltrim", "rtrim", "length", "octet_length"].iter().for_each(|name| call(name, &[&a]));
+        ["btrim", "ltrim", "rtrim", "strpos"].iter().for_each(|name| call(name, &[&a, &part]));
+        ["left", "right", "substr", "substring"].iter().for_each(|name| call(name, &[&a, &m]));
+        call("substr", &[&a, &m, &n]);
+        call("replace", &[&a, &part, &b]);
+        call("split_part", &[&a, &part, &m]);
+        call("num_nonnulls", &[&a, &Expr::Null, &m]);
+        let forms = [
+            (TrimBoth, vec![c.clone()]),
+            (TrimLeading, vec![c.clone(), part.clone()]),
+            (TrimTrailing, vec![c.clone(), part.clone()]),
+            (Position, vec![part, c.clone()]),
+            (Substring, vec![c, m, n]),
+        ];
+        cases.extend(forms.map(|(form, args)| Expr::Special { form, args }));
+    }
+    compare(cases.into_iter().map(Case::select).collect(), |_, _| false);
+}
+
+/// Unicode 16 gave a second case to the letters that are left out, so C libraries differ on them.
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn letter_case_and_classes_agree_beyond_ascii() {
+    let letters: Vec<char> =
+        ('\u{1}'..'\u{3100}').filter(|letter| !"\u{19b}\u{264}\u{1c89}\u{1c8a}".contains(*letter)).collect();
+    let mut cases = Vec::new();
+    for text in letters.chunks(16).map(|chunk| Expr::String(chunk.iter().collect())) {
+        cases.extend(["lower", "upper"].map(|name| Expr::function(name, vec![text.clone()])));
+    }
+    let is_known = |expr: &Expr| expr.evaluate_as(&DataType::Boolean, &mut PureContext).is_ok();
+    for pattern in [r"^\w+$", r"^\S+$", r"^\D+$"] {
+        let matches = |text: String| Expr::binary(Expr::String(text), "~", Expr::string(pattern));
+        let wide = ('\u{80}'..'\u{d7ff}').filter(|letter| *letter < '\u{3100}' || u32::from(*letter) % 50 == 0);
+        let known: Vec<char> = wide.filter(|letter| is_known(&matches(letter.to_string()))).collect();
+        cases.extend(known.chunks(100).map(|chunk| matches(chunk.iter().collect())));
+    }
+    compare(cases.into_iter().map(Case::select).collect(), |_, _| false);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn patterns_agree() {
+    let like = ["%", "%", "_", "a", "A", "b", "\\%", "\\_", "\\\\", " ", "É", "!", "ß", "."];
+    let regex: Vec<_> = r"a b A . . ^ $ * + ? *? | ( ) (a|b) (?:ab) {2} {1,} {0,1} { } ] [ - [a-c] [^a] [^A-Z] []a] [a-] [-a]
+        [+--] [\w.] [\d-] [a\]] [[:alpha:]] [[:upper:]] [^[:space:]] [é-ü] \d \D \s \S \w \W \. \\ \n \A \Z é , @ x & ~ #"
+        .split_whitespace()
+        .collect();
+    let (mut rng, mut cases) = (Rng::with_seed(9), Vec::new());
+    let pattern =
+        |rng: &mut Rng, pieces: &[&str]| Expr::String((0..rng.usize(..5)).map(|_| *pick(rng, pieces)).collect());
+    for _ in rounds(600) {
+        let (expr, negated) = (Box::new(texts(&mut rng)), rng.bool());
+        let escape = (rng.usize(..4) == 0).then(|| Box::new(Expr::string(*pick(&mut rng, &["!", "", "a"]))));
+        let kind = *pick(&mut rng, &[LikeKind::Like, LikeKind::ILike]);
+        cases.push(Expr::Like { kind, expr, pattern: Box::new(pattern(&mut rng, &like)), escape, negated });
+        let op = *pick(&mut rng, &["~~", "~~*", "!~~", "!~~*"]);
+        cases.push(Expr::binary(texts(&mut rng), op, pattern(&mut rng, &like)));
+        for op in ["~", "~", "~*", "!~", "!~*"] {
+            cases.push(Expr::binary(texts(&mut rng), op, pattern(&mut rng, &regex)));
+        }
+    }
+    let total = cases.len();
+    cases.retain(|expr| expr.evaluate_as(&DataType::Boolean, &mut PureContext).is_ok());
+    assert!(cases.len() * 3 > total * 2, "only {} of {total} patterns can be matched", cases.len());
+    compare(cases.into_iter().map(Case::select).collect(), |_, _| false);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn json_operators_agree() {
+    let documents = [
+        r#" {"a": {"b" : [1.50, null]}, "b": "x\n\u00e9", "0": null, "c": 1, "c" :2e1 } "#,
+        r#"[ "a", {"b":1,"a":2} , null,true]"#,
+        "[]",
+        r#""a""#,
+        "1.0",
+        "null",
+    ];
+    let names = ["a", "b", "c", "0", ""].map(Expr::string).into_iter();
+    let keys: Vec<_> = names.chain((-5..5).map(Expr::integer)).chain([Expr::Null]).collect();
+    let mut cases = Vec::new();
+    for document in
+        documents.iter().flat_map(|text| [DataType::Json, DataType::Jsonb].map(|to| Expr::string(*text).cast(to)))
+    {
+        for (key, op) in keys.iter().flat_map(|key| ["->", "->>", "?"].map(|op| (key, op))) {
+            cases.push(Expr::binary(document.clone(), op, key.clone()));
+            cases.push(Expr::binary(Expr::binary(document.clone(), "->", key.clone()), "->>", Expr::string("b")));
+        }
+    }
+    compare(cases.into_iter().map(Case::select).collect(), |_, _| false);
+}

@@ -19,7 +19,7 @@ use metasrv_types::{ColumnId, DataType, EnumRef, Expr, quote_literal};
 use tokio_postgres::error::DbError;
 
 use super::rewrite::Rewrite;
-use crate::change::relabels;
+use crate::change::{needed_by_rows, relabels};
 use crate::fault::Fault;
 use crate::postgres::objects::{Object, objects, violation};
 use crate::postgres::site::{Naming, Relation, Site};
@@ -148,7 +148,7 @@ impl<'a> Writer<'a> {
             let enums = old.and_then(|old| old.data_type.enum_ref()).zip(column.data_type.enum_ref());
             let same_enum = enums.filter(|(old, new)| old.id == new.id && source.is_none());
             let value = match (source, fill, same_enum) {
-                (Some(source), ..) => self.expr(&source.expr, before),
+                (Some(source), ..) => self.computed(&source.expr, Some(column)),
                 (_, Some(fill), _) => self.number(&fills[fill], self.fills + fill),
                 (.., Some((old, new))) => self.relabel(column, old, new),
                 _ if old.is_some() => self.value(column.id),
@@ -174,12 +174,13 @@ impl<'a> Writer<'a> {
 
     fn update(&mut self, assignments: &[ColumnSource], filter: Option<&Expr>) {
         let schema = self.before();
-        let condition = filter.map_or_else(|| "true".to_owned(), |filter| self.expr(filter, schema));
+        let condition = filter.map_or_else(|| "true".to_owned(), |filter| self.computed(filter, None));
         self.line(format!("IF {condition} THEN"));
         let (mut assigned, mut otherwise) = (Vec::new(), String::new());
         for ColumnSource { column, expr } in assignments {
             let Some(column) = schema.column(*column) else { continue };
-            let variable = self.assign(column, &self.expr(expr, schema));
+            let value = self.computed(expr, Some(column));
+            let variable = self.assign(column, &value);
             otherwise += &format!("{variable} := {}; ", self.value(column.id));
             assigned.push((column.id, variable));
         }
@@ -297,6 +298,20 @@ impl<'a> Writer<'a> {
         Naming::Variables(&self.variables).name(column)
     }
 
+    /// The new value of a column, or else an update's filter. Only what the evaluator knows is sure to mean here what
+    /// it meant in its file, whose settings this session lacks. Collations are left to PostgreSQL.
+    fn computed(&mut self, expr: &Expr, column: Option<&RegionColumn>) -> String {
+        let columns: Vec<_> = self.before().columns.iter().map(|it| (it.name.as_str(), &it.data_type)).collect();
+        match expr.check(&columns, Some(column.map_or(&DataType::Boolean, |column| &column.data_type))) {
+            Err(error) if error.is_unsupported() => {
+                let refusal = Fault::misfit(column.map(|column| column.name.as_str()), needed_by_rows(&error));
+                self.line_about("RAISE check_violation;".to_owned(), None, Some(refusal));
+                "NULL".to_owned()
+            }
+            _ => self.expr(&with_portable_uuids(expr), self.before()),
+        }
+    }
+
     fn expr(&self, expr: &Expr, schema: &RegionSchema) -> String {
         format!("({})", self.site.renamed(expr, schema, Naming::Variables(&self.variables)))
     }
@@ -316,4 +331,26 @@ impl<'a> Writer<'a> {
     fn line_about(&mut self, line: String, column: Option<&str>, refusal: Option<Fault>) {
         self.lines.push((line, Origin { step: self.step, column: column.map(str::to_owned), refusal }));
     }
+}
+
+/// `uuidv4()` and `uuidv7()` came with PostgreSQL 18, and `uuid_generate_v4()` needs an extension.
+fn with_portable_uuids(expr: &Expr) -> Expr {
+    let (call, mut expr) = (Expr::function, expr.clone());
+    expr.walk_mut(&mut |node| {
+        let Expr::Function { name, .. } = node else { return };
+        match name.as_str() {
+            "uuidv4" | "uuid_generate_v4" => *node = call("gen_random_uuid", vec![]),
+            "uuidv7" => {
+                let seconds = call("date_part", vec![Expr::string("epoch"), call("clock_timestamp", vec![])]);
+                let millis =
+                    call("floor", vec![Expr::binary(seconds, "*", Expr::integer(1000))]).cast(DataType::BigInt);
+                let time = call("lpad", vec![call("to_hex", vec![millis]), Expr::integer(12), Expr::string("0")]);
+                let random =
+                    call("substr", vec![call("gen_random_uuid", vec![]).cast(DataType::Text), Expr::integer(16)]);
+                *node = call("concat", vec![time, Expr::string("7"), random]).cast(DataType::Uuid);
+            }
+            _ => {}
+        }
+    });
+    expr
 }

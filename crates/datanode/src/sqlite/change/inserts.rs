@@ -5,16 +5,18 @@ use std::collections::{HashMap, HashSet};
 use metasrv_catalog::region::{OnConflict, RegionStep};
 use metasrv_types::{ColumnId, Value, encode_key};
 use rusqlite::Connection;
+use rusqlite::types::Value as Cell;
 
 use super::plan::{IndexId, Plan};
 use crate::fault::{Fault, Result};
-use crate::row_function::Shape;
+use crate::row_function::{Attempt, RowFunction, Shape};
 use crate::sqlite::layout::{self, Index, Layout};
 use crate::sqlite::{cell, rows};
 
 /// A unique index at the end of one step.
 struct Key<'a> {
     index: Index<'a>,
+    function: &'a RowFunction<'a>,
     shape: &'a Shape<'a>,
     /// Where the live rows' entries are. `None` after a truncate.
     home: Option<&'a Layout<'a>>,
@@ -33,7 +35,12 @@ pub(super) fn meet_live_rows(plan: &Plan) -> bool {
 }
 
 /// The inserted rows that reach the end of the change, as they are there. All of the `live_rows` must be staged.
-pub(super) fn resolve(connection: &Connection, plan: &Plan, live_rows: u64) -> Result<Vec<Vec<Value>>> {
+pub(super) fn resolve(
+    connection: &Connection,
+    plan: &Plan,
+    live_rows: u64,
+    attempt: Attempt,
+) -> Result<Vec<Vec<Value>>> {
     let function = &plan.function;
     // An inserted row has the slots of the steps that it has been through.
     let mut rows: Vec<Vec<Value>> = Vec::new();
@@ -51,7 +58,7 @@ pub(super) fn resolve(connection: &Connection, plan: &Plan, live_rows: u64) -> R
             RegionStep::Alter { .. } | RegionStep::Update { .. } => {
                 let earlier_rows = if number < plan.live_steps { live_rows } else { 0 };
                 for (ordinal, row) in (earlier_rows..).zip(&mut rows) {
-                    function.run(number, row, ordinal)?;
+                    function.run(number, row, ordinal, attempt)?;
                 }
             }
         }
@@ -61,7 +68,7 @@ pub(super) fn resolve(connection: &Connection, plan: &Plan, live_rows: u64) -> R
             let id = IndexId::new(shape, &index);
             let known = taken.remove(&id);
             let (is_new, home) = (known.is_none(), plan.home(&id).filter(|_| number < plan.live_steps));
-            let mut key = Key { index, shape, home, taken: known.unwrap_or_default() };
+            let mut key = Key { index, function, shape, home, taken: known.unwrap_or_default() };
             if is_new {
                 rows.iter().try_for_each(|row| key.claim(connection, row)).map_err(at_step)?;
             }
@@ -73,8 +80,9 @@ pub(super) fn resolve(connection: &Connection, plan: &Plan, live_rows: u64) -> R
                 for (slot, value) in shape.slots.iter().zip(step.fit(values).map_err(at_step)?) {
                     row[*slot] = value;
                 }
+                function.admit(number, &row, attempt)?;
                 for (_, key) in current.iter().filter(|(_, key)| skips_on(on_conflict, &key.index)) {
-                    if key.holds(connection, &row)? {
+                    if key.holds(connection, &row).map_err(at_step)? {
                         continue 'rows;
                     }
                 }
@@ -92,43 +100,44 @@ fn skips_on(on_conflict: &OnConflict, index: &Index) -> bool {
     let covers = |a: &[ColumnId], b: &[ColumnId]| b.iter().all(|id| a.contains(id));
     match on_conflict {
         OnConflict::Refuse => false,
-        OnConflict::DoNothing(key) => key.is_empty() || (covers(key, &index.columns) && covers(&index.columns, key)),
+        OnConflict::DoNothing(key) => {
+            key.is_empty() || (index.is_native_key() && covers(key, &index.columns) && covers(&index.columns, key))
+        }
     }
 }
 
 impl Key<'_> {
-    /// Each of the row's values in this key, and whether equal values of its type may be stored differently.
-    fn values<'r>(&self, row: &'r [Value]) -> impl Iterator<Item = (&'r Value, bool)> {
-        let Shape { schema, slots } = self.shape;
-        let value =
-            |position: usize| (&row[slots[position]], cell::has_several_spellings(&schema.columns[position].data_type));
-        self.index.positions(schema).map(value)
-    }
-
-    /// `None` if a null makes the row differ from all others.
-    fn entry(&self, row: &[Value]) -> Option<Entry> {
-        let bytes = |(value, has_spellings): (&Value, bool)| match value {
-            Value::Null => self.index.nulls_not_distinct.then_some(None),
-            _ if has_spellings => Some(Some(encode_key([value]))),
-            _ => Some(value.to_text().map(String::into_bytes)),
+    /// The row's entry, and the cells that the index has for it. `None` if the row differs from all others.
+    fn entry(&self, row: &[Value]) -> Result<Option<(Entry, Vec<Cell>)>> {
+        if let Some(key) = &self.index.computed {
+            let bytes = key.compute(&self.function.read(self.shape, &key.positions, row)?)?;
+            return Ok(bytes.map(|bytes| (vec![Some(bytes.clone())], vec![bytes.into()])));
+        }
+        let Shape { schema, slots, .. } = self.shape;
+        let part = |position: usize| match &row[slots[position]] {
+            Value::Null => self.index.nulls_not_distinct.then_some((None, Cell::Null)),
+            value if cell::has_several_spellings(&schema.columns[position].data_type) => {
+                Some((Some(encode_key([value])), cell::key(value)))
+            }
+            value => Some((value.to_text().map(String::into_bytes), cell::store(value))),
         };
-        self.values(row).map(bytes).collect()
+        Ok(self.index.positions(schema).map(part).collect())
     }
 
     fn holds(&self, connection: &Connection, row: &[Value]) -> Result<bool> {
-        if self.entry(row).is_some_and(|entry| self.taken.contains(&entry)) {
-            return Ok(true);
+        let Some((entry, cells)) = self.entry(row)? else { return Ok(false) };
+        match self.home {
+            _ if self.taken.contains(&entry) => Ok(true),
+            Some(home) => Ok(rows::holder(connection, home, &self.index, cells.iter())?.is_some()),
+            None => Ok(false),
         }
-        let Some(home) = self.home else { return Ok(false) };
-        let cell = |(value, has_spellings)| if has_spellings { cell::key(value) } else { cell::store(value) };
-        Ok(rows::holder(connection, home, &self.index, self.values(row).map(cell))?.is_some())
     }
 
     fn claim(&mut self, connection: &Connection, row: &[Value]) -> Result<()> {
         if self.holds(connection, row)? {
             return Err(self.index.duplicate(self.shape.schema));
         }
-        self.taken.extend(self.entry(row));
+        self.taken.extend(self.entry(row)?.map(|(entry, _)| entry));
         Ok(())
     }
 }

@@ -5,9 +5,9 @@
 //!
 //! | The change | Side table |
 //! |---|---|
-//! | computes new values | the whole next version of the table, with its indexes |
+//! | computes new values, or a new [key](super::keys) | the whole next version of the table, with its indexes |
 //! | adds an index, or has a unique key only for some steps | the indexed columns, with that index |
-//! | only checks rows, as SET NOT NULL does | none |
+//! | only checks rows, as SET NOT NULL and CHECK do | none |
 //! | only drops, renames, widens, or adds a constant | none, and no row is read |
 //!
 //! Each write updates the side tables in its own transaction, so they never lag, and a crash loses at most a chunk.
@@ -16,27 +16,32 @@
 
 mod inserts;
 mod plan;
+mod queue;
+mod stager;
 mod swap;
 
-use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use metasrv_catalog::region::{RegionChange, RegionDone, RegionSchema, RegionState};
 use metasrv_types::Value;
-use rusqlite::types::Value as Cell;
-use rusqlite::{CachedStatement, Connection, Row, params_from_iter};
+use rusqlite::Connection;
 
 use self::plan::{Plan, Side};
+use self::queue::Queue;
+use self::stager::Stager;
 use super::file::{has_table, rehearse};
-use super::layout::{Layout, Role, quote, side_table, table_name};
-use super::rows::{self, Writer};
+use super::layout::{Layout, quote, side_table, table_name};
+use super::rows::Writer;
 use super::space::Usage;
-use super::{cell, mend};
+use super::{keys, mend};
+use crate::constraints::{Check, pick};
 use crate::fault::{Fault, Result};
-use crate::limits::{SQLITE_CHUNK_BYTES, SQLITE_CHUNK_TIME, SQLITE_ROUND_ROWS, SQLITE_ROUND_TIME};
+use crate::limits::{SQLITE_CHUNK_BYTES, SQLITE_CHUNK_TIME, SQLITE_ROUND_TIME};
+use crate::row_function::Attempt;
 
 /// What the names of all staging tables have in them.
 const STAGED: &str = "_metasrv_staged";
+const QUEUE: &str = "_metasrv_staged_queue";
 /// The staging table of format 1, which holds nothing that a swap could use.
 const PENDING_KEYS: &str = "_metasrv_pending_keys";
 
@@ -63,7 +68,7 @@ pub(super) fn discard(connection: &Connection, owner: &str) -> Result<()> {
     while drop(&format!("{STAGED}_{number}"))? {
         number += 1;
     }
-    drop(STAGED).and(drop(PENDING_KEYS)).map(|_| ())
+    drop(STAGED).and(drop(QUEUE)).and(drop(PENDING_KEYS)).map(|_| ())
 }
 
 /// A change on its way into one region, within an open transaction.
@@ -79,6 +84,8 @@ struct Progress {
     first: i64,
     next: i64,
     last: i64,
+    /// How many of the rows before `next` are still in the [`Queue`].
+    queued: i64,
     rows_done: i64,
     /// How much the side tables have grown meanwhile.
     bytes: i64,
@@ -102,23 +109,53 @@ impl Progress {
         if row_id > self.last { 0 } else { self.last.abs_diff(row_id) + 1 }
     }
 
-    fn advance(&mut self, stager: &mut Stager, deadline: Option<Instant>) -> Result<()> {
-        let (rows, rest) = stager.run(self.next..=self.last, self.rows_done.cast_unsigned(), deadline)?;
-        self.next = rest.unwrap_or(self.last.saturating_add(1));
-        self.rows_done += rows.cast_signed();
+    fn rows_left(&self) -> u64 {
+        self.rows_from(self.next) + self.queued.cast_unsigned()
+    }
+
+    fn advance(&mut self, stager: &mut Stager, queue: Option<&Queue>, deadline: Option<Instant>) -> Result<()> {
+        while self.rows_left() > 0 {
+            let (unread, end) = (self.next..=self.last, self.last.saturating_add(1));
+            match queue {
+                None => {
+                    let (rows, rest) = stager.run(unread, self.rows_done.cast_unsigned(), deadline)?;
+                    (self.rows_done, self.next) = (self.rows_done + rows.cast_signed(), rest.unwrap_or(end));
+                }
+                Some(queue) if self.queued == 0 => {
+                    let (rows, rest) = queue.fill(unread)?;
+                    (self.queued, self.next) = (rows as i64, rest.unwrap_or(end));
+                }
+                Some(queue) => {
+                    for row_id in queue.pop()? {
+                        let (rows, _) = stager.run(row_id..=row_id, self.rows_done.cast_unsigned(), None)?;
+                        (self.rows_done, self.queued) = (self.rows_done + rows.cast_signed(), self.queued - 1);
+                    }
+                }
+            }
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                break;
+            }
+        }
         Ok(())
     }
 
-    fn advance_a_chunk(&mut self, stager: &mut Stager, free_bytes: u64, must_yield: &dyn Fn() -> bool) -> Result<()> {
-        let (connection, end) = (stager.staging.connection, Instant::now() + SQLITE_CHUNK_TIME);
+    fn advance_a_chunk(
+        &mut self,
+        stager: &mut Stager,
+        queue: Option<&Queue>,
+        free_bytes: u64,
+        must_yield: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let (connection, end) = (stager.connection, Instant::now() + SQLITE_CHUNK_TIME);
         let (start, earlier_bytes) = (Usage::read(connection)?, self.bytes);
         loop {
-            self.advance(stager, Some(Instant::now() + SQLITE_ROUND_TIME))?;
+            self.advance(stager, queue, Some(Instant::now() + SQLITE_ROUND_TIME))?;
             let usage = Usage::read(connection)?;
-            let (grown, rows_left) = (usage.used_bytes.saturating_sub(start.used_bytes), self.rows_from(self.next));
+            let (grown, rows_left) = (usage.used_bytes.saturating_sub(start.used_bytes), self.rows_left());
             self.bytes = earlier_bytes + grown.cast_signed();
-            let (staged, rows_done) = (self.bytes.cast_unsigned(), self.rows_done.cast_unsigned());
-            usage.check_forecast(staged, rows_done, rows_left, free_bytes.saturating_sub(grown))?;
+            // The queue takes space too, so its rows count as done.
+            let (staged, rows_done) = (self.bytes.cast_unsigned(), (self.rows_done + self.queued).cast_unsigned());
+            usage.check_forecast(staged, rows_done, self.rows_from(self.next), free_bytes.saturating_sub(grown))?;
             if rows_left == 0 || grown >= SQLITE_CHUNK_BYTES || Instant::now() >= end || must_yield() {
                 return Ok(());
             }
@@ -133,6 +170,7 @@ impl<'a> Staging<'a> {
         change: &'a RegionChange,
         first_values: &[i64],
     ) -> Result<Self> {
+        keys::add_missing(connection, &Layout::new(from))?;
         let file_columns = mend::file_columns(connection, &table_name(from))?.len();
         let plan = Plan::new(from, change, first_values, file_columns)?;
         Ok(Self { connection, plan, progress_table: side_table(from, STAGED) })
@@ -148,7 +186,7 @@ impl<'a> Staging<'a> {
     pub fn advance(&self, pace: Pace) -> Result<RegionDone> {
         let done = self.advance_live_rows(pace)?;
         if done.rows_left.is_none() {
-            self.inserted_rows()?;
+            self.inserted_rows(Attempt::First)?;
         }
         Ok(done)
     }
@@ -156,7 +194,7 @@ impl<'a> Staging<'a> {
     /// Stages whatever is missing, and makes the change. Returns the rows that it inserted.
     pub fn apply(&self) -> Result<Vec<Vec<Value>>> {
         self.advance_live_rows(Pace::ToTheEnd)?;
-        let inserted = self.inserted_rows()?;
+        let inserted = self.inserted_rows(Attempt::Repeat)?;
         swap::swap(self.connection, &self.plan)?;
         discard(self.connection, &side_table(self.plan.live.schema, ""))?;
         let mut writer = Writer::insert(self.connection, &self.plan.target)?;
@@ -169,18 +207,23 @@ impl<'a> Staging<'a> {
             return Ok(RegionDone::default());
         }
         let mut progress = self.progress()?.map_or_else(|| self.begin(), Ok)?;
-        if progress.rows_from(progress.next) > 0 {
-            let mut stager = Stager::new(self)?;
+        if progress.rows_left() > 0 {
+            let (mut stager, queue) = (Stager::new(self)?, Queue::of(self.connection, &self.plan));
             match pace {
-                Pace::ToTheEnd => progress.advance(&mut stager, None)?,
+                Pace::ToTheEnd => progress.advance(&mut stager, queue.as_ref(), None)?,
                 Pace::Chunk { free_bytes, must_yield } => {
-                    progress.advance_a_chunk(&mut stager, free_bytes, must_yield)?
+                    progress.advance_a_chunk(&mut stager, queue.as_ref(), free_bytes, must_yield)?
                 }
             }
-            let sql = format!("UPDATE {} SET next = ?, rows_done = ?, bytes = ?", self.progress_table);
-            self.connection.prepare_cached(&sql)?.execute([progress.next, progress.rows_done, progress.bytes])?;
+            let sql = format!("UPDATE {} SET next = ?, queued = ?, rows_done = ?, bytes = ?", self.progress_table);
+            self.connection.prepare_cached(&sql)?.execute([
+                progress.next,
+                progress.queued,
+                progress.rows_done,
+                progress.bytes,
+            ])?;
         }
-        let rows_left = Some(progress.rows_from(progress.next)).filter(|left| *left > 0);
+        let rows_left = Some(progress.rows_left()).filter(|left| *left > 0);
         Ok(RegionDone { rows: progress.rows_from(progress.first), rows_left })
     }
 
@@ -190,10 +233,11 @@ impl<'a> Staging<'a> {
         for side in &self.plan.sides {
             self.connection.execute_batch(&side.layout.create_all())?;
         }
+        Queue::of(self.connection, &self.plan).iter().try_for_each(Queue::create)?;
         // SQLite finds a lone min or max without reading the table.
         self.connection.execute_batch(&format!(
             "CREATE TABLE {progress} AS
-             SELECT first, first AS next, last, 0 AS rows_done, 0 AS bytes
+             SELECT first, first AS next, last, 0 AS queued, 0 AS rows_done, 0 AS bytes
              FROM (SELECT ifnull((SELECT min(_rowid_) FROM {live}), 1) AS first,
                           ifnull((SELECT max(_rowid_) FROM {live}), 0) AS last)"
         ))?;
@@ -204,117 +248,42 @@ impl<'a> Staging<'a> {
         if !has_table(self.connection, &self.progress_table)? {
             return Ok(None);
         }
-        let sql = format!("SELECT first, next, last, rows_done, bytes FROM {}", self.progress_table);
-        let (first, next, last, rows_done, bytes) =
+        let sql = format!("SELECT first, next, last, queued, rows_done, bytes FROM {}", self.progress_table);
+        let (first, next, last, queued, rows_done, bytes) =
             self.connection.prepare_cached(&sql)?.query_row([], |row| row.try_into())?;
-        Ok(Some(Progress { first, next, last, rows_done, bytes }))
+        Ok(Some(Progress { first, next, last, queued, rows_done, bytes }))
     }
 
-    fn inserted_rows(&self) -> Result<Vec<Vec<Value>>> {
+    fn inserted_rows(&self, attempt: Attempt) -> Result<Vec<Vec<Value>>> {
         let live_rows = self.progress()?.map_or(0, |progress| progress.rows_done.cast_unsigned());
-        inserts::resolve(self.connection, &self.plan, live_rows)
+        inserts::resolve(self.connection, &self.plan, live_rows, attempt)
     }
 
     /// Readies the side tables for a write. They are missing if the change was prepared in format 1, or on a region
     /// that had no file. Returns whether all live rows are staged.
     fn before_write(&self) -> Result<bool> {
         match self.progress()? {
-            Some(progress) => Ok(progress.rows_from(progress.next) == 0),
+            Some(progress) => Ok(progress.rows_left() == 0),
             None => self.advance_live_rows(Pace::ToTheEnd).map(|_| true),
         }
     }
 
     fn check_inserts(&self) -> Result<()> {
-        self.inserted_rows().map(drop).map_err(Fault::under_change)
+        self.inserted_rows(Attempt::Repeat).map(drop).map_err(Fault::under_change)
     }
-}
-
-/// Takes live rows through the change, into the side tables.
-struct Stager<'a> {
-    staging: &'a Staging<'a>,
-    select: CachedStatement<'a>,
-    upserts: Vec<CachedStatement<'a>>,
-    /// Parsing is the costly part, so only these columns of a live row become values. The rest are copied as cells.
-    parsed: Vec<usize>,
-    slots: Vec<Value>,
-}
-
-impl<'a> Stager<'a> {
-    fn new(staging: &'a Staging<'a>) -> Result<Self> {
-        let Staging { connection, plan, .. } = staging;
-        let (mut parsed, mut upserts) = (plan.function.inputs(plan.live_steps), Vec::new());
-        for Side { shape, layout } in &plan.sides {
-            upserts.push(connection.prepare_cached(&rows::upsert_by_row_id(layout))?);
-            parsed.extend(layout.columns.iter().filter_map(|column| match column.role {
-                Role::Key(position) => Some(plan.function.shapes[*shape].slots[position]),
-                Role::Value(_) | Role::Filler => None,
-            }));
-        }
-        parsed.retain(|slot| *slot < plan.live.schema.columns.len());
-        parsed.sort_unstable();
-        parsed.dedup();
-        let select = format!("{} WHERE _rowid_ BETWEEN ? AND ? ORDER BY _rowid_", rows::select_all(&plan.live));
-        let (select, slots) = (connection.prepare_cached(&select)?, plan.function.blank_slots());
-        Ok(Self { staging, select, upserts, parsed, slots })
-    }
-
-    /// Returns how many rows it staged, and the row id at which the deadline stopped it.
-    fn run(
-        &mut self,
-        row_ids: RangeInclusive<i64>,
-        first_ordinal: u64,
-        deadline: Option<Instant>,
-    ) -> Result<(u64, Option<i64>)> {
-        let Staging { connection, plan, .. } = self.staging;
-        let columns = &plan.live.schema.columns;
-        let (mut rows, mut count) = (self.select.query([row_ids.start(), row_ids.end()])?, 0);
-        while let Some(row) = rows.next()? {
-            let row_id: i64 = row.get(columns.len())?;
-            if count >= SQLITE_ROUND_ROWS && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return Ok((count, Some(row_id)));
-            }
-            for &position in &self.parsed {
-                self.slots[position] = cell::load(row.get_ref(position)?, &columns[position])?;
-            }
-            for step in 0..plan.live_steps {
-                plan.function.run(step, &mut self.slots, first_ordinal + count)?;
-            }
-            for (side, upsert) in plan.sides.iter().zip(&mut self.upserts) {
-                let mut cells = cells(plan, side, row, &self.slots)?;
-                cells.push(row_id.into());
-                if let Err(error) = upsert.execute(params_from_iter(&cells)) {
-                    let index = rows::violated(connection, &side.layout, &cells, Some(row_id), error)?;
-                    return Err(index.duplicate(side.layout.schema).at_step(plan.step_of(side, index)));
-                }
-            }
-            count += 1;
-        }
-        Ok((count, None))
-    }
-}
-
-fn cells(plan: &Plan, side: &Side, live: &Row, values: &[Value]) -> Result<Vec<Cell>> {
-    let (slots, live_columns) = (&plan.function.shapes[side.shape].slots, plan.live.schema.columns.len());
-    let cell = |role| {
-        Ok(match role {
-            Role::Value(position) if slots[position] < live_columns => live.get(slots[position])?,
-            Role::Value(position) => cell::store(&values[slots[position]]),
-            Role::Key(position) => cell::key(&values[slots[position]]),
-            Role::Filler => Cell::Null,
-        })
-    };
-    side.layout.columns.iter().map(|column| cell(column.role)).collect()
 }
 
 /// Writes rows, refusing any that the region's schema or its prepared change would.
 pub(super) fn put(connection: &Connection, state: &RegionState, rows: &[Vec<Value>]) -> Result<()> {
-    let layout = Layout::new(&state.schema);
+    let (layout, checks) = (Layout::new(&state.schema), Check::all(&state.schema));
+    keys::add_missing(connection, &layout)?;
     let staging = Staging::of(connection, state)?;
     let is_staged = staging.as_ref().map(Staging::before_write).transpose()? == Some(true);
     let put = |rows: &[Vec<Value>]| {
         let mut writer = Writer::upsert(connection, &layout)?;
         let mut stager = staging.as_ref().filter(|it| it.plan.visits_rows()).map(Stager::new).transpose()?;
         let mut put = |row: &[Value]| {
+            checks.iter().try_for_each(|check| check.verify(&pick(row, &check.positions)))?;
             writer.write(row)?;
             let Some(stager) = &mut stager else { return Ok(()) };
             let row_id = writer.row_id(row)?;

@@ -1,10 +1,11 @@
 //! Decides which side tables a change needs, and how it will be swapped in.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use metasrv_catalog::region::{RegionChange, RegionSchema, RegionStep};
 
 use super::side_table_name;
+use crate::constraints::ComputedKey;
 use crate::fault::Result;
 use crate::limits::SQLITE_MAX_COLUMNS;
 use crate::row_function::{RowFunction, Shape, Slot};
@@ -20,6 +21,9 @@ pub(super) struct Plan<'a> {
     pub swap: Swap,
     pub sides: Vec<Side<'a>>,
     homes: HashMap<IndexId, Home>,
+    /// The fingerprints of the computed indexes that the live table has, and that the change neither drops nor makes
+    /// again. Live rows that break one of these are let be.
+    pub inherited: HashSet<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,7 +85,9 @@ impl<'a> Plan<'a> {
             swap: Swap::Empty,
             sides: Vec::new(),
             homes: HashMap::new(),
+            inherited: HashSet::new(),
         };
+        plan.inherited = plan.live.computed().map(|(_, key)| key.fingerprint).filter(|it| plan.keeps(*it)).collect();
         if truncate.is_none() {
             plan.swap = if plan.fits_in_place(file_columns) { Swap::InPlace } else { Swap::Copy };
         }
@@ -111,6 +117,11 @@ impl<'a> Plan<'a> {
         let before = match role {
             Role::Value(position) => Role::Value(slots[position]),
             Role::Key(position) => Role::Key(slots[position]),
+            Role::Computed(fingerprint) => {
+                let id = |layout: &Layout, shape| Some(IndexId::new(shape, layout.computed_by(fingerprint)?.0));
+                let is_same = id(&self.live, &self.function.shapes[0]) == id(&self.target, self.function.last());
+                return (is_same && self.inherited.contains(&fingerprint)).then_some(role);
+            }
             Role::Filler => Role::Filler,
         };
         self.live.columns.iter().any(|column| column.role == before).then_some(before)
@@ -120,9 +131,18 @@ impl<'a> Plan<'a> {
     pub fn default_for(&self, role: Role) -> Option<String> {
         match role {
             Role::Value(position) => self.function.constant(self.function.last().slots[position]).map(cell::literal),
-            Role::Key(_) => None,
+            Role::Key(_) | Role::Computed(_) => None,
             Role::Filler => Some("NULL".to_owned()),
         }
+    }
+
+    fn keeps(&self, fingerprint: u64) -> bool {
+        let count = |schema: &RegionSchema| {
+            let keys = schema.indexes.iter().filter_map(|index| ComputedKey::new(schema, index));
+            keys.filter(|key| key.fingerprint == fingerprint).count()
+        };
+        let mut alters = self.function.steps.iter().filter(|step| matches!(step.action, RegionStep::Alter { .. }));
+        alters.all(|step| (1..=count(step.from)).contains(&count(step.to)))
     }
 
     fn fits_in_place(&self, file_columns: usize) -> bool {

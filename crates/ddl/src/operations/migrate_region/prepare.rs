@@ -47,7 +47,6 @@ pub(super) async fn plan(
         Goal::Off { .. } => lightest_target(state, context, region, from).await?,
     };
     check_group(state, region, from, to).await?;
-    warn_of_enforcement(state, context, region, from, to);
     let id = change_id(context.procedure_id());
     Ok(Some((Move { id, table: table.name.clone(), region, from, to }, placement)))
 }
@@ -158,6 +157,7 @@ async fn check_source(state: &TermState, context: &Context, node: NodeId) -> Res
 
 async fn check_target(state: &TermState, region: RegionId, node: NodeId) -> Answer {
     datanodes::check_can_move(state, node).await?;
+    check_enforcement(state, region, node)?;
     if let Some(job) = jobs_on(state, region).first().filter(|_| state.nodes.lacks_jobs(node)) {
         return Err(CallError::Refused(format!(
             "node {node} runs no stream jobs, and job {} uses region {region}",
@@ -172,16 +172,15 @@ async fn check_target(state: &TermState, region: RegionId, node: NodeId) -> Answ
     }
 }
 
-fn warn_of_enforcement(state: &TermState, context: &mut Context, region: RegionId, from: NodeId, to: NodeId) {
-    let (old_engine, new_engine) = (state.nodes.engine(from), state.nodes.engine(to));
-    for (table, route) in state.catalog.read().catalog.region_group(region) {
-        let (before, after) = (table.unenforced(|_| old_engine), table.unenforced(|_| new_engine));
-        let subject = format!("table {}, region {}", table.name, route.region);
-        for lost in after.iter().filter(|found| !before.contains(found)) {
-            context.warn(format!("{subject}: node {to} does not enforce what node {from} does: {lost}"));
-        }
-        for gained in before.iter().filter(|found| !after.contains(found)) {
-            context.warn(format!("{subject}: node {to} enforces what node {from} does not: {gained}"));
+/// Refuses a move after which a check or a unique index would no longer be enforced.
+fn check_enforcement(state: &TermState, region: RegionId, to: NodeId) -> Answer {
+    let catalog = state.catalog.read().catalog.clone();
+    for (table, route) in catalog.region_group(region) {
+        let before = table.unenforceable(state.nodes.check_support(route.node));
+        let mut after = table.unenforceable(state.nodes.check_support(to)).into_iter();
+        if let Some(lost) = after.find(|lost| before.iter().all(|it| it.id != lost.id)) {
+            return Err(CallError::Refused(format!("table {}: {}", table.name, lost.refusal(to))));
         }
     }
+    Ok(())
 }

@@ -134,7 +134,6 @@ CREATE TABLE mounts (host varchar(20) REFERENCES store.disk);
 --> + table mounts
 -->   + host character varying(20)
 -->   + constraint mounts_host_fkey (host) references default.store.disk (host)
---> warning: table mounts: foreign key mounts_host_fkey is recorded but not enforced
 DROP SCHEMA store CASCADE;
 --> - table default.store.m
 --> - table cpu

@@ -23,39 +23,43 @@ ALTER TABLE m ALTER at TYPE date;
 ALTER TABLE m DROP at;
 --> InUse: cannot drop column at of table m: it is the TIME INDEX
 
--- What SQLite does not enforce is warned of once, when it is made.
+-- A check or a unique index is refused if SQLite cannot enforce it.
 CREATE TABLE t (a int CHECK (a > 0), s text);
 --> + table t
 -->   + a integer
 -->   + s text
 -->   + constraint t_a_check check a > 0
---> warning: table t: check constraint t_a_check is recorded but not enforced on SQLite regions
 CREATE UNIQUE INDEX ON t (lower(s));
 --> table t
 -->   + unique index t_lower_idx btree (lower(s))
 --> 1 region(s) of t: version 2
---> warning: table t: expression index t_lower_idx is recorded but not enforced on SQLite regions
+ALTER TABLE t ADD CHECK (my_function(a));
+--> Unsupported: table t: node 2 cannot enforce check constraint t_a_check1: it runs on SQLite, and metasrv cannot evaluate the function my_function(). Declare it NOT ENFORCED, or keep the table on PostgreSQL datanodes
+CREATE TABLE c (s text COLLATE "en-x-icu" CHECK (s < 'm'));
+--> Unsupported: table c: node 1 cannot enforce check constraint c_s_check: it runs on SQLite, and metasrv cannot evaluate the operator < under collation "en-x-icu". Declare it NOT ENFORCED, or keep the table on PostgreSQL datanodes
+CREATE UNIQUE INDEX ON t (initcap(s));
+--> Unsupported: table t: node 2 cannot enforce unique index t_initcap_idx: it runs on SQLite, and metasrv cannot evaluate the function initcap(). Make the index without UNIQUE, or keep the table on PostgreSQL datanodes
+CREATE UNIQUE INDEX ON t (a) WHERE s ~ '(a)\1';
+--> Unsupported: table t: node 2 cannot enforce unique index t_a_idx: it runs on SQLite, and metasrv cannot evaluate the pattern "(a)\\1", with a back reference, a word boundary or another such escape. Make the index without UNIQUE, or keep the table on PostgreSQL datanodes
+ALTER TABLE t ALTER s TYPE text COLLATE "tr-x-icu";
+--> Unsupported: table t: node 2 cannot enforce unique index t_lower_idx: it runs on SQLite, and metasrv cannot evaluate the function lower() under collation "tr-x-icu". Make the index without UNIQUE, or keep the table on PostgreSQL datanodes
 CREATE INDEX ON t (a) WHERE a > 1;
 --> table t
 -->   + index t_a_idx btree (a) where a > 1
 --> 1 region(s) of t: version 3
---> warning: table t: partial index t_a_idx is recorded but not enforced on SQLite regions
 CREATE INDEX ON t USING gin (s gin_trgm_ops);
 --> table t
 -->   + index t_s_idx gin (s gin_trgm_ops)
 --> 1 region(s) of t: version 4
 --> warning: index t_s_idx: operator class gin_trgm_ops is not built in, so every shard must provide it
 
--- Anything may be recorded, but only what metasrv can evaluate gives a row its value.
+-- A default must be one that metasrv can evaluate.
 ALTER TABLE t ALTER s SET DEFAULT my_function();
---> table t
--->   - s text
--->   + s text default my_function()
---> 1 region(s) of t: version 5
-INSERT INTO t (a) VALUES (1);
---> Unsupported: INSERT INTO t, row 1: column "s": metasrv cannot evaluate the function my_function() (in its default; give the column a value)
+--> Unsupported: column s of table t: its default: metasrv cannot evaluate the function my_function(). Use a simpler default, or have writers give the value
+CREATE TABLE d (a int DEFAULT nosuchfn(3));
+--> Unsupported: column a of table d: its default: metasrv cannot evaluate the function nosuchfn(). Use a simpler default, or have writers give the value
 ALTER TABLE t ADD b text DEFAULT my_function();
---> Unsupported: column b of table t: metasrv cannot evaluate the function my_function(), which the table's rows need. Use a simpler expression
+--> Unsupported: column b of table t: its default: metasrv cannot evaluate the function my_function(). Use a simpler default, or have writers give the value
 CREATE SEQUENCE n;
 --> + sequence n
 -->   + bigint from 1 by 1 in 1..=9223372036854775807

@@ -167,3 +167,19 @@ DROP SCHEMA other CASCADE;
 --> loses all rows of table default.other.u
 --> loses all rows of table fed
 --> warning: drop cascades to sink feed
+
+-- A sink cannot order text by a collation that metasrv lacks.
+CREATE TABLE words (id int PRIMARY KEY, word text COLLATE "en-x-icu");
+--> + table words
+-->   + id integer not null
+-->   + word text collate en-x-icu
+-->   + constraint words_pkey primary key (id)
+CREATE TABLE early (id int PRIMARY KEY, word text);
+--> + table early
+-->   + id integer not null
+-->   + word text
+-->   + constraint early_pkey primary key (id)
+CREATE SINK bad INTO early AS SELECT id, word FROM words WHERE word < 'm';
+--> Unsupported: sink bad: WHERE: metasrv cannot evaluate the operator < under collation "en-x-icu"
+CREATE SINK bad INTO early AS SELECT id, greatest(word, 'm') FROM words;
+--> Unsupported: sink bad: column word of table early: metasrv cannot evaluate GREATEST under collation "en-x-icu"

@@ -16,7 +16,6 @@ CREATE TABLE u (part int, code int REFERENCES t (code)) PARTITION BY HASH (part)
 -->   + code integer
 -->   + constraint u_code_fkey (code) references t (code)
 -->   + PARTITION BY HASH (part) PARTITIONS 2
---> warning: table u: foreign key u_code_fkey is recorded but not enforced
 UPDATE t SET id = id + 1;
 --> Unsupported: cannot update column id of table t: it is in the primary key
 UPDATE t SET code = 1;

@@ -73,7 +73,6 @@ CREATE TABLE v (s size REFERENCES u (s));
 --> + table v
 -->   + s public.size
 -->   + constraint v_s_fkey (s) references u (s)
---> warning: table v: foreign key v_s_fkey is recorded but not enforced
 DROP TYPE u;
 --> Invalid: u is no type: it is a table
 DROP TYPE size;

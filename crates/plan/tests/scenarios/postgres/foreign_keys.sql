@@ -15,15 +15,12 @@ CREATE TABLE c (p bigint REFERENCES p ON DELETE CASCADE, a varchar(5), b int, FO
 -->   + b integer
 -->   + constraint c_p_fkey (p) references p (id)
 -->   + constraint c_b_a_fkey (b, a) references p (b, a)
---> warning: table c: foreign key c_p_fkey is recorded but not enforced
---> warning: table c: foreign key c_b_a_fkey is recorded but not enforced
 CREATE TABLE tree (parent int REFERENCES tree, id int PRIMARY KEY);
 --> + table tree
 -->   + parent integer
 -->   + id integer not null
 -->   + constraint tree_pkey primary key (id)
 -->   + constraint tree_parent_fkey (parent) references tree (id)
---> warning: table tree: foreign key tree_parent_fkey is recorded but not enforced
 
 CREATE TABLE bad (a int REFERENCES missing);
 --> NotFound: a foreign key of table bad: table missing does not exist
@@ -45,7 +42,6 @@ CREATE TABLE bad (a int, b int, FOREIGN KEY (a, b) REFERENCES p (id, id));
 ALTER TABLE c ADD CONSTRAINT later FOREIGN KEY (b) REFERENCES tree NOT VALID;
 --> table c
 -->   + constraint later (b) references tree (id) not valid
---> warning: table c: foreign key later is recorded but not enforced
 ALTER TABLE c VALIDATE CONSTRAINT later;
 --> table c
 -->   - constraint later (b) references tree (id) not valid
@@ -130,7 +126,6 @@ ALTER TABLE parent DROP CONSTRAINT p_pkey CASCADE;
 ALTER TABLE c ADD FOREIGN KEY (p) REFERENCES parent (key);
 --> table c
 -->   + constraint c_p_fkey (p) references parent (key)
---> warning: table c: foreign key c_p_fkey is recorded but not enforced
 DROP INDEX spare;
 --> InUse: cannot drop index spare: it is needed by constraint c_p_fkey of table c. Add CASCADE to drop that too
 ALTER TABLE parent DROP a;
@@ -156,6 +151,5 @@ CREATE TABLE d (p int REFERENCES parent (key));
 --> + table d
 -->   + p integer
 -->   + constraint d_p_fkey (p) references parent (key)
---> warning: table d: foreign key d_p_fkey is recorded but not enforced
 DROP TABLE parent, c;
 --> InUse: cannot drop table c, parent: it is needed by constraint d_p_fkey of table d. Add CASCADE to drop that too

@@ -105,7 +105,6 @@ CREATE TABLE v (a int REFERENCES u (a));
 --> + table v
 -->   + a integer
 -->   + constraint v_a_fkey (a) references u (a)
---> warning: table v: foreign key v_a_fkey is recorded but not enforced
 ALTER TABLE u ADD UNIQUE USING INDEX u_b;
 --> Invalid: index u_b cannot become a key: that takes a unique B-tree on plain columns in their default order, with no WHERE
 ALTER TABLE u ADD UNIQUE USING INDEX entire;

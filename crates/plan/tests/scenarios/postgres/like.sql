@@ -12,7 +12,6 @@ CREATE TABLE t (id serial PRIMARY KEY, n bigint GENERATED ALWAYS AS IDENTITY (ST
 -->   + integer from 1 by 1 in 1..=2147483647 owned
 --> + sequence t_n_seq
 -->   + bigint from 7 by 1 in 1..=9223372036854775807 owned
---> warning: table t: foreign key t_parent_fkey is recorded but not enforced
 CREATE INDEX by_text ON t (lower(s)) WHERE n > 0;
 --> table t
 -->   + index by_text btree (lower(s)) where n > 0

@@ -17,7 +17,6 @@ CREATE TABLE c (t int REFERENCES t, n int DEFAULT nextval('t_id_seq'));
 -->   + t integer
 -->   + n integer default nextval('public.t_id_seq'::regclass)
 -->   + constraint c_t_fkey (t) references t (id)
---> warning: table c: foreign key c_t_fkey is recorded but not enforced
 CREATE TYPE e AS ENUM ('a');
 --> + type e
 -->   + ["a"]
