@@ -4,7 +4,41 @@ use serde_json::{Value, json};
 
 use crate::console::api::page;
 use crate::console::browser::Browser;
-use crate::harness::{Cluster, Kind, Shards, text, texts};
+use crate::harness::{Cluster, Kind, Shards, on_both_engines, text, texts};
+
+on_both_engines!(no_value_of_a_row_reaches_history_a_backup_or_a_log);
+
+fn no_value_of_a_row_reaches_history_a_backup_or_a_log(kind: Kind) {
+    let shards = Shards::start(&[kind]);
+    let (cluster, cli) = (&shards.cluster, shards.cluster.cli());
+    cli.sql("CREATE TABLE t (n int PRIMARY KEY, v text UNIQUE, d date); INSERT INTO t VALUES (1, 'private-1')");
+    cli.sql("INSERT INTO t VALUES (2, 'private-2')");
+    cli.sql("INSERT INTO t VALUES (3, 'private-3'); COMMIT; INSERT INTO t VALUES (4, 'private-4')");
+    for (sql, cause) in [
+        (
+            "INSERT INTO t VALUES (5, NULL), ('private-5', NULL)",
+            r#"row 2: column "n": invalid input syntax for type integer"#,
+        ),
+        (r#"INSERT INTO t VALUES (5, "private-6")"#, r#"row 1: column "v": a value cannot refer to a column"#),
+        ("INSERT INTO t VALUES (5, 'private-1')", "t_v_key"),
+        ("INSERT INTO t VALUES (1, 'private-7'); COMMIT; INSERT INTO t VALUES (8, 'private-8')", "t_pkey"),
+        ("ALTER TABLE t ALTER v TYPE int USING v::int", r#"column "v": invalid input syntax for type integer"#),
+        ("UPDATE t SET d = v::date", r#"column "d""#),
+    ] {
+        cli.run(&["sql", sql]).expect(1).says(cause);
+    }
+    cli.sql("DROP TABLE t");
+
+    let backup = cluster.folder().join("backup");
+    cli.ok(&["backup", backup.to_str().unwrap()]);
+    let history = texts(&cli.ok(&["procedure", "list"]), "id").into_iter().map(|id| cli.procedure(&id).to_string());
+    let logs = cluster.servers.iter().chain(&cluster.nodes).map(|member| member.log());
+    let backup = String::from_utf8_lossy(&std::fs::read(backup).unwrap()).into_owned();
+    assert!(backup.contains("INSERT INTO t VALUES ..."), "a backup is plain text");
+    for kept in history.chain(logs).chain([backup]) {
+        assert!(!kept.contains("private-"), "{kept}");
+    }
+}
 
 #[test]
 fn history_has_the_sql_as_it_was_sent_but_no_inserted_value() {

@@ -99,3 +99,17 @@ fn timeout_ends_a_put_that_waits_for_the_store_or_for_a_datanode() {
     let unanswered = put(r#"{"id": 7}"#).expect(3).says("--timeout has passed");
     assert_eq!(unanswered.last()["unknown_lines"], json!([[1, 1]]));
 }
+
+#[test]
+fn an_ambiguous_date_or_a_bad_range_is_refused_and_two_spellings_are_one_key() {
+    let cluster = Cluster::builder().nodes(1).start();
+    let cli = cluster.cli();
+    cli.sql("CREATE TABLE t (r int4range PRIMARY KEY, d date)");
+    for (row, cause) in
+        [(r#"{"r": "[1,2)", "d": "04.03.2024"}"#, "ambiguous date"), (r#"{"r": "[2,1)"}"#, "lower bound")]
+    {
+        cli.stdin(row).run(&["rows", "put", "t"]).expect(1).says(cause);
+    }
+    cli.put("t", [json!({ "r": "(1,3]" }), json!({ "r": "[2,4)", "d": "2024-03-04" })]);
+    assert_eq!(cli.scan("t"), [json!({ "r": "[2,4)", "d": "2024-03-04" })]);
+}

@@ -25,5 +25,5 @@ pub use task::{
     CommentTarget, ConstraintDefinition, CreateDatabase, CreateEnum, CreateIndex, CreateSchema, CreateSequence,
     CreateSink, CreateSource, CreateTable, DropDatabase, DropObjects, DropSchema, EnumAction, IdentityDefinition,
     Insert, InsertConflict, LabelPosition, LikeTable, Overriding, OwnedBy, RenameIndex, SequenceAction,
-    SequenceOptions, SinkTarget, TableFeed, Task, TaskKind, Truncate, Update, list,
+    SequenceOptions, Settings, SinkTarget, TableFeed, Task, TaskKind, Truncate, Update, list,
 };

@@ -70,12 +70,8 @@ fn refuse_archive(mut reader: impl BufRead) -> io::Result<impl BufRead> {
 
 fn read_text(reader: impl Read, max_bytes: u64) -> io::Result<String> {
     let text = text::read_text(refuse_archive(BufReader::new(reader))?, max_bytes)?;
-    // Where endings are mixed, a carriage return may be data inside a string, so it stays.
-    Ok(match (text.matches('\n').count(), text.matches("\r\n").count()) {
-        (0, _) => text.replace('\r', "\n"),
-        (feeds, pairs) if feeds == pairs => text.replace("\r\n", "\n"),
-        _ => text,
-    })
+    // Beside line feeds, a carriage return may be data inside a string, as it is to psql.
+    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
 }
 
 /// The lines that are not blank, each with its number, in bounded memory.
@@ -181,13 +177,14 @@ mod tests {
     #[test]
     fn every_saved_form_reads_like_the_clean_one() {
         for bytes in saved_forms() {
-            assert_eq!(read_text(Cursor::new(bytes.clone()), 100).unwrap(), CLEAN);
+            assert_eq!(read_text(Cursor::new(bytes.clone()), 100).unwrap().replace("\r\n", "\n"), CLEAN);
             assert_eq!(lines(&bytes).unwrap(), [(1, "één 😀".to_owned()), (3, "two".to_owned())]);
         }
     }
 
     #[test]
-    fn a_carriage_return_inside_a_unix_file_is_data() {
+    fn a_carriage_return_inside_a_string_is_data() {
+        assert_eq!(read_text(Cursor::new("'a\r\nb';\r\n"), 100).unwrap(), "'a\r\nb';\r\n");
         assert_eq!(read_text(Cursor::new("'a\r\nb';\n"), 100).unwrap(), "'a\r\nb';\n");
     }
 

@@ -1,6 +1,9 @@
 //! What a client submits.
 
-use metasrv_catalog::Task;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use metasrv_catalog::{Catalog, Settings, Task};
 use metasrv_procedure::Submission;
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +15,20 @@ pub struct Statement {
     pub task: Task,
     /// Counted from 1. Zero if it did not come from text.
     pub line: u32,
+    #[serde(default, skip_serializing_if = "Settings::is_default")]
+    pub settings: Arc<Settings>,
+}
+
+impl Statement {
+    /// The task with the names that the search path would give it now.
+    pub(crate) fn forecast(&self, catalog: &Catalog) -> Cow<'_, Task> {
+        metasrv_plan::qualify(catalog, &self.task, &self.settings)
+    }
 }
 
 impl From<Task> for Statement {
     fn from(task: Task) -> Self {
-        Self { task, line: 0 }
+        Self { task, line: 0, settings: Arc::default() }
     }
 }
 
@@ -60,7 +72,12 @@ impl Request {
     /// Tells a resend from another request under the same id. Its digest is stored, and a client may resend across an
     /// upgrade, so these bytes never change.
     pub(crate) fn fingerprint(&self) -> Vec<u8> {
-        let tasks: Vec<_> = self.transactions.iter().flat_map(|it| &it.statements).map(|it| &it.task).collect();
+        let statements = || self.transactions.iter().flat_map(|it| &it.statements);
+        if statements().any(|it| !it.settings.is_default()) {
+            let tasks: Vec<_> = statements().map(|it| (&it.task, &it.settings)).collect();
+            return serde_json::to_vec(&tasks).expect("tasks serialize");
+        }
+        let tasks: Vec<_> = statements().map(|it| &it.task).collect();
         let [task] = tasks[..] else { return serde_json::to_vec(&tasks).expect("tasks serialize") };
         let (kind, json) = (task.kind(), serde_json::to_string(task).expect("tasks serialize"));
         let statement = format!(r#"{{"task":{json},"line":0}}"#);

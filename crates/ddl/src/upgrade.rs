@@ -98,7 +98,14 @@ pub(crate) async fn run(state: &Arc<TermState>) -> Result<()> {
         batch.append(procedure.writes());
         state.term.commit(batch).await?;
     }
+    StoredProcedure::forget_dumps(&state.term, held_rows).await?;
     Ok(state.term.commit(stored::format_write(&state.cluster_id, false)).await?)
+}
+
+/// Format 1 kept an INSERT's values in history. A file's own dump has them only if the file never started.
+fn held_rows(type_name: &str, dump: &Dump) -> bool {
+    type_name == Kind::Statement(TaskKind::Insert).type_name()
+        || (type_name == Script::TYPE_NAME && matches!(dump.read(1), Ok(ScriptStep::Prepare { .. })))
 }
 
 /// Only its dump says whether such a procedure had begun to apply a change, so `repair` must not take its poison as whole.

@@ -106,6 +106,7 @@ impl<'a> Planner<'a> {
 
     /// Readies an expression that regions compute for each row that `table` has, and assign to `data_type`.
     pub(super) fn row_expr(&self, table: &Table, mut expr: Expr, data_type: &DataType) -> Result<Expr> {
+        self.spell_out_zone(&mut expr, &table.column_types(), data_type)?;
         // Only under a cast can 'now' be told from other text.
         if matches!(expr, Expr::String(_)) {
             expr = expr.cast(data_type.unconstrained());
@@ -132,7 +133,7 @@ impl<'a> Planner<'a> {
             refuse!(Invalid, "its type cannot change twice in one statement");
         }
         let data_type = self.resolve_type(&stored.name.database, data_type)?;
-        let using = using.map(|using| self.resolve_region_expr(stored, using)).transpose()?;
+        let using = using.map(|using| self.resolve_assigned(stored, using, &data_type)).transpose()?;
         let using = using.filter(|using| !matches!(using, Expr::Column(name) if *name == old.name));
         let collation = column_collation(collation, &data_type)?;
         let default = old.default.as_deref().and_then(|default| pin_default(default, &old.data_type, &data_type));
@@ -150,9 +151,15 @@ impl<'a> Planner<'a> {
         if let Some(fills) = self.fills.get_mut(&table) {
             fills.sources.retain(|earlier| earlier.column != new.id);
         }
+        // The cast that is implied may depend on the time zone, and must then be spelled out.
+        let (column, columns) = (Expr::column(&old.name), stored.column_types());
+        let mut implied = column.clone();
+        if using.is_none() {
+            self.spell_out_zone(&mut implied, &columns, &new.data_type)?;
+        }
+        let using = using.or((implied != column).then_some(column));
         using.into_iter().try_for_each(|using| self.add_source(table, &new, using))?;
         if old.data_type.unconstrained() != new.data_type.unconstrained() {
-            let columns = stored.column_types();
             self.draft.table_mut(table).row_exprs_mut().for_each(|expr| pin_casts(expr, &old.name, &columns));
         }
         Ok(new)

@@ -74,7 +74,8 @@ impl Planner<'_> {
         data_type: &DataType,
         expr: &Expr,
     ) -> Result<Option<Box<Expr>>> {
-        let expr = self.resolve_expr(&self.draft.table(table).name.database, expr)?;
+        let mut expr = self.resolve_expr(&self.draft.table(table).name.database, expr)?;
+        self.pin_literals(&mut expr, &[], Some(data_type))?;
         if !expr.columns().is_empty() {
             refuse!(Invalid, "a default cannot refer to a column. If it is meant as text, put it in single quotes");
         }

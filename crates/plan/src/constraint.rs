@@ -28,7 +28,7 @@ impl Planner<'_> {
         let (checks, foreign_keys): (Vec<_>, _) =
             others.into_iter().partition(|definition| matches!(definition.kind, ConstraintKind::Check(_)));
         checks.iter().chain(&keys).try_for_each(|definition| self.add_constraint(table, definition))?;
-        models.iter().try_for_each(|model| self.copy_constraints(table, model))?;
+        models.iter().try_for_each(|model| self.without_settings(|it| it.copy_constraints(table, model)))?;
         foreign_keys.iter().try_for_each(|definition| self.add_constraint(table, definition))?;
         // A new table has no rows, so NOT VALID leaves nothing unchecked.
         self.draft.table_mut(table).constraints.iter_mut().for_each(|constraint| constraint.not_valid = false);

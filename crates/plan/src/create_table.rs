@@ -7,7 +7,7 @@ use metasrv_types::{DataType, PartitionRule, QualifiedName, RegionId, TableId};
 
 use super::draft::column_of;
 use super::error::{Result, refuse};
-use super::{PlanErrorKind, Planner};
+use super::{PlanErrorKind, Planner, needs_postgres};
 use crate::PlanError;
 
 impl Planner<'_> {
@@ -31,7 +31,7 @@ impl Planner<'_> {
         self.draft.put(Object::Table(Arc::new(Table { wal: task.wal, ..Table::new(id, task.name.clone()) })));
         for position in 0..=task.columns.len() {
             for model in models.iter().filter(|model| model.clause.position as usize == position) {
-                self.copy_columns(id, model)?;
+                self.without_settings(|planner| planner.copy_columns(id, model))?;
             }
             task.columns.get(position).into_iter().try_for_each(|column| self.add_column(id, column))?;
         }
@@ -80,7 +80,12 @@ impl Planner<'_> {
         }
         let rule = match rule {
             PartitionRule::Range { columns, partitions } => {
-                let resolved = partitions.iter().map(|bound| self.resolve_expr(&name.database, bound));
+                let types = self.draft.table(table).column_types();
+                let resolved = partitions.iter().map(|bound| {
+                    let mut bound = self.resolve_expr(&name.database, bound)?;
+                    self.pin_literals(&mut bound, &types, None)?;
+                    self.spell_out_zone(&mut bound, &types, &DataType::Boolean).map(|()| bound)
+                });
                 let partitions = resolved.collect::<Result<_>>().map_err(|error| about_partitions(error, name))?;
                 PartitionRule::Range { columns: columns.clone(), partitions }
             }
@@ -94,6 +99,9 @@ impl Planner<'_> {
         let regions = self.draft.table(table).partition.region_count();
         let nodes = match self.draft.table(table).needed_support() {
             _ if streamed => self.environment.place_streamed(regions)?,
+            _ if needs_postgres(self.draft.table(table)).is_some() => {
+                self.environment.place_enforcing(regions, CheckSupport::Full)?
+            }
             CheckSupport::None => self.environment.place(regions)?,
             needed => self.environment.place_enforcing(regions, needed)?,
         };

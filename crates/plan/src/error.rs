@@ -51,10 +51,11 @@ impl PlanError {
     }
 }
 
+/// For a definition, whose text history keeps anyway. An `INSERT` words its own errors, without its values.
 impl From<ValueError> for PlanError {
     fn from(error: ValueError) -> Self {
         let kind = if error.is_unsupported() { PlanErrorKind::Unsupported } else { PlanErrorKind::Invalid };
-        Self::new(kind, error.to_string())
+        Self::new(kind, error.with_value())
     }
 }
 

@@ -83,12 +83,23 @@ impl Planner<'_> {
 
     /// Like [`Self::resolve_expr`], for an expression that regions compute. They hold no sequences.
     pub(super) fn resolve_region_expr(&self, table: &Table, expr: &Expr) -> Result<Expr> {
-        let expr = self.resolve_expr(&table.name.database, expr)?;
-        if !expr.sequences().is_empty() {
-            refuse!(Unsupported, "nextval is supported only in a default and in INSERT");
-        }
-        Ok(expr)
+        let mut expr = self.resolve_expr(&table.name.database, expr)?;
+        self.pin_literals(&mut expr, &table.column_types(), None)?;
+        require_no_sequence(&expr).map(|()| expr)
     }
+
+    /// Like [`Self::resolve_region_expr`], for a value that goes into a column of type `target`.
+    pub(super) fn resolve_assigned(&self, table: &Table, expr: &Expr, target: &DataType) -> Result<Expr> {
+        let mut expr = self.resolve_region_expr(table, expr)?;
+        self.pin_literals(&mut expr, &table.column_types(), Some(target)).map(|()| expr)
+    }
+}
+
+pub(super) fn require_no_sequence(expr: &Expr) -> Result {
+    if !expr.sequences().is_empty() {
+        refuse!(Unsupported, "nextval is supported only in a default and in INSERT");
+    }
+    Ok(())
 }
 
 /// An expression that metasrv cannot evaluate may still be recorded.

@@ -17,6 +17,9 @@ impl Planner<'_> {
         let catalog = self.draft.catalog;
         for (id, mut edit) in self.draft.edits.clone() {
             let old = catalog.object(id);
+            if let Edit::Put(Object::Table(new)) = &edit {
+                self.require_portable(catalog.table_by_id(new.id).map(Arc::as_ref), new)?;
+            }
             match (old, &mut edit) {
                 (Some(Object::Table(old)), Edit::Put(Object::Table(new))) => {
                     self.require_enforcement(Some(old), new)?;

@@ -9,7 +9,7 @@ use super::draft::no_column;
 use super::error::{Result, refuse};
 use super::expression::{recordable, resolve_collation};
 use super::naming::{Generated, check_name, index_column_names};
-use super::operator_class::{check_operator_class, is_built_in, is_default_class};
+use super::operator_class::{check_operator_class, extension_for, is_built_in, is_default_class};
 use super::stability::is_immutable;
 use super::{PlanErrorKind, Planner};
 
@@ -29,12 +29,20 @@ impl Planner<'_> {
             return self.skip_if(task.if_not_exists, taken);
         }
         check_count(table, 1)?;
+        let extension = index
+            .keys
+            .iter()
+            .find_map(|key| extension_for(index.method, key.operator_class.as_deref(), &key_type(table, key).ok()??));
         if index.name.is_empty() {
             index.name = self.generate_name(&task.table, &index_column_names(&index), Generated::Index);
         }
         for class in index.keys.iter().filter_map(|key| key.operator_class.as_deref()).filter(|c| !is_built_in(c)) {
             let (name, class) = (task.table.sibling(&index.name), quote_identifier(class));
             self.warn(format!("index {name}: operator class {class} is not built in, so every shard must provide it"));
+        }
+        if let Some(extension) = extension {
+            let name = task.table.sibling(&index.name);
+            self.warn(format!("index {name}: every PostgreSQL shard must have the extension {extension}"));
         }
         index.id = self.next_constraint_id(id);
         self.draft.table_mut(id).indexes.push(index);

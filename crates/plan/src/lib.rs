@@ -31,11 +31,13 @@ mod memory;
 mod namespace;
 mod naming;
 mod operator_class;
+mod portability;
 mod relabel;
 mod rename;
 mod replace;
 mod rows;
 mod sequence;
+mod settings;
 mod sink;
 mod sink_into;
 mod source;
@@ -57,6 +59,8 @@ pub use self::error::{PlanError, PlanErrorKind};
 pub use self::fold::{Effect, Fold, RegionVerb, check_size, number_rows};
 pub use self::locks::{Lock, Resource, locks, source_queries, table_key, table_locks};
 use self::memory::Memory;
+pub use self::portability::needs_postgres;
+pub use self::settings::qualify;
 
 /// The change of a transaction that has only this task.
 pub fn plan(catalog: &Catalog, task: &Task, environment: &mut dyn Environment) -> Result<Change> {
@@ -123,6 +127,7 @@ impl<'a> Planner<'a> {
     fn run(&mut self, task: &Task) -> Result {
         self.claim_subjects(task)?;
         self.edit(task)?;
+        self.require_plain_checks(task)?;
         self.keep_shared_partitions()?;
         self.follow_edits()
     }

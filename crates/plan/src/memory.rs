@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::{Catalog, Enum, Sequence, SequencePosition, Table};
+use metasrv_catalog::{Catalog, Enum, Sequence, SequencePosition, Settings, Table};
 use metasrv_types::{EnumId, EnumRef, QualifiedName, SequenceId, TableId};
 use parking_lot::Mutex;
 
@@ -19,6 +19,8 @@ pub(super) struct Memory {
     /// Each new table whose regions the transaction must make midway, as it was then. Until a new table gets rows, it
     /// needs no steps: its regions are simply created with its last schema.
     pub filled: BTreeMap<TableId, Arc<Table>>,
+    /// Those of the statement that is being planned.
+    pub settings: Arc<Settings>,
     pub positions: Positions,
     /// Why each poisoned name is refused.
     pub poisoned: BTreeMap<QualifiedName, String>,

@@ -74,6 +74,7 @@ const SUFFIXES: &[&str] = &["_minmax_multi_ops", "_minmax_ops", "_inclusion_ops"
 pub(super) fn check_operator_class(method: IndexMethod, class: Option<&str>, data_type: &DataType) -> Result {
     let method_name = method.name();
     match class {
+        _ if extension_for(method, class, data_type).is_some() => Ok(()),
         None if default_class(method, data_type).is_none() => {
             refuse!(Invalid, "type {data_type} has no default operator class for access method {method_name}")
         }
@@ -82,6 +83,20 @@ pub(super) fn check_operator_class(method: IndexMethod, class: Option<&str>, dat
             refuse!(Invalid, "access method {method_name} has no operator class {class} for type {data_type}")
         }
         _ => Ok(()),
+    }
+}
+
+/// The extension of PostgreSQL's own that gives a plain type its default class for GIN or GiST.
+pub(super) fn extension_for(method: IndexMethod, class: Option<&str>, data_type: &DataType) -> Option<&'static str> {
+    let stem = stem(data_type);
+    let is_plain = (MIN_MAX.contains(&stem.as_str()) && !matches!(stem.as_str(), "pg_lsn" | "tid"))
+        || matches!(stem.as_str(), "bool" | "enum" | "inet" | "money");
+    // btree_gin gives its classes the names of the B-tree's.
+    let is_named_alike = |class| accepts(IndexMethod::Btree, class, data_type) && !class.contains("_pattern_");
+    match method {
+        IndexMethod::Gin if is_plain && class.is_none_or(is_named_alike) => Some("btree_gin"),
+        IndexMethod::Gist if is_plain && stem != "name" && class.is_none() => Some("btree_gist"),
+        _ => None,
     }
 }
 

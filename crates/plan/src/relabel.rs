@@ -84,7 +84,7 @@ impl Relabel<'_> {
 }
 
 /// The sets of a node's operands that share a type.
-fn operand_groups(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
+pub(super) fn operand_groups(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
     match expr {
         Expr::Binary { left, right, .. } | Expr::Distinct { left, right, .. } => vec![vec![left, right]],
         Expr::Between { expr, low, high, .. } => vec![vec![expr, low, high]],

@@ -9,7 +9,7 @@ use metasrv_catalog::{
 use metasrv_types::{EvalContext, Expr, QualifiedName, TableId, Value, ValueError, fit_expr_row, quote_identifier};
 
 use super::constraint::first_repeat;
-use super::draft::{Draft, no_column};
+use super::draft::{Draft, column_of, no_column};
 use super::error::{Result, refusal, refuse};
 use super::{Environment, PlanError, PlanErrorKind, Planner, TableStep};
 use crate::memory::Positions;
@@ -56,7 +56,7 @@ impl Planner<'_> {
         let about = |error: PlanError| error.about(format_args!("INSERT INTO {}", table.name));
         let targets = target_columns(table, task).map_err(about)?;
         let on_conflict = resolve_conflict(table, &task.on_conflict).map_err(about)?;
-        let rows = self.resolve_rows(task, &targets).map_err(about)?;
+        let rows = self.resolve_rows(task, &targets)?;
         let defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
         defaults.flat_map(Expr::sequences).for_each(|sequence| self.draft.note_read(sequence));
         if self.draft.only_locks {
@@ -64,7 +64,8 @@ impl Planner<'_> {
             self.change_rows(table, table.routes.len().min(rows.len()) == 1);
             return Ok(());
         }
-        let partitions = self.fit_rows(table, task, &rows)?;
+        let local_defaults = self.local_defaults(table, &targets, &rows)?;
+        let partitions = self.fit_rows(table, task, &rows, &local_defaults)?;
         let physical = table.physical.as_ref().and_then(|physical| self.draft.catalog.table(&physical.name));
         for filled in physical.into_iter().chain(self.draft.catalog.table_by_id(table.id)) {
             if !self.memory.has_regions(filled.id) {
@@ -93,13 +94,46 @@ impl Planner<'_> {
         self.raised.insert(table);
     }
 
+    /// No refusal may quote a value, since history keeps it.
     fn resolve_rows(&self, task: &Insert, targets: &[&Column]) -> Result<Vec<Vec<Option<Expr>>>> {
-        let resolve = |(cell, column): (&Option<Expr>, &&Column)| {
-            let is_ignored = column.identity.is_some() && task.overriding == Overriding::UserValue;
-            let given = cell.as_ref().filter(|_| !is_ignored);
-            given.map(|expr| self.resolve_expr(&task.table.database, expr)).transpose()
+        let resolve_cell = |cell: &Expr, column: &Column| {
+            let mut expr = self.resolve_expr(&task.table.database, cell)?;
+            if !expr.columns().is_empty() {
+                refuse!(Invalid, "a value cannot refer to a column. If it is meant as text, put it in single quotes");
+            }
+            self.pin_literals(&mut expr, &[], Some(&column.data_type))?;
+            self.spell_out_zone(&mut expr, &[], &column.data_type).map(|()| expr)
         };
-        task.rows.iter().map(|row| row.iter().zip(targets).map(resolve).collect()).collect()
+        let resolve_row = |(number, row): (usize, &Vec<Option<Expr>>)| {
+            let cells = row.iter().zip(targets).map(|(cell, column)| {
+                let is_ignored = column.identity.is_some() && task.overriding == Overriding::UserValue;
+                let resolved = cell.as_ref().filter(|_| !is_ignored).map(|cell| resolve_cell(cell, column));
+                let about = |error: PlanError| {
+                    error.about(format_args!("INSERT INTO {}, row {number}: column {:?}", task.table, column.name))
+                };
+                resolved.transpose().map_err(about)
+            });
+            cells.collect()
+        };
+        (1..).zip(&task.rows).map(resolve_row).collect()
+    }
+
+    /// The defaults that some row takes, with the file's time zone spelled out. Empty if the settings change none.
+    fn local_defaults(
+        &self,
+        table: &Table,
+        targets: &[&Column],
+        rows: &[Vec<Option<Expr>>],
+    ) -> Result<Vec<Option<Expr>>> {
+        let local = |column: &Column| {
+            let position = targets.iter().position(|target| target.id == column.id);
+            let is_taken = position.is_none_or(|position| rows.iter().any(|row| row[position].is_none()));
+            let Some(mut default) = column.default.as_deref().filter(|_| is_taken).cloned() else { return Ok(None) };
+            let about =
+                |error: PlanError| error.about(format_args!("the default of {}", column_of(&table.name, &column.name)));
+            self.spell_out_zone(&mut default, &[], &column.data_type).map_err(about).map(|()| Some(default))
+        };
+        table.columns.iter().filter(|_| self.memory.settings.affects_dates()).map(local).collect()
     }
 
     /// The whole, checked rows of each partition that gets any.
@@ -108,9 +142,11 @@ impl Planner<'_> {
         table: &Table,
         task: &Insert,
         rows: &[Vec<Option<Expr>>],
+        local_defaults: &[Option<Expr>],
     ) -> Result<BTreeMap<usize, Vec<Vec<Value>>>> {
         let mut columns = table.row_columns();
         columns.iter_mut().for_each(|column| column.generated_always &= task.overriding == Overriding::Nothing);
+        columns.iter_mut().zip(local_defaults).for_each(|(column, default)| column.default = default.as_ref());
         let router = table.partition.router(&table.column_types())?;
         let now_micros = self.environment.now_micros();
         let mut context = Context {

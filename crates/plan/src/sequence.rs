@@ -132,11 +132,9 @@ impl Planner<'_> {
     fn set_value(&mut self, sequence: &Sequence, value: i64, is_called: bool) -> Result {
         let name = &sequence.name;
         check_bounds(sequence, "the value", value).map_err(|error| error.about(format_args!("sequence {name}")))?;
-        let used_up = sequence.max.checked_add(1).or(sequence.min.checked_sub(1));
-        let Some(next) = (if is_called { sequence.after(value).or(used_up) } else { Some(value) }) else {
-            refuse!(Unsupported, "sequence {name} spans every bigint, and cannot be set to its last value");
-        };
-        self.restart_sequence(sequence.id, next);
+        let position =
+            if is_called { SequencePosition::After { served: value } } else { SequencePosition::Next(value) };
+        self.memory.positions.0.insert(sequence.id, position);
         Ok(())
     }
 }

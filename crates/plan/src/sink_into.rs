@@ -49,7 +49,7 @@ impl Planner<'_> {
 
     /// A delete computes its row again, and must get what the insert got.
     fn resolve_query_expr(&self, from: &Table, expr: &Expr, data_type: &DataType) -> Result<Expr> {
-        let (expr, columns) = (self.resolve_region_expr(from, expr)?, from.column_types());
+        let (expr, columns) = (self.resolve_assigned(from, expr, data_type)?, from.column_types());
         from.scope().bind(&expr, Some(data_type))?;
         if !is_immutable(&expr, &columns) {
             refuse!(Invalid, "the expression must be immutable, and not depend on the time, the time zone or chance");

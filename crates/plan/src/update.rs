@@ -7,6 +7,7 @@ use metasrv_types::{DataType, Expr, quote_identifier};
 use super::constraint::first_repeat;
 use super::draft::{column_of, constraint_of};
 use super::error::{Result, refuse};
+use super::expression::require_no_sequence;
 use super::feed::key_columns;
 use super::{PlanError, Planner, TableStep};
 
@@ -54,7 +55,11 @@ impl Planner<'_> {
         if column.identity == Some(Identity::Always) && value.is_some() {
             refuse!(Invalid, "it is GENERATED ALWAYS");
         }
-        let expr = value.or(column.default.as_deref()).unwrap_or(&Expr::Null);
-        self.row_expr(table, self.resolve_region_expr(table, expr)?, &column.data_type)
+        let expr = match value {
+            Some(value) => self.resolve_assigned(table, value, &column.data_type)?,
+            None => column.default.as_deref().cloned().unwrap_or(Expr::Null),
+        };
+        require_no_sequence(&expr)?;
+        self.row_expr(table, expr, &column.data_type)
     }
 }

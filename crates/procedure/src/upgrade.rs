@@ -32,6 +32,26 @@ impl StoredProcedure {
             .collect())
     }
 
+    /// Empties the dump of each finished procedure that `is_private` picks by its type and its dump.
+    pub async fn forget_dumps(term: &Term, is_private: impl Fn(&str, &Dump) -> bool) -> Result<()> {
+        let mut pages = term.pages(stored::FINISHED);
+        while let Some(page) = pages.next().await? {
+            let mut commits = Vec::new();
+            for (key, bytes) in page {
+                let Ok(mut record) = Record::decode(&key, &bytes) else { continue };
+                if !record.body.forgets_dump && is_private(&record.header.type_name, &record.body.dump) {
+                    (record.body.dump, record.body.forgets_dump) = (record.body.dump.emptied(), true);
+                    record.header.poison_keys.clear();
+                    let mut batch = WriteBatch::new();
+                    batch.put(key, record.encode());
+                    commits.push(term.submit(batch)?);
+                }
+            }
+            futures::future::try_join_all(commits).await?;
+        }
+        Ok(())
+    }
+
     /// Its id.
     pub fn id(&self) -> ProcedureId {
         self.record.header.id

@@ -74,7 +74,9 @@ impl Ask {
                 assert!(script.problems.is_empty(), "{text}: {:?}", script.problems);
                 let transaction = |part: &metasrv_sql::Transaction| {
                     let statements = script.statements[part.statements.clone()].iter();
-                    let statements = statements.map(|it| Statement { task: it.task.clone(), line: it.line }).collect();
+                    let statements = statements
+                        .map(|it| Statement { task: it.task.clone(), line: it.line, settings: it.settings.clone() })
+                        .collect();
                     Transaction { statements, sql: part.sql.clone() }
                 };
                 let transactions = script.transactions.iter().map(transaction).collect();

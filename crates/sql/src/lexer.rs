@@ -15,15 +15,13 @@ pub(crate) struct Lexer<'a> {
     text: &'a str,
     offset: usize,
     location: Location,
-    /// The file is saved with CRLF, so a CRLF inside a string stands for a plain line break.
-    crlf: bool,
     /// `standard_conforming_strings` is off.
     pub backslash_escapes: bool,
 }
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, offset: 0, location: Location::new(1, 1), crlf: text.ends_with("\r\n"), backslash_escapes: false }
+        Self { text, offset: 0, location: Location::new(1, 1), backslash_escapes: false }
     }
 
     pub fn location(&self) -> Location {
@@ -66,15 +64,7 @@ impl<'a> Lexer<'a> {
     pub fn skip_blanks(&mut self) -> Result<()> {
         loop {
             match self.rest().as_bytes() {
-                [b'\r', b'\n', ..] => {
-                    self.crlf = true;
-                    self.advance(2)
-                }
-                [b'\n', ..] => {
-                    self.crlf = false;
-                    self.advance(1)
-                }
-                [b' ' | b'\t' | b'\r' | 0x0b | 0x0c, ..] => self.advance(1),
+                [b' ' | b'\t' | b'\n' | b'\r' | 0x0b | 0x0c, ..] => self.advance(1),
                 [0xef, 0xbb, 0xbf, ..] => {
                     self.offset += 3;
                     continue;
@@ -170,16 +160,12 @@ impl<'a> Lexer<'a> {
                         (from, index) = (index + gap + 2, index + gap + 2);
                     } else {
                         self.advance(index + 1);
-                        return Ok(self.with_plain_line_breaks(body));
+                        return Ok(body);
                     }
                 }
                 Some(_) => index += 1,
             }
         }
-    }
-
-    fn with_plain_line_breaks(&self, text: String) -> String {
-        if self.crlf && text.contains('\r') { text.replace("\r\n", "\n") } else { text }
     }
 
     fn dollar_quoted(&mut self) -> Result<Token> {
@@ -194,7 +180,7 @@ impl<'a> Lexer<'a> {
             return Err(self.unterminated(self.location, "dollar-quoted string"));
         };
         self.advance(length + 2 * delimiter.len());
-        Ok(Token::SingleQuotedString(self.with_plain_line_breaks(body[..length].to_owned())))
+        Ok(Token::SingleQuotedString(body[..length].to_owned()))
     }
 
     fn number(&mut self) -> Result<Token> {

@@ -12,6 +12,9 @@ pub(crate) const MAX_CHAIN_TOKENS: usize = 4096;
 /// Open parentheses, prefix operators and the like.
 pub(crate) const MAX_NESTING_LEVELS: usize = 100;
 
+/// Each statement carries the search path.
+pub(crate) const MAX_SEARCH_PATH_SCHEMAS: usize = 32;
+
 /// Longer names are cut, as in PostgreSQL.
 pub(crate) const MAX_IDENTIFIER_BYTES: usize = 63;
 /// How much of a statement or token is quoted in messages.

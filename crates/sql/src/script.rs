@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
-use metasrv_catalog::{AlterAction, ColumnAction, Task};
+use metasrv_catalog::{AlterAction, ColumnAction, Settings, Task};
 use sqlparser::tokenizer::Location;
 
 use crate::error::{Refusal, Result, excerpt};
@@ -38,6 +39,7 @@ pub struct Transaction {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
     pub task: Task,
+    pub settings: Arc<Settings>,
     pub line: u32,
     pub column: u32,
     /// The start of the statement, on one line.
@@ -97,6 +99,7 @@ pub fn parse(text: &str, database: &str) -> Script {
             _ => redact(written, lexer.backslash_escapes),
         };
         session.is_redacted = redacted != written;
+        session.is_ascii = written.is_ascii();
         let earlier_problems = script.problems.len();
         script.add(body, at, excerpt(&redacted), &mut session);
         // In an invalid statement a password may stand anywhere, so only the excerpt is kept.
@@ -114,7 +117,7 @@ pub fn parse(text: &str, database: &str) -> Script {
             copied = end;
             commits.push((script.statements.len(), script.sql.len()));
         }
-        lexer.backslash_escapes = session.backslash_escapes;
+        lexer.backslash_escapes = session.parameters.backslash_escapes;
     }
     script.sql += &mask_passwords(&text[copied..]);
     script.divide(commits);
@@ -131,7 +134,7 @@ impl Script {
         let skipped: Vec<_> =
             self.problems.extract_if(.., |problem| problem.kind == ProblemKind::Unsupported).collect();
         let (mut pending, mut copy, mut trigger) = (skipped.iter().peekable(), None, None);
-        for Statement { task, line, column, text } in &self.statements {
+        for Statement { task, line, column, text, .. } in &self.statements {
             while let Some(skip) = pending.next_if(|skip| (skip.line, skip.column) < (*line, *column)) {
                 match skip.row_access {
                     RowAccess::Direct => copy = Some(skip),
@@ -175,7 +178,8 @@ impl Script {
         let row_access = body.as_ref().map(parse::row_access).unwrap_or_default();
         match body.and_then(|body| parse::statement(body, at, session)) {
             Ok(Some(task)) => {
-                self.statements.push(Statement { task, line: at.line as u32, column: at.column as u32, text })
+                let (settings, line, column) = (session.settings.clone(), at.line as u32, at.column as u32);
+                self.statements.push(Statement { task, settings, line, column, text })
             }
             Ok(None) => {}
             Err(refusal) => self.problems.push(Problem::new(refusal.or_at(at), text, row_access)),

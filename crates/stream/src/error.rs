@@ -4,6 +4,7 @@ use std::error::Error as _;
 
 use metasrv_catalog::job::JobError;
 use metasrv_catalog::region::{RegionError, RegionErrorKind};
+use metasrv_types::postgres_message;
 use snafu::Snafu;
 
 use crate::regions::{RegionsError, RegionsErrorKind};
@@ -47,13 +48,18 @@ impl Error {
         Self { fix: fix.into(), ..self }
     }
 
+    /// The error as a log may keep it. Only the job's status, which is not stored, tells which row it is about.
+    pub(crate) fn without_key(&self) -> Self {
+        Self { cause: self.cause.split(KEY_INTRODUCTION).next().unwrap_or_default().to_owned(), ..self.clone() }
+    }
+
     pub(crate) fn is_missing_database(&self) -> bool {
         self.fix == DATABASE_FIX
     }
 
     /// What PostgreSQL answered, by its SQLSTATE.
     pub(crate) fn of_postgres(code: &str, message: &str) -> Self {
-        let cause = format!("PostgreSQL says: {message}");
+        let cause = format!("PostgreSQL says: {}", postgres_message(code, message));
         match code {
             "55P03" | "55006" => Self::passing(cause)
                 .with_fix("It is retried; if it lasts, end the session that is in the way (see pg_stat_activity)"),
@@ -67,6 +73,15 @@ impl Error {
             },
         }
     }
+}
+
+const KEY_INTRODUCTION: &str = ", in the row with key (";
+
+/// Ends a cause with the key of the row that it is about, where [`Error::without_key`] finds it.
+pub(crate) fn with_key<'a>(cause: String, key: impl Iterator<Item = &'a str>) -> String {
+    const SHOWN_CHARACTERS: usize = 64;
+    let key: Vec<String> = key.map(|text| text.chars().take(SHOWN_CHARACTERS).collect()).collect();
+    if key.is_empty() { cause } else { format!("{cause}{KEY_INTRODUCTION}{})", key.join(", ")) }
 }
 
 const DATABASE_FIX: &str = "Correct the database in the url";

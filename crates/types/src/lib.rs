@@ -21,8 +21,11 @@ pub use limits::{
     MAX_EXPR_DEPTH, MAX_JSON_DEPTH, MAX_PARTITION_CHECK_STEPS, MAX_PARTITION_COLUMNS, MAX_PARTITION_RANGES,
     MAX_VALUE_BYTES,
 };
-pub use names::{DEFAULT_DATABASE, DEFAULT_SCHEMA, DatabaseName, QualifiedName, SchemaName};
+pub use names::{DEFAULT_DATABASE, DEFAULT_SCHEMA, DatabaseName, QualifiedName, SEARCHED_SCHEMA, SchemaName};
 pub use partition::{PartitionRule, Router};
 pub use quote::{NameError, quote_identifier, quote_literal, split_name};
 pub use row::{RowColumn, RowError, fit_expr_row, fit_json_row, fit_text_row, row_to_json};
-pub use value::{ArrayValue, CastContext, Interval, Network, Numeric, Value, ValueError, encode_key, row_hash};
+pub use value::{
+    ArrayValue, CastContext, DateOrder, Interval, Network, Notation, Numeric, Value, ValueError, Zone, encode_key,
+    postgres_message, row_hash,
+};

@@ -12,6 +12,9 @@ pub const DEFAULT_DATABASE: &str = "default";
 /// The schema of a name that gives none.
 pub const DEFAULT_SCHEMA: &str = "public";
 
+/// In a task, the schema of a name that is still to be looked up in a search path of several schemas.
+pub const SEARCHED_SCHEMA: &str = "";
+
 /// `database.schema`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SchemaName {
@@ -90,6 +93,9 @@ impl fmt::Display for SchemaName {
 
 impl fmt::Display for QualifiedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.schema == SEARCHED_SCHEMA {
+            return f.write_str(&quote_identifier(&self.name));
+        }
         DatabaseName(&self.database).fmt(f)?;
         write!(f, ".{}.{}", quote_identifier(&self.schema), quote_identifier(&self.name))
     }

@@ -7,7 +7,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::value::error::{check_size, excerpt};
-use crate::{DataType, EvalContext, Expr, Value, ValueError};
+use crate::{DataType, EvalContext, Expr, Notation, Value, ValueError};
 
 /// What fitting needs to know of a column.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,7 +74,7 @@ impl RowColumn<'_> {
     }
 }
 
-/// Fits a JSON object. An absent column takes its default.
+/// Fits a JSON object. An absent column takes its default. This runs in the client, so a refusal quotes the value.
 pub fn fit_json_row(
     columns: &[RowColumn<'_>],
     json: &str,
@@ -83,7 +83,12 @@ pub fn fit_json_row(
     let Fields(fields) = serde_json::from_str(json.trim_start_matches('\u{feff}'))
         .map_err(|error| RowError::of_row(format!("the row is not a JSON object: {}", without_line(&error))))?;
     let given = by_position(columns, fields.iter().map(|(name, value)| (name.as_str(), Some(*value))))?;
-    fit(columns, given, context, |column, json, _| Value::from_json(column.data_type, json))
+    fit(columns, given, context, |column, json, _| {
+        Value::from_json(column.data_type, json).map_err(|error| match error {
+            ValueError::BadValue { .. } => ValueError::invalid(error.with_value()),
+            other => other,
+        })
+    })
 }
 
 /// Fits one row of `INSERT ... VALUES`. Without `names` it fills the leading columns; `None` is `DEFAULT`.
@@ -112,7 +117,10 @@ pub fn fit_text_row(columns: &[RowColumn<'_>], texts: &[Option<String>]) -> Resu
     }
     let mut row_bytes = 0;
     let admit = |(column, text): (&RowColumn<'_>, &Option<String>)| {
-        column.admit(text.as_ref().map_or(Ok(Value::Null), |text| Value::parse(column.data_type, text)), &mut row_bytes)
+        column.admit(
+            text.as_ref().map_or(Ok(Value::Null), |text| Value::read(column.data_type, text, &Notation::ROWS)),
+            &mut row_bytes,
+        )
     };
     columns.iter().zip(texts).map(admit).collect()
 }

@@ -9,6 +9,7 @@ mod files;
 mod generate;
 mod pair;
 mod reference;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -49,6 +50,14 @@ fn files_on_sqlite_regions_agree_with_psql() {
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn files_on_postgres_regions_agree_with_psql() {
     compare_files(Kind::Postgres);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn settings_mean_what_they_do_in_postgres() {
+    for kind in [Kind::Sqlite, Kind::Postgres] {
+        compare(kind, 0..1, settings::play);
+    }
 }
 
 fn compare_steps(kind: Kind) {

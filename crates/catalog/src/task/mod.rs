@@ -1,6 +1,7 @@
-//! What a user asks for: one task for each statement, with every name fully qualified and nothing validated yet.
+//! What a user asks for: one task for each statement, with nothing validated yet.
 
 mod sequence;
+mod settings;
 mod stream;
 mod summary;
 mod table;
@@ -12,6 +13,7 @@ pub use sequence::{
     AlterEnum, AlterSequence, CreateEnum, CreateSequence, EnumAction, LabelPosition, OwnedBy, SequenceAction,
     SequenceOptions,
 };
+pub use settings::Settings;
 pub use stream::{AlterSource, CreateSink, CreateSource, SinkTarget, TableFeed};
 pub use summary::list;
 pub use table::{

@@ -112,7 +112,8 @@ impl From<&DbError> for Fault {
             SqlState::DUPLICATE_OBJECT,
             SqlState::INVALID_COLUMN_REFERENCE,
         ];
-        let (state, message) = (error.code(), format!("PostgreSQL: {}", error.message()));
+        let (state, cause) = (error.code(), metasrv_types::postgres_message(error.code().code(), error.message()));
+        let message = format!("PostgreSQL: {cause}");
         match state.code().get(..2).unwrap_or_default() {
             _ if *state == SqlState::LOCK_NOT_AVAILABLE => Fault::busy(message),
             _ if DRIFT.contains(state) => Fault::drifted(message),
@@ -123,7 +124,9 @@ impl From<&DbError> for Fault {
             // Connections, a standby or an ended transaction, resources, shutdowns, I/O.
             "08" | "25" | "53" | "57" | "58" => Fault::unavailable(message),
             // Values, constraints, definitions, limits.
-            "22" | "23" | "42" | "54" => Fault::misfit(None, error.message()),
+            "22" | "23" | "42" | "54" => Fault::misfit(None, cause),
+            // A function's own detail may quote a row.
+            "P0" => Fault::failed(message),
             _ => Fault::failed(error.detail().map_or(message.clone(), |detail| format!("{message} ({detail})"))),
         }
     }

@@ -1,7 +1,7 @@
 //! How values are stored: numbers and bytes as themselves, and everything else in PostgreSQL's text form.
 
 use metasrv_catalog::region::RegionColumn;
-use metasrv_types::{DataType, Value, encode_key};
+use metasrv_types::{DataType, Notation, Value, encode_key};
 use rusqlite::types::{Value as Cell, ValueRef};
 
 use crate::fault::{Fault, Result};
@@ -57,7 +57,7 @@ pub(super) fn text(cell: ValueRef, column: &RegionColumn) -> Result<Option<Strin
 
 pub(super) fn load(cell: ValueRef, column: &RegionColumn) -> Result<Value> {
     let Some(text) = text(cell, column)? else { return Ok(Value::Null) };
-    Value::parse(&column.data_type, &text).map_err(|error| Fault::misfit(Some(&column.name), error))
+    Value::read(&column.data_type, &text, &Notation::STORED).map_err(|error| Fault::misfit(Some(&column.name), error))
 }
 
 /// The value's cell as SQL.

@@ -52,10 +52,7 @@ async fn one_bad_row_refuses_a_change(mut rig: Rig) {
         ("ALTER TABLE t ADD d int NOT NULL", "column \"d\": null value violates NOT NULL"),
         ("ALTER TABLE t ALTER a TYPE smallint", "column \"a\": smallint out of range"),
         ("ALTER TABLE t ALTER b TYPE varchar(3)", "column \"b\": value too long for type character varying(3)"),
-        (
-            "ALTER TABLE t ALTER b TYPE int USING b::int",
-            "column \"b\": invalid input syntax for type integer: \"long\"",
-        ),
+        ("ALTER TABLE t ALTER b TYPE int USING b::int", "column \"b\": invalid input syntax for type integer"),
         ("ALTER TABLE t ADD UNIQUE (b)", &format!("column \"b\": {DUPLICATE} \"t_b_key\"")),
         ("CREATE UNIQUE INDEX i ON t (b)", &format!("column \"b\": {DUPLICATE} \"i\"")),
         ("ALTER TABLE t ADD d int DEFAULT 1 UNIQUE", &format!("column \"d\": {DUPLICATE} \"t_d_key\"")),

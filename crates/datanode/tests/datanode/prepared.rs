@@ -20,7 +20,7 @@ async fn writes_must_suit_both_schemas_even_after_a_restart(mut rig: Rig) {
     rig.restart().await;
     assert_eq!(rig.inspect().await[0].prepared.as_ref(), Some(&planned.id));
     for (row, refusal) in [
-        ("3|x|0", "1 a: invalid input syntax for type integer: \"x\""),
+        ("3|x|0", "1 a: invalid input syntax for type integer"),
         ("3|3|~", "1 b: null value violates NOT NULL"),
         ("3|01|0", "1 a: duplicate key value violates unique constraint \"t_a_key\""),
         ("3| 2|0", "1 a: duplicate key value violates unique constraint \"t_a_key\""),

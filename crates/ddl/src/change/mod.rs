@@ -102,8 +102,11 @@ impl ChangeProcedure {
 
     fn forecast(&self) -> &[Lock] {
         let Step::Plan { statements, .. } = &self.step else { return &[] };
-        let tasks = statements.iter().map(|statement| &statement.task);
-        self.locks.get_or_init(|| metasrv_plan::locks(&self.state.catalog.snapshot(), tasks))
+        self.locks.get_or_init(|| {
+            let catalog = self.state.catalog.snapshot();
+            let tasks: Vec<_> = statements.iter().map(|statement| statement.forecast(&catalog)).collect();
+            metasrv_plan::locks(&catalog, tasks.iter().map(AsRef::as_ref))
+        })
     }
 
     fn planned(&self) -> Option<&Planned> {
@@ -286,9 +289,9 @@ impl Procedure for ChangeProcedure {
     /// The tables that the statements name, and those that they reach, as `DROP INDEX` does.
     fn subjects(&self) -> Vec<String> {
         let Step::Plan { statements, .. } = &self.step else { return Vec::new() };
-        let mut tables: Vec<_> = statements.iter().flat_map(|statement| statement.task.tables()).collect();
+        let catalog = self.state.catalog.snapshot();
+        let mut tables: Vec<_> = statements.iter().flat_map(|it| it.forecast(&catalog).tables()).collect();
         if statements.len() > 1 || tables.is_empty() {
-            let catalog = self.state.catalog.snapshot();
             tables.extend(self.forecast().iter().filter_map(|lock| match &lock.resource {
                 Resource::Name(name) if lock.exclusive => Some(catalog.table(name)?.name.clone()),
                 _ => None,
@@ -302,7 +305,8 @@ impl Procedure for ChangeProcedure {
     fn user_metadata(&self) -> Option<Value> {
         let tables: Vec<QualifiedName> = match &self.step {
             Step::Plan { statements, .. } => {
-                statements.iter().take(MAX_KEPT_ITEMS).flat_map(|it| it.task.tables()).collect()
+                let catalog = self.state.catalog.snapshot();
+                statements.iter().take(MAX_KEPT_ITEMS).flat_map(|it| it.forecast(&catalog).tables()).collect()
             }
             Step::Finish { work, .. } => return common::metadata(work.tables()),
             _ => return common::metadata(stage::tables(&self.planned()?.change)),

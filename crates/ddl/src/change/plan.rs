@@ -52,7 +52,8 @@ struct Planning<'a> {
 }
 
 impl Planning<'_> {
-    async fn add(&mut self, Statement { task, line }: &Statement) -> Result<Effect, Undescribed> {
+    /// The task must come from [`Fold::qualify`].
+    async fn add(&mut self, task: &Task, line: u32) -> Result<Effect, Undescribed> {
         self.planned += 1;
         if self.planned.is_multiple_of(STATEMENTS_PER_YIELD) {
             tokio::task::yield_now().await;
@@ -69,7 +70,7 @@ impl Planning<'_> {
             })?;
             self.environment.descriptions.insert(query, description);
         }
-        Ok(self.fold.add(task, *line, &mut self.environment)?)
+        Ok(self.fold.add(task, line, &mut self.environment)?)
     }
 }
 
@@ -87,14 +88,15 @@ pub(super) async fn run(
     planning.environment.rows = rows;
     let (mut warnings, mut failure) = (Vec::new(), None);
     for (index, statement) in statements.iter().enumerate() {
+        let task = planning.fold.qualify(&statement.task, &statement.settings);
         // A source may be slow, and whoever submitted the statement must not wait for that to get its id.
-        if !metasrv_plan::source_queries(planning.fold.catalog(), &statement.task).is_empty() {
+        if !metasrv_plan::source_queries(planning.fold.catalog(), &task).is_empty() {
             context.checkpoint().await?;
         }
-        if let Task::Insert(insert) = &statement.task {
+        if let Task::Insert(insert) = &*task {
             state.restore_hook.raise_sequences(state, &insert.table, &poisons).await;
         }
-        match planning.add(statement).await {
+        match planning.add(&task, statement.line).await {
             Ok(effect) => warnings.extend(effect.warnings),
             Err(error) => {
                 failure = Some(failure_at(index, statement.line, error));
@@ -205,7 +207,8 @@ pub(crate) async fn check(
     'request: for Transaction { statements, .. } in transactions {
         planning.fold = planning.fold.then(statements.len());
         for statement in statements {
-            match planning.add(statement).await {
+            let task = planning.fold.qualify(&statement.task, &statement.settings);
+            match planning.add(&task, statement.line).await {
                 Ok(effect) if is_dry_run => {
                     regions += effect.regions.iter().map(|(_, _, routes)| routes.len()).sum::<usize>();
                     effects.push(effect);

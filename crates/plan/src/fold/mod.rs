@@ -8,12 +8,13 @@ mod regions;
 mod serial;
 mod size;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
 use metasrv_catalog::job::JobWork;
-use metasrv_catalog::{Catalog, Change, Edit, Object, Route, SequencePosition, Table, Task};
+use metasrv_catalog::{Catalog, Change, Edit, Object, Route, SequencePosition, Settings, Table, Task};
 use metasrv_types::{ObjectId, QualifiedName};
 
 use self::jobs::Jobs;
@@ -25,6 +26,7 @@ use self::size::{check_bytes, stored_bytes};
 use crate::draft::Draft;
 use crate::error::{Result, refuse};
 use crate::locks::{Access, LockSet};
+use crate::settings::qualify_in;
 use crate::{Environment, Lock, Memory, Outcome, Planner, Resource};
 
 /// What one statement does, as a dry run shows it.
@@ -104,6 +106,15 @@ impl Fold {
     /// Whether the transaction is past a limit, so that every further statement is refused too.
     pub fn is_too_large(&self) -> bool {
         self.check_size().is_err()
+    }
+
+    /// Takes the settings of the next statement, and returns the task to [add](Self::add), with every name qualified.
+    pub fn qualify<'t>(&mut self, task: &'t Task, settings: &Arc<Settings>) -> Cow<'t, Task> {
+        self.memory.settings = settings.clone();
+        let mut draft = Draft::new(self.catalog());
+        let (task, locks) = (qualify_in(&draft, task, settings), draft.take_locks());
+        self.locks.merge(locks);
+        task
     }
 
     /// Plans the next statement. After a refusal the fold may go on, to find further problems, but must not be finished.

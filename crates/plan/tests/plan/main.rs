@@ -6,5 +6,6 @@ mod locks;
 mod random;
 mod scenarios;
 mod session;
+mod settings;
 mod streams;
 mod typed_tasks;

@@ -17,6 +17,9 @@ use crate::session::{Session, try_task};
 
 const OUTPUT_MARK: &str = "-->";
 
+/// The planner counts on shards to have these where an index needs them.
+const EXTENSIONS: &str = "CREATE EXTENSION btree_gin SCHEMA pg_catalog; CREATE EXTENSION btree_gist SCHEMA pg_catalog";
+
 /// Runs a statement, and says how it went without ending the script.
 const TRY_FUNCTION: &str = "
 SET client_min_messages = error;
@@ -58,6 +61,9 @@ fn scenarios_agree_with_postgres() {
 /// Both must accept the same statements, and the catalog's dump must load as the schema that PostgreSQL ends with.
 pub fn compare_with_postgres(postgres: &Postgres, statements: &[String]) -> Vec<String> {
     let (reference, loaded) = (postgres.create_database(), postgres.create_database());
+    for database in [&reference, &loaded] {
+        postgres.admin_sql(database, EXTENSIONS);
+    }
     let tries: String = statements.iter().map(|sql| format!("SELECT pg_temp.try($try${sql}$try$);\n")).collect();
     let verdicts = postgres.sql(&reference, &format!("{TRY_FUNCTION}{tries}"));
     assert_eq!(verdicts.lines().count(), statements.len(), "{verdicts}");

@@ -4,7 +4,7 @@ use metasrv_catalog::region::{
     Fence, RegionAction, RegionCall, RegionCheck, RegionColumn, RegionDone, RegionError, RegionErrorKind, RegionIndex,
     RegionIndexKey, RegionIndexTarget, RegionKey, RegionOutcome, RegionReport, RegionSchema, RegionTarget, WalOptions,
 };
-use metasrv_types::{RegionId, Value};
+use metasrv_types::{Notation, RegionId, Value};
 
 use super::InvalidMessage;
 use super::model::{Model, Result, enumeration, expose, field, message};
@@ -171,7 +171,7 @@ impl v1::RegionRow {
         }
         let value = |(cell, column): (v1::RegionCell, &RegionColumn)| match cell.text {
             None => Ok(Value::Null),
-            Some(text) => Value::parse(&column.data_type, &text)
+            Some(text) => Value::read(&column.data_type, &text, &Notation::STORED)
                 .map_err(|error| InvalidMessage::new(format!("column {:?}: {error}", column.name))),
         };
         self.cells.into_iter().zip(&schema.columns).map(value).collect()

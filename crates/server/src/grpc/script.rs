@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use metasrv_catalog::Task;
 use metasrv_ddl::{Statement, Transaction};
 use metasrv_proto::v1;
 use metasrv_sql::ProblemKind;
@@ -45,7 +46,8 @@ impl Script {
             places: parsed.statements.iter().map(|statement| (statement.line, statement.column)).collect(),
             found: parsed.problems.into_iter().map(|problem| (sql_code(problem.kind), sql_problem(problem))).collect(),
         };
-        let mut statements = parsed.statements.into_iter().map(|it| Statement { task: it.task, line: it.line });
+        let mut statements =
+            parsed.statements.into_iter().map(|it| Statement { task: it.task, line: it.line, settings: it.settings });
         let mut transactions = Vec::new();
         for metasrv_sql::Transaction { statements: range, sql } in parsed.transactions {
             transactions.push(Transaction { statements: statements.by_ref().take(range.len()).collect(), sql });
@@ -60,8 +62,8 @@ impl Script {
         if tasks.is_empty() {
             return Err(invalid("give at least one task"));
         }
-        let read = |(index, task): (usize, v1::Task)| match task.try_into() {
-            Ok(task) => Ok(Statement { task, line: 0 }),
+        let read = |(index, task): (usize, v1::Task)| match Task::try_from(task) {
+            Ok(task) => Ok(Statement::from(task)),
             Err(error) => Err(metasrv_proto::InvalidMessage::within(error, &format!("tasks[{index}]")).into()),
         };
         let statements = tasks.into_iter().enumerate().map(read).collect::<Result<_>>()?;

@@ -3,6 +3,7 @@
 use metasrv_catalog::{AlterAction, AlterTable, ColumnAction, SequenceOptions, Task};
 use sqlparser::tokenizer::Token;
 
+use super::not_null::NotNull;
 use super::table::Column;
 use super::words::Words;
 use super::{OWNERS_IGNORED, Reader, STORAGE_IGNORED};
@@ -46,7 +47,7 @@ impl Reader<'_, '_> {
     fn table_action(&mut self) -> Result<Option<AlterAction>> {
         self.refuse_in("ALTER TABLE", UNSUPPORTED_ACTIONS)?;
         Ok(Some(if self.eat("ADD") {
-            if self.sees_table_constraint() { self.add_constraint()? } else { self.add_column()? }
+            self.add()?
         } else if self.eat("DROP CONNECTOR") {
             AlterAction::DropConnector
         } else if self.eat("DROP CONSTRAINT") {
@@ -60,13 +61,29 @@ impl Reader<'_, '_> {
         } else if self.eat("VALIDATE CONSTRAINT") {
             AlterAction::ValidateConstraint { name: self.name()? }
         } else if self.eat("ALTER CONSTRAINT") {
-            AlterAction::AlterConstraint { name: self.name()?, deferral: self.deferral()? }
+            let name = self.name()?;
+            self.refuse_in("ALTER CONSTRAINT", &["INHERIT", "NO INHERIT"])?;
+            AlterAction::AlterConstraint { name, deferral: self.deferral()? }
         } else if self.eat_any(&["ALTER COLUMN", "ALTER"]) {
             let name = self.name()?;
             return Ok(self.column_action()?.map(|action| AlterAction::AlterColumn { name, action }));
         } else {
             return self.ignored_table_action().map(|()| None);
         }))
+    }
+
+    fn add(&mut self) -> Result<AlterAction> {
+        match self.not_null_constraint()? {
+            Some(NotNull { at, not_valid: true, .. }) => {
+                Err(Refusal::unsupported(at, "NOT NULL ... NOT VALID")
+                    .hint("write CHECK (column IS NOT NULL) NOT VALID"))
+            }
+            Some(NotNull { column, .. }) => {
+                Ok(AlterAction::AlterColumn { name: column, action: ColumnAction::SetNotNull })
+            }
+            None if self.sees_table_constraint() => self.add_constraint(),
+            None => self.add_column(),
+        }
     }
 
     fn add_column(&mut self) -> Result<AlterAction> {
@@ -128,7 +145,9 @@ impl Reader<'_, '_> {
         if self.eat_any(&["SET STORAGE", "SET COMPRESSION"]) {
             self.label()?;
         } else if self.eat("SET STATISTICS") {
-            self.integer()?;
+            if !self.eat("DEFAULT") {
+                self.integer()?;
+            }
         } else if self.peek_nth_token_ref(1).token == Token::LParen && self.eat_any(&["SET", "RESET"]) {
             self.list(Self::storage_option)?;
         } else {

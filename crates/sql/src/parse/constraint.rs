@@ -90,9 +90,7 @@ impl Reader<'_, '_> {
 
     fn check(&mut self) -> Result<ConstraintKind> {
         let condition = self.parenthesized_expr()?;
-        if self.eat("NO INHERIT") {
-            self.warn("NO INHERIT is ignored: no table inherits from another");
-        }
+        self.ignore_no_inherit();
         Ok(ConstraintKind::Check(condition))
     }
 

@@ -20,6 +20,16 @@ use crate::error::{Refusal, Result};
 
 const STOCK: PostgreSqlDialect = PostgreSqlDialect {};
 
+#[rustfmt::skip]
+const UNSUPPORTED_SUFFIXES: &[&str] = &["AT LOCAL", "IS DOCUMENT", "IS JSON", "IS NOT DOCUMENT", "IS NOT JSON"];
+
+/// Calls whose arguments have a grammar of their own, which an expression of the catalog cannot hold.
+#[rustfmt::skip]
+const UNSUPPORTED_CALLS: &[&str] = &[
+    "JSON", "JSON_ARRAY", "JSON_ARRAYAGG", "JSON_EXISTS", "JSON_OBJECTAGG", "JSON_QUERY", "JSON_SCALAR", "JSON_SERIALIZE",
+    "JSON_VALUE", "XMLELEMENT", "XMLEXISTS", "XMLFOREST", "XMLPARSE", "XMLPI", "XMLROOT", "XMLSERIALIZE",
+];
+
 /// Rewrites what sqlparser would misread, in a way that no statement's grammar notices.
 pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     for token in &mut tokens {
@@ -84,6 +94,7 @@ impl Dialect for Postgres {
         let operators = ["OR", "AND", "IS", "IN", "BETWEEN", "LIKE", "ILIKE", "SIMILAR", "AT", "COLLATE", "OVERLAPS"];
         let negated = ["NOT IN", "NOT BETWEEN", "NOT LIKE", "NOT ILIKE", "NOT SIMILAR"];
         match parser.peek_token_ref().token {
+            Token::Word(_) if parser.sees("AT LOCAL") => Some(Ok(self.prec_value(Precedence::AtTz))),
             Token::Word(_) if parser.sees("OPERATOR") => Some(Ok(self.prec_value(Precedence::PgOther))),
             Token::Word(_) if !operators.iter().chain(&negated).any(|phrase| parser.sees(phrase)) => Some(Ok(0)),
             _ => STOCK.get_next_precedence(parser),
@@ -95,7 +106,11 @@ impl Dialect for Postgres {
     }
 
     fn parse_infix(&self, parser: &mut Parser, _: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
-        refuse_subquery(parser, 1 + usize::from(parser.sees("NOT"))).err().map(|refusal| Err(refusal.into()))
+        let refused = parser.refuse(UNSUPPORTED_SUFFIXES);
+        refused
+            .and_then(|()| refuse_subquery(parser, 1 + usize::from(parser.sees("NOT"))))
+            .err()
+            .map(|refusal| Err(refusal.into()))
     }
 
     fn parse_data_type(&self, parser: &mut Parser) -> Option<Result<DataType, ParserError>> {
@@ -123,6 +138,37 @@ fn refuse_subquery(parser: &Parser, ahead: usize) -> Result<()> {
     Ok(())
 }
 
+/// Refuses the syntax that starts here, if it is PostgreSQL's and has no place in the catalog's expressions.
+fn refuse_special_form(parser: &Parser) -> Result<()> {
+    parser.refuse(&["SYSTEM_USER", "COLLATION FOR"])?;
+    if parser.peek_nth_token_ref(1).token != Token::LParen {
+        return Ok(());
+    }
+    parser.refuse(UNSUPPORTED_CALLS)?;
+    let has = |is_sign: &dyn Fn(&Token) -> bool| {
+        let (mut depth, arguments) = (1, (parser.index() + 2..).map(|index| &parser.token_at(index).token));
+        let depths = arguments.map_while(|token| {
+            depth += i32::from(matches!(token, Token::LParen | Token::LBracket));
+            depth -= i32::from(matches!(token, Token::RParen | Token::RBracket));
+            (depth > 0 && *token != Token::EOF).then_some((depth, token))
+        });
+        depths.filter(|(depth, _)| *depth == 1).any(|(_, token)| is_sign(token))
+    };
+    // Each of these is an ordinary function too.
+    let is_json_syntax =
+        |token: &Token| *token == Token::Colon || is_word(token, "VALUE") || is_word(token, "RETURNING");
+    let what = if parser.sees("JSON_OBJECT") && (has(&is_json_syntax) || !has(&|_| true)) {
+        "JSON_OBJECT"
+    } else if parser.sees("NORMALIZE") && has(&|token| *token == Token::Comma) {
+        "NORMALIZE with a form"
+    } else if parser.sees("SUBSTRING") && has(&|token| is_word(token, "SIMILAR")) {
+        "SUBSTRING ... SIMILAR"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::unsupported(parser.here(), what))
+}
+
 fn prefix(parser: &mut Parser) -> Result<Option<Expr>, ParserError> {
     refuse_subquery(parser, 0)?;
     let (op, binds) = match &parser.peek_token_ref().token {
@@ -148,6 +194,7 @@ fn prefix(parser: &mut Parser) -> Result<Option<Expr>, ParserError> {
 fn word(parser: &mut Parser) -> Result<Option<Expr>, ParserError> {
     use Keyword::{ARRAY, CASE, CAST, EXTRACT, FALSE, NOT, NULL, OVERLAY, POSITION, SUBSTRING, TRIM, TRUE};
     refuse_subquery(parser, 1)?;
+    refuse_special_form(parser)?;
     // These two have no place of their own in sqlparser's tree, and are kept as prefixes of their operands.
     if let Some(prefix) = parser.choose(&[("ANY", "ANY"), ("SOME", "ANY"), ("ALL", "ALL")]) {
         let value = Box::new(parser.parse_parenthesized(Parser::parse_expr)?);

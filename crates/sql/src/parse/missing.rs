@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use metasrv_catalog::{AlterAction, ColumnAction, CommentTarget, ConstraintKind, IndexTarget, Task};
-use metasrv_types::{DEFAULT_SCHEMA, Expr, QualifiedName, quote_identifier};
+use metasrv_catalog::{
+    AlterAction, AlterTable, ColumnAction, CommentTarget, ConstraintKind, CreateTable, IndexTarget, Task,
+};
+use metasrv_types::{DEFAULT_SCHEMA, Expr, QualifiedName, SEARCHED_SCHEMA, quote_identifier};
 
 use super::Reader;
 use super::words::Words;
@@ -26,6 +28,21 @@ pub(super) enum Object {
     Constraint(QualifiedName, String),
 }
 
+impl Object {
+    /// The object in each schema of the path if it was named without one, and else only itself.
+    fn in_schemas(&self, path: &[String]) -> Vec<Self> {
+        let placed = |schema: &String| {
+            let mut object = self.clone();
+            let (Self::Named(name) | Self::Function(name) | Self::Column(name, _) | Self::Constraint(name, _)) =
+                &mut object;
+            (name.schema == SEARCHED_SCHEMA).then(|| name.schema.clone_from(schema))?;
+            Some(object)
+        };
+        let objects: Vec<_> = path.iter().map_while(placed).collect();
+        if objects.is_empty() { vec![self.clone()] } else { objects }
+    }
+}
+
 #[rustfmt::skip]
 const MODIFIERS: &[&str] = &[
     "OR REPLACE", "GLOBAL", "LOCAL", "TEMP", "TEMPORARY", "UNLOGGED", "MATERIALIZED", "RECURSIVE", "FOREIGN", "UNIQUE",
@@ -39,9 +56,17 @@ impl Reader<'_, '_> {
         let needed = match &parsed {
             Ok(Some(task)) if !self.session.missing.is_empty() => self.needed(task, named),
             Err(Refusal { kind: ProblemKind::Unsupported, .. }) => Vec::new(),
-            _ => return parsed,
+            _ => {
+                self.note_not_null_names(parsed.as_ref().ok().and_then(Option::as_ref));
+                return parsed;
+            }
         };
-        let (created, at) = (self.created(), self.start);
+        // Which schema of the search path has a name is not known here, so a name is taken to be in any.
+        let settings = self.session.settings.clone();
+        let needed: Vec<_> = needed.iter().flat_map(|object| object.in_schemas(&settings.search_path)).collect();
+        let created =
+            self.created().into_iter().flat_map(|it| it.in_schemas(&settings.search_path).into_iter().take(1));
+        let (created, at): (Vec<_>, _) = (created.collect(), self.start);
         let missing = &mut self.session.missing;
         let mut lacking = needed.iter().filter(|object| !created.contains(object));
         let parsed = match lacking.find_map(|object| missing.get_key_value(object)) {
@@ -57,7 +82,23 @@ impl Reader<'_, '_> {
                 missing.insert(object, at.line);
             }
         }
+        self.note_not_null_names(parsed.as_ref().ok().and_then(Option::as_ref));
         parsed
+    }
+
+    /// The constraint is kept without its name, so a statement that uses the name cannot be run.
+    fn note_not_null_names(&mut self, task: Option<&Task>) {
+        let (
+            Some(Task::CreateTable(CreateTable { name: table, .. }) | Task::AlterTable(AlterTable { name: table, .. })),
+            session,
+        ) = (task, &mut *self.session)
+        else {
+            return;
+        };
+        for name in session.not_null_names.drain(..) {
+            let objects = Object::Constraint(table.clone(), name).in_schemas(&session.settings.search_path);
+            session.missing.extend(objects.into_iter().take(1).map(|object| (object, self.start.line)));
+        }
     }
 
     /// Reads the statement again from its start, only far enough to find the names that it introduces.

@@ -11,6 +11,8 @@ mod index;
 mod insert;
 mod missing;
 mod namespace;
+mod not_null;
+mod parameters;
 mod sequence;
 mod session;
 mod settings;
@@ -35,6 +37,7 @@ pub(crate) use words::is_word;
 
 use crate::error::{Refusal, Result};
 use crate::limits::{MAX_IDENTIFIER_BYTES, MAX_NESTING_LEVELS};
+use crate::redact::LEFT_OUT;
 use crate::split::{Body, check_height};
 
 const OWNERS_IGNORED: &str = "owners are ignored: metasrv has no roles";
@@ -48,15 +51,23 @@ pub(crate) fn statement(body: Body, at: Location, session: &mut Session) -> Resu
     };
     session.row_name = None;
     session.names_read.take();
+    session.not_null_names.clear();
     warn_of_long_names(&tokens, session);
     let height = check_height(&tokens);
     let parser = Parser::new(&dialect::Postgres).with_recursion_limit(MAX_NESTING_LEVELS);
     let mut reader = Reader { parser: parser.with_tokens_with_locations(tokens), session, start: at, height };
     let parsed = match reader.statement() {
         Ok(_) if !reader.at_end() => reader.unexpected("the end of the statement"),
-        parsed => parsed.map_err(|refusal| reader.unless_it_hides_ddl(refusal)),
+        parsed => parsed.map_err(|refusal| reader.unless_unsafe_to_skip(refusal)),
     };
-    reader.track_missing(parsed)
+    let task = reader.track_missing(parsed)?;
+    match &session.parameters.other_encoding {
+        Some(encoding) if task.is_some() && !session.is_ascii => Err(Refusal::syntax(
+            at,
+            format!("this text is UTF-8, and the file says that it is {encoding}: remove its SET client_encoding"),
+        )),
+        _ => Ok(task),
+    }
 }
 
 fn warn_of_long_names(tokens: &[TokenWithSpan], session: &mut Session) {
@@ -65,6 +76,8 @@ fn warn_of_long_names(tokens: &[TokenWithSpan], session: &mut Session) {
             && word.value.len() > MAX_IDENTIFIER_BYTES
         {
             let name = words::fold(&word.value, word.quote_style);
+            // In an INSERT it may be a value in the wrong quotes.
+            let name = if session.is_redacted { LEFT_OUT } else { &name };
             session.warn(token.span.start, format!("a name is cut to {MAX_IDENTIFIER_BYTES} bytes: {name}"));
         }
     }
@@ -205,7 +218,14 @@ impl Reader<'_, '_> {
     }
 
     fn names(&mut self) -> Result<Vec<String>> {
-        self.list(|reader| reader.name())
+        self.list(|reader| {
+            let (at, name) = (reader.here(), reader.name()?);
+            reader.refuse(&["WITHOUT OVERLAPS"])?;
+            if name == "period" && matches!(reader.peek_token_ref().token, Token::Word(_)) {
+                return Err(Refusal::unsupported(at, "a foreign key with PERIOD"));
+            }
+            Ok(name)
+        })
     }
 
     fn optional_names(&mut self) -> Result<Vec<String>> {

@@ -17,6 +17,20 @@ const DATABASE_OPTIONS: &[&str] = &[
     "IS_TEMPLATE", "OID", "TEMPLATE",
 ];
 
+/// Whether the option leaves text as metasrv stores and compares it.
+fn is_neutral(option: &str, value: &str) -> bool {
+    let is_among = |known: &[&str]| known.iter().any(|known| known.eq_ignore_ascii_case(value));
+    match option {
+        "ENCODING" => is_among(&["default", "UTF8", "UTF-8", "unicode"]),
+        "LOCALE" | "LC_COLLATE" | "LC_CTYPE" | "BUILTIN_LOCALE" => {
+            is_among(&["default", "C", "POSIX", "C.UTF-8", "C.utf8"])
+        }
+        "LOCALE_PROVIDER" => !is_among(&["icu"]),
+        "ICU_LOCALE" | "ICU_RULES" => false,
+        _ => true,
+    }
+}
+
 impl Reader<'_, '_> {
     pub(super) fn create_database(&mut self) -> Result<Task> {
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.database_name()?);
@@ -25,6 +39,10 @@ impl Reader<'_, '_> {
             self.warn(format!("{option} of a database is ignored"));
             let _ = self.consume_token(&Token::Eq);
             let (at, value) = (self.here(), self.parameter_value()?);
+            if !is_neutral(option, &value) {
+                let refusal = Refusal::unsupported(at, format_args!("a database with this {option}"));
+                return Err(refusal.hint("its text is UTF-8 and compares by bytes, so give columns a COLLATE"));
+            }
             if *option == "TEMPLATE" && !["template0", "template1", "default"].contains(&value.as_str()) {
                 return Err(Refusal::unsupported(at, "copying a database with TEMPLATE"));
             }

@@ -1,29 +1,38 @@
-//! What one statement leaves for the next: the search path, string syntax, missing objects and warnings.
+//! What one statement leaves for the next: parameters, missing objects and warnings.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use metasrv_types::{DEFAULT_SCHEMA, QualifiedName, TypeName};
+use metasrv_catalog::Settings;
+use metasrv_types::{DEFAULT_SCHEMA, QualifiedName, SEARCHED_SCHEMA, TypeName};
 use sqlparser::tokenizer::Location;
 
 use super::missing::Missing;
+use super::parameters::Parameters;
 use crate::Warning;
 use crate::error::{Refusal, Result};
 
 pub(crate) struct Session<'a> {
     pub(super) database: &'a str,
+    pub parameters: Parameters,
+    /// The parameters without what `SET LOCAL` has done.
+    after_commit: Parameters,
+    /// What the planner must know of the parameters.
+    pub settings: Arc<Settings>,
     /// Where unqualified names lie. `None` is an empty search path, as pg_dump sets.
     pub(super) schema: Option<String>,
-    /// The schema to go back to when a `SET LOCAL` ends.
-    pub(super) schema_after_commit: Option<Option<String>>,
-    pub backslash_escapes: bool,
     /// A `COMMIT` has been read, and the script has not yet noted it.
     pub committed: bool,
     /// Within an `UPDATE`: the parts of the name that may qualify a column.
     pub(super) row_name: Option<Vec<String>>,
     /// History keeps only part of this statement, so a message must not quote the rest.
     pub is_redacted: bool,
+    /// Whether this statement means the same in every encoding.
+    pub is_ascii: bool,
     pub(super) missing: Missing,
+    /// The names that this statement gives to `NOT NULL` constraints, which the catalog does not keep.
+    pub(super) not_null_names: Vec<String>,
     /// The names that this statement has qualified. They are noted only while something is missing.
     pub(super) names_read: RefCell<Vec<QualifiedName>>,
     /// For each message, where it first arose and how often.
@@ -36,8 +45,11 @@ impl<'a> Session<'a> {
         Self {
             database,
             schema,
-            schema_after_commit: None,
-            backslash_escapes: false,
+            parameters: Parameters::default(),
+            after_commit: Parameters::default(),
+            settings: Arc::default(),
+            is_ascii: true,
+            not_null_names: Vec::new(),
             committed: false,
             row_name: None,
             is_redacted: false,
@@ -45,6 +57,29 @@ impl<'a> Session<'a> {
             names_read: RefCell::default(),
             warnings: BTreeMap::new(),
         }
+    }
+
+    /// A `local` change lasts until the next `COMMIT`.
+    pub(super) fn change_parameters<T>(&mut self, local: bool, change: impl Fn(&mut Parameters) -> T) -> T {
+        if !local {
+            change(&mut self.after_commit);
+        }
+        let outcome = change(&mut self.parameters);
+        self.follow_parameters();
+        outcome
+    }
+
+    pub(super) fn commit(&mut self) {
+        self.committed = true;
+        self.parameters = self.after_commit.clone();
+        self.follow_parameters();
+    }
+
+    /// Of several schemas, only the planner can tell which has a name.
+    fn follow_parameters(&mut self) {
+        let mut schemas = self.parameters.schemas();
+        self.schema = if schemas.len() > 1 { Some(SEARCHED_SCHEMA.to_owned()) } else { schemas.pop() };
+        self.settings = Arc::new(self.parameters.settings());
     }
 
     pub(super) fn warn(&mut self, at: Location, message: impl Into<String>) {

@@ -1,21 +1,14 @@
 //! What surrounds the DDL in a dump: `SET`, `set_config`, `setval` and transaction control.
 
 use metasrv_catalog::{AlterSequence, SequenceAction, Task};
-use metasrv_types::{DEFAULT_SCHEMA, Expr};
+use metasrv_types::{DataType, Expr, Interval, IntervalFields, Value};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
 use super::expr::{relation_literal, relation_name};
-use super::words::{Words, fold, is_word};
+use super::parameters::{Heeded, Parameters};
+use super::words::{Words, is_word};
 use crate::error::{Refusal, Result};
-
-/// Parameters that pg_dump and its like set, and that could not change what a statement does here.
-#[rustfmt::skip]
-const HARMLESS_PARAMETERS: &[&str] = &[
-    "check_function_bodies", "client_encoding", "client_min_messages", "default_table_access_method",
-    "default_tablespace", "default_with_oids", "escape_string_warning", "idle_in_transaction_session_timeout",
-    "lock_timeout", "row_security", "statement_timeout", "transaction_timeout", "xmloption",
-];
 
 /// PostgreSQL's spellings of an option's truth.
 pub(super) fn boolean(text: &str) -> Option<bool> {
@@ -24,6 +17,20 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
         "false" | "f" | "off" | "no" | "n" | "0" => Some(false),
         _ => None,
     }
+}
+
+/// The names in a search path that is given as one string.
+fn schema_list(text: &str) -> Vec<String> {
+    let mut is_quoted = false;
+    let items = text.split(|character| {
+        is_quoted ^= character == '"';
+        character == ',' && !is_quoted
+    });
+    let unquote = |item: &str| match item.strip_prefix('"').and_then(|item| item.strip_suffix('"')) {
+        Some(quoted) => quoted.replace("\"\"", "\""),
+        None => item.to_ascii_lowercase(),
+    };
+    items.map(str::trim).map(unquote).collect()
 }
 
 impl Reader<'_, '_> {
@@ -40,15 +47,14 @@ impl Reader<'_, '_> {
             }
         } else if self.eat_any(&["COMMIT", "END"]) {
             self.transaction_modes();
-            self.session.committed = true;
-            if let Some(schema) = self.session.schema_after_commit.take() {
-                self.session.schema = schema;
-            }
+            self.session.commit();
         } else if self.sees("ROLLBACK") || self.sees("ABORT") {
             let message = "ROLLBACK cannot be run: remove it and what it would undo, or use --dry-run";
             return Err(Refusal::syntax(self.start, message));
         } else if self.sees_call("set_config") || self.sees_call("setval") {
             return self.call();
+        } else if self.eat("DISCARD ALL") {
+            self.session.change_parameters(false, |parameters| *parameters = Parameters::default());
         } else {
             return Err(self.other_statement());
         }
@@ -73,75 +79,63 @@ impl Reader<'_, '_> {
             !self.sees("SESSION AUTHORIZATION") && self.choose(&[("LOCAL", true), ("SESSION", false)]) == Some(true);
         if self.eat("CONSTRAINTS") {
             self.comma_separated(|reader| reader.parameter_name())?;
-            self.warn("SET CONSTRAINTS has no effect");
+            self.warn("SET CONSTRAINTS has no effect: each key is checked when its definition says");
             return if self.eat_any(&["DEFERRED", "IMMEDIATE"]) {
                 Ok(())
             } else {
                 self.unexpected("DEFERRED or IMMEDIATE")
             };
         }
-        let name = match self.parameter_phrase() {
-            Some(name) => name.to_owned(),
-            None => self.parameter_name()?,
-        };
+        let name = self.setting_name()?;
         let _ = self.eat("TO") || self.consume_token(&Token::Eq);
-        let values = if self.eat("DEFAULT") { None } else { Some(self.comma_separated(Self::parameter_value)?) };
-        self.apply_setting(&name.to_ascii_lowercase(), values, local)
+        let values = if self.eat("DEFAULT") || (name == "timezone" && self.eat("LOCAL")) {
+            None
+        } else if name == "timezone" && self.eat("INTERVAL") {
+            Some(vec![self.interval_in_hours()?])
+        } else {
+            Some(self.comma_separated(Self::parameter_value)?)
+        };
+        self.apply_setting(&name, values, local)
     }
 
     fn reset(&mut self) -> Result<()> {
         if self.eat("ALL") {
-            self.session.backslash_escapes = false;
-            return self.apply_setting("search_path", None, false);
+            self.session.change_parameters(false, Parameters::reset_all);
+            return Ok(());
         }
-        let name = match self.parameter_phrase() {
-            Some(name) => name.to_owned(),
-            None => self.parameter_name()?,
-        };
-        self.apply_setting(&name.to_ascii_lowercase(), None, false)
+        let name = self.setting_name()?;
+        self.apply_setting(&name, None, false)
     }
 
-    /// The parameters that SQL also spells as phrases.
-    fn parameter_phrase(&mut self) -> Option<&'static str> {
-        self.choose(&[
+    /// SQL spells some parameters as phrases.
+    fn setting_name(&mut self) -> Result<String> {
+        let phrase = self.choose(&[
             ("SCHEMA", "search_path"),
             ("TIME ZONE", "timezone"),
             ("NAMES", "client_encoding"),
             ("XML OPTION", "xmloption"),
-            ("SESSION AUTHORIZATION", "role"),
-        ])
+            ("SESSION AUTHORIZATION", "session_authorization"),
+        ]);
+        Ok(phrase.map_or_else(|| self.parameter_name(), |name| Ok(name.to_owned()))?.to_ascii_lowercase())
+    }
+
+    /// What follows `SET TIME ZONE INTERVAL`.
+    fn interval_in_hours(&mut self) -> Result<String> {
+        let (at, text) = (self.here(), self.string()?);
+        let fields = self.choose(&[("HOUR TO MINUTE", IntervalFields::HourToMinute), ("HOUR", IntervalFields::Hour)]);
+        match Value::parse(&DataType::Interval(fields, None), &text) {
+            Ok(Value::Interval(Interval { months: 0, days: 0, micros })) => Ok((micros as f64 / 3.6e9).to_string()),
+            _ => Err(Refusal::syntax(at, "a time zone's interval must be of hours and minutes, such as '+05:30'")),
+        }
     }
 
     /// `None` for the values restores the default.
     fn apply_setting(&mut self, name: &str, values: Option<Vec<String>>, local: bool) -> Result<()> {
-        let first = values.as_ref().and_then(|values| values.first());
-        match name {
-            "search_path" => self.set_search_path(values.unwrap_or_else(|| vec![DEFAULT_SCHEMA.to_owned()]), local),
-            "standard_conforming_strings" => {
-                let standard = first.map_or(Some(true), |value| boolean(value));
-                let standard =
-                    standard.ok_or_else(|| Refusal::syntax(self.start, format!("{name} must be on or off")))?;
-                self.session.backslash_escapes = !standard;
-            }
-            "timezone" if first.is_some_and(|zone| ["utc", "gmt", "+00:00", "0"].contains(&&*zone.to_lowercase())) => {}
-            "timezone" if first.is_some() => {
-                self.session.warn(self.start, "SET TIME ZONE has no effect: a time without an offset is read as UTC");
-            }
-            _ if first.is_none() || HARMLESS_PARAMETERS.contains(&name) => {}
-            _ => self.session.warn(self.start, format!("SET {name} has no effect")),
+        let heeded = self.session.change_parameters(local, |parameters| parameters.set(name, values.as_deref()));
+        if heeded.map_err(|message| Refusal::syntax(self.start, message))? == Heeded::No {
+            self.session.warn(self.start, format!("SET {name} has no effect"));
         }
         Ok(())
-    }
-
-    fn set_search_path(&mut self, path: Vec<String>, local: bool) {
-        let mut schemas =
-            path.into_iter().filter(|schema| !["", "$user", "pg_catalog", "pg_temp"].contains(&&**schema));
-        let first = schemas.next().map(|schema| fold(&schema, Some('"')));
-        if let (Some(first), Some(_)) = (&first, schemas.next()) {
-            self.session.warn(self.start, format!("only the first schema of the search path is used: {first}"));
-        }
-        let old = std::mem::replace(&mut self.session.schema, first);
-        self.session.schema_after_commit = local.then(|| self.session.schema_after_commit.take().unwrap_or(old));
     }
 
     pub(super) fn parameter_name(&mut self) -> Result<String> {
@@ -178,12 +172,9 @@ impl Reader<'_, '_> {
         };
         let (sequence, value, is_called) = match (name.as_str(), &args[..]) {
             ("set_config", [Expr::String(name), Expr::String(value), Expr::Boolean(local)]) => {
-                let unquote = |item: &str| match item.strip_prefix('"').and_then(|item| item.strip_suffix('"')) {
-                    Some(quoted) => quoted.replace("\"\"", "\""),
-                    None => item.to_ascii_lowercase(),
-                };
-                let values = value.split(',').map(str::trim).map(unquote).collect();
-                return self.apply_setting(&name.to_ascii_lowercase(), Some(values), *local).map(|()| None);
+                let name = name.to_ascii_lowercase();
+                let values = if name == "search_path" { schema_list(value) } else { vec![value.clone()] };
+                return self.apply_setting(&name, Some(values), *local).map(|()| None);
             }
             ("setval", [sequence, value]) => (sequence, value, true),
             ("setval", [sequence, value, Expr::Boolean(is_called)]) => (sequence, value, *is_called),

@@ -5,6 +5,7 @@ use metasrv_types::{Expr, PartitionRule, QualifiedName};
 use sqlparser::tokenizer::{Location, Token};
 
 use super::expr::relation_name;
+use super::not_null::NotNull;
 use super::settings::boolean;
 use super::words::{Words, is_word};
 use super::{Reader, STORAGE_IGNORED, set_once};
@@ -19,6 +20,7 @@ const STORAGE_PARAMETERS: &[&str] = &[
     "toast_tuple_target",
     "user_catalog_table",
     "vacuum_index_cleanup",
+    "vacuum_max_eager_freeze_failure_rate",
     "vacuum_truncate",
 ];
 
@@ -36,8 +38,15 @@ impl Reader<'_, '_> {
         self.refuse_other_table_forms()?;
         let star = self.here();
         let all_columns = self.consume_tokens(&[Token::LParen, Token::Mul, Token::RParen]);
+        let mut not_nulls = Vec::new();
         if !all_columns {
-            self.list_or_empty(|reader| reader.table_element(&mut table))?;
+            self.list_or_empty(|reader| match reader.not_null_constraint()? {
+                None => reader.table_element(&mut table),
+                found => {
+                    not_nulls.extend(found);
+                    Ok(())
+                }
+            })?;
         }
         let (mut partition, mut feed, mut relation, mut skip_wal) = (None, None, None, unlogged.then_some(true));
         while !self.at_end() {
@@ -58,6 +67,8 @@ impl Reader<'_, '_> {
         if feed.is_none() && (all_columns || relation.is_some()) {
             return Err(Refusal::syntax(star, "(*) and relation need a source: add FROM source TABLE 'schema.table'"));
         }
+        // A new table has no rows, so NOT VALID leaves nothing unchecked.
+        not_nulls.into_iter().try_for_each(|not_null| set_not_null(&mut table, not_null))?;
         table.from = feed.map(|feed| Box::new(TableFeed { all_columns, relation: relation == Some(true), ..feed }));
         table.partition = partition.unwrap_or_default();
         table.wal.skip_wal = skip_wal.unwrap_or(false);
@@ -133,8 +144,8 @@ impl Reader<'_, '_> {
                 column.constraints.push(ConstraintDefinition { name, ..ConstraintDefinition::new(kind) });
             } else if !self.column_option(&mut column)? {
                 return if name.is_some() { self.unexpected("a constraint") } else { Ok(column) };
-            } else if name.is_some() {
-                self.warn("only keys and checks keep a constraint name, as in PostgreSQL 15");
+            } else if let Some(name) = name {
+                self.forget_not_null_name(name);
             }
         }
         Ok(column)
@@ -146,6 +157,7 @@ impl Reader<'_, '_> {
             if definition.nullable.replace(nullable) == Some(!nullable) {
                 return Err(Refusal::syntax(at, format!("column {} is both NULL and NOT NULL", definition.name)));
             }
+            self.ignore_no_inherit();
         } else if self.eat("DEFAULT") {
             let mut default = self.expr()?;
             // In `DEFAULT 'a' COLLATE "C"` the collation is the column's.
@@ -262,4 +274,13 @@ impl Reader<'_, '_> {
         self.warn(STORAGE_IGNORED);
         self.label().map(drop)
     }
+}
+
+fn set_not_null(table: &mut CreateTable, NotNull { at, column, .. }: NotNull) -> Result<()> {
+    match table.columns.iter_mut().find(|definition| definition.name == column) {
+        Some(definition) => definition.nullable = Some(false),
+        None if table.like.is_empty() => return Err(Refusal::syntax(at, format!("column {column} does not exist"))),
+        None => return Err(Refusal::unsupported(at, "a NOT NULL constraint on a column that LIKE copies")),
+    }
+    Ok(())
 }

@@ -42,8 +42,9 @@ const OTHER_OBJECTS: &[&str] = &[
 ];
 
 impl Reader<'_, '_> {
-    /// An unsupported statement is not read to its end, so without its semicolon it would take the next one with it.
-    pub(super) fn unless_it_hides_ddl(&self, refusal: Refusal) -> Refusal {
+    /// An unsupported statement is not read to its end, so without its semicolon it would take the next one with it. And
+    /// a query that sets a parameter changes what later statements mean.
+    pub(super) fn unless_unsafe_to_skip(&self, refusal: Refusal) -> Refusal {
         let is = |index, words: &[&str]| words.iter().any(|word| is_word(&self.token_at(index).token, word));
         if refusal.kind != ProblemKind::Unsupported
             || is(0, &["EXPLAIN"])
@@ -53,6 +54,9 @@ impl Reader<'_, '_> {
         }
         let objects = ["TABLE", "INDEX", "UNIQUE", "SEQUENCE", "SCHEMA"];
         let mut rest = (1..).take_while(|&index| self.token_at(index).token != Token::EOF);
+        if is(0, &["SELECT", "WITH"]) && rest.clone().any(|index| is(index, &["set_config"])) {
+            return Refusal::syntax(self.start, "set_config must stand alone and take constants: use SET");
+        }
         match rest.find(|&index| is(index, &["CREATE", "ALTER", "DROP"]) && is(index + 1, &objects)) {
             Some(index) => Refusal::expected("a semicolon", self.token_at(index)),
             None => refusal,

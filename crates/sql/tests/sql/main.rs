@@ -2,7 +2,9 @@
 
 mod golden;
 mod limits;
+mod newer_syntax;
 mod scripts;
+mod settings;
 mod skipping;
 mod streams;
 mod transactions;

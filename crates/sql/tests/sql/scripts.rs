@@ -22,7 +22,7 @@ fn table_name(script: &str) -> String {
 #[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let clean = "CREATE TABLE t (a INT PRIMARY KEY);\nCOMMENT ON TABLE t IS 'two\nlines';\n";
-    let saved = "\u{feff}create Table T (A int primary KEY);;\r\n\r\n-- note\r\ncomment on table t is 'two\r\nlines'";
+    let saved = "\u{feff}create Table T (A int primary KEY);;\r\n\r\n-- note\r\ncomment on table t is 'two\nlines'";
     assert_eq!(tasks(saved), tasks(clean));
     let positions: Vec<_> = parse(saved, "default").statements.iter().map(|it| (it.line, it.column)).collect();
     assert_eq!(positions, [(1, 1), (4, 1)]);
@@ -37,7 +37,7 @@ fn strings_are_read_as_postgresql_reads_them() {
         ("$x$ $$ ';' $x$", " $$ ';' "),
         ("'one' -- and\n  'two'", "onetwo"),
         ("/* a /* nested; */ comment */ N'x'", "x"),
-        ("'kept\r\nin a file with plain line breaks'\n", "kept\r\nin a file with plain line breaks"),
+        ("'kept,\r\nas by psql'\r\n", "kept,\r\nas by psql"),
     ] {
         assert_eq!(comment_text(literal), text);
     }
@@ -59,7 +59,7 @@ fn the_search_path_decides_the_schema() {
     for (setting, name) in [
         ("SET search_path = App, pg_catalog", "default.app.t"),
         (r#"SET SESSION search_path TO "$user", 'App'"#, r#"default."App".t"#),
-        ("SELECT pg_catalog.set_config('search_path', 'app, public', false)", "default.app.t"),
+        ("SELECT pg_catalog.set_config('search_path', '\"A,b\", pg_catalog', false)", r#"default."A,b".t"#),
         ("SET SCHEMA 'app'; RESET search_path", "default.public.t"),
         ("SET search_path = a; BEGIN; SET LOCAL search_path = b; COMMIT", "default.a.t"),
     ] {

@@ -148,3 +148,9 @@ fn a_body_without_an_end_is_never_skipped_with_the_rest_of_the_file() {
         assert_eq!(script.problems.len(), 1, "after {start}");
     }
 }
+
+#[test]
+fn a_skipped_object_is_missing_under_a_search_path_too() {
+    let lines = ["SET search_path = a, b;", "CREATE MATERIALIZED VIEW b.v AS SELECT 1;", "CREATE INDEX ON v (x);"];
+    assert_eq!(outcome(&lines), (vec![2, 3], vec![]));
+}

@@ -113,7 +113,7 @@ impl Worker {
                 return info!(job = %job.name, "the actor ends: {}", error.cause);
             }
             if logged.as_ref() != Some(&error) {
-                warn!(job = %job.name, "{error}");
+                warn!(job = %job.name, "{}", error.without_key());
                 logged = Some(error);
             }
             if started.elapsed() > MAX_RETRY_DELAY {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use metasrv_catalog::job::{Lsn, Position};
 use metasrv_catalog::region::RegionSchema;
-use metasrv_types::{StateTableId, Value, ValueError};
+use metasrv_types::{Notation, StateTableId, Value, ValueError};
 use serde::{Deserialize, Serialize};
 
 /// PostgreSQL's text form of each value, in the order of the schema's columns or, for a key, of its primary key.
@@ -25,7 +25,9 @@ pub fn parse_row(schema: &RegionSchema, row: &[Option<String>]) -> Result<Vec<Va
     }
     let cells = schema.columns.iter().zip(row);
     cells
-        .map(|(column, text)| text.as_ref().map_or(Ok(Value::Null), |text| Value::parse(&column.data_type, text)))
+        .map(|(column, text)| {
+            text.as_ref().map_or(Ok(Value::Null), |text| Value::read(&column.data_type, text, &Notation::STORED))
+        })
         .collect()
 }
 

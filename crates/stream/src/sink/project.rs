@@ -6,7 +6,7 @@ use metasrv_catalog::region::RegionSchema;
 use metasrv_types::{BoundExpr, DataType, Expr, PureContext, Scope, Value, ValueError};
 
 use super::{Change, Definition};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_key};
 use crate::regions::{TextRow, parse_row};
 
 /// Where one value of a projected row comes from.
@@ -92,8 +92,6 @@ impl Projection {
     fn failure(&self, row: &TextRow, error: &ValueError) -> Error {
         let key = self.schema.primary_key.iter().flat_map(|key| &key.columns);
         let key = key.filter_map(|id| row.get(self.schema.position(*id)?)?.as_ref());
-        let key: Vec<String> = key.map(|text| text.chars().take(64).collect()).collect();
-        let row = if key.is_empty() { "a row".to_owned() } else { format!("the row with key ({})", key.join(", ")) };
-        self.definition.broken(format!("the sink's query fails on {row}: {error}"))
+        self.definition.broken(with_key(format!("the sink's query fails: {error}"), key.map(String::as_str)))
     }
 }

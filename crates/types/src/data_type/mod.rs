@@ -44,7 +44,7 @@ pub enum DataType {
     MacAddr,
     Bit(Option<u32>),
     VarBit(Option<u32>),
-    /// A built-in type whose values are kept as text, unchecked.
+    /// A built-in type whose values are kept as text.
     Opaque(OpaqueType),
     /// The element is never an array: as in PostgreSQL, dimensions belong to values.
     Array(Box<DataType>),
@@ -108,7 +108,7 @@ named!(
 );
 
 named!(
-    /// The built-in types that metasrv stores without reading their values.
+    /// The built-in types that metasrv keeps as text, and has no operators for.
     OpaqueType {
         TsVector = "tsvector", TsQuery = "tsquery", Xml = "xml", JsonPath = "jsonpath", Point = "point",
         Line = "line", Lseg = "lseg", Box = "box", Path = "path", Polygon = "polygon", Circle = "circle",
@@ -121,6 +121,27 @@ named!(
         TsTzMultiRange = "tstzmultirange", DateMultiRange = "datemultirange",
     }
 );
+
+impl OpaqueType {
+    /// The type of the bounds, if this is a range or a multirange.
+    pub fn range_bound(self) -> Option<DataType> {
+        Some(match self {
+            Self::Int4Range | Self::Int4MultiRange => DataType::Integer,
+            Self::Int8Range | Self::Int8MultiRange => DataType::BigInt,
+            Self::NumRange | Self::NumMultiRange => DataType::Numeric(None),
+            Self::TsRange | Self::TsMultiRange => DataType::Timestamp(None),
+            Self::TsTzRange | Self::TsTzMultiRange => DataType::TimestampTz(None),
+            Self::DateRange | Self::DateMultiRange => DataType::Date,
+            _ => return None,
+        })
+    }
+
+    /// Whether equal values always have the same text. `[1.0,2)` and `[1,2)` are equal, and both are kept as written.
+    pub fn has_one_spelling(self) -> bool {
+        matches!(self, Self::Oid | Self::Name | Self::Char | Self::PgLsn | Self::MacAddr8)
+            || self.range_bound().is_some_and(|bound| bound != DataType::Numeric(None))
+    }
+}
 
 impl DataType {
     /// An array of this type. An array of arrays is the same type.

@@ -144,7 +144,7 @@ impl Arithmetic {
         let sign: i8 = if self == Subtract { -1 } else { 1 };
         let signed = |interval: &Interval| Interval::default().add(*interval, sign.into());
         let around_the_clock = |time: &i64, interval: &Interval| {
-            (time % DAY_MICROS + i64::from(sign) * (interval.micros % DAY_MICROS)).rem_euclid(DAY_MICROS)
+            interval.within_day().map(|micros| (time % DAY_MICROS + i64::from(sign) * micros).rem_euclid(DAY_MICROS))
         };
         let infinite = |days: &i32| calendar::is_infinite_date(*days);
         Some(match (left, right) {
@@ -173,8 +173,10 @@ impl Arithmetic {
                 signed(by).and_then(|by| by.after(*at)).map(Value::TimestampTz)
             }
             (Value::Time(a), Value::Time(b)) => Ok(Value::Interval(Interval::from_micros(a.saturating_sub(*b)))),
-            (Value::Time(time), Value::Interval(by)) => Ok(Value::Time(around_the_clock(time, by))),
-            (Value::TimeTz(time, zone), Value::Interval(by)) => Ok(Value::TimeTz(around_the_clock(time, by), *zone)),
+            (Value::Time(time), Value::Interval(by)) => around_the_clock(time, by).map(Value::Time),
+            (Value::TimeTz(time, zone), Value::Interval(by)) => {
+                around_the_clock(time, by).map(|time| Value::TimeTz(time, *zone))
+            }
             (Value::Interval(a), Value::Interval(b)) => a.add(*b, sign.into()).map(Value::Interval),
             (Value::Interval(_), Value::Double(factor)) if self == Divide && *factor == 0.0 => Err(division_by_zero()),
             (Value::Interval(interval), Value::Double(factor)) => {

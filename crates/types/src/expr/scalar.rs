@@ -5,9 +5,8 @@ use md5::{Digest, Md5};
 use super::collation::Locale;
 use super::json;
 use crate::value::calendar::{self, SECOND_MICROS, UNIX_EPOCH_MICROS};
-use crate::value::datetime::Zone;
-use crate::value::error::{Result, check_size, excerpt, overflow};
-use crate::{DataType, Numeric, Value, ValueError};
+use crate::value::error::{Result, check_size, overflow};
+use crate::{DataType, Numeric, Value, ValueError, Zone};
 
 /// PostgreSQL's versions round to more digits than this in different ways.
 const MAX_ROUNDING_DIGITS: i64 = 1000;
@@ -223,7 +222,7 @@ fn shift(micros: i64, zone: &str, seconds: impl FnOnce(Zone) -> Option<i32>) -> 
     if calendar::is_infinite(micros) {
         return Ok(micros);
     }
-    let zone = Zone::named(zone).ok_or_else(|| ValueError::unsupported(format!("the time zone {}", excerpt(zone))))?;
+    let zone = Zone::named(zone).ok_or_else(|| ValueError::unsupported("a time zone of that name"))?;
     let seconds = seconds(zone).ok_or_else(|| overflow("timestamp"))?;
     calendar::timestamp(0, micros.saturating_add(i64::from(seconds) * SECOND_MICROS))
 }

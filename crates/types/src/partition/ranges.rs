@@ -56,7 +56,8 @@ pub(super) fn of_partitions(columns: Columns<'_>, conditions: &[Expr]) -> Result
     let (mut partitions, mut total) = (Vec::new(), 0);
     for (condition, number) in conditions.iter().zip(1..) {
         let blocks = expander.partition(condition);
-        let blocks = blocks.map_err(|error| ValueError::invalid(format!("partition {number}: {error}")))?;
+        let blocks =
+            blocks.map_err(|error| ValueError::invalid(format!("partition {number}: {}", error.with_value())))?;
         total += blocks.len();
         check_complexity(total, 0)?;
         partitions.push(blocks);

@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Result, check_size, excerpt};
-use super::{Value, ValueError, is_space, trim_space};
+use super::error::{Result, check_size};
+use super::{Notation, Value, ValueError, is_space, trim_space};
 use crate::{DataType, OpaqueType};
 
 /// PostgreSQL's own bound.
@@ -73,14 +73,14 @@ impl ArrayValue {
         Ok(Self { dimensions: self.dimensions, elements, semicolons: uses_semicolons(element) })
     }
 
-    pub(super) fn parse(element: &DataType, text: &str) -> Result<Self> {
+    pub(super) fn parse(element: &DataType, text: &str, notation: &Notation) -> Result<Self> {
         let semicolons = uses_semicolons(element);
         let mut reader = Reader { rest: text, delimiter: if semicolons { ';' } else { ',' }, texts: Vec::new() };
-        let dimensions = reader.read().ok_or_else(|| {
-            ValueError::invalid(format!("malformed array literal: {}; write it as {{a,b}}", excerpt(text)))
-        })?;
-        let parse =
-            |text: Option<String>| text.map_or(Ok(Value::Null), |text| Value::parse_unconstrained(element, &text));
+        let dimensions =
+            reader.read().ok_or_else(|| ValueError::bad_value("malformed array literal (write it as {a,b})", text))?;
+        let parse = |text: Option<String>| {
+            text.map_or(Ok(Value::Null), |text| Value::read_unconstrained(element, &text, notation))
+        };
         Ok(Self { dimensions, elements: collect_bounded(reader.texts.into_iter().map(parse))?, semicolons })
     }
 

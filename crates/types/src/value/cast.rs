@@ -130,7 +130,7 @@ impl Value {
             (Self::Time(micros), DataType::TimeTz(_)) => Self::TimeTz(micros, 0),
             (Self::Time(micros), _) => Self::Interval(Interval::from_micros(micros)),
             (Self::TimeTz(micros, _), _) => Self::Time(micros),
-            (Self::Interval(interval), _) => Self::Time(interval.micros.rem_euclid(DAY_MICROS)),
+            (Self::Interval(interval), _) => Self::Time(interval.within_day()?),
             (Self::Jsonb(text), _) if *to != DataType::Json => from_jsonb(&text, to)?,
             (Self::Inet(network), _) => Self::Cidr(network.masked()),
             (Self::Cidr(network), _) => Self::Inet(network),
@@ -218,7 +218,7 @@ fn from_jsonb(text: &str, to: &DataType) -> Result<Value> {
     match (text, text.parse(), to) {
         ("true" | "false", _, DataType::Boolean) => Ok(Value::Boolean(text == "true")),
         (_, Ok(number), _) if *to != DataType::Boolean => from_numeric(number, to),
-        _ => Err(ValueError::invalid(format!("cannot cast jsonb {} to type {to}", super::error::excerpt(text)))),
+        _ => Err(ValueError::bad_value(format!("cannot cast this jsonb value to type {to}"), text)),
     }
 }
 

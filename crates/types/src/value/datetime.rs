@@ -1,10 +1,8 @@
-//! Reads dates, times and timestamps: ISO 8601, month names, `M/D/Y`, offsets and zone names.
-
-use jiff::tz::{AmbiguousOffset, TimeZone};
+//! Reads dates, times and timestamps: ISO 8601, month names, numbers in the session's order, offsets and zone names.
 
 use super::calendar::{self, Civil, DAY_MICROS, HOUR_MICROS, MINUTE_MICROS, SECOND_MICROS, UNIX_EPOCH_MICROS};
 use super::error::{Result, bad_range, bad_syntax, excerpt};
-use super::{Value, ValueError, all_digits, is_space, split_sign, split_while, trim_space};
+use super::{DateOrder, Notation, Value, ValueError, Zone, is_space, split_while, trim_space};
 use crate::DataType;
 
 #[rustfmt::skip]
@@ -13,6 +11,8 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 const WEEKDAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
+/// Each stands for zones that are hours apart, such as Israel's and India's.
+const SHARED_ABBREVIATIONS: [&str; 4] = ["ast", "bst", "cst", "ist"];
 /// Longer than any date, and short enough that no field needs a bound of its own.
 const LONGEST_INPUT_BYTES: usize = 150;
 
@@ -27,9 +27,13 @@ pub(crate) fn relative_days(data_type: &DataType, text: &str) -> Option<Option<i
     (has_date || (has_time && days.is_none())).then_some(days)
 }
 
-pub(super) fn parse(data_type: &DataType, text: &str) -> Result<Value> {
-    if relative_days(data_type, text).is_some() {
-        return Err(ValueError::unsupported(format!("{} here; write the date or time itself", excerpt(text))));
+pub(super) fn parse(data_type: &DataType, text: &str, notation: &Notation) -> Result<Value> {
+    if let Some(days) = relative_days(data_type, text) {
+        let Some(now) = notation.now_micros else {
+            return Err(ValueError::unsupported(format!("{} here; write the date or time itself", excerpt(text))));
+        };
+        let value = relative(data_type, calendar::from_unix(now)?, days, &notation.zone);
+        return value.ok_or_else(|| bad_range(data_type.unconstrained(), text));
     }
     let lower = trim_space(text).to_ascii_lowercase();
     let time_only = matches!(data_type, DataType::Time(_) | DataType::TimeTz(_));
@@ -44,78 +48,33 @@ pub(super) fn parse(data_type: &DataType, text: &str) -> Result<Value> {
         return Value::Timestamp(micros).convert(&DataType::Timestamp(None), data_type);
     }
     let fields = Fields::read(&lower, time_only).ok_or_else(|| bad_syntax(data_type.unconstrained(), text))?;
-    fields.value(data_type).ok_or_else(|| bad_range(data_type.unconstrained(), text))
+    if let Some(message) = fields.ambiguity(data_type, notation) {
+        return Err(ValueError::bad_value(message, text));
+    }
+    fields.value(data_type, notation).ok_or_else(|| bad_range(data_type.unconstrained(), text))
 }
 
-/// A time zone. Named ones come from the system's time zone database.
-pub(crate) enum Zone {
-    SecondsEast(i32),
-    Named(TimeZone),
-}
-
-impl Zone {
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        let hours = match name.to_ascii_lowercase().as_str() {
-            "z" | "zulu" | "ut" | "utc" | "uct" | "gmt" | "wet" | "etc/utc" => 0,
-            "bst" | "cet" | "met" => 1,
-            "cest" | "eet" | "ist" | "sast" => 2,
-            "eest" | "msk" => 3,
-            "hkt" | "sgt" | "awst" => 8,
-            "jst" | "kst" => 9,
-            "aest" => 10,
-            "aedt" => 11,
-            "nzst" => 12,
-            "nzdt" => 13,
-            "adt" => -3,
-            "ast" | "edt" => -4,
-            "est" | "cdt" => -5,
-            "cst" | "mdt" => -6,
-            "mst" | "pdt" => -7,
-            "pst" | "akdt" => -8,
-            "akst" => -9,
-            "hst" => -10,
-            _ => return TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).map(Self::Named),
-        };
-        Some(Self::SecondsEast(hours * 3600))
-    }
-
-    /// Reads `+H`, `+HH:MM`, `+HH:MM:SS` or `+HHMM`.
-    fn offset(text: &str) -> Option<Self> {
-        let (negative, digits) = split_sign(text);
-        let parts = digits.split(':').map(|part| part.parse().ok()).collect::<Option<Vec<i32>>>()?;
-        let (hours, minutes, seconds) = match parts[..] {
-            [joined] if digits.len() > 2 => (joined / 100, joined % 100, 0),
-            [hours] => (hours, 0, 0),
-            [hours, minutes] => (hours, minutes, 0),
-            [hours, minutes, seconds] => (hours, minutes, seconds),
-            _ => return None,
-        };
-        let sign = if negative { -1 } else { 1 };
-        (hours < 16 && minutes < 60 && seconds < 60)
-            .then(|| Self::SecondsEast(sign * (hours * 3600 + minutes * 60 + seconds)))
-    }
-
-    /// Seconds east of UTC at an instant.
-    pub(crate) fn offset_at(&self, utc_micros: i64) -> Option<i32> {
-        match self {
-            Self::SecondsEast(seconds) => Some(*seconds),
-            Self::Named(zone) => Some(zone.to_offset(instant(utc_micros)?).seconds()),
-        }
-    }
-
-    /// Seconds east of UTC at a wall-clock time. A skipped or repeated time is read as PostgreSQL reads it.
-    pub(crate) fn offset_at_local(&self, local_micros: i64) -> Option<i32> {
-        let Self::Named(zone) = self else { return self.offset_at(local_micros) };
-        let (AmbiguousOffset::Unambiguous { offset }
-        | AmbiguousOffset::Gap { before: offset, .. }
-        | AmbiguousOffset::Fold { after: offset, .. }) =
-            zone.to_ambiguous_timestamp(TimeZone::UTC.to_datetime(instant(local_micros)?)).offset();
-        Some(offset.seconds())
+/// The time `now`, or else the local midnight that many `days` after it.
+fn relative(data_type: &DataType, now: i64, days: Option<i64>, zone: &Zone) -> Option<Value> {
+    let offset = zone.offset_at(now)?;
+    let local = now + i64::from(offset) * SECOND_MICROS;
+    let (today, time) = (local.div_euclid(DAY_MICROS), local.rem_euclid(DAY_MICROS));
+    match days {
+        None => local_value(data_type, today, time, |_| Some(offset)),
+        Some(days) => local_value(data_type, today + days, 0, |midnight| zone.offset_at_local(midnight)),
     }
 }
 
-fn instant(micros: i64) -> Option<jiff::Timestamp> {
-    jiff::Timestamp::from_second(micros.checked_sub(UNIX_EPOCH_MICROS)?.div_euclid(SECOND_MICROS)).ok()
+/// `offset_at` gives the seconds east of UTC at a wall-clock time.
+fn local_value(data_type: &DataType, days: i64, time: i64, offset_at: impl Fn(i64) -> Option<i32>) -> Option<Value> {
+    let offset = || offset_at(days.saturating_mul(DAY_MICROS).saturating_add(time));
+    Some(match data_type {
+        DataType::Date => Value::Date(calendar::date(days).ok()?),
+        DataType::Time(_) => Value::Time(time),
+        DataType::TimeTz(_) => Value::TimeTz(time, offset()?),
+        DataType::Timestamp(_) => Value::Timestamp(calendar::timestamp(days, time).ok()?),
+        _ => Value::TimestampTz(calendar::timestamp(days, time - i64::from(offset()?) * SECOND_MICROS).ok()?),
+    })
 }
 
 /// `H:M`, `H:M:S[.F]` or `M:S.F`, with no field checked against its range.
@@ -157,10 +116,13 @@ struct Fields<'a> {
     /// The numeric parts of the date, as written, since their lengths tell their order.
     numbers: Vec<&'a str>,
     month_name: Option<i64>,
+    /// The date is one run of digits, in which the year comes first even when it is short.
+    is_joined: bool,
     clock: Option<Clock>,
     afternoon: Option<bool>,
     before_christ: Option<bool>,
     zone: Option<Zone>,
+    zone_name: &'a str,
 }
 
 /// Fails if the field was given before.
@@ -219,8 +181,7 @@ impl<'a> Fields<'a> {
             let (year, month_day) = digits.split_at(digits.len() - 4);
             self.numbers = vec![year, &month_day[2..]];
             self.month_name = month_day[..2].parse().ok();
-            // The year comes first even when it is short.
-            self.numbers.swap(0, usize::from(year.len() < 3));
+            self.is_joined = true;
         } else {
             self.numbers.push(digits);
         }
@@ -263,19 +224,24 @@ impl<'a> Fields<'a> {
             _ if WEEKDAYS.iter().any(|name| word == *name || word == &name[..3]) => {}
             _ => {
                 let (name, rest) = split_while(text, |c| c.is_ascii_alphanumeric() || "/_+-:".contains(c));
-                set_once(&mut self.zone, Zone::named(name).or_else(|| posix_zone(word, &name[word.len()..]))?)?;
+                set_once(&mut self.zone, Zone::named(name)?)?;
+                self.zone_name = name;
                 return Some(rest);
             }
         }
         Some(rest)
     }
 
-    fn days(&self) -> Option<i64> {
+    fn days(&self, order: DateOrder) -> Option<i64> {
         let number = |text: &str| text.parse::<i32>().ok().map(i64::from);
         let (year_text, month, day) = match (self.month_name, &self.numbers[..]) {
-            (Some(month), &[year, day]) if year.len() > 2 => (year, month, day),
+            (Some(month), &[year, day]) if year.len() > 2 || self.is_joined => (year, month, day),
+            (Some(month), &[year, day]) if order == DateOrder::Ymd && day.len() <= 2 => (year, month, day),
             (Some(month), &[day, year]) => (year, month, day),
-            (None, &[year, month, day]) if year.len() > 2 && month.len() <= 2 => (year, number(month)?, day),
+            (None, &[year, month, day]) if year.len() > 2 || order == DateOrder::Ymd => {
+                (year, number(month).filter(|_| month.len() <= 2)?, day)
+            }
+            (None, &[day, month, year]) if order == DateOrder::Dmy => (year, number(month)?, day),
             (None, &[month, day, year]) if month.len() <= 2 => (year, number(month)?, day),
             _ => return None,
         };
@@ -297,27 +263,39 @@ impl<'a> Fields<'a> {
         clock.to_micros().filter(|micros| *micros <= DAY_MICROS)
     }
 
-    fn value(&self, data_type: &DataType) -> Option<Value> {
-        let days = if self.date_parts() == 0 { 0 } else { self.days()? };
-        let time = self.time_of_day()?;
-        let local = days.saturating_mul(DAY_MICROS).saturating_add(time);
-        let offset = || self.zone.as_ref().map_or(Some(0), |zone| zone.offset_at_local(local));
-        Some(match data_type {
-            DataType::Date => Value::Date(calendar::date(days).ok()?),
-            DataType::Time(_) => Value::Time(time),
-            DataType::TimeTz(_) => Value::TimeTz(time, offset()?),
-            DataType::Timestamp(_) => Value::Timestamp(calendar::timestamp(days, time).ok()?),
-            _ => Value::TimestampTz(calendar::timestamp(days, time - i64::from(offset()?) * SECOND_MICROS).ok()?),
-        })
+    /// Why the text could mean another value too, if that is a reason to refuse it.
+    fn ambiguity(&self, data_type: &DataType, notation: &Notation) -> Option<&'static str> {
+        let days = |order| self.days(order);
+        let has_year_first = self.numbers.first().is_none_or(|first| first.len() > 2);
+        if notation.is_strict
+            && !has_year_first
+            && let Some(usual) = days(DateOrder::Mdy)
+            && [DateOrder::Dmy, DateOrder::Ymd].into_iter().filter_map(days).any(|other| other != usual)
+        {
+            return Some("ambiguous date, whose day, month and year could be in another order (write YYYY-MM-DD)");
+        }
+        if !matches!(data_type, DataType::TimeTz(_) | DataType::TimestampTz(_)) {
+            return None;
+        }
+        let Some(zone) = &self.zone else {
+            let needs_date = self.date_parts() == 0 && matches!(notation.zone, Zone::Named(_));
+            return needs_date.then_some("ambiguous time, whose offset depends on the day (write the offset)");
+        };
+        // PostgreSQL 18 takes the session's own abbreviations first, and earlier versions do not.
+        let differs_by_version = || {
+            let local = self.days(notation.order).unwrap_or(0).saturating_mul(DAY_MICROS);
+            let local = local.saturating_add(self.time_of_day().unwrap_or(0));
+            notation.zone.is_called(self.zone_name, local)
+                && notation.zone.offset_at_local(local).zip(zone.offset_at_local(local)).is_some_and(|(a, b)| a != b)
+        };
+        let is_shared = notation.is_strict && SHARED_ABBREVIATIONS.contains(&self.zone_name);
+        (is_shared || (matches!(notation.zone, Zone::Named(_)) && differs_by_version()))
+            .then_some("ambiguous time zone abbreviation (write the offset, or a name such as Asia/Kolkata)")
     }
-}
 
-/// `UTC+3`, which by the POSIX rule lies three hours *west* of UTC.
-fn posix_zone(name: &str, offset: &str) -> Option<Zone> {
-    let (negative, digits) = split_sign(offset);
-    let hours = digits.split(':').next()?;
-    if !matches!(name, "utc" | "gmt") || hours.len() > 2 || !all_digits(&digits.replace(':', "")) {
-        return None;
+    fn value(&self, data_type: &DataType, notation: &Notation) -> Option<Value> {
+        let days = if self.date_parts() == 0 { 0 } else { self.days(notation.order)? };
+        let zone = self.zone.as_ref().unwrap_or(&notation.zone);
+        local_value(data_type, days, self.time_of_day()?, |local| zone.offset_at_local(local))
     }
-    Zone::offset(&format!("{}{digits}", if negative { '+' } else { '-' }))
 }

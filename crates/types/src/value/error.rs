@@ -12,6 +12,9 @@ pub enum ValueError {
     /// PostgreSQL would refuse it too.
     #[snafu(display("{message}"))]
     Invalid { message: String },
+    /// Like `Invalid`, for one value. That may be a row's, which no log or history may keep, so `Display` leaves it out.
+    #[snafu(display("{message}"))]
+    BadValue { message: String, excerpt: String },
     /// It may be valid SQL, but metasrv cannot compute it.
     #[snafu(display("metasrv cannot evaluate {what}"))]
     Unsupported { what: String },
@@ -20,6 +23,18 @@ pub enum ValueError {
 impl ValueError {
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::Invalid { message: message.into() }
+    }
+
+    pub fn bad_value(message: impl Into<String>, value: &str) -> Self {
+        Self::BadValue { message: message.into(), excerpt: excerpt(value) }
+    }
+
+    /// The message with the value that it is about. Only for the value's sender, or for a constant of a definition.
+    pub fn with_value(&self) -> String {
+        match self {
+            Self::BadValue { message, excerpt } => format!("{message}: {excerpt}"),
+            other => other.to_string(),
+        }
     }
 
     pub fn unsupported(what: impl Into<String>) -> Self {
@@ -42,12 +57,30 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
 }
 
+/// A message of PostgreSQL's, without the value of a row that it may quote.
+pub fn postgres_message(sql_state: &str, message: &str) -> String {
+    const QUOTES: [char; 8] = ['"', '«', '»', '„', '“', '”', '「', '」'];
+    match sql_state.get(..2) {
+        Some("P0") => {
+            return format!("a function or trigger raised SQLSTATE {sql_state}; PostgreSQL's log has its text");
+        }
+        // A bad `tsquery` or `jsonpath` counts as a syntax error, and not as a data exception.
+        Some("22") => {}
+        _ if sql_state == "42601" => {}
+        _ => return message.to_owned(),
+    }
+    // Quotes inside a value are not escaped, so all from the first quote to the last goes.
+    let (before, rest) = message.split_once(QUOTES).unwrap_or((message, ""));
+    let after = rest.rsplit_once(QUOTES).map_or("", |(_, after)| after);
+    format!("{}{after}", before.trim_end()).split(':').next().unwrap_or_default().to_owned()
+}
+
 pub(crate) fn bad_syntax(type_name: impl Display, text: &str) -> ValueError {
-    ValueError::invalid(format!("invalid input syntax for type {type_name}: {}", excerpt(text)))
+    ValueError::bad_value(format!("invalid input syntax for type {type_name}"), text)
 }
 
 pub(crate) fn bad_range(type_name: impl Display, text: &str) -> ValueError {
-    ValueError::invalid(format!("value {} is out of range for type {type_name}", excerpt(text)))
+    ValueError::bad_value(format!("value is out of range for type {type_name}"), text)
 }
 
 pub(crate) fn overflow(type_name: impl Display) -> ValueError {

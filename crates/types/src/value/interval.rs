@@ -17,6 +17,23 @@ pub struct Interval {
 }
 
 impl Interval {
+    /// PostgreSQL has these two since version 17, in the same form.
+    pub(super) const INFINITY: Self = Self { months: i32::MAX, days: i32::MAX, micros: i64::MAX };
+    pub(super) const NEGATIVE_INFINITY: Self = Self { months: i32::MIN, days: i32::MIN, micros: i64::MIN };
+
+    pub fn is_infinite(self) -> bool {
+        self == Self::INFINITY || self == Self::NEGATIVE_INFINITY
+    }
+
+    fn infinity(is_positive: bool) -> Self {
+        if is_positive { Self::INFINITY } else { Self::NEGATIVE_INFINITY }
+    }
+
+    /// Where it takes a clock that stands at midnight.
+    pub(crate) fn within_day(self) -> Result<i64> {
+        if self.is_infinite() { Err(overflow("time")) } else { Ok(self.micros.rem_euclid(DAY_MICROS)) }
+    }
+
     pub(crate) fn from_micros(micros: i64) -> Self {
         Self { micros, ..Self::default() }
     }
@@ -42,6 +59,7 @@ impl Interval {
     pub(super) fn constrain(self, fields: Option<IntervalFields>, precision: Option<u8>) -> Self {
         use IntervalFields::*;
         match fields {
+            _ if self.is_infinite() => self,
             Some(Year) => Self { months: self.months / 12 * 12, days: 0, micros: 0 },
             Some(Month | YearToMonth) => Self { days: 0, micros: 0, ..self },
             Some(Day) => Self { micros: 0, ..self },
@@ -55,6 +73,13 @@ impl Interval {
 
     /// `self + sign * other`.
     pub(crate) fn add(self, other: Self, sign: i128) -> Result<Self> {
+        if other.is_infinite() {
+            let sum = Self::infinity((other.micros > 0) == (sign > 0));
+            return if self.is_infinite() && self != sum { Err(overflow("interval")) } else { Ok(sum) };
+        }
+        if self.is_infinite() {
+            return Ok(self);
+        }
         let (a, b) = (self.wide(), other.wide());
         Self::checked(a.0 + sign * b.0, a.1 + sign * b.1, a.2 + sign * b.2)
     }
@@ -65,6 +90,10 @@ impl Interval {
 
     /// Multiplies or divides each field, spilling fractions of months into days and of days into time.
     pub(crate) fn scale(self, apply: impl Fn(f64) -> f64) -> Result<Self> {
+        if self.is_infinite() {
+            let scaled = apply(self.micros.signum() as f64 * f64::INFINITY);
+            return if scaled.is_nan() { Err(overflow("interval")) } else { Ok(Self::infinity(scaled > 0.0)) };
+        }
         let to_micro = |value: f64| (value * 1e6).round_ties_even() / 1e6;
         let day_seconds = (DAY_MICROS / SECOND_MICROS) as f64;
         let (months, days) = (apply(self.months.into()), apply(self.days.into()));
@@ -87,6 +116,10 @@ impl Interval {
 
     /// Adds months, then days, then time, each of which must leave the timestamp in range.
     pub(crate) fn after(self, timestamp: i64) -> Result<i64> {
+        if self.is_infinite() {
+            let is_opposed = calendar::is_infinite(timestamp) && timestamp != self.micros;
+            return if is_opposed { Err(overflow("timestamp")) } else { Ok(self.micros) };
+        }
         if calendar::is_infinite(timestamp) {
             return Ok(timestamp);
         }

@@ -6,7 +6,7 @@ use super::calendar::{self, DAY_MICROS, HOUR_MICROS, MINUTE_MICROS, SECOND_MICRO
 use super::datetime::Clock;
 use super::error::{Result, bad_range, bad_syntax};
 use super::interval::MONTH_DAYS;
-use super::{Interval, all_digits, is_space, split_sign, split_while};
+use super::{Interval, all_digits, is_space, split_sign, split_while, trim_space};
 use crate::IntervalFields;
 
 const LONGEST_INPUT_BYTES: usize = 256;
@@ -61,6 +61,10 @@ fn default_unit(fields: Option<IntervalFields>) -> Unit {
 }
 
 pub(super) fn parse(text: &str, fields: Option<IntervalFields>) -> Result<Interval> {
+    let (negative, unsigned) = split_sign(trim_space(text));
+    if unsigned.eq_ignore_ascii_case("infinity") {
+        return Ok(if negative { Interval::NEGATIVE_INFINITY } else { Interval::INFINITY });
+    }
     let sum = match text.strip_prefix('P') {
         _ if text.len() > LONGEST_INPUT_BYTES => None,
         Some(designators) => Sum::read_iso(designators),
@@ -230,6 +234,9 @@ fn is_glued(token: &str, rest: &str) -> bool {
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_infinite() {
+            return f.write_str(if self.micros < 0 { "-infinity" } else { "infinity" });
+        }
         // A field that follows a negative one shows its sign, even a plus.
         let mut lead = "";
         for (count, unit) in [(self.months / 12, "year"), (self.months % 12, "mon"), (self.days, "day")] {

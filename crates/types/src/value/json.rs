@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use super::error::{Result, check_size, excerpt};
-use super::{Numeric, Value, ValueError, split_while};
+use super::error::{Result, check_size};
+use super::{Notation, Numeric, Value, ValueError, split_while};
 use crate::{DataType, MAX_JSON_DEPTH};
 
 impl Value {
@@ -17,7 +17,7 @@ impl Value {
             || data_type.is_integer();
         match (text.as_bytes().first(), data_type) {
             (Some(b'n'), _) => Ok(Self::Null),
-            (Some(b'"'), _) => Self::parse(data_type, &decode_string(text)?),
+            (Some(b'"'), _) => Self::read(data_type, &decode_string(text)?, &Notation::ROWS),
             (_, DataType::Json | DataType::Jsonb) | (Some(b't' | b'f'), DataType::Boolean) => {
                 Self::parse(data_type, text)
             }
@@ -35,7 +35,7 @@ impl Value {
                     _ if is_number => "a number",
                     _ => "a JSON string",
                 };
-                Err(ValueError::invalid(format!("type {data_type} takes {expected}, not {}", excerpt(text))))
+                Err(ValueError::bad_value(format!("type {data_type} takes {expected}"), text))
             }
         }
     }

@@ -6,28 +6,34 @@ mod cast;
 pub(crate) mod datetime;
 pub(crate) mod error;
 mod float;
+mod geometry;
 mod interval;
 mod interval_text;
 mod json;
 mod key;
 mod network;
+mod notation;
 pub(crate) mod numeric;
+mod range;
 mod scalar;
 mod typmod;
+mod zone;
 
 use std::fmt;
 use std::mem::discriminant;
 
 pub use array::ArrayValue;
 pub use cast::CastContext;
-pub use error::ValueError;
-use error::{Result, bad_syntax, check_size, excerpt};
+use error::{Result, bad_syntax, check_size};
+pub use error::{ValueError, postgres_message};
 pub use interval::Interval;
 pub use key::{encode_key, row_hash};
 pub use network::Network;
+pub use notation::{DateOrder, Notation};
 pub use numeric::Numeric;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+pub use zone::Zone;
 
 use crate::{DataType, Expr};
 
@@ -82,11 +88,20 @@ pub enum Value {
 impl Value {
     /// Reads PostgreSQL's text form, applying the type's length or precision as an INSERT does.
     pub fn parse(data_type: &DataType, text: &str) -> Result<Self> {
-        Self::parse_unconstrained(data_type, text)?.constrain(data_type, CastContext::Assignment)
+        Self::read(data_type, text, &Notation::SQL)
+    }
+
+    /// Like [`Self::parse`], in any notation.
+    pub fn read(data_type: &DataType, text: &str, notation: &Notation) -> Result<Self> {
+        Self::read_unconstrained(data_type, text, notation)?.constrain(data_type, CastContext::Assignment)
     }
 
     /// Reads text without applying the type's modifiers, although an interval's fields still say what `'5'` means.
     pub(crate) fn parse_unconstrained(data_type: &DataType, text: &str) -> Result<Self> {
+        Self::read_unconstrained(data_type, text, &Notation::SQL)
+    }
+
+    fn read_unconstrained(data_type: &DataType, text: &str, notation: &Notation) -> Result<Self> {
         check_size(text.len())?;
         if text.contains('\0') {
             return Err(ValueError::invalid("text cannot hold a NUL character (\\u0000); use bytea"));
@@ -100,7 +115,7 @@ impl Value {
             DataType::Real => Self::Real(float::parse(text)?),
             DataType::Double => Self::Double(float::parse(text)?),
             DataType::Numeric(_) => Self::Numeric(text.parse()?),
-            DataType::Money => Self::Money(scalar::parse_money(text)?),
+            DataType::Money => Self::Money(scalar::parse_money(text, notation)?),
             DataType::Text | DataType::Varchar(_) => Self::Text(text.to_owned()),
             DataType::Char(_) => Self::Char(text.to_owned()),
             DataType::Bytea => Self::Bytea(scalar::parse_bytea(text).ok_or_else(syntax)?),
@@ -108,7 +123,7 @@ impl Value {
             | DataType::Time(_)
             | DataType::TimeTz(_)
             | DataType::Timestamp(_)
-            | DataType::TimestampTz(_) => datetime::parse(data_type, text)?,
+            | DataType::TimestampTz(_) => datetime::parse(data_type, text, notation)?,
             DataType::Interval(fields, _) => Self::Interval(interval_text::parse(text, *fields)?),
             DataType::Uuid => Self::Uuid(scalar::parse_uuid(text).ok_or_else(syntax)?),
             DataType::Json => Self::Json(json::validate(text)?.to_owned()),
@@ -117,14 +132,17 @@ impl Value {
             DataType::Cidr => Self::Cidr(Network::parse_cidr(text)?),
             DataType::MacAddr => Self::MacAddr(network::parse_mac(text).ok_or_else(syntax)?),
             DataType::Bit(_) | DataType::VarBit(_) => Self::Bits(scalar::parse_bits(text).ok_or_else(syntax)?),
-            DataType::Opaque(opaque) => Self::Opaque(scalar::parse_opaque(*opaque, text).ok_or_else(syntax)?),
-            DataType::Array(element) => Self::Array(Box::new(ArrayValue::parse(&element.unconstrained(), text)?)),
+            DataType::Opaque(opaque) => Self::Opaque(match opaque.range_bound() {
+                _ if notation.is_stored => text.to_owned(),
+                Some(bound) => range::canonical(*opaque, &bound, text, notation)?,
+                None => scalar::parse_opaque(*opaque, text).ok_or_else(syntax)?,
+            }),
+            DataType::Array(element) => {
+                Self::Array(Box::new(ArrayValue::parse(&element.unconstrained(), text, notation)?))
+            }
             DataType::Enum(reference) => match reference.labels.iter().position(|label| label == text) {
                 Some(position) => Self::Enum(position as u32, text.to_owned()),
-                None => {
-                    let message = format!("invalid input value for enum {data_type}: {}", excerpt(text));
-                    return Err(ValueError::invalid(message));
-                }
+                None => return Err(ValueError::bad_value(format!("invalid input value for enum {data_type}"), text)),
             },
         })
     }

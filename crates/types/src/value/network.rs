@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Result, bad_syntax, excerpt};
+use super::error::{Result, bad_syntax};
 use super::{ValueError, all_digits, trim_space};
 
 /// An address and the length of its network prefix.
@@ -28,7 +28,7 @@ impl Network {
         let network = Self::parse(text, |octets, prefix| prefix.or_else(|| Some(classful_prefix(octets))));
         match network {
             Some(network) if network.masked() == network => Ok(network),
-            Some(_) => Err(ValueError::invalid(format!("cidr value {} has bits set to right of mask", excerpt(text)))),
+            Some(_) => Err(ValueError::bad_value("cidr value has bits set to right of mask", text)),
             None => Err(bad_syntax("cidr", text)),
         }
     }

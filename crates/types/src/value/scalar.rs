@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use uuid::Uuid;
 
 use super::error::{Result, bad_range, bad_syntax};
-use super::{Numeric, all_digits, is_space, split_sign, trim_space};
+use super::{Notation, Numeric, ValueError, all_digits, geometry, is_space, split_sign, trim_space};
 use crate::{DataType, OpaqueType};
 
 const NAME_BYTES: usize = 63;
@@ -29,10 +29,13 @@ pub(super) fn parse_integer(data_type: &DataType, text: &str) -> Result<i64> {
 }
 
 /// Reads an amount in the C locale: `-$1,234.56` or `(1234.56)`.
-pub(super) fn parse_money(text: &str) -> Result<i64> {
+pub(super) fn parse_money(text: &str, notation: &Notation) -> Result<i64> {
     let decoration = |c| is_space(c) || matches!(c, '$' | '+' | '-');
     let amount = text.trim_start_matches(|c| decoration(c) || c == '(').trim_end_matches(|c| decoration(c) || c == ')');
     let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
+    if notation.is_strict && whole.split(',').skip(1).any(|group| group.len() != 3) {
+        return Err(ValueError::bad_value("ambiguous amount, whose comma may be a decimal one (write a point)", text));
+    }
     let whole = whole.replace(',', "");
     if !all_digits(&whole) || !all_digits(fraction) {
         return Err(bad_syntax("money", text));
@@ -129,6 +132,22 @@ pub(super) fn parse_opaque(opaque: OpaqueType, text: &str) -> Option<String> {
                 [byte, ..] => format!("\\{byte:o}"),
             })
         }
+        OpaqueType::PgLsn => {
+            let half = |digits: &str| {
+                let is_hex = digits.len() <= 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+                u32::from_str_radix(digits, 16).ok().filter(|_| is_hex)
+            };
+            let (high, low) = text.split_once('/')?;
+            Some(format!("{:X}/{:X}", half(high)?, half(low)?))
+        }
+        OpaqueType::MacAddr8 => {
+            let mut bytes = parse_bytea(&format!("\\x{}", trim_space(text).replace([':', '-', '.'], " ")))?;
+            if bytes.len() == 6 {
+                bytes.splice(3..3, [0xff, 0xfe]);
+            }
+            (bytes.len() == 8).then(|| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":"))
+        }
+        _ if geometry::is_shape(opaque) => geometry::canonical(opaque, text),
         _ => Some(text.to_owned()),
     }
 }

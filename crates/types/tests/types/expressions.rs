@@ -128,7 +128,7 @@ fn a_bound_expression_runs_on_many_rows() {
     assert_eq!(run("7", Value::Null), Ok(Value::Null));
     assert_eq!(run("7", Value::Integer(0)), Err("division by zero".into()));
     assert_eq!(run("70000", Value::Integer(1)), Err("smallint out of range".into()));
-    assert_eq!(run("x", Value::Integer(1)), Err("invalid input syntax for type integer: \"x\"".into()));
+    assert_eq!(run("x", Value::Integer(1)), Err("invalid input syntax for type integer".into()));
 }
 
 #[test]

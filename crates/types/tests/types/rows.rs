@@ -42,7 +42,7 @@ fn a_bad_json_row_names_its_column_and_reason() {
         for (json, expected) in [
             ("{}", r#"column "name": null value violates NOT NULL"#),
             (r#"{"name":"abcd"}"#, r#"column "name": value too long for type character varying(3)"#),
-            (r#"{"name":1}"#, r#"column "name": type character varying(3) takes a JSON string, not "1""#),
+            (r#"{"name":1}"#, r#"column "name": type character varying(3) takes a JSON string: "1""#),
             (r#"{"name":"a","id":1.5}"#, r#"column "id": invalid input syntax for type bigint: "1.5""#),
             (r#"{"Name":"a"}"#, r#"column "Name": the table has no such column; did you mean "name"?"#),
             (r#"{"name":"a","name":"b"}"#, r#"column "name": it is given more than once"#),

@@ -51,7 +51,7 @@ fn bad_inputs_are_refused_with_their_cause() {
     for (type_text, input, expected) in [
         ("text", "a\0b", "NUL"),
         ("character varying(2)", "abc", "value too long for type character varying(2)"),
-        ("smallint", "40000", "value \"40000\" is out of range for type smallint"),
+        ("smallint", "40000", "value is out of range for type smallint: \"40000\""),
         ("numeric(3,1)", "100", "below 10^2"),
         ("date", "2023-02-29", "out of range for type date"),
         ("timestamp", "now", "write the date or time itself"),
@@ -61,7 +61,7 @@ fn bad_inputs_are_refused_with_their_cause() {
         ("jsonb", &format!("[{}0]", "1e130000,".repeat(600)), "at most 64 MiB"),
         ("integer", &"x".repeat(100_000), "xxx\"..."),
     ] {
-        let message = Value::parse(&data_type(type_text), input).unwrap_err().to_string();
+        let message = Value::parse(&data_type(type_text), input).unwrap_err().with_value();
         assert!(message.contains(expected) && message.len() < 200, "{message}");
     }
 }
@@ -167,5 +167,78 @@ proptest! {
                 assert_round_trips(data_type, &value);
             }
         }
+    }
+}
+
+#[test]
+fn a_row_is_refused_if_it_reads_differently_in_another_country() {
+    let read = |type_text, input| Value::read(&data_type(type_text), input, &Notation::ROWS).map(|it| it.to_string());
+    for (type_text, input, expected) in [
+        ("date", "04.03.2024", "ambiguous date"),
+        ("date", "4/3/24", "ambiguous date"),
+        ("date", "08-Jan-09", "ambiguous date"),
+        ("timestamp", "04-03-2024 10:00", "ambiguous date"),
+        ("date[]", "{2024-01-01,04/03/2024}", "ambiguous date"),
+        ("daterange", "[04.03.2024,)", "ambiguous date"),
+        ("timestamptz", "2024-03-04 10:00 IST", "ambiguous time zone"),
+        ("money", "1,50", "ambiguous amount"),
+    ] {
+        assert!(read(type_text, input).unwrap_err().to_string().contains(expected), "{input}");
+        assert!(Value::parse(&data_type(type_text), input).is_ok(), "in SQL, {input} means what it does in PostgreSQL");
+    }
+    for input in ["2024-04-13", "2024/4/13", "04/13/2024", "13 April 2024", "20240413", "240413"] {
+        assert_eq!(read("date", input).unwrap(), "2024-04-13");
+    }
+    assert_eq!(read("money", "$1,234.50").unwrap(), "$1,234.50");
+}
+
+#[test]
+fn what_an_earlier_release_stored_unchecked_stays_readable() {
+    for (type_text, text) in [("int4range", "junk"), ("int4range", "(1,3]"), ("point[]", "{junk}")] {
+        assert_eq!(Value::read(&data_type(type_text), text, &Notation::STORED).unwrap().to_string(), text);
+    }
+}
+
+#[test]
+fn an_error_leaves_its_value_out() {
+    for type_text in ["integer", "date", "public.mood", "integer[]", "int4range", "cidr", "jsonb", "point"] {
+        let message = Value::parse(&data_type(type_text), "private").unwrap_err().to_string();
+        assert!(!message.contains("private"), "{message}");
+    }
+    for (state, message, expected) in [
+        ("22P02", r#"invalid input syntax for type integer: "a"b""#, "invalid input syntax for type integer"),
+        ("22003", r#"value "40000" is out of range for type smallint"#, "value is out of range for type smallint"),
+        ("22008", "date field value out of range: 2024-13-01", "date field value out of range"),
+        ("22P02", "ungültige Eingabesyntax für Typ integer: »a«", "ungültige Eingabesyntax für Typ integer"),
+        ("42601", r#"syntax error in tsquery: "a b""#, "syntax error in tsquery"),
+        (
+            "23505",
+            r#"duplicate key value violates unique constraint "k""#,
+            r#"duplicate key value violates unique constraint "k""#,
+        ),
+    ] {
+        assert_eq!(postgres_message(state, message), expected);
+    }
+}
+
+/// The results are those of PostgreSQL 18. Version 15 has no such interval.
+#[test]
+fn an_interval_can_be_infinite() {
+    let typed = |type_text, text| Expr::string(text).cast(data_type(type_text));
+    let (infinity, day) = (|| typed("interval", "Infinity"), || typed("interval", "1 day"));
+    for (left, op, right, expected) in [
+        (day(), "-", infinity(), Some("-infinity")),
+        (infinity(), "+", day(), Some("infinity")),
+        (infinity(), "*", Expr::integer(-2), Some("-infinity")),
+        (typed("interval", "-infinity"), "<", day(), Some("t")),
+        (typed("timestamp", "2024-01-01"), "-", infinity(), Some("-infinity")),
+        (infinity(), "-", infinity(), None),
+        (infinity(), "*", Expr::integer(0), None),
+        (typed("time", "10:00"), "+", infinity(), None),
+        (typed("timestamp", "-infinity"), "+", infinity(), None),
+    ] {
+        let expr = Expr::binary(left, op, right);
+        let result = expr.evaluate_as(&expr.data_type(&[]).unwrap(), &mut PureContext);
+        assert_eq!(result.ok().map(|value| value.to_string()).as_deref(), expected, "{expr}");
     }
 }

@@ -121,6 +121,59 @@ fn a_damaged_input_is_refused_or_read_alike() {
     compare(cases, |ours, _| ours == "refused");
 }
 
+/// The inputs of each type, divided by ` | `.
+#[rustfmt::skip]
+const KEPT_AS_TEXT: &[(&str, &str)] = &[
+    ("int4range", r#"(1,3] | [2,4) | EMPTY | (1,2) | [1,1] | [1,1) | [3,1) | [,] | (,5] | [" 1",\2) | [1,2147483647] | [a,b) | 1,2 | [1,2,3) | [1,2)x | ["",2)"#),
+    ("int8range", "(4294967296,4294967298] | [1,9223372036854775807]"),
+    ("numrange", "(1.0,2.50] | [1,1.0] | (1,1.0] | [-inf,NaN)"),
+    ("daterange", "(2024-02-28,2024-02-29] | (-infinity,infinity] | [2024-02-30,) | [Jan 5 2024,)"),
+    ("tsrange", r#"[2024-01-01 10:00,"2024-01-02") | [2024-01-02,2024-01-01]"#),
+    ("tstzrange", "[2024-01-01 10:00+02,infinity]"),
+    ("int4multirange", "{} | {empty} | { [5,7), (0,2] , [3,4) } | {[1,9),[2,3),(,0)} | {[1,),[3,4)} | {[1,2),} | [1,2) | {[1,2)[3,4)}"),
+    ("nummultirange", "{(1,2),(2,3)} | {(1,2],(2,3)} | {(1,2),[1,2],[0,1)}"),
+    ("int4range[]", r#"{"(1,3]",empty,NULL} | {junk}"#),
+    ("point", "(1,2) |  1.50 , -2e0  | (1,2,3) | (1 2) | (1,2 | junk"),
+    ("line", "{1,2,3} | {0,0,1} | [(0,0),(2,1)] | (1,1),(1,5) | (1,1),(3,1) | (1,1),(1,1)"),
+    ("lseg", "(1,2),(3,4) | [(1,2)]"),
+    ("box", "(1,4),(3,2) | 1,2,3,4 | (1,2)"),
+    ("path", "[(1,2),(3,4)] | (1,2),(3,4) | ((1,2),(3))"),
+    ("polygon", "(1,2),(3,4),(5,6) | ()"),
+    ("circle", "<(1,2),3> | 1,2,3 | <(1,2),-3>"),
+    ("pg_lsn", "0/16b3748 | 00/01 | 0/ | 1/123456789 | +1/1"),
+    ("macaddr8", "08-00-2B-01-02-03-04-05 | 0800.2b01.0203 | 08:00 | junk"),
+];
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn ranges_and_shapes_are_checked_and_spelled_alike() {
+    let cases = KEPT_AS_TEXT.iter().flat_map(|(type_text, inputs)| {
+        inputs.split(" | ").map(|input| Case::select(Expr::string(input).cast(generate::data_type(type_text))))
+    });
+    compare(cases.collect(), |_, _| false);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_zone_abbreviation_means_what_it_did_at_the_time() {
+    let zones = "Z UT WET BST CET MET CEST EET IST SAST EEST MSK HKT SGT AWST JST KST AEST AEDT NZST NZDT ADT AST EDT EST \
+                 CDT CST MDT MST PDT PST AKDT AKST HST UTC-09:30";
+    let times = ["1975-01-15 12:00", "2005-07-01 12:00", "2011-03-27 01:59", "2011-03-27 02:30", "2012-01-15 12:00"];
+    let mut cases = Vec::new();
+    for time in times.into_iter().chain(["2014-10-26 00:59", "2014-10-26 01:30", "2024-07-01 12:00"]) {
+        for zone in zones.split(' ') {
+            cases.push(Case::select(Expr::string(format!("{time} {zone}")).cast(DataType::TimestampTz(None))));
+            for from in [DataType::Timestamp(None), DataType::TimestampTz(None)] {
+                cases.push(Case::select(Expr::function(
+                    "timezone",
+                    vec![Expr::string(zone), Expr::string(time).cast(from)],
+                )));
+            }
+        }
+    }
+    compare(cases, |_, _| false);
+}
+
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn floats_print_alike() {

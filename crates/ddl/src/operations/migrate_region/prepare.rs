@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{MAX_CHANGE_BYTES, Route, Table};
-use metasrv_plan::{PlanError, PlanErrorKind, check_size};
+use metasrv_catalog::{CheckSupport, MAX_CHANGE_BYTES, Route, Table};
+use metasrv_plan::{PlanError, PlanErrorKind, check_size, needs_postgres};
 use metasrv_procedure::{Context, StepError};
 use metasrv_types::{NodeId, RegionId};
 
@@ -180,6 +180,13 @@ fn check_enforcement(state: &TermState, region: RegionId, to: NodeId) -> Answer 
         let mut after = table.unenforceable(state.nodes.check_support(to)).into_iter();
         if let Some(lost) = after.find(|lost| before.iter().all(|it| it.id != lost.id)) {
             return Err(CallError::Refused(format!("table {}: {}", table.name, lost.refusal(to))));
+        }
+        let [is_exact, stays_exact] = [route.node, to].map(|it| state.nodes.check_support(it) == CheckSupport::Full);
+        if let Some(what) = needs_postgres(table).filter(|_| is_exact && !stays_exact) {
+            return Err(CallError::Refused(format!(
+                "table {}: {what} needs PostgreSQL regions, and node {to} has another engine",
+                table.name
+            )));
         }
     }
     Ok(())

@@ -42,8 +42,8 @@ CREATE INDEX ON whole (a);
 --> Invalid: whole is no table: it is an index of table t
 CREATE INDEX ON t (raw);
 --> Invalid: an index of table t: type json has no default operator class for access method btree
-CREATE INDEX ON t USING gin (a);
---> Invalid: an index of table t: type integer has no default operator class for access method gin
+CREATE INDEX ON t USING spgist (a);
+--> Invalid: an index of table t: type integer has no default operator class for access method spgist
 CREATE INDEX ON t (a text_pattern_ops);
 --> Invalid: an index of table t: access method btree has no operator class text_pattern_ops for type integer
 CREATE INDEX ON t (a COLLATE "C");

@@ -7,6 +7,7 @@ use metasrv_catalog::job::Lsn;
 use metasrv_catalog::region::RegionSchema;
 use metasrv_types::{RowColumn, Value, encode_key, fit_text_row};
 
+use crate::error::with_key;
 use crate::regions::{OutboxChange, OutboxRecord, RegionsError, RegionsErrorKind, TextRow, text_row};
 
 type Result<T> = std::result::Result<T, RegionsError>;
@@ -59,11 +60,8 @@ impl<'a> Shape<'a> {
 
     pub fn row(&self, texts: &[Option<String>]) -> Result<Row> {
         let values = fit_text_row(&self.columns, texts).map_err(|error| {
-            let key = self.key_texts(texts).into_iter().flatten().map(|text| text.chars().take(64).collect());
-            match key.collect::<Vec<String>>().join(", ") {
-                key if key.is_empty() => bad_data(format!("a row does not fit: {error}")),
-                key => bad_data(format!("the row with key ({key}) does not fit: {error}")),
-            }
+            let key = self.key_texts(texts);
+            bad_data(with_key(format!("a row does not fit: {error}"), key.iter().flatten().map(String::as_str)))
         })?;
         Ok(self.keyed(values))
     }

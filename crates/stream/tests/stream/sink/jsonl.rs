@@ -88,7 +88,7 @@ async fn an_update_that_crosses_the_filter_is_an_insert_or_a_delete() {
     assert_eq!(rig.lines(), ["insert 1|300", "update 1|300 1|320", "delete 1|320"]);
 
     rig.put("1|2000000000").await;
-    rig.reports(ActorState::Stopped, "fails on the row with key (1)").await;
+    rig.reports(ActorState::Stopped, "in the row with key (1)").await;
 }
 
 #[tokio::test]

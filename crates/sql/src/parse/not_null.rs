@@ -1,0 +1,45 @@
+//! `NOT NULL` as a constraint of its own, which PostgreSQL has since version 18. Here it stays a property of its column.
+
+use sqlparser::tokenizer::Location;
+
+use super::Reader;
+use super::words::{Words, is_word};
+use crate::error::Result;
+
+/// `[CONSTRAINT name] NOT NULL column [NO INHERIT] [NOT VALID]`
+pub(super) struct NotNull {
+    pub at: Location,
+    pub column: String,
+    pub not_valid: bool,
+}
+
+impl Reader<'_, '_> {
+    pub(super) fn not_null_constraint(&mut self) -> Result<Option<NotNull>> {
+        let start = if self.sees("CONSTRAINT") { 2 } else { 0 };
+        if ![(start, "NOT"), (start + 1, "NULL")]
+            .iter()
+            .all(|(at, word)| is_word(&self.peek_nth_token_ref(*at).token, word))
+        {
+            return Ok(None);
+        }
+        let at = self.here();
+        if let Some(name) = self.after("CONSTRAINT", |reader| reader.name())? {
+            self.forget_not_null_name(name);
+        }
+        self.expect("NOT NULL")?;
+        let (column, not_valid) = (self.name()?, self.eat("NOT VALID"));
+        self.ignore_no_inherit();
+        Ok(Some(NotNull { at, column, not_valid: not_valid || self.eat("NOT VALID") }))
+    }
+
+    pub(super) fn forget_not_null_name(&mut self, name: String) {
+        self.warn("only keys and checks keep a constraint name, as in PostgreSQL 15");
+        self.session.not_null_names.push(name);
+    }
+
+    pub(super) fn ignore_no_inherit(&mut self) {
+        if self.eat("NO INHERIT") {
+            self.warn("NO INHERIT is ignored: no table inherits from another");
+        }
+    }
+}
