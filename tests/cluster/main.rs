@@ -28,6 +28,7 @@ mod rows;
 mod security;
 mod services;
 mod sql;
+mod storage;
 mod streams;
 mod stuck;
 mod transactions;

@@ -91,7 +91,7 @@ fn verify_fails_while_a_node_is_gone_and_the_node_can_be_removed() {
     cluster.node(2).kill();
     assert_eq!(cli.run(&["verify"]).expect(1).last()["node"], 2);
     cluster.await_nodes();
-    assert_eq!(cli.one(&["node", "remove", "2"])["state"], "done");
+    assert_eq!(cli.one(&["node", "remove", "2", "--lose-data"])["state"], "done");
     assert_eq!(cli.one(&["node", "list"])["id"], 1);
     cli.sql("DROP TABLE t");
     cli.assert_settles();

@@ -207,7 +207,7 @@ fn abandon_poison_clear_and_node_remove_are_durable_and_recorded() {
     assert_eq!((&cleared["output"]["forced"], &cleared["requester"]), (&json!(true), &abandoned["requester"]));
     assert_eq!(cli.ok(&["poison", "list"]).len(), 0);
 
-    let remove = text(&cli.one(&["node", "remove", "1"]), "procedure_id");
+    let remove = text(&cli.one(&["node", "remove", "1", "--lose-data"]), "procedure_id");
     let removed = after_a_crash(&mut cluster, &remove);
     assert_eq!((&removed["output"]["lost_regions"], &removed["requester"]), (&json!(1), &abandoned["requester"]));
     assert_eq!(cli.ok(&["node", "list"]).len(), 0);

@@ -30,3 +30,6 @@ pub const MAX_FILE_NAME_BYTES: usize = 200;
 
 const _: () = assert!(MAX_ALTER_ACTIONS >= MAX_TABLE_COLUMNS, "one statement can alter every column");
 const _: () = assert!(MAX_CHANGE_EDITS > MAX_LOGICAL_TABLES, "one change moves a region with all that it hosts");
+
+/// The terms of the store, and the runs of a datanode, whose last marks are kept.
+pub const MAX_HISTORY_EPOCHS: usize = 64;

@@ -104,6 +104,9 @@ pub(crate) enum ClientCommand {
     /// Inspect and remove datanodes
     #[command(subcommand)]
     Node(NodeCommand),
+    /// Settle a metadata store that went back in time
+    #[command(subcommand)]
+    Store(StoreCommand),
     /// Inspect and replace the leader
     #[command(subcommand)]
     Leader(LeaderCommand),
@@ -321,7 +324,21 @@ pub(crate) enum NodeCommand {
     /// Let a drained datanode take regions again
     Undrain(NodeArgs),
     /// Forget a datanode that will never return, or that a drain has emptied
-    Remove(NodeArgs),
+    Remove {
+        #[command(flatten)]
+        node: NodeArgs,
+        /// Give up the rows of its regions
+        #[arg(long)]
+        lose_data: bool,
+    },
+    /// Take a datanode's storage as it is: one that went back in time, had a twin, or was removed
+    Accept(NodeArgs),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum StoreCommand {
+    /// Take a store that went back in time as it is
+    Accept(SubmitArgs),
 }
 
 #[derive(Args)]

@@ -2,7 +2,8 @@
 
 use metasrv_proto::status::is_retryable;
 use metasrv_proto::v1::{
-    AdoptTableRequest, BackupRequest, BackupResponse, DropRegionsRequest, Procedure, ResumeJobRequest,
+    AcceptStorageRequest, AdoptTableRequest, BackupRequest, BackupResponse, DropRegionsRequest, Procedure,
+    ResumeJobRequest,
 };
 use tonic::Streaming;
 
@@ -48,6 +49,14 @@ impl Client {
         let id = self.identify(&mut request.options);
         let sending =
             self.call(change(&id), request, |to, request| async { to.recovery().drop_regions(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Takes a node's storage, or the store, as it is now.
+    pub async fn accept_storage(&self, mut request: AcceptStorageRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(change(&id), request, |to, request| async { to.recovery().accept_storage(request).await });
         required(sending.await?.procedure, "procedure")
     }
 

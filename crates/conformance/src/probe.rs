@@ -138,7 +138,7 @@ impl<'a> Probe<'a> {
 
     pub(crate) fn inspect_request(&self, regions: &[u64]) -> v1::InspectRequest {
         let (cluster_id, node_id) = (self.cluster_id.clone(), self.node_id);
-        v1::InspectRequest { cluster_id, node_id, all: false, region_ids: regions.to_vec() }
+        v1::InspectRequest { cluster_id, node_id, all: false, region_ids: regions.to_vec(), read_data: false }
     }
 
     pub(crate) fn put_request(&self, region_id: u64, schema_version: u64, rows: &[Row]) -> v1::PutRowsRequest {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use metasrv_catalog::job::InputState;
 use metasrv_catalog::region::{
-    Admission, EngineKind, RegionCall, RegionEntry, RegionOutcome, RegionReport, RegionSchema, RegionState,
+    Admission, EngineKind, NodeMarks, RegionCall, RegionEntry, RegionOutcome, RegionReport, RegionSchema, RegionState,
 };
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply};
@@ -41,6 +41,11 @@ pub(crate) trait Engine: Transfer {
     /// Stores the cluster id and the floor, and with them forgets the tombstones that the floor has passed.
     async fn save(&self, admission: &Admission) -> Result<()>;
 
+    /// The marks as the storage has them now.
+    async fn marks(&self) -> Result<NodeMarks>;
+
+    async fn save_marks(&self, marks: &NodeMarks) -> Result<()>;
+
     /// Runs an admitted call whose term is stored, and answers for its regions in any order.
     async fn execute(&self, call: &Arc<RegionCall>) -> Vec<RegionOutcome>;
 
@@ -51,6 +56,9 @@ pub(crate) trait Engine: Transfer {
     async fn regions(&self) -> Result<Vec<RegionId>>;
 
     async fn inspect(&self, region: RegionId) -> Result<Option<RegionReport>>;
+
+    /// Reads a region's data through, while it takes writes. Returns what is wrong with it.
+    async fn find_damage(&self, region: RegionId) -> Result<Option<String>>;
 
     async fn put(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()>;
 

@@ -1,8 +1,9 @@
-//! Tells the leader, once a second, that this node is alive.
+//! Tells the leader, once a second, that this node is alive, and how far its storage has come.
 
+use metasrv_catalog::region::{Mark, StoreMark};
 use metasrv_client::Client;
 use metasrv_proto::v1;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Instant, timeout_at};
 use tonic::Code;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -15,11 +16,9 @@ use crate::limits::HEARTBEAT_PERIOD;
 ///
 /// A node whose engine is down stays silent, so that the leader places no regions on it.
 pub(crate) async fn beat(node: &Datanode, client: Option<Client>, advertise: &str, health: &HealthReporter) -> Error {
-    let mut ticks = interval(HEARTBEAT_PERIOD);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut last_trouble, mut was_accepted) = (None, false);
     loop {
-        ticks.tick().await;
+        let began = Instant::now();
         let probe = node.probe().await;
         report_health(health, probe.is_ok()).await;
         let trouble = match (probe, &client) {
@@ -39,6 +38,7 @@ pub(crate) async fn beat(node: &Datanode, client: Option<Client>, advertise: &st
             None => tracing::info!(node = %node.id(), "heartbeats have resumed"),
         }
         last_trouble = trouble;
+        timeout_at(began + HEARTBEAT_PERIOD, node.marks().counted()).await.ok();
     }
 }
 
@@ -47,6 +47,10 @@ pub(crate) async fn beat(node: &Datanode, client: Option<Client>, advertise: &st
 /// A token or certificate that is refused from the start is a mistake in the setup. Later it is a rotation gone wrong,
 /// which must not take the node's regions down.
 async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: bool) -> Result<Option<String>, Error> {
+    let marks = match node.marks().of_this_run(node.engine()).await {
+        Ok(marks) => marks,
+        Err(fault) => return Ok(Some(format!("cannot store the start of this run: {fault}"))),
+    };
     let request = v1::HeartbeatRequest {
         node_id: node.id().0,
         address: advertise.to_owned(),
@@ -59,6 +63,7 @@ async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: b
         enforces_checks: true,
         highest_term: node.admission().floor.term,
         accepted_before: was_accepted,
+        marks: Some((&marks).into()),
     };
     let is_final = |code| match code {
         Code::Unauthenticated | Code::PermissionDenied => !was_accepted,
@@ -66,7 +71,10 @@ async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: b
     };
     match client.heartbeat(request).await {
         Ok(answer) => match node.join(&answer.cluster_id).await {
-            Ok(()) => Ok(None),
+            Ok(()) => {
+                take_marks(node, marks.runs.last(), answer);
+                Ok(None)
+            }
             Err(refusal @ Error::Refused { .. }) => Err(refusal),
             Err(error) => Ok(Some(error.to_string())),
         },
@@ -74,6 +82,16 @@ async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: b
             Err(Error::Refused { node: node.id(), reason: error.to_string() })
         }
         Err(error) => Ok(Some(error.to_string())),
+    }
+}
+
+/// `run` is the one that the heartbeat told of. The storage may have been replaced since.
+fn take_marks(node: &Datanode, run: Option<Mark>, answer: v1::HeartbeatResponse) {
+    if let Some(run) = run {
+        node.marks().accept(run, answer.run.and_then(|seen| Mark::try_from(seen).ok()));
+    }
+    if let Some(mark) = answer.store_mark.and_then(|mark| StoreMark::try_from(mark).ok()) {
+        node.marks().note_store_mark(mark);
     }
 }
 

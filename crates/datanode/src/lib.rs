@@ -14,6 +14,7 @@ mod heartbeat;
 mod limits;
 mod locks;
 mod log;
+mod marks;
 mod metrics;
 mod moves;
 mod node;

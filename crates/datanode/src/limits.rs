@@ -11,6 +11,8 @@ pub(crate) const RECOUNT_PERIOD: Duration = Duration::from_secs(60);
 pub(crate) const SLOW_CALL: Duration = Duration::from_secs(5);
 
 pub(crate) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
+/// A write is counted in the node's marks, and told to the leader, at once, but no more often than this.
+pub(crate) const MARKS_GAP: Duration = Duration::from_millis(200);
 /// How long one heartbeat looks for a leader before the engine is probed again.
 pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for the node to join its cluster: the leader's first call may outrun its first answer.
@@ -69,6 +71,8 @@ pub(crate) const MOVE_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the drop of a region that has moved waits for the scans that began before it was sealed.
 pub(crate) const MOVE_SCAN_GRACE: Duration = Duration::from_secs(10);
 
+/// A salvage tries this many row ids one by one past a damaged page, and then takes growing steps.
+pub(crate) const SQLITE_SALVAGE_SEEKS: i64 = 65_536;
 /// Each open SQLite file takes three descriptors, and several nodes may share a process limited to 1,024.
 pub(crate) const SQLITE_IDLE_FILES: usize = 32;
 pub(crate) const SQLITE_BUSY_FILES: usize = 16;

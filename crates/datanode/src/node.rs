@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use metasrv_catalog::region::{Admission, RegionCall, RegionError, RegionErrorKind, RegionOutcome, RegionReport};
+use metasrv_catalog::region::{
+    Admission, RegionAction, RegionCall, RegionError, RegionErrorKind, RegionOutcome, RegionReport,
+};
 use metasrv_guard::{Guard, Security};
 use metasrv_net::Connector;
 use metasrv_types::{NodeId, RegionId};
@@ -16,6 +18,7 @@ use crate::engine::{Engine, Opened, SharedAdmission};
 use crate::error::{Error, RefusedSnafu, StorageSnafu, UsageSnafu};
 use crate::fault::{Fault, Result};
 use crate::limits::{JOIN_WAIT, PROBE_TIMEOUT, REGIONS_AT_ONCE};
+use crate::marks::Marks;
 use crate::metrics::Activity;
 use crate::moves::Moves;
 use crate::state::Streams;
@@ -30,6 +33,7 @@ struct Shared {
     admission: SharedAdmission,
     instance: String,
     joined: SetOnce<()>,
+    marks: Marks,
     /// Shared by the calls that carry no cluster id, so that none is at work while the node joins.
     trial: RwLock<()>,
     streams: Streams,
@@ -58,6 +62,8 @@ impl Datanode {
                 return UsageSnafu { message }.fail();
             }
         };
+        let unusable = |fault: Fault| Error::Storage { storage: "the engine".into(), reason: fault.to_string() };
+        let marks = Marks::new(engine.marks().await.map_err(unusable)?);
         let saved = admission.read().clone();
         let joined = SetOnce::new_with((!saved.cluster_id.is_empty()).then_some(()));
         let saved_term = AtomicU64::new(saved.floor.term);
@@ -66,6 +72,7 @@ impl Datanode {
             admission,
             instance,
             joined,
+            marks,
             trial: RwLock::default(),
             streams: Streams::default(),
             moves: Moves::default(),
@@ -120,7 +127,7 @@ impl Datanode {
         regions: Option<&[RegionId]>,
     ) -> Result<Vec<RegionReport>, RegionError> {
         self.check_identity(cluster_id, node).await?;
-        self.reports(&self.regions_to_inspect(regions).await?).await
+        self.reports(&self.regions_to_inspect(regions).await?, false).await
     }
 
     /// Whether the engine answers.
@@ -131,7 +138,8 @@ impl Datanode {
     /// Why the node would not serve a call just now, if it would not.
     pub async fn readiness(&self) -> Result<(), String> {
         self.probe().await.map_err(|fault| format!("the engine is down: {fault}"))?;
-        self.0.joined.get().copied().ok_or_else(|| "no leader has answered a heartbeat yet".to_owned())
+        let is_accepted = self.0.joined.initialized() && self.marks().is_accepted();
+        is_accepted.then_some(()).ok_or_else(|| "no leader has answered a heartbeat yet".to_owned())
     }
 
     /// Lets go of the storage. [`Self::run`] does so when it ends.
@@ -154,6 +162,9 @@ impl Datanode {
         self.await_last_scans(&call).await;
         let call = Arc::new(call);
         let outcomes = self.0.engine.execute(&call).await;
+        if matches!(&call.action, RegionAction::Apply(change) if change.inserted_rows().next().is_some()) {
+            self.marks().note_write();
+        }
         self.0.moves.after_call(&call, &outcomes);
         outcomes.iter().for_each(|outcome| self.0.streams.watchers.wake(outcome.region));
         Ok(outcomes)
@@ -165,7 +176,12 @@ impl Datanode {
             let message = format!("node {} has not joined a cluster yet", self.id());
             return Err(RegionError::new(RegionErrorKind::Unavailable, message));
         }
-        self.0.admission.read().check_identity(cluster_id, node)
+        self.0.admission.read().check_identity(cluster_id, node)?;
+        if cluster_id.is_empty() {
+            Ok(())
+        } else {
+            self.marks().await_accepted(self.engine()).await.map_err(whole_node)
+        }
     }
 
     pub(crate) async fn regions_to_inspect(&self, regions: Option<&[RegionId]>) -> Result<Vec<RegionId>, RegionError> {
@@ -179,17 +195,33 @@ impl Datanode {
         Ok(regions)
     }
 
-    pub(crate) async fn reports(&self, regions: &[RegionId]) -> Result<Vec<RegionReport>, RegionError> {
-        let report =
-            |region| async move { self.0.engine.inspect(region).await.map_err(|fault| fault.in_region(region)) };
+    pub(crate) async fn reports(
+        &self,
+        regions: &[RegionId],
+        read_data: bool,
+    ) -> Result<Vec<RegionReport>, RegionError> {
+        let report = |region| async move { self.report(region, read_data).await.map_err(|it| it.in_region(region)) };
         let reports: Vec<_> =
             stream::iter(regions.iter().copied()).map(report).buffered(REGIONS_AT_ONCE).try_collect().await?;
         Ok(reports.into_iter().flatten().collect())
     }
 
+    async fn report(&self, region: RegionId, read_data: bool) -> Result<Option<RegionReport>> {
+        let Some(mut report) = self.0.engine.inspect(region).await? else { return Ok(None) };
+        if read_data
+            && report.schema.is_some()
+            && let Some(damage) = self.0.engine.find_damage(region).await?
+        {
+            report.drift.push(damage);
+            report.damaged = true;
+        }
+        Ok(Some(report))
+    }
+
     pub(crate) async fn probe(&self) -> Result<()> {
         let answer = timeout(PROBE_TIMEOUT, self.0.engine.probe()).await;
-        answer.unwrap_or_else(|_| Err(Fault::unavailable("the engine does not answer")))
+        let answer = answer.unwrap_or_else(|_| Err(Fault::unavailable("the engine does not answer")));
+        answer.inspect_err(|_| self.marks().note_engine_down())
     }
 
     /// Stores the floor and forgets the tombstones below it.
@@ -224,6 +256,10 @@ impl Datanode {
         &self.0.instance
     }
 
+    pub(crate) fn marks(&self) -> &Marks {
+        &self.0.marks
+    }
+
     pub(crate) fn streams(&self) -> &Streams {
         &self.0.streams
     }
@@ -241,6 +277,6 @@ impl Datanode {
     }
 }
 
-fn whole_node(fault: Fault) -> RegionError {
+pub(crate) fn whole_node(fault: Fault) -> RegionError {
     RegionError::new(fault.kind(), fault.to_string())
 }

@@ -71,6 +71,10 @@ impl Datanode {
             })
             .transpose();
         let client = client.map_err(|error| Error::Usage { message: error.to_string() })?;
+        let has_servers = client.is_some();
+        if has_servers {
+            self.marks().withdraw();
+        }
         let regions = client.clone().map_or_else(|| self.regions_at(Vec::new()), |client| self.regions(client));
         let host = Host::new(regions, folders);
         let (routes, health) = self.routes(host.clone())?;
@@ -80,7 +84,13 @@ impl Datanode {
         tracing::info!(node = %self.id(), address = advertise, engine = %self.engine().kind(), "datanode is serving");
 
         let beat = async {
-            let refusal = stop.run_until_cancelled(heartbeat::beat(&self, client, &advertise, &health)).await;
+            let beat_and_keep = async {
+                tokio::select! {
+                    refusal = heartbeat::beat(&self, client, &advertise, &health) => refusal,
+                    never = self.marks().keep(self.engine()), if has_servers => match never {},
+                }
+            };
+            let refusal = stop.run_until_cancelled(beat_and_keep).await;
             stop.cancel();
             refusal.map_or(Ok(()), Err)
         };
@@ -97,6 +107,9 @@ impl Datanode {
             host.shutdown().await;
         };
         let (beaten, served, ()) = tokio::join!(beat, serve, stop_actors);
+        if beaten.is_ok() && has_servers {
+            self.marks().update(self.engine()).await.ok();
+        }
         self.close().await;
         beaten.and(served)
     }

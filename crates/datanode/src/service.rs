@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{StreamExt, TryStreamExt};
-use metasrv_catalog::region::{Admission, RegionCall, RegionError, RegionErrorKind, RegionOutcome};
+use metasrv_catalog::region::{Admission, RegionCall, RegionError, RegionErrorKind, RegionOutcome, StoreMark};
 use metasrv_proto::status::bounded;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_service_server::RegionService;
@@ -19,6 +19,7 @@ use crate::fault::{Fault, Misfit};
 use crate::limits::{MAX_RUNNING_CALLS, PAGE_REPORTS};
 use crate::log::{CallLog, procedure_of};
 use crate::metrics::action_name;
+use crate::node::whole_node;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -78,15 +79,28 @@ impl RegionService for Service {
         Ok(Response::new(v1::IdentifyResponse { cluster_id, node_id: node.0, floor, runs_steps: true }))
     }
 
+    async fn exchange_marks(&self, request: Request<v1::ExchangeMarksRequest>) -> Answer<v1::ExchangeMarksResponse> {
+        let v1::ExchangeMarksRequest { cluster_id, node_id, store_mark } = request.into_inner();
+        self.node.admission().check_identity(&cluster_id, NodeId(node_id)).map_err(status)?;
+        if let Some(mark) = store_mark.map(StoreMark::try_from).transpose()? {
+            self.node.marks().note_store_mark(mark);
+            // The leader hangs up once another node has answered.
+            let node = self.node.clone();
+            let stored = tokio::spawn(async move { node.marks().update(node.engine()).await }).await;
+            stored.unwrap_or_else(|error| Err(error.into())).map_err(|fault| status(whole_node(fault)))?;
+        }
+        Ok(Response::new(v1::ExchangeMarksResponse { marks: Some((&self.node.marks().durable()).into()) }))
+    }
+
     async fn inspect(&self, request: Request<v1::InspectRequest>) -> Answer<Self::InspectStream> {
-        let v1::InspectRequest { cluster_id, node_id, all, region_ids } = request.into_inner();
+        let v1::InspectRequest { cluster_id, node_id, all, region_ids, read_data } = request.into_inner();
         self.check_identity(&cluster_id, node_id).await?;
         let named: Vec<_> = region_ids.into_iter().map(RegionId).collect();
         let regions = self.node.regions_to_inspect((!all).then_some(&named)).await.map_err(status)?;
         let node = self.node.clone();
         let pages = stream::iter(regions).chunks(PAGE_REPORTS).then(move |regions| {
             let node = node.clone();
-            async move { node.reports(&regions).await }
+            async move { node.reports(&regions, read_data).await }
         });
         let pages = pages.map_ok(|reports| v1::InspectResponse { reports: reports.iter().map(Into::into).collect() });
         Ok(Response::new(pages.map_err(status).boxed()))

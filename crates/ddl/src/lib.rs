@@ -12,7 +12,7 @@
 //! | `poison`, `common` | what a poison records, and what all procedures share |
 //! | `change` | a transaction: Plan, Stage, Commit and Finish |
 //! | `operations`, `verify` | what an operator runs: move, drain, repair, restart a job, and compare |
-//! | `backup`, `restore`, `upgrade` | a store that comes from a backup, or from an earlier release |
+//! | `backup`, `restore`, `upgrade` | a store that comes from a backup, went back in time, or is from an earlier release |
 //! | `leader` | what a server calls |
 
 mod backup;
@@ -40,6 +40,5 @@ pub use metasrv_procedure as procedure;
 pub use operations::JobInfo;
 pub use options::Options;
 pub use request::{Origin, Request, Statement, Transaction};
-pub use state::{CatalogUpdate, CatalogWatch, Heartbeat, JobSighting, NodeInfo};
+pub use state::{CatalogUpdate, CatalogWatch, Finding, FindingKind, Heartbeat, JobSighting, NodeInfo};
 pub use transport::{Datanodes, TextRow};
-pub use verify::{Finding, FindingKind};

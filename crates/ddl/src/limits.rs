@@ -48,5 +48,21 @@ pub(crate) const RECONCILE_WAIT: Duration = Duration::from_secs(20);
 /// Restored sequences whose regions are read at once.
 pub(crate) const CONCURRENT_RAISES: usize = 8;
 
+/// How long a datanode has to give or take a mark. A new leader waits less for the others once one has answered.
+pub(crate) const MARK_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const MARK_STRAGGLER_WAIT: Duration = Duration::from_millis(100);
+/// The nodes that hear of the store's progress at once, though no more often than this. The rest hear each second.
+pub(crate) const WITNESSES: usize = 3;
+pub(crate) const WITNESS_GAP: Duration = Duration::from_millis(100);
+/// A node's mark is stored once it has stood still for a while, and at this period while it moves.
+pub(crate) const NODE_MARK_REST: Duration = Duration::from_millis(1_200);
+pub(crate) const NODE_MARK_PERIOD: Duration = Duration::from_secs(5);
+/// A node of another cluster is reported for this long after its last heartbeat.
+pub(crate) const FOREIGN_NODE_MEMORY: Duration = Duration::from_secs(10);
+/// The findings of `verify` that are stored, for the console and `node list`.
+pub(crate) const MAX_KEPT_FINDINGS: usize = 100;
+/// How many of a table's procedures a repair looks through for the changes that a region has missed.
+pub(crate) const MAX_REPLAYED_PROCEDURES: usize = 1_000;
+
 /// The rest is for the change log, the counters, and the procedure's own record and poisons.
 const _: () = assert!(MAX_CHANGE_KEYS + 16 <= metasrv_kv::MAX_WRITE_KEYS);

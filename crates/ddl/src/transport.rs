@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use metasrv_catalog::Route;
 use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
 use metasrv_catalog::region::{
-    MoveCall, MoveProgress, RegionCall, RegionError, RegionErrorKind, RegionOutcome, RegionReport,
+    MoveCall, MoveProgress, NodeMarks, RegionCall, RegionError, RegionErrorKind, RegionOutcome, RegionReport, StoreMark,
 };
 use metasrv_types::{NodeId, RegionId};
 
@@ -25,6 +25,26 @@ pub trait Datanodes: Send + Sync {
         node: NodeId,
         regions: Option<&[RegionId]>,
     ) -> Result<Vec<RegionReport>, RegionError>;
+
+    /// Like [`Self::inspect`], and has the node read the regions' data through, to find damage.
+    async fn inspect_data(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        node: NodeId,
+        regions: Option<&[RegionId]>,
+    ) -> Result<Vec<RegionReport>, RegionError> {
+        self.inspect(address, cluster_id, node, regions).await
+    }
+
+    /// Has the node store the store's mark, if one is given, and returns the node's marks.
+    async fn exchange_marks(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        node: NodeId,
+        store: Option<StoreMark>,
+    ) -> Result<NodeMarks, RegionError>;
 
     /// Shows `visit` a region's rows until it returns false, and says whether it saw them all. Only a leader that was
     /// restored from a backup reads rows.

@@ -1,7 +1,6 @@
 //! Comparing the catalog with what the datanodes really hold, while DDL runs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -9,48 +8,13 @@ use metasrv_catalog::region::{RegionError, RegionReport};
 use metasrv_catalog::{Route, Table};
 use metasrv_plan::table_key;
 use metasrv_procedure::{Manager, Poison};
-use metasrv_types::{NodeId, QualifiedName, RegionId, quote_identifier};
+use metasrv_types::{NodeId, RegionId, quote_identifier};
 
 use crate::Result;
 use crate::datanodes::{self, by_node};
 use crate::limits::CONCURRENT_CALLS;
 use crate::poison::{PoisonDetail, is_set_by_restore, table_of_key};
-use crate::state::TermState;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FindingKind {
-    /// A node holds a region that the catalog does not route to it.
-    Orphan,
-    Missing,
-    Drifted,
-    /// The node's regions were not checked.
-    Unreachable,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Finding {
-    pub node: NodeId,
-    /// `None` if it concerns the whole node.
-    pub region: Option<RegionId>,
-    pub kind: FindingKind,
-    pub table: Option<QualifiedName>,
-    pub detail: String,
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.region {
-            Some(region) => write!(formatter, "region {region} on node {}: {}", self.node, self.detail),
-            None => write!(formatter, "node {}: {}", self.node, self.detail),
-        }
-    }
-}
-
-impl Finding {
-    fn route(&self) -> Option<Route> {
-        Some(Route { region: self.region?, node: self.node })
-    }
-}
+use crate::state::{Finding, FindingKind, TermState};
 
 fn drop_claimed(findings: &mut Vec<Finding>, procedures: &Manager) -> Result<()> {
     // A restored procedure explains nothing about a table that has changed since the backup.
@@ -61,25 +25,48 @@ fn drop_claimed(findings: &mut Vec<Finding>, procedures: &Manager) -> Result<()>
     Ok(())
 }
 
-/// A procedure at work makes differences that are no fault. So a finding counts only if no live procedure claims
-/// its region after either of two looks, and both find the very same.
 pub(crate) async fn verify(state: &TermState, procedures: &Manager) -> Result<Vec<Finding>> {
     let nodes: BTreeSet<NodeId> = {
         let cached = state.catalog.read();
         let counts = cached.catalog.region_counts();
         state.nodes.list(counts).iter().map(|node| node.id).chain(counts.keys().copied()).collect()
     };
-    let mut findings = look(state, nodes.into_iter().map(|node| (node, None)).collect()).await;
+    let mut findings = state.storage_findings();
+    // A node that is kept out cannot be asked. Any of its regions may lack rows.
+    let behind = findings.iter().filter(|finding| finding.kind == FindingKind::NodeBehind).map(|finding| finding.node);
+    let behind: BTreeSet<_> = behind.collect();
+    for &node in &behind {
+        findings.extend(tables_on(state, node, None).into_iter().map(|(region, table)| Finding {
+            region: Some(region),
+            table: Some(table.name.clone()),
+            ..Finding::of_node(node, FindingKind::NodeBehind, "it cannot be read while its node is kept out".into())
+        }));
+    }
+    findings.extend(verify_nodes(state, procedures, &nodes - &behind).await?);
+    findings.extend(unshown_differences(state, &procedures.poisons()?, &findings));
+    findings.sort();
+    state.if_current(findings)
+}
 
+/// A procedure at work makes differences that are no fault. So a finding counts only if no live procedure claims
+/// its region after either of two looks, and both find the very same.
+pub(crate) async fn verify_nodes(
+    state: &TermState,
+    procedures: &Manager,
+    mut nodes: BTreeSet<NodeId>,
+) -> Result<Vec<Finding>> {
+    let mut findings = look(state, nodes.iter().map(|node| (*node, None)).collect()).await;
     drop_claimed(&mut findings, procedures)?;
     let suspects: Vec<Route> = findings.iter().filter_map(Finding::route).collect();
     let again: BTreeSet<Finding> = verify_regions(state, &suspects).await.into_iter().collect();
     findings.retain(|finding| finding.region.is_none() || again.contains(finding));
     drop_claimed(&mut findings, procedures)?;
     findings.extend(again.into_iter().filter(|finding| finding.kind == FindingKind::Unreachable));
-    findings.extend(unshown_differences(state, &procedures.poisons()?, &findings));
-    findings.sort();
-    state.if_current(findings)
+    for finding in findings.iter().filter(|finding| finding.kind == FindingKind::Unreachable) {
+        nodes.remove(&finding.node);
+    }
+    state.findings.replace(&state.term, |route| nodes.contains(&route.node), &findings);
+    Ok(findings)
 }
 
 /// One look at these regions.
@@ -91,7 +78,7 @@ async fn look(state: &TermState, nodes: Vec<(NodeId, Option<Vec<RegionId>>)>) ->
     let looks = futures::stream::iter(nodes).map(|(node, regions)| async move {
         let removed = state.nodes.address(node).is_none();
         let reports =
-            if removed { Ok(Vec::new()) } else { datanodes::inspect_node(state, node, regions.as_deref()).await };
+            if removed { Ok(Vec::new()) } else { datanodes::inspect_data(state, node, regions.as_deref()).await };
         // The catalog is read after the node, so a table dropped in between is not reported missing.
         compare(node, removed, reports, tables_on(state, node, regions.as_deref()))
     });
@@ -133,7 +120,7 @@ fn compare(
         Ok(reports) => reports,
         Err(error) => {
             let detail = format!("it did not answer, so its regions were not checked: {error}");
-            return vec![Finding { node, region: None, kind: FindingKind::Unreachable, table: None, detail }];
+            return vec![Finding::of_node(node, FindingKind::Unreachable, detail)];
         }
     };
     let mut findings = Vec::new();
@@ -157,14 +144,22 @@ fn compare(
             }
             Some(table) => {
                 let differences = differences(&table, &report);
+                let kind = match &report.schema {
+                    _ if report.damaged => FindingKind::Damaged,
+                    Some(held) if held.version < table.region_version && report.prepared.is_none() => {
+                        FindingKind::Outdated
+                    }
+                    _ => FindingKind::Drifted,
+                };
                 if !differences.is_empty() {
-                    found(report.region, FindingKind::Drifted, Some(&table), differences.join("; "));
+                    found(report.region, kind, Some(&table), differences.join("; "));
                 }
             }
         }
     }
     for (region, table) in expected {
-        let detail = if removed { "its node was removed" } else { "the node does not have it" };
+        let detail =
+            if removed { "its node was removed, so the table cannot be read" } else { "the node does not have it" };
         found(region, FindingKind::Missing, Some(&table), detail.into());
     }
     findings

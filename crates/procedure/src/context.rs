@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::live::Live;
 use crate::manager::{Shared, Staged};
 use crate::record::Effects;
-use crate::{Fence, LockKey, Poison, PoisonKey, ProcedureId, ProcedureInfo, Progress, StepError};
+use crate::{Fence, Filter, LockKey, Manager, Poison, PoisonKey, ProcedureId, ProcedureInfo, Progress, StepError};
 
 /// Lives for one attempt of one step.
 ///
@@ -139,6 +139,11 @@ impl Context {
     /// Another procedure, with its detail: a child, say, for its output.
     pub async fn procedure(&self, id: ProcedureId) -> Result<Arc<ProcedureInfo>, StepError> {
         Ok(self.shared.get(id).await?)
+    }
+
+    /// Other procedures, as [`Manager::list`] gives them.
+    pub async fn procedures(&self, filter: &Filter) -> Result<Vec<Arc<ProcedureInfo>>, StepError> {
+        Ok(Manager { shared: self.shared.clone() }.list(filter).await?)
     }
 }
 

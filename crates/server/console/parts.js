@@ -6,7 +6,10 @@ import { href, hrefWith } from "./route.js";
 
 /** @type {Record<string, string[]>} */
 const TONES = {
-  bad: ["poisoned", "abandoned", "down", "unreachable", "removed", "lost", "stalled", "stopped"],
+  bad: [
+    ...["poisoned", "abandoned", "down", "unreachable", "removed", "lost", "stalled", "stopped"],
+    ...["store_behind", "node_behind", "twin", "foreign", "missing", "damaged", "outdated"],
+  ],
   warn: ["paused", "retrying", "retry", "rolling_back", "partial", "slow", "held_up", "empty"],
   busy: ["running", "snapshotting", "changing", "point_of_no_return"],
   good: ["done", "alive", "step"],

@@ -1,13 +1,13 @@
 //! A simulated cluster, as clients, operators and scripts see it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use metasrv_catalog::region::EngineKind;
 use metasrv_catalog::{Catalog, Table};
 use metasrv_ddl::{Error, Leader, NodeInfo, Options, Origin, Request, Statement, Transaction};
-use metasrv_kv::Store;
+use metasrv_kv::{Backend, Store};
 use metasrv_procedure::{Clock, ProcedureId, ProcedureInfo, State};
 use metasrv_types::{DEFAULT_DATABASE, NodeId, QualifiedName, RegionId};
 use tokio::time::{Instant, sleep, timeout};
@@ -41,10 +41,22 @@ impl Default for Setup {
 /// A request that starts a procedure.
 #[derive(Clone, Debug)]
 pub enum Ask {
-    Sql { database: String, text: String },
+    Sql {
+        database: String,
+        text: String,
+    },
     Repair(QualifiedName),
-    ClearPoison { key: String, force: bool },
+    ClearPoison {
+        key: String,
+        force: bool,
+    },
     RemoveNode(NodeId),
+    RemoveNodeLosingData(NodeId),
+    /// `None` is the store.
+    Accept(Option<NodeId>),
+    Adopt(QualifiedName),
+    DropRegions(Vec<RegionId>),
+    ResumeJob(QualifiedName),
     Migrate(RegionId, NodeId),
     Drain(NodeId),
     Undrain(NodeId),
@@ -82,9 +94,14 @@ impl Ask {
                 let transactions = script.transactions.iter().map(transaction).collect();
                 leader.submit(Request { transactions, origin, ..Request::default() }).await
             }
-            Self::Repair(table) => leader.repair(table.clone(), origin).await,
+            Self::Repair(table) => leader.repair(table.clone(), false, origin).await,
             Self::ClearPoison { key, force } => leader.clear_poison(key, *force, origin).await,
-            Self::RemoveNode(node) => leader.remove_node(*node, origin).await,
+            Self::RemoveNode(node) => leader.remove_node(*node, false, origin).await,
+            Self::RemoveNodeLosingData(node) => leader.remove_node(*node, true, origin).await,
+            Self::Accept(node) => leader.accept_storage(*node, origin).await,
+            Self::Adopt(table) => leader.adopt_table(table.clone(), None, origin).await,
+            Self::DropRegions(regions) => leader.drop_regions(regions.clone(), origin).await,
+            Self::ResumeJob(job) => leader.resume_job(job.clone(), origin).await,
             Self::Migrate(region, node) => leader.migrate_region(*region, *node, origin).await,
             Self::Drain(node) => leader.drain_node(*node, origin).await,
             Self::Undrain(node) => leader.undrain_node(*node, origin).await,
@@ -96,18 +113,14 @@ impl Ask {
 pub struct Cluster {
     pub(crate) world: World,
     requests: Cell<u64>,
-    tasks: Vec<tokio::task::JoinHandle<()>>,
+    options: Options,
+    tasks: RefCell<Vec<tokio::task::JoinHandle<()>>>,
 }
 
 impl Drop for Cluster {
     /// Leaders refer to the world, so it would never be freed while it held them.
     fn drop(&mut self) {
-        self.tasks.iter().for_each(|task| task.abort());
-        let mut state = self.world.lock();
-        for server in 0..SERVERS {
-            state.crash(server);
-            state.servers[server] = world::Server::default();
-        }
+        self.stop_servers();
     }
 }
 
@@ -120,13 +133,28 @@ impl Cluster {
     pub async fn start_with(Setup { seed, nodes, mut options, sabotage, traced }: Setup) -> Self {
         options.procedures.seed = seed;
         options.procedures.clock = Clock::following_tokio(UNIX_EPOCH + Duration::from_secs(1_800_000_000));
-        let (world, memory) = (World::new(seed, SERVERS, nodes, sabotage, traced), Store::memory().backend());
-        let serve = |server| tokio::spawn(world::serve(world.clone(), server, memory.clone(), options.clone()));
-        let mut tasks: Vec<_> = (0..SERVERS).map(serve).collect();
-        tasks.push(tokio::spawn(world::send_heartbeats(world.clone())));
-        let cluster = Self { world, requests: Cell::new(0), tasks };
+        let world = World::new(seed, SERVERS, nodes, sabotage, traced);
+        let cluster = Self { world, requests: Cell::new(0), options, tasks: RefCell::default() };
+        cluster.start_servers(&Store::memory().backend());
         cluster.until_nodes_join().await;
         cluster
+    }
+
+    pub(crate) fn start_servers(&self, store: &Arc<dyn Backend>) {
+        let serve =
+            |server| tokio::spawn(world::serve(self.world.clone(), server, store.clone(), self.options.clone()));
+        let mut tasks = self.tasks.borrow_mut();
+        tasks.extend((0..SERVERS).map(serve));
+        tasks.push(tokio::spawn(world::send_heartbeats(self.world.clone())));
+    }
+
+    pub(crate) fn stop_servers(&self) {
+        self.tasks.take().iter().for_each(|task| task.abort());
+        let mut state = self.world.lock();
+        for server in 0..SERVERS {
+            state.crash(server);
+            state.servers[server] = world::Server::default();
+        }
     }
 
     pub async fn until<T>(&self, what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {

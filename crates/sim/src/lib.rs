@@ -10,12 +10,15 @@
 
 mod check;
 mod cluster;
+mod copies;
 mod model;
 mod simulation;
+mod storage;
 mod workload;
 mod world;
 
 pub use cluster::{Ask, Cluster, Setup};
+pub use copies::{NodeCopy, StoreCopy};
 pub use model::Model;
 pub use simulation::{Report, simulate};
 pub use world::{Effect, Mishap, Refusal, Sabotage};

@@ -1,4 +1,4 @@
-//! One seed: a storm of requests and faults, then healing, then the checks.
+//! One seed: a storm of requests and faults, then healing, then the checks, and last a fault of storage.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::workload::Workload;
 use crate::world::Weather;
-use crate::{Cluster, Sabotage, Setup, check};
+use crate::{Cluster, Sabotage, Setup, check, storage};
 
 const CLIENTS: usize = 4;
 const REQUESTS_PER_CLIENT: usize = 8;
@@ -44,6 +44,8 @@ pub async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Re
         outcome = run => outcome,
         () = workload.watch_catalog() => Err("the watcher stopped".to_owned()),
     };
+    let is_sound = outcome.is_ok() && sabotage.is_none() && cluster.violations().is_empty();
+    let outcome = if is_sound { storage::befall(&cluster).await } else { outcome };
     let journal = &mut cluster.world.lock().journal;
     outcome.unwrap_or_else(|failure| journal.violation(failure));
     Report {

@@ -132,7 +132,7 @@ fn ddl_waits_for_every_known_node_and_moves_past_all_that_any_node_has_seen() {
     cluster.node(2).restart();
     cluster.await_nodes();
     cli.run(&second).expect(1).says("heard from node 3.");
-    cli.ok(&["node", "remove", "3"]);
+    cli.ok(&["node", "remove", "3", "--lose-data"]);
     cli.ok(&second);
     assert!(term() > lost_term);
     assert!(cli.one(&["region", "list", "second"])["id"].as_u64() > lost_region);

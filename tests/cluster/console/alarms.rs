@@ -32,7 +32,7 @@ fn a_table_that_cannot_be_read_is_never_all_well_and_no_offered_command_loses_it
     let commands = browser.eval("[...document.querySelectorAll('[data-copy]')].map(it => it.dataset.copy).join()");
     assert!(commands.as_str().unwrap().ends_with("node list") && !commands.to_string().contains("remove"));
 
-    cli.ok(&["node", "remove", "2"]);
+    cli.ok(&["node", "remove", "2", "--lose-data"]);
     browser.sees(".concern", &["lost", "Node 2", "1 region", "cannot be read"]);
     browser.screenshot("lost");
     await_metric(&cluster, r#"regions{state="lost"} 1"#);

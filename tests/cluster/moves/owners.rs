@@ -93,7 +93,7 @@ impl Owners {
 
     fn phase(&self, node: &Node) -> Option<MovePhase> {
         let (cluster_id, region_ids) = (self.probe.cluster_id.clone(), vec![self.probe.region_id]);
-        let request = v1::InspectRequest { cluster_id, node_id: node.id, all: false, region_ids };
+        let request = v1::InspectRequest { cluster_id, node_id: node.id, region_ids, ..Default::default() };
         let page = self.runtime.block_on(async {
             let mut service = RegionServiceClient::connect(node.url.clone()).await.unwrap();
             service.inspect(request).await.unwrap().into_inner().message().await.unwrap()

@@ -162,4 +162,7 @@ pub struct RegionReport {
     pub hosted: Vec<RegionId>,
     /// How the engine's real schema differs from `schema`.
     pub drift: Vec<String>,
+    /// Whether its data cannot all be read, or is an older copy. `drift` says how.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub damaged: bool,
 }

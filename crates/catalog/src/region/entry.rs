@@ -72,6 +72,7 @@ impl RegionState {
             state_tables: Vec::new(),
             hosted: Vec::new(),
             drift,
+            damaged: false,
         }
     }
 }
@@ -88,6 +89,7 @@ impl RegionReport {
             state_tables: Vec::new(),
             hosted: Vec::new(),
             drift,
+            damaged: false,
         }
     }
 }

@@ -5,6 +5,7 @@ mod admission;
 mod call;
 mod change;
 mod entry;
+mod mark;
 mod moving;
 mod schema;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub use call::{
 };
 pub use change::{ColumnSource, FlatChange, OnConflict, RegionChange, RegionStep, SerialFill};
 pub use entry::{PreparedChange, RegionEffect, RegionEntry, RegionState, Transition};
+pub use mark::{History, Mark, NodeMarks, StoreMark};
 pub use moving::{MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, MoveStep, RegionMove};
 pub use schema::{
     RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema, WalOptions,

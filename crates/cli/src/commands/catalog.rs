@@ -50,9 +50,9 @@ pub(super) async fn region_lines(context: &Context, table: Option<&str>) -> Resu
     Ok(regions.collect())
 }
 
-pub(super) async fn repair(context: &Context, table: &str, args: SubmitArgs) -> Result {
+pub(super) async fn repair(context: &Context, table: &str, lose_data: bool, args: SubmitArgs) -> Result {
     let table = Some(Name::from(&context.table_name(table)?));
-    let send = async |options| context.client.repair(RepairRequest { table, options: Some(options) }).await;
+    let send = async |options| context.client.repair(RepairRequest { table, lose_data, options: Some(options) }).await;
     start_and_follow(context, args, send).await
 }
 
@@ -80,6 +80,12 @@ impl From<Finding> for FindingLine {
             Kind::Missing => "missing",
             Kind::Drifted => "drifted",
             Kind::Unreachable => "unreachable",
+            Kind::Damaged => "damaged",
+            Kind::Outdated => "outdated",
+            Kind::NodeBehind => "node_behind",
+            Kind::Twin => "twin",
+            Kind::StoreBehind => "store_behind",
+            Kind::Foreign => "foreign",
             _ => "other",
         };
         let table = finding.table.as_ref().map(|name| qualified(Some(name)));
@@ -125,9 +131,12 @@ pub(super) async fn verify(context: &Context) -> Result {
             one_line(&poison.remedy)
         )));
     }
-    let mendable = findings.iter().filter(|finding| matches!(finding.kind, "missing" | "drifted"));
+    let mendable =
+        findings.iter().filter(|finding| matches!(finding.kind, "missing" | "damaged" | "outdated" | "drifted"));
     Err(match mendable.filter_map(|finding| finding.table.as_ref()).next() {
         Some(table) => error.and(format!("Mend a table with: {} repair {}", context.program, shell_word(table))),
+        // The other kinds name their way out in their details.
+        None if findings.iter().all(|finding| !matches!(finding.kind, "unreachable" | "orphan")) => error,
         None => error.and(format!("Check the datanodes with: {} node list", context.program)),
     })
 }

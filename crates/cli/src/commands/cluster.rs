@@ -23,10 +23,11 @@ struct NodeLine {
     regions: u64,
     engine: &'static str,
     drained: bool,
+    condition: Option<String>,
 }
 
 impl Listed for NodeLine {
-    const HEADER: &'static [&'static str] = &["ID", "ADDRESS", "ENGINE", "ALIVE", "REGIONS", "DRAINED"];
+    const HEADER: &'static [&'static str] = &["ID", "ADDRESS", "ENGINE", "ALIVE", "REGIONS", "DRAINED", "CONDITION"];
 
     fn cells(&self) -> Vec<String> {
         let alive = if self.alive { "yes" } else { "NO" };
@@ -36,7 +37,15 @@ impl Listed for NodeLine {
             (true, _) => "partly",
         };
         let (id, regions) = (self.id.to_string(), self.regions.to_string());
-        vec![id, self.address.clone(), self.engine.into(), alive.into(), regions, drained.into()]
+        vec![
+            id,
+            self.address.clone(),
+            self.engine.into(),
+            alive.into(),
+            regions,
+            drained.into(),
+            self.condition.clone().unwrap_or_default(),
+        ]
     }
 }
 
@@ -61,6 +70,7 @@ pub(super) async fn node_lines(context: &Context) -> Result<Vec<impl Listed>> {
         alive: node.alive,
         regions: node.regions,
         drained: node.drained,
+        condition: Some(node.condition).filter(|condition| !condition.is_empty()),
     });
     Ok(nodes.collect())
 }
@@ -81,9 +91,13 @@ pub(super) async fn undrain_node(context: &Context, NodeArgs { node: node_id, su
     start_and_follow(context, submit, send).await
 }
 
-pub(super) async fn remove_node(context: &Context, NodeArgs { node: node_id, submit }: NodeArgs) -> Result {
-    let send = async |options| context.client.remove_node(RemoveNodeRequest { node_id, options: Some(options) }).await;
-    start_and_follow(context, submit, send).await
+pub(super) async fn remove_node(
+    context: &Context,
+    NodeArgs { node: node_id, submit }: NodeArgs,
+    lose_data: bool,
+) -> Result {
+    let request = |options| RemoveNodeRequest { node_id, lose_data, options: Some(options) };
+    start_and_follow(context, submit, async |options| context.client.remove_node(request(options)).await).await
 }
 
 pub(super) async fn leader(context: &Context) -> Result {

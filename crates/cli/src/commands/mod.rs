@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use crate::args::{
     ClientCommand, DEFAULT_ADDRESS, Global, JobCommand, LeaderCommand, LockCommand, NodeCommand, PoisonCommand,
-    RegionCommand, RowsCommand, TableCommand,
+    RegionCommand, RowsCommand, StoreCommand, TableCommand,
 };
 use crate::error::{Error, Result};
 use crate::limits::GRACE;
@@ -52,7 +52,11 @@ async fn dispatch(context: &Context, command: ClientCommand) -> Result {
         ClientCommand::Node(NodeCommand::List) => cluster::nodes(context).await,
         ClientCommand::Node(NodeCommand::Drain(args)) => cluster::drain_node(context, args).await,
         ClientCommand::Node(NodeCommand::Undrain(args)) => cluster::undrain_node(context, args).await,
-        ClientCommand::Node(NodeCommand::Remove(args)) => cluster::remove_node(context, args).await,
+        ClientCommand::Node(NodeCommand::Remove { node, lose_data }) => {
+            cluster::remove_node(context, node, lose_data).await
+        }
+        ClientCommand::Node(NodeCommand::Accept(args)) => recovery::accept(context, Some(args.node), args.submit).await,
+        ClientCommand::Store(StoreCommand::Accept(submit)) => recovery::accept(context, None, submit).await,
         ClientCommand::Leader(LeaderCommand::Show) => cluster::leader(context).await,
         ClientCommand::Leader(LeaderCommand::Resign) => cluster::resign(context).await,
         ClientCommand::Procedure(command) => procedure::run(context, command).await,
@@ -62,7 +66,7 @@ async fn dispatch(context: &Context, command: ClientCommand) -> Result {
             procedure::clear_poison(context, key, force, submit).await
         }
         ClientCommand::Repair(args) if args.adopt => recovery::adopt(context, args).await,
-        ClientCommand::Repair(args) => catalog::repair(context, &args.table, args.submit).await,
+        ClientCommand::Repair(args) => catalog::repair(context, &args.table, args.lose_data, args.submit).await,
         ClientCommand::Backup { file } => recovery::backup(context, &file).await,
         ClientCommand::Region(RegionCommand::Drop(args)) => recovery::drop_regions(context, args).await,
         ClientCommand::Job(JobCommand::Resume(args)) => recovery::resume_job(context, args).await,

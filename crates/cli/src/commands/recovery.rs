@@ -1,4 +1,4 @@
-//! `backup` and `restore`, and what follows a restore: `repair --adopt`, `region drop` and `job resume`.
+//! `backup` and `restore`, and what follows a restore: `repair --adopt`, `region drop`, `job resume` and `accept`.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use clap::Args;
-use metasrv_client::v1::{AdoptTableRequest, DropRegionsRequest, Name, ResumeJobRequest};
+use metasrv_client::v1::{AcceptStorageRequest, AdoptTableRequest, DropRegionsRequest, Name, ResumeJobRequest};
 use metasrv_ddl::procedure::Clock;
 use metasrv_ddl::{BACKUP_SIGNATURE, BackupError, BackupSummary, check_backup, restore_backup};
 use metasrv_kv::Store;
@@ -41,6 +41,9 @@ pub(crate) struct RepairArgs {
     /// Give the table, which must be empty or not exist, the orphan regions of this table id, as verify shows it
     #[arg(long, value_name = "TABLE_ID", requires = "adopt")]
     from: Option<u64>,
+    /// Empty a region that has missed changes, if its rows do not fit them
+    #[arg(long, conflicts_with = "adopt")]
+    pub(super) lose_data: bool,
     #[command(flatten)]
     pub(super) submit: SubmitArgs,
 }
@@ -153,6 +156,12 @@ pub(super) async fn adopt(context: &Context, args: RepairArgs) -> Result {
     let (table, from_table_id) = (Some(Name::from(&context.table_name(&args.table)?)), args.from);
     let request = |options| AdoptTableRequest { table, from_table_id, options: Some(options) };
     start_and_follow(context, args.submit, async |options| context.client.adopt_table(request(options)).await).await
+}
+
+/// Without a node it is the store that is accepted.
+pub(super) async fn accept(context: &Context, node_id: Option<u64>, submit: SubmitArgs) -> Result {
+    let request = |options| AcceptStorageRequest { node_id, options: Some(options) };
+    start_and_follow(context, submit, async |options| context.client.accept_storage(request(options)).await).await
 }
 
 pub(super) async fn drop_regions(context: &Context, DropRegionsArgs { regions, submit }: DropRegionsArgs) -> Result {

@@ -149,7 +149,8 @@ impl Datanode {
 
     pub(crate) async fn put_rows(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()> {
         let put = |rows| self.engine().put(region, version, rows);
-        self.moves().write(region, rows, |rows| CopyChunk::Put(rows.clone()), put).await
+        let written = self.moves().write(region, rows, |rows| CopyChunk::Put(rows.clone()), put).await;
+        written.inspect(|()| self.marks().note_write())
     }
 
     pub(crate) async fn access_region(&self, region: RegionId, access: Arc<Access>) -> Result<Reply> {

@@ -1,9 +1,9 @@
-//! The manifest's two tables, and the lock by which one process at a time serves them.
+//! The manifest's tables, and the lock by which one process at a time serves them.
 
-use metasrv_catalog::region::{Admission, Fence, RegionEntry};
+use metasrv_catalog::region::{Admission, Fence, NodeMarks, RegionEntry};
 use metasrv_stream::regions::Request;
 use metasrv_types::{NodeId, RegionId, quote_literal};
-use tokio::sync::Mutex;
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::pool::{Pool, Session};
 use super::site::Site;
@@ -48,17 +48,53 @@ impl Manifest {
         if format < FORMAT {
             session.rows(&format!("UPDATE {namespace}.node SET format = {FORMAT}")).await?;
         }
+        if session.text(&format!("SELECT to_regclass('{namespace}.progress')")).await?.is_none() {
+            let sql = format!("CREATE TABLE {namespace}.progress (id integer PRIMARY KEY, marks text NOT NULL)");
+            session.rows(&sql).await?;
+        }
         let owner = Mutex::new(Some(session));
         Ok((Self { namespace: namespace.to_owned(), instance: instance.clone(), owner }, admission, instance))
     }
 
-    /// Shows a replacement that this process is alive, and takes the lock again if its connection has broken.
-    pub async fn probe(&self, pool: &Pool) -> Result<()> {
+    /// Takes the lock again if its connection has broken.
+    async fn owner(&self, pool: &Pool) -> Result<MappedMutexGuard<'_, Session>> {
         let mut owner = self.owner.lock().await;
-        let session = match &mut *owner {
+        let session = match owner.take() {
             Some(session) if !session.client.is_closed() => session,
-            broken => broken.insert(pool.take_ownership().await.map_err(Fault::unavailable)?),
+            _ => pool.take_ownership().await.map_err(Fault::unavailable)?,
         };
+        Ok(MutexGuard::map(owner, |owner| owner.insert(session)))
+    }
+
+    /// The lineage is the server's, as it is now. The name of the log's file has the timeline from the moment of a
+    /// promotion, where the control file has it only from the next checkpoint.
+    pub async fn marks(&self, pool: &Pool) -> Result<NodeMarks> {
+        let sql = format!(
+            "SELECT system_identifier, ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint,
+                    (SELECT marks FROM {}.progress)
+               FROM pg_control_system()",
+            self.namespace
+        );
+        let row = self.owner(pool).await?.table(&sql).await.map_err(Fault::unavailable)?.pop();
+        let [system, timeline, marks] = row.unwrap_or_default();
+        let marks = if marks.is_empty() { NodeMarks::default() } else { serde_json::from_str(&marks)? };
+        Ok(NodeMarks { lineage: format!("system {system}, timeline {timeline}"), ..marks })
+    }
+
+    /// Goes by the connection that read them, so that it cannot reach a server that has taken that one's place.
+    pub async fn save_marks(&self, marks: &NodeMarks) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO {}.progress VALUES (1, {}) ON CONFLICT (id) DO UPDATE SET marks = excluded.marks",
+            self.namespace,
+            quote_literal(&serde_json::to_string(marks)?)
+        );
+        let owner = self.owner.lock().await;
+        owner.as_ref().ok_or_else(|| Fault::unavailable("the connection was lost"))?.rows(&sql).await.map(drop)
+    }
+
+    /// Also shows a replacement that this process is alive.
+    pub async fn probe(&self, pool: &Pool) -> Result<()> {
+        let session = self.owner(pool).await?;
         session.require_writable().await?;
         pool.recheck().await?;
         let instance = session.text(&format!("SELECT instance FROM {}.node", self.namespace)).await;

@@ -2,7 +2,7 @@
 //!
 //! | Object | Holds |
 //! |---|---|
-//! | `node`, `regions` | the manifest |
+//! | `node`, `progress`, `regions` | the manifest |
 //! | `chunks`, `marks` | outboxes, and the rows that a later snapshot has yet to confirm |
 //! | `rID` | a region's rows; its indexes are `rID_NAME`, and a [`guard`] keeps other writers out |
 //! | `eID_ENUM` | the region's own copy of an enum, which can then change in step with it |
@@ -31,13 +31,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use metasrv_catalog::job::InputState;
-use metasrv_catalog::region::{Admission, EngineKind, RegionCall, RegionOutcome, RegionReport, RegionTarget};
+use metasrv_catalog::region::{
+    Admission, EngineKind, NodeMarks, RegionCall, RegionOutcome, RegionReport, RegionTarget,
+};
 use metasrv_stream::regions::state::{StateChange, state_table_ids};
 use metasrv_stream::regions::{Access, Reply};
 use metasrv_types::{NodeId, RegionId, StateTableId};
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
+use tokio_postgres::error::DbError;
 
 use self::builds::Builds;
 use self::manifest::{Manifest, Stored};
@@ -128,6 +131,14 @@ impl Engine for Postgres {
         self.manifest.save(&self.pool, admission).await
     }
 
+    async fn marks(&self) -> Result<NodeMarks> {
+        self.manifest.marks(&self.pool).await
+    }
+
+    async fn save_marks(&self, marks: &NodeMarks) -> Result<()> {
+        self.manifest.save_marks(marks).await
+    }
+
     async fn execute(&self, call: &Arc<RegionCall>) -> Vec<RegionOutcome> {
         let deadline = Instant::now() + PREPARE_SLICE;
         let one = |target: RegionTarget| async move {
@@ -158,6 +169,21 @@ impl Engine for Postgres {
         };
         let result = work.await;
         self.finish(lease, region, result).await
+    }
+
+    /// PostgreSQL checks each page as it reads it. A table that is locked or missing is for `inspect` to report.
+    async fn find_damage(&self, region: RegionId) -> Result<Option<String>> {
+        let session = self.pool.connect().await?;
+        let table = Site::new(&session, &self.namespace, region).table();
+        let sql = format!(
+            "SET enable_indexonlyscan = off; SET enable_bitmapscan = off; SET max_parallel_workers_per_gather = 0;
+             SELECT count(*) FROM {table}"
+        );
+        let error = session.try_rows(&sql).await.err();
+        // Class XX is PostgreSQL's for corrupt data, and class 58 for a file that cannot be read.
+        let is_damage = |error: &&DbError| ["XX", "58"].iter().any(|class| error.code().code().starts_with(class));
+        let damage = error.as_ref().and_then(|error| error.as_db_error()).filter(is_damage);
+        Ok(damage.map(|error| format!("table {table} is damaged: {}. Mend it in PostgreSQL", error.message())))
     }
 
     async fn put(&self, region: RegionId, version: u64, texts: Vec<TextRow>) -> Result<()> {

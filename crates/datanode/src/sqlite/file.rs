@@ -6,7 +6,7 @@ use std::path::Path;
 use metasrv_catalog::region::RegionEntry;
 use metasrv_types::RegionId;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
 use super::{FORMAT, logical};
 use crate::engine::check_format;
@@ -15,8 +15,13 @@ use crate::limits::{SQLITE_KEPT_LOG_BYTES, SQLITE_LOCK_TIMEOUT};
 
 pub(super) const ENTRY_TABLE: &str = "_metasrv_entry";
 
+/// Where a file counts its synced commits. The field is in SQLite's header, so it needs no table of its own.
+const WRITES: &str = "application_id";
+
 pub(super) struct RegionFile {
     pub connection: Connection,
+    /// The count of its synced commits, as last read or written. It wraps around.
+    pub writes: i32,
     /// Device and inode, by which a file that was deleted or replaced while open is noticed.
     identity: (u64, u64),
 }
@@ -43,11 +48,30 @@ impl RegionFile {
         check_format(connection.pragma_query_value(None, "user_version", |row| row.get(0))?, FORMAT)?;
         connection.pragma_update(None, "journal_mode", "wal")?;
         connection.pragma_update(None, "journal_size_limit", SQLITE_KEPT_LOG_BYTES)?;
-        Ok(Self { connection, identity })
+        Ok(Self { connection, writes: 0, identity })
     }
 
     pub fn is_at(&self, path: &Path) -> bool {
         identity(path).is_ok_and(|found| found == self.identity)
+    }
+
+    pub fn read_writes(&mut self) -> Result<i32> {
+        self.writes = self.connection.pragma_query_value(None, WRITES, |row| row.get(0))?;
+        Ok(self.writes)
+    }
+
+    /// Has the file that is to take its place count on from its own count.
+    pub fn pass_writes_to(&self, successor: &Connection) -> Result<()> {
+        Ok(successor.pragma_update(None, WRITES, self.writes)?)
+    }
+
+    /// Reads every page, and returns the first thing that is wrong.
+    pub fn find_damage(&self) -> Result<Option<String>> {
+        match self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
+            Ok(verdict) => Ok(verdict.lines().last().filter(|line| *line != "ok").map(str::to_owned)),
+            Err(error) if is_corrupt(&error) => Ok(Some(error.to_string())),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Whether its first transaction never committed.
@@ -74,7 +98,13 @@ impl RegionFile {
         self.connection.pragma_update(None, "synchronous", level)?;
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let value = work(&transaction)?;
+        let mut writes = self.writes;
+        if durability == Durability::Synced {
+            writes = transaction.pragma_query_value(None, WRITES, |row| row.get::<_, i32>(0))?.wrapping_add(1);
+            transaction.pragma_update(None, WRITES, writes)?;
+        }
         transaction.commit()?;
+        self.writes = writes;
         Ok(value)
     }
 
@@ -102,6 +132,10 @@ impl RegionFile {
     }
 }
 
+pub(super) fn is_corrupt(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}
+
 pub(super) fn has_table(connection: &Connection, name: &str) -> Result<bool> {
     // `sqlite_schema` has no index, and a file may hold thousands of logical tables.
     Ok(connection.prepare_cached("SELECT 1 FROM pragma_table_info(?)")?.exists([name])?)
@@ -115,7 +149,7 @@ pub(super) fn rehearse(connection: &Connection, work: impl FnOnce() -> Result<()
     result.and(undone.map_err(Fault::from))
 }
 
-fn identity(path: &Path) -> Result<(u64, u64)> {
+pub(super) fn identity(path: &Path) -> Result<(u64, u64)> {
     let metadata = path.metadata()?;
     Ok((metadata.dev(), metadata.ino()))
 }

@@ -5,23 +5,32 @@ use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use metasrv_net::internal::make_folder_private;
 use metasrv_types::RegionId;
 use parking_lot::Mutex;
 
-use super::file::RegionFile;
+use super::file::{RegionFile, identity};
+use super::salvage;
 use crate::fault::{Fault, Result};
 use crate::limits::{OWNERSHIP_WAIT, SQLITE_IDLE_FILES};
 
 const REGIONS: &str = "regions";
+/// What SQLite keeps of one database.
+const DATABASE: [&str; 4] = ["", "-wal", "-shm", "-journal"];
+/// Ends the name of a file that was salvaged. It is kept until its region is dropped.
+pub(super) const DAMAGED: &str = ".damaged";
+const SALVAGING: &str = ".salvaging";
 
 pub(super) struct Folder {
     root: PathBuf,
     /// The least recently used comes first.
     idle: Mutex<VecDeque<(RegionId, RegionFile)>>,
     lock: File,
+    /// Of the manifest that is open.
+    manifest_identity: OnceLock<(u64, u64)>,
 }
 
 impl Folder {
@@ -36,7 +45,7 @@ impl Folder {
         let deadline = Instant::now() + OWNERSHIP_WAIT;
         loop {
             match lock.try_lock() {
-                Ok(()) => return Ok(Self { root, idle: Mutex::default(), lock }),
+                Ok(()) => return Ok(Self { root, idle: Mutex::default(), lock, manifest_identity: OnceLock::new() }),
                 Err(TryLockError::Error(error)) => return Err(error.into()),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(20));
@@ -105,6 +114,27 @@ impl Folder {
         RegionFile::open(&path)
     }
 
+    /// Puts a file with all that can be read of `damaged` in its place.
+    pub fn salvage(&self, region: RegionId, damaged: RegionFile) -> Result<RegionFile> {
+        let path = |suffix: &str| self.path_with(region, suffix);
+        self.remove_database(region, SALVAGING)?;
+        self.remove_database(region, DAMAGED)?;
+        File::create_new(path(SALVAGING))?.set_permissions(path("").metadata()?.permissions())?;
+        let mut sound = RegionFile::open(&path(SALVAGING))?;
+        salvage::copy(&damaged, &mut sound)?;
+        // Only the main files change their names, so both logs must be empty.
+        for file in [sound, damaged] {
+            if file.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+                return Err(Fault::busy("its damaged file is being read"));
+            }
+        }
+        fs::hard_link(path(""), path(DAMAGED))?;
+        DATABASE[1..].iter().try_for_each(|suffix| remove(path(suffix)).map(drop))?;
+        fs::rename(path(SALVAGING), path(""))?;
+        self.sync_regions()?;
+        RegionFile::open(&path(""))
+    }
+
     pub fn put_back(&self, region: RegionId, file: RegionFile) {
         let evicted = {
             let mut idle = self.idle.lock();
@@ -131,7 +161,11 @@ impl Folder {
 
     pub fn probe(&self) -> Result<()> {
         let path = self.manifest_path();
-        path.metadata().map(drop).map_err(|error| Fault::unavailable(format!("{}: {error}", path.display())))
+        let found = identity(&path).map_err(|error| Fault::unavailable(format!("{}: {error}", path.display())))?;
+        if found != *self.manifest_identity.get_or_init(|| found) {
+            return Err(Fault::unavailable(format!("{} was replaced. Restart the datanode", path.display())));
+        }
+        Ok(())
     }
 
     pub fn close(&self) {
@@ -151,21 +185,36 @@ impl Folder {
     fn unlink(&self, region: RegionId) -> Result<bool> {
         let file = self.take_idle(region);
         let mut removed = false;
-        for suffix in ["", "-wal", "-shm", "-journal"] {
-            let mut path = self.region_path(region).into_os_string();
-            path.push(suffix);
-            match fs::remove_file(path) {
-                Ok(()) => removed = true,
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) => return Err(error.into()),
-            }
+        for kind in ["", DAMAGED, SALVAGING] {
+            removed |= self.remove_database(region, kind)?;
         }
         // Closed last: SQLite spares a file that is gone its checkpoint.
         drop(file);
         Ok(removed)
     }
 
+    fn remove_database(&self, region: RegionId, kind: &str) -> Result<bool> {
+        DATABASE
+            .iter()
+            .try_fold(false, |any, part| Ok(remove(self.path_with(region, &format!("{kind}{part}")))? || any))
+    }
+
+    fn path_with(&self, region: RegionId, suffix: &str) -> PathBuf {
+        let mut path = self.region_path(region).into_os_string();
+        path.push(suffix);
+        path.into()
+    }
+
     fn sync_regions(&self) -> Result<()> {
         Ok(File::open(self.root.join(REGIONS))?.sync_all()?)
+    }
+}
+
+/// Returns whether the file was there.
+fn remove(path: PathBuf) -> Result<bool> {
+    match fs::remove_file(path) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error.into()),
     }
 }

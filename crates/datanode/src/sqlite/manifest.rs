@@ -8,10 +8,10 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use metasrv_catalog::region::{Admission, RegionEntry};
+use metasrv_catalog::region::{Admission, NodeMarks, RegionEntry};
 use metasrv_types::{NodeId, RegionId};
 use parking_lot::{Mutex, RwLock};
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::oneshot;
 
 use super::{FORMAT, stopped};
@@ -23,6 +23,11 @@ const TABLES: &str = "
     CREATE TABLE node (instance TEXT NOT NULL, admission TEXT NOT NULL);
     CREATE TABLE entries (id INTEGER PRIMARY KEY, entry TEXT NOT NULL);
     CREATE TABLE regions (id INTEGER PRIMARY KEY, entry INTEGER NOT NULL, has_file INTEGER NOT NULL);";
+
+/// Format 1 lacked these.
+const PROGRESS_TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, marks TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS file_writes (region INTEGER PRIMARY KEY, writes INTEGER NOT NULL);";
 
 #[derive(Clone)]
 pub(super) struct Record {
@@ -46,12 +51,23 @@ type Records = Arc<RwLock<HashMap<RegionId, (Record, i64)>>>;
 
 pub(super) struct Manifest {
     records: Records,
+    progress: Arc<Mutex<Progress>>,
     committer: Mutex<Option<(mpsc::Sender<Request>, JoinHandle<()>)>>,
+}
+
+#[derive(Default)]
+struct Progress {
+    marks: NodeMarks,
+    /// How many writes each region's file is known to have had.
+    file_writes: HashMap<RegionId, i32>,
+    /// The regions whose count has yet to be stored. It rides in the next commit.
+    unsaved: HashSet<RegionId>,
 }
 
 enum Write {
     Records(Vec<(RegionId, Record)>),
     Admission(Admission),
+    Marks(NodeMarks),
 }
 
 struct Request {
@@ -92,12 +108,13 @@ impl Manifest {
         if (1..FORMAT).contains(&format) {
             connection.pragma_update(None, "user_version", FORMAT)?;
         }
+        connection.execute_batch(PROGRESS_TABLES)?;
 
         let committer = Committer::load(connection)?;
-        let records = committer.state.records.clone();
+        let (records, progress) = (committer.state.records.clone(), committer.progress.clone());
         let (sender, requests) = mpsc::channel();
         let thread = std::thread::Builder::new().name("manifest".to_owned()).spawn(move || committer.run(&requests))?;
-        Ok((Self { records, committer: Mutex::new(Some((sender, thread))) }, admission, instance))
+        Ok((Self { records, progress, committer: Mutex::new(Some((sender, thread))) }, admission, instance))
     }
 
     pub fn get(&self, region: RegionId) -> Option<Record> {
@@ -115,6 +132,28 @@ impl Manifest {
 
     pub fn save(&self, admission: Admission) -> Pending {
         self.submit(Write::Admission(admission))
+    }
+
+    pub fn marks(&self) -> NodeMarks {
+        self.progress.lock().marks.clone()
+    }
+
+    pub fn save_marks(&self, marks: NodeMarks) -> Pending {
+        self.submit(Write::Marks(marks))
+    }
+
+    pub fn file_writes(&self, region: RegionId) -> Option<i32> {
+        self.progress.lock().file_writes.get(&region).copied()
+    }
+
+    /// The caller holds the region's lock, and the writes are durable. The count is forgotten with the file.
+    pub fn note_file_writes(&self, region: RegionId, writes: i32) {
+        if self.get(region).is_some_and(|record| record.has_file) {
+            let mut progress = self.progress.lock();
+            if progress.file_writes.insert(region, writes) != Some(writes) {
+                progress.unsaved.insert(region);
+            }
+        }
     }
 
     /// Ends the writes already submitted, and refuses any more.
@@ -153,6 +192,7 @@ fn initialize(connection: &mut Connection, node: NodeId) -> Result<()> {
 struct Committer {
     connection: Connection,
     state: Committed,
+    progress: Arc<Mutex<Progress>>,
 }
 
 /// What the database holds.
@@ -191,7 +231,8 @@ impl Committer {
             }
         }
         state.publish(staged);
-        Ok(Self { connection, state })
+        let progress = Arc::new(Mutex::new(Progress::load(&connection)?));
+        Ok(Self { connection, state, progress })
     }
 
     fn run(mut self, requests: &mpsc::Receiver<Request>) {
@@ -209,19 +250,71 @@ impl Committer {
 
     fn commit(&mut self, writes: Vec<Write>) -> Result<()> {
         let transaction = self.connection.transaction()?;
-        let mut staged = Staged::default();
+        let (mut staged, mut saved_marks) = (Staged::default(), None);
         for write in writes {
             match write {
                 Write::Records(records) => staged.put(&self.state, &transaction, records)?,
                 Write::Admission(admission) => staged.save(&self.state, &transaction, &admission)?,
+                Write::Marks(marks) => {
+                    transaction.execute("REPLACE INTO progress VALUES (1, ?)", [serde_json::to_string(&marks)?])?;
+                    saved_marks = Some(marks);
+                }
             }
+        }
+        let counts = self.progress.lock().counts_to_store(&staged);
+        for (region, writes) in &counts {
+            let id = region.0.cast_signed();
+            match writes {
+                Some(writes) => {
+                    transaction.prepare_cached("REPLACE INTO file_writes VALUES (?, ?)")?.execute((id, writes))?
+                }
+                None => transaction.prepare_cached("DELETE FROM file_writes WHERE region = ?")?.execute([id])?,
+            };
         }
         for (entry_id, _) in staged.references.iter().filter(|(_, count)| **count == 0) {
             transaction.prepare_cached("DELETE FROM entries WHERE id = ?")?.execute([entry_id])?;
         }
         transaction.commit()?;
         self.state.publish(staged);
+        self.progress.lock().publish(saved_marks, counts);
         Ok(())
+    }
+}
+
+impl Progress {
+    fn load(connection: &Connection) -> Result<Self> {
+        let marks: Option<String> =
+            connection.query_row("SELECT marks FROM progress", [], |row| row.get(0)).optional()?;
+        let mut select = connection.prepare("SELECT region, writes FROM file_writes")?;
+        let counts = select.query_map([], |row| Ok((RegionId(row.get::<_, i64>(0)?.cast_unsigned()), row.get(1)?)))?;
+        Ok(Self {
+            marks: marks.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default(),
+            file_writes: counts.collect::<Result<_, _>>()?,
+            unsaved: HashSet::new(),
+        })
+    }
+
+    /// `None` for a file that the transaction records as gone.
+    fn counts_to_store(&self, staged: &Staged) -> HashMap<RegionId, Option<i32>> {
+        let unsaved = self.unsaved.iter().map(|region| (*region, self.file_writes.get(region).copied()));
+        let gone = staged.records.iter().filter(|(region, record)| {
+            self.file_writes.contains_key(*region) && record.as_ref().is_none_or(|(record, _)| !record.has_file)
+        });
+        unsaved.chain(gone.map(|(region, _)| (*region, None))).collect()
+    }
+
+    fn publish(&mut self, marks: Option<NodeMarks>, counts: HashMap<RegionId, Option<i32>>) {
+        if let Some(marks) = marks {
+            self.marks = marks;
+        }
+        for (region, writes) in counts {
+            if writes.is_none() {
+                self.file_writes.remove(&region);
+            }
+            if self.file_writes.get(&region).copied() == writes {
+                self.unsaved.remove(&region);
+            }
+        }
     }
 }
 

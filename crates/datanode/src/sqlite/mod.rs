@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! DIR/lock             held by the one process that serves the folder
-//! DIR/manifest.db      the node's identity and floor, and every region's entry
+//! DIR/manifest.db      the node's identity, floor and marks, and every region's entry
 //! DIR/reserve          disk space that is set aside; so is DIR/regions/ID.reserve, for a large prepared change
 //! DIR/regions/ID.db    table `data`, a copy of the region's entry, its state tables, and what is staged
 //! ```
@@ -19,6 +19,9 @@
 //! - Drop commits a tombstone which says that a file remains. If it still does, the next start deletes it.
 //! - A first write commits an empty file, then notes it in the manifest, and only then writes rows. So a file with rows
 //!   is always missed if it is lost.
+//!
+//! A file counts its synced commits, and the manifest notes the count a moment later. A file with a lower count is an
+//! older copy, and serves nothing until a Mend accepts it.
 
 mod cell;
 mod change;
@@ -31,6 +34,7 @@ mod manifest;
 mod mend;
 mod region;
 mod rows;
+mod salvage;
 mod space;
 mod state;
 mod transfer;
@@ -43,8 +47,8 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use metasrv_catalog::job::InputState;
 use metasrv_catalog::region::{
-    Admission, EngineKind, MoveStep, RegionAction, RegionCall, RegionDone, RegionEntry, RegionErrorKind, RegionOutcome,
-    RegionReport, RegionTarget,
+    Admission, EngineKind, MoveStep, NodeMarks, RegionAction, RegionCall, RegionDone, RegionEntry, RegionErrorKind,
+    RegionOutcome, RegionReport, RegionTarget,
 };
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply, Request};
@@ -53,7 +57,8 @@ use parking_lot::RwLock;
 use rusqlite::ErrorCode;
 use tokio::sync::Semaphore;
 
-use self::folder::Folder;
+use self::file::RegionFile;
+use self::folder::{DAMAGED, Folder};
 use self::manifest::{Manifest, Record};
 use self::region::Region;
 use self::space::{DISK_FULL, Reserve};
@@ -99,6 +104,7 @@ fn open_blocking(node: NodeId, path: PathBuf) -> Result<Opened> {
     drop(reserve.spend_if_short());
     let (manifest, admission, instance) = Manifest::open(&folder.manifest_path(), node)?;
     folder.sync_root()?;
+    folder.probe()?;
     let admission = Arc::new(RwLock::new(admission));
     let storage = Arc::new(Storage { admission: admission.clone(), manifest, folder, reserve });
     for region in storage.manifest.regions(Record::is_doomed) {
@@ -233,6 +239,15 @@ impl Engine for Sqlite {
         self.storage.manifest.save(admission.clone()).wait().await
     }
 
+    async fn marks(&self) -> Result<NodeMarks> {
+        self.storage.folder.probe().map(|()| self.storage.manifest.marks())
+    }
+
+    async fn save_marks(&self, marks: &NodeMarks) -> Result<()> {
+        let _spending = self.storage.reserve.spend_if_short();
+        self.storage.manifest.save_marks(marks.clone()).wait().await
+    }
+
     async fn execute(&self, call: &Arc<RegionCall>) -> Vec<RegionOutcome> {
         let is_refusable = matches!(call.action, RegionAction::Create(_) | RegionAction::Prepare(_));
         if is_refusable && !self.storage.reserve.has_room() {
@@ -273,6 +288,25 @@ impl Engine for Sqlite {
     async fn inspect(&self, region: RegionId) -> Result<Option<RegionReport>> {
         let _spending = self.storage.reserve.spend_if_short();
         self.with_region(region, |region| region.inspect()).await
+    }
+
+    /// A logical region's pages are read with those of its host.
+    async fn find_damage(&self, region: RegionId) -> Result<Option<String>> {
+        if self.storage.manifest.get(region).is_none_or(|record| !record.has_file || record.entry.host.is_some()) {
+            return Ok(None);
+        }
+        let path = self.storage.folder.region_path(region);
+        let name = path.display().to_string();
+        // A connection of its own holds up no writer. A file that does not open is for `inspect` to report.
+        let open = move |_: &mut Region| Ok(RegionFile::open(&path).ok());
+        let Some(file) = self.with_region(region, open).await? else { return Ok(None) };
+        let damage = tokio::task::spawn_blocking(move || file.find_damage()).await??;
+        Ok(damage.map(|damage| {
+            format!(
+                "file {name} is damaged ({damage}). A repair keeps the rows that can be read, and leaves the file as \
+                 {region}.db{DAMAGED}"
+            )
+        }))
     }
 
     async fn put(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()> {

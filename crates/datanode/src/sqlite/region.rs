@@ -34,6 +34,8 @@ pub(super) struct Region<'a> {
     host: Option<RegionId>,
     entry: Option<Arc<RegionEntry>>,
     contents: Contents,
+    /// Its file has had fewer writes than the manifest knows of.
+    is_older_copy: bool,
     /// The locks that are held for it.
     pub guards: &'a [RegionGuard],
 }
@@ -66,7 +68,8 @@ impl<'a> Region<'a> {
     pub fn load(storage: &'a Storage, id: RegionId, host: Option<RegionId>) -> Result<Self> {
         let record = storage.manifest.get(id);
         let entry = record.as_ref().map(|record| record.entry.clone());
-        let mut region = Self { storage, id, host, entry, contents: Contents::Empty, guards: &[] };
+        let mut region =
+            Self { storage, id, host, entry, contents: Contents::Empty, is_older_copy: false, guards: &[] };
         if let Some(record) = record.as_ref().filter(|record| record.is_doomed()) {
             region.delete_file(record.entry.clone())?;
             return Ok(region);
@@ -74,6 +77,8 @@ impl<'a> Region<'a> {
         let noted = record.is_some_and(|record| record.has_file);
         match region.open_file(noted) {
             Ok(Some((file, copy))) => {
+                let known = storage.manifest.file_writes(region.file_owner());
+                region.is_older_copy = known.is_some_and(|known| file.writes.wrapping_sub(known) < 0);
                 region.contents = Contents::File(file);
                 region.catch_up(copy, noted)?;
             }
@@ -86,7 +91,8 @@ impl<'a> Region<'a> {
     }
 
     fn open_file(&self, noted: bool) -> Result<Option<(RegionFile, Option<RegionEntry>)>> {
-        let Some(file) = self.storage.folder.open(self.file_owner())? else { return Ok(None) };
+        let Some(mut file) = self.storage.folder.open(self.file_owner())? else { return Ok(None) };
+        file.read_writes()?;
         if let Some(host) = self.host {
             let Some(copy) = logical::entry(&file.connection, self.id)? else {
                 self.storage.folder.put_back(host, file);
@@ -105,8 +111,15 @@ impl<'a> Region<'a> {
     fn catch_up(&mut self, copy: Option<RegionEntry>, noted: bool) -> Result<()> {
         // A file without a live entry is an orphan, to be reported and not adopted.
         let Some(entry) = self.entry.clone().filter(|entry| entry.state.is_some()) else { return Ok(()) };
+        let version = |entry: &RegionEntry| entry.state.as_ref().map(|state| state.schema.version);
         match copy {
             Some(copy) if copy.fence > entry.fence => self.record(Arc::new(copy), true),
+            // Another copy of the file was put back. Its rows are of its own version, which a repair brings level.
+            Some(copy) if copy.state.is_some() && version(&copy) != version(&entry) => {
+                let moving = entry.state.as_ref().and_then(|state| state.moving.clone());
+                let state = copy.state.map(|state| RegionState { moving, ..state });
+                self.record(Arc::new(RegionEntry { fence: entry.fence, state, host: entry.host }), true)
+            }
             _ if !noted => self.record(entry, true),
             _ => Ok(()),
         }
@@ -124,6 +137,9 @@ impl<'a> Region<'a> {
         let entry = Arc::new(entry);
         if needs_file(&effect)? {
             self.ensure_file()?;
+        }
+        if matches!(effect, RegionEffect::Mend(_)) && self.host.is_none() {
+            self.keep_what_is_left()?;
         }
         // A repeated create has no effect, yet the first may have crashed before it made the table.
         let makes_table = matches!(effect, RegionEffect::Create(_) | RegionEffect::Mend(_))
@@ -155,6 +171,7 @@ impl<'a> Region<'a> {
             // A tombstone must not claim an orphan's file, which would then be deleted.
             (RegionEffect::None, _) => self.record(entry.clone(), entry.state.is_some())?,
             (RegionEffect::Undo, Contents::Lost | Contents::Damaged(_)) => self.record(entry, true)?,
+            (RegionEffect::Undo, _) if self.is_older_copy => self.record(entry, true)?,
             _ => {
                 let (storage, id, is_logical) = (self.storage, self.id, self.host.is_some());
                 let is_staged = self.has_prepared(call, first_values);
@@ -179,6 +196,19 @@ impl<'a> Region<'a> {
             self.ensure_file()?;
         }
         Ok(done)
+    }
+
+    /// Accepts a file that is an older copy, and salvages one that is damaged.
+    fn keep_what_is_left(&mut self) -> Result<()> {
+        let Contents::File(file) = &self.contents else { return Ok(()) };
+        self.storage.manifest.note_file_writes(self.id, file.writes);
+        self.is_older_copy = false;
+        if file.find_damage()?.is_some()
+            && let Contents::File(damaged) = std::mem::replace(&mut self.contents, Contents::Lost)
+        {
+            self.contents = Contents::File(self.storage.folder.salvage(self.id, damaged)?);
+        }
+        Ok(())
     }
 
     /// Whether `call` applies the very change that is prepared.
@@ -211,18 +241,27 @@ impl<'a> Region<'a> {
             let orphan = RegionReport::without_entry(self.id, drift);
             return Ok((!matches!(self.contents, Contents::Empty)).then_some(orphan));
         };
-        let drift = match &self.contents {
-            Contents::Empty => Vec::new(),
-            Contents::Lost => vec![format!("{path} is missing, and its rows with it")],
-            Contents::Damaged(reason) => vec![format!("{path} is unusable: {reason}")],
-            Contents::File(file) => mend::describe_drift(&file.connection, &Layout::new(&state.schema))?,
-        };
-        let ledger = match &self.contents {
-            Contents::File(file) => state::Held::new(&file.connection, state).stored_ledger()?,
-            _ => None,
-        };
+        let damaged = |how: String| RegionReport { damaged: true, ..state.report(self.id, vec![how]) };
+        let unusable = |reason: &str| damaged(format!("{path} is unusable: {reason}"));
+        Ok(Some(match &self.contents {
+            Contents::Empty => state.report(self.id, Vec::new()),
+            Contents::Lost => state.report(self.id, vec![format!("{path} is missing, and its rows with it")]),
+            Contents::Damaged(reason) => unusable(reason),
+            Contents::File(file) => match self.inspect_file(file, state) {
+                Ok(report) if self.is_older_copy => {
+                    RegionReport { drift: vec![older_copy(&path, self.host)], damaged: true, ..report }
+                }
+                Err(Fault::Engine(RegionErrorKind::Failed, reason)) => unusable(&reason),
+                report => report?,
+            },
+        }))
+    }
+
+    fn inspect_file(&self, file: &RegionFile, state: &RegionState) -> Result<RegionReport> {
+        let drift = mend::describe_drift(&file.connection, &Layout::new(&state.schema))?;
+        let ledger = state::Held::new(&file.connection, state).stored_ledger()?;
         let (state_tables, hosted) = (state_table_ids(ledger.as_deref()), self.hosted()?);
-        Ok(Some(RegionReport { state_tables, hosted, ..state.report(self.id, drift) }))
+        Ok(RegionReport { state_tables, hosted, ..state.report(self.id, drift) })
     }
 
     /// The live logical regions in its file.
@@ -344,7 +383,7 @@ impl<'a> Region<'a> {
         let mut host = Self::load(self.storage, id, None)?;
         host.ensure_file()?;
         match std::mem::replace(&mut host.contents, Contents::Empty) {
-            Contents::File(file) => Ok(file),
+            Contents::File(file) if !host.is_older_copy => Ok(file),
             _ => Err(Fault::failed(format!("{} of its physical region is missing or unusable. {remedy}", host.path()))),
         }
     }
@@ -373,6 +412,9 @@ impl<'a> Region<'a> {
 
     fn put_back_file(&mut self) {
         if let Contents::File(file) = std::mem::replace(&mut self.contents, Contents::Empty) {
+            if !self.is_older_copy {
+                self.storage.manifest.note_file_writes(self.file_owner(), file.writes);
+            }
             self.storage.folder.put_back(self.file_owner(), file);
         }
     }
@@ -384,6 +426,7 @@ impl<'a> Region<'a> {
     fn file(&mut self) -> Result<&mut RegionFile> {
         let path = self.path();
         match &mut self.contents {
+            Contents::File(_) if self.is_older_copy => Err(Fault::failed(older_copy(&path, self.host))),
             Contents::File(file) => Ok(file),
             Contents::Empty | Contents::Lost => Err(Fault::drifted(format!("{path} is missing"))),
             Contents::Damaged(reason) => Err(Fault::failed(format!(
@@ -408,6 +451,14 @@ impl Drop for Region<'_> {
     fn drop(&mut self) {
         self.put_back_file();
     }
+}
+
+fn older_copy(path: &str, host: Option<RegionId>) -> String {
+    let table = if host.is_some() { "physical table" } else { "table" };
+    format!(
+        "{path} is an older copy, and lacks later writes. Put the newer file back, or go on from this one with \
+         `metasrv repair` on the {table}"
+    )
 }
 
 /// A repair may adopt an orphan's file, but not one that holds the rows of another table.

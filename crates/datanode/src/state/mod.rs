@@ -130,6 +130,9 @@ impl Datanode {
             let rows = rows_in(&access.request);
             let reply = node.access_region(region, access).await;
             node.activity().rows_streamed.add(if reply.is_ok() { rows } else { 0 });
+            if reply.is_ok() && rows > 0 {
+                node.marks().note_write();
+            }
             if wakes {
                 node.streams().watchers.wake(region);
             }

@@ -283,7 +283,8 @@ impl Rig {
     }
 
     pub async fn inspect(&self) -> Vec<RegionReport> {
-        let request = v1::InspectRequest { cluster_id: CLUSTER.into(), node_id: NODE.0, all: true, region_ids: vec![] };
+        let request =
+            v1::InspectRequest { cluster_id: CLUSTER.into(), node_id: NODE.0, all: true, ..Default::default() };
         let pages: Vec<_> =
             self.client.clone().inspect(request).await.unwrap().into_inner().try_collect().await.unwrap();
         pages.into_iter().flat_map(|page| page.reports).map(|report| report.try_into().unwrap()).collect()

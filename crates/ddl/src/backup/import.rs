@@ -84,12 +84,34 @@ async fn fill(term: &Term, file: impl BufRead, clock: &Clock) -> Result<(), Box<
     }
     writes.settle().await?;
 
+    hold(term, &mut writes, clock).await?;
+    term.pass(header.term.saturating_add(RESTORE_TERM_GAP)).await?;
+    writes.add(restored::UNFINISHED.to_owned(), None).await?;
+    Ok(writes.settle().await?)
+}
+
+/// Pauses the procedures, and stores what a restored leader waits for.
+async fn hold(term: &Term, writes: &mut Writes<'_>, clock: &Clock) -> crate::Result<()> {
     let procedures = metasrv_procedure::hold_restored(term, clock).await?;
     for (key, value) in restored::first_state(term, procedures, clock).await? {
         writes.add(key, Some(value)).await?;
     }
-    term.pass(header.term.saturating_add(RESTORE_TERM_GAP)).await?;
-    writes.add(restored::UNFINISHED.to_owned(), None).await?;
+    Ok(())
+}
+
+/// If the last leader found that the store went back in time, does to it what a restore does to a backup. That may be
+/// done twice, so a leader that stops midway leaves it to the next.
+pub(crate) async fn restore_in_place_if_due(term: &Term, clock: &Clock) -> crate::Result<()> {
+    if term.get(restored::DUE).await?.is_none() {
+        return Ok(());
+    }
+    let mut writes = Writes::new(term);
+    let earlier = term.scan(restored::PREFIX).await?.into_iter().map(|(key, _)| key);
+    for key in earlier.filter(|key| key != restored::DUE && key != restored::WENT_BACK).collect::<Vec<_>>() {
+        writes.add(key, None).await?;
+    }
+    hold(term, &mut writes, clock).await?;
+    writes.add(restored::DUE.to_owned(), None).await?;
     Ok(writes.settle().await?)
 }
 

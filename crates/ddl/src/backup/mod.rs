@@ -12,6 +12,7 @@ use snafu::Snafu;
 pub use self::file::BACKUP_SIGNATURE;
 use self::file::{Header, Reader, Writer};
 pub use self::import::restore_backup;
+pub(crate) use self::import::restore_in_place_if_due;
 use crate::state::{TermState, restored};
 use crate::{Error, Result};
 

@@ -25,8 +25,8 @@ pub(crate) use self::moves::{
     routes_on, undo_move,
 };
 pub(crate) use self::regions::{
-    Work, answers_probe, change_id, dispatch, dispatch_for, drop_regions, inspect, inspect_node, scan,
-    shut_out_late_calls,
+    Work, answers_probe, change_id, dispatch, dispatch_for, drop_regions, exchange_marks, inspect, inspect_data,
+    inspect_node, inspect_routes, scan, shut_out_late_calls,
 };
 pub(crate) use self::sources::{Undescribed, describe};
 use crate::state::TermState;
@@ -41,7 +41,10 @@ pub(crate) fn by_node(routes: &[Route]) -> BTreeMap<NodeId, Vec<RegionId>> {
 
 fn address(state: &TermState, node: NodeId) -> Result<String, RegionError> {
     state.nodes.address(node).ok_or_else(|| {
-        let message = format!("node {node} was removed. Drop the table, or start an empty node {node} and repair it");
+        let message = format!(
+            "node {node} was removed. If its storage is left, run `metasrv node accept {node}` and start it. If not, \
+             drop the table, or start an empty node {node} and repair it"
+        );
         RegionError::new(RegionErrorKind::Failed, message)
     })
 }

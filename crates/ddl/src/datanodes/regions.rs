@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use metasrv_catalog::region::{
-    RegionAction, RegionCall, RegionDone, RegionError, RegionErrorKind, RegionOutcome, RegionReport, RegionTarget,
+    NodeMarks, RegionAction, RegionCall, RegionDone, RegionError, RegionErrorKind, RegionOutcome, RegionReport,
+    RegionTarget, StoreMark,
 };
 use metasrv_catalog::{RegionWork, Route};
 use metasrv_procedure::{Context, ProcedureId, StepError};
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use super::errors::{Answer, CallError, Gravity, place};
 use super::{address, by_node, fences, within};
 use crate::TextRow;
-use crate::limits::CONCURRENT_CALLS;
+use crate::limits::{CONCURRENT_CALLS, MARK_TIMEOUT};
 use crate::state::{TermState, node_resource};
 
 /// One action on some regions of a table.
@@ -211,6 +212,24 @@ pub(crate) async fn inspect_node(
     within(limit, state.datanodes.inspect(&address(state, node)?, &state.cluster_id, node, regions)).await
 }
 
+/// Like [`inspect_node`], and the node reads the regions' data through, which takes as long as they are large.
+pub(crate) async fn inspect_data(
+    state: &TermState,
+    node: NodeId,
+    regions: Option<&[RegionId]>,
+) -> Result<Vec<RegionReport>, RegionError> {
+    let limit = state.options.rewrite_timeout.max(state.options.procedures.step_timeout);
+    within(limit, state.datanodes.inspect_data(&address(state, node)?, &state.cluster_id, node, regions)).await
+}
+
+pub(crate) async fn exchange_marks(
+    state: &TermState,
+    node: NodeId,
+    store: Option<StoreMark>,
+) -> Result<NodeMarks, RegionError> {
+    within(MARK_TIMEOUT, state.datanodes.exchange_marks(&address(state, node)?, &state.cluster_id, node, store)).await
+}
+
 /// Whether the node and its engine answer just now.
 pub(crate) async fn answers_probe(state: &TermState, node: NodeId) -> bool {
     within(state.options.node_timeout, inspect_node(state, node, Some(&[]))).await.is_ok()
@@ -221,12 +240,23 @@ pub(crate) async fn inspect(
     state: &TermState,
     routes: &[Route],
 ) -> Result<BTreeMap<RegionId, RegionReport>, StepError> {
+    inspect_routes(state, routes, false).await
+}
+
+pub(crate) async fn inspect_routes(
+    state: &TermState,
+    routes: &[Route],
+    read_data: bool,
+) -> Result<BTreeMap<RegionId, RegionReport>, StepError> {
     let mut reports = BTreeMap::new();
     for (node, regions) in by_node(routes).into_iter().filter(|(node, _)| state.nodes.address(*node).is_some()) {
         let unreachable =
             |error| StepError::unreachable(node_resource(node), format!("node {node} did not answer: {error}"));
-        let answer = inspect_node(state, node, Some(&regions)).await.map_err(unreachable)?;
-        reports.extend(answer.into_iter().map(|report| (report.region, report)));
+        let answer = match read_data {
+            true => inspect_data(state, node, Some(&regions)).await,
+            false => inspect_node(state, node, Some(&regions)).await,
+        };
+        reports.extend(answer.map_err(unreachable)?.into_iter().map(|report| (report.region, report)));
     }
     Ok(reports)
 }

@@ -9,17 +9,20 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use metasrv_catalog::Catalog;
+use metasrv_catalog::region::{Mark, StoreMark};
 use metasrv_kv::Term;
 use metasrv_plan::{Effect, PlanErrorKind};
 use metasrv_procedure::{Manager, Procedure, ProcedureId, Registry};
 use metasrv_types::{NodeId, QualifiedName, RegionId, SequenceId};
+use tokio::time::Instant;
 
 use crate::change::{self, ChangeProcedure, Checked, Script};
-use crate::limits::CONCURRENT_CALLS;
+use crate::limits::{CONCURRENT_CALLS, WITNESS_GAP};
 use crate::operations::{
-    self, ClearPoison, DrainNode, MigrateRegion, RemoveNode, Repair, Restart, RestartJob, Supervisor, UndrainNode,
+    self, AcceptStorage, ClearPoison, DrainNode, MigrateRegion, RemoveNode, Repair, Restart, RestartJob, Supervisor,
+    UndrainNode,
 };
-use crate::state::{TermState, node_of_resource, node_resource};
+use crate::state::{Arrival, TermState, node_of_resource, node_resource};
 use crate::{
     CatalogWatch, Datanodes, Error, Finding, Heartbeat, JobInfo, JobSighting, NodeInfo, Options, Origin, Request,
     Result, Transaction, datanodes, poison, upgrade, verify,
@@ -39,10 +42,12 @@ pub struct Leader {
 impl Leader {
     /// Loads the catalog and resumes the live procedures. It runs until the term is ended.
     pub async fn start(term: Term, datanodes: Arc<dyn Datanodes>, options: Options) -> Result<Self> {
+        crate::backup::restore_in_place_if_due(&term, &options.procedures.clock).await?;
         let state = TermState::load(term.clone(), datanodes, options, &crate::restore::Hook).await?;
         if state.needs_upgrade {
             upgrade::run(&state).await?;
         }
+        crate::restore::ask_witnesses(&state).await?;
         state.nodes.start_listening();
         let registers = [change::register, operations::register, crate::restore::register];
         let registry = registers.iter().fold(Registry::new(), |registry, register| register(registry, &state));
@@ -107,9 +112,12 @@ impl Leader {
         change::check(&self.state, transactions, &self.procedures.poisons()?, is_dry_run).await
     }
 
-    pub async fn repair(&self, table: QualifiedName, origin: Origin) -> Result<ProcedureId> {
-        let submission = origin.submission().fingerprint(format!("repair {table}").as_bytes());
-        Ok(self.procedures.submit(Repair::new(table, &self.procedures.poisons()?, &self.state), submission).await?)
+    /// With `lose_data`, a region whose rows do not fit the changes that it has missed is emptied.
+    pub async fn repair(&self, table: QualifiedName, lose_data: bool, origin: Origin) -> Result<ProcedureId> {
+        let flag = if lose_data { " --lose-data" } else { "" };
+        let submission = origin.submission().fingerprint(format!("repair {table}{flag}").as_bytes());
+        let repair = Repair::new(table, &self.procedures.poisons()?, &self.state).losing_data(lose_data);
+        Ok(self.procedures.submit(repair, submission).await?)
     }
 
     /// `key` is as poisons are listed, or a table's name.
@@ -124,8 +132,14 @@ impl Leader {
         Ok(self.procedures.submit(ClearPoison::new(table, force, &self.state), origin.submission()).await?)
     }
 
-    pub async fn remove_node(&self, node: NodeId, origin: Origin) -> Result<ProcedureId> {
-        Ok(self.procedures.submit(RemoveNode::new(node, &self.state), origin.submission()).await?)
+    /// A node that holds regions is removed only with `lose_data`.
+    pub async fn remove_node(&self, node: NodeId, lose_data: bool, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(RemoveNode::new(node, lose_data, &self.state), origin.submission()).await?)
+    }
+
+    /// Takes a node's storage as it is now, or without a node the store.
+    pub async fn accept_storage(&self, node: Option<NodeId>, origin: Origin) -> Result<ProcedureId> {
+        Ok(self.procedures.submit(AcceptStorage::new(node, &self.state), origin.submission()).await?)
     }
 
     pub async fn migrate_region(&self, region: RegionId, to: NodeId, origin: Origin) -> Result<ProcedureId> {
@@ -180,14 +194,24 @@ impl Leader {
         self.state.if_current(CatalogWatch::new(self.state.clone(), after))
     }
 
-    /// Registers the node if need be, and notes that it is alive.
-    pub async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<()> {
-        let node = heartbeat.node;
-        crate::restore::move_past_term(&self.state, &heartbeat).await?;
-        if self.state.heartbeat(heartbeat).await? {
+    /// Registers the node if need be, and notes that it is alive. Returns the store's mark for the node to keep, and
+    /// the furthest that the node's own run was seen to come.
+    pub async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<(Option<StoreMark>, Option<Mark>)> {
+        let (state, node) = (&self.state, heartbeat.node);
+        state.check_heartbeat(&heartbeat)?;
+        crate::restore::judge_heartbeat(state, &heartbeat).await?;
+        crate::restore::move_past_term(state, &heartbeat).await?;
+        let arrival = state.heartbeat(heartbeat).await?;
+        state.progress.confirm_by(node);
+        if arrival != Arrival::None {
             self.procedures.wake(&node_resource(node));
         }
-        Ok(())
+        if arrival == Arrival::OnOtherStorage {
+            // So that the console shows what the storage lacks before anyone has run `verify`.
+            let Self { state, procedures } = self.clone();
+            tokio::spawn(async move { verify::verify_nodes(&state, &procedures, [node].into()).await });
+        }
+        Ok((state.progress.mark(), state.nodes.run(node)))
     }
 
     pub fn nodes(&self) -> Result<Vec<NodeInfo>> {
@@ -215,6 +239,13 @@ impl Leader {
     pub async fn reserve_values(&self, sequence: &QualifiedName, count: usize) -> Result<Vec<i64>> {
         let missing = || Error::refused(PlanErrorKind::NotFound, format!("sequence {sequence} does not exist"));
         let sequence = self.read(|catalog, _| catalog.sequence(sequence).cloned())?.ok_or_else(missing)?;
+        let asked = Instant::now();
+        while let Some((_, message)) = crate::restore::awaited_witness(&self.state) {
+            if asked.elapsed() > self.state.options.node_timeout {
+                return Err(Error::refused(PlanErrorKind::NoDatanode, message));
+            }
+            self.state.if_current(tokio::time::sleep(WITNESS_GAP))?.await;
+        }
         if self.state.sequences.is_held(sequence.id) {
             let raised = crate::restore::raise_if_held(&self.state, &sequence, &self.procedures.poisons()?).await;
             self.state.if_current(raised)?.map_err(|message| Error::refused(PlanErrorKind::InUse, message))?;
@@ -222,6 +253,7 @@ impl Leader {
         let mut values = vec![self.state.sequences.take(&sequence, 1)?.first];
         values.extend((1..count).map_while(|_| Some(self.state.sequences.take(&sequence, 1).ok()?.first)));
         self.state.sequences.store(&self.state.term, sequence.id)?.await?;
+        crate::restore::tell_witnesses(&self.state).await;
         Ok(values)
     }
 
@@ -235,9 +267,19 @@ impl Leader {
         verify::verify(&self.state, &self.procedures).await
     }
 
+    /// What is known to be wrong with storage, from heartbeats and from the last `verify`. It asks no datanode.
+    pub fn known_findings(&self) -> Result<Vec<Finding>> {
+        self.state.if_current([self.state.storage_findings(), self.state.region_findings()].concat())
+    }
+
+    /// The nodes of other clusters that have sent heartbeats lately, and their addresses.
+    pub fn foreign_nodes(&self) -> Vec<(NodeId, String)> {
+        self.state.nodes.foreigners()
+    }
+
     async fn watch_datanodes(self) {
         let note_silence = async {
-            while self.state.note_silent_nodes().await.is_ok() {
+            while self.state.note_silent_nodes().await.is_ok() && self.state.note_node_marks().await.is_ok() {
                 tokio::time::sleep(NODE_CHECK_INTERVAL).await;
             }
         };

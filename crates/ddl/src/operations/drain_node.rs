@@ -113,7 +113,7 @@ impl DrainNode {
             if !nodes.alive().contains(&node) {
                 return unfit(format!(
                     "node {node} is not alive, so its regions cannot be copied. Start it, or give them up with: \
-                     metasrv node remove {node}"
+                     metasrv node remove {node} --lose-data"
                 ));
             }
             if nodes.open().iter().all(|other| *other == node) {

@@ -1,7 +1,9 @@
 //! What an operator runs, one procedure to a module, and the supervisor, which restarts jobs unasked.
 
+mod accept_storage;
 mod clear_poison;
 mod drain_node;
+mod level;
 mod migrate_region;
 mod remove_node;
 mod repair;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use metasrv_procedure::Registry;
 use strum::IntoEnumIterator;
 
+pub(crate) use self::accept_storage::AcceptStorage;
 pub(crate) use self::clear_poison::ClearPoison;
 pub(crate) use self::drain_node::DrainNode;
 pub(crate) use self::migrate_region::MigrateRegion;
@@ -35,6 +38,7 @@ pub(crate) fn register(mut registry: Registry, state: &Arc<TermState>) -> Regist
         .register(MigrateRegion::TYPE_NAME, loader(state, MigrateRegion::from_json))
         .register(DrainNode::TYPE_NAME, loader(state, DrainNode::from_json))
         .register(UndrainNode::TYPE_NAME, loader(state, UndrainNode::from_json))
+        .register(AcceptStorage::TYPE_NAME, loader(state, AcceptStorage::from_json))
         .register(RemoveNode::TYPE_NAME, loader(state, RemoveNode::from_json))
         .register(Repair::TYPE_NAME, loader(state, Repair::from_json))
         .register(ClearPoison::TYPE_NAME, loader(state, ClearPoison::from_json))

@@ -1,7 +1,7 @@
 //! Repair: brings a table's regions and the catalog back together, and lifts its poison.
 //!
 //! A change or a move that stopped after its commit is finished, by the same [`Finish`]. One that stopped before it is
-//! undone. Then every region is mended to the catalog's schema, where that loses no data.
+//! undone. A region that has missed changes is brought level. Then every region is mended to the catalog's schema, where that loses no data.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use metasrv_types::{QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::level::{Leveller, Missed};
 use super::migrate_region::{self, Settled};
 use crate::change::{Finish, FinishStep};
 use crate::common::{self, DUMP_VERSION};
@@ -30,6 +31,9 @@ struct Stored {
     siblings: Vec<QualifiedName>,
     /// Whether a move had poisoned it at submission. Settling that takes the locks of the table's jobs too.
     after_move: bool,
+    /// Whether to empty a region whose rows do not fit the changes that it has missed.
+    #[serde(default)]
+    lose_data: bool,
     step: Step,
 }
 
@@ -86,7 +90,15 @@ impl Repair {
         after_move: bool,
         state: &Arc<TermState>,
     ) -> Self {
-        Self { state: state.clone(), stored: Stored { table, siblings, after_move, step: Step::Prepare } }
+        Self {
+            state: state.clone(),
+            stored: Stored { table, siblings, after_move, lose_data: false, step: Step::Prepare },
+        }
+    }
+
+    pub(crate) fn losing_data(mut self, lose_data: bool) -> Self {
+        self.stored.lose_data = lose_data;
+        self
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
@@ -142,18 +154,23 @@ impl Repair {
         let routes: Vec<Route> = plan.tables.iter().flat_map(|table| table.routes.iter().copied()).collect();
         // A region that refuses this refuses what follows too, and that refusal says more.
         refusal_of(datanodes::shut_out_late_calls(state, context, &self.stored.table, &routes).await)?;
-        let reports = datanodes::inspect(state, &routes).await?;
+        let reports = datanodes::inspect_routes(state, &routes, true).await?;
         if let Some(cause) = refusal_of(self.settle_change(context, plan, &reports).await)? {
             return Ok(if plan.poisons.is_empty() { Status::Partial { cause } } else { Status::Poisoned { cause } });
         }
         let mends = plan.tables.iter().map(|table| mend(table, &table.routes, table.hosts(), table.region_schema()));
-        let unmended = refusal_of(datanodes::dispatch(state, context, &mends.collect::<Vec<_>>()).await)?;
+        let mut unmended = refusal_of(datanodes::dispatch(state, context, &mends.collect::<Vec<_>>()).await)?;
+        if unmended.is_none() {
+            unmended = damage_left(state, &routes, &reports).await?;
+        }
         if unmended.is_none() {
             // A region that was made anew lacks its jobs' state tables. With them, each job can say what it lost.
             let (jobs, mended) = (state.jobs_with_actors(), BTreeSet::from_iter(plan.tables.iter().map(|it| it.id)));
             let state_tables =
                 jobs.iter().flat_map(|job| job.state_tables()).filter(|it| mended.contains(&it.table.id));
             datanodes::attach(state, context, state_tables.collect()).await?;
+            let mended: BTreeSet<_> = routes.iter().collect();
+            state.findings.replace(&state.term, |route| mended.contains(&route), &[]);
             for Route { region, node } in &routes {
                 match reports.get(region).map(|report| report.drift.join("; ")) {
                     None => context.warn(format!("region {region} was missing on node {node}, and is now empty")),
@@ -184,12 +201,19 @@ impl Repair {
             if plan.poisons.is_empty() {
                 migrate_region::end_stray_moves(state, context, table, reports).await?;
             }
-            for route in &table.routes {
+            for (index, route) in table.routes.iter().enumerate() {
                 let Some(report) = reports.get(&route.region) else { continue };
+                // A damaged region takes no change until it is mended. If that is refused, so is what follows.
+                if let Some(held) = report.schema.as_ref().filter(|_| report.damaged) {
+                    refusal_of(datanodes::dispatch(state, context, &[mend_one(table, index, held.clone())]).await)?;
+                }
                 let Some(id) = report.prepared.as_ref().filter(|id| Some(*id) != to_finish.as_ref()) else { continue };
                 let work = Work::new(&table.name, std::slice::from_ref(route), end_of_stray(table, report));
                 datanodes::dispatch_for(state, context, id, &[work]).await?;
             }
+        }
+        for table in &plan.tables {
+            self.level(context, plan, table, reports).await?;
         }
         // Drift is the usual reason why a swap failed. If mending is refused, the swap says whether that matters.
         let unmended = refusal_of(datanodes::dispatch(state, context, &mends_before(plan, reports)).await)?;
@@ -199,6 +223,46 @@ impl Repair {
         }
         plan.finish.run(FinishStep::DropRemains, state, context, planner).await
     }
+
+    /// Brings the table's regions to its version, or to where the change that is left to finish starts.
+    async fn level(
+        &self,
+        context: &mut Context,
+        plan: &Plan,
+        table: &Table,
+        reports: &BTreeMap<RegionId, RegionReport>,
+    ) -> Answer {
+        let unfinished = plan.finish.alters.iter().filter_map(|work| work.alter());
+        let starts = unfinished.filter(|alter| alter.target.table == table.id).map(|alter| alter.from_version);
+        let (state, goal) = (&*self.state, starts.min().unwrap_or(table.region_version));
+        let behind = |reports: &BTreeMap<RegionId, RegionReport>, route: &Route| {
+            reports.get(&route.region)?.schema.clone().filter(|held| held.table == table.id && held.version < goal)
+        };
+        let Some(oldest) = table.routes.iter().filter_map(|route| Some(behind(reports, route)?.version)).min() else {
+            return Ok(());
+        };
+        // Ending a stray change may have moved a region on.
+        let (missed, reports) =
+            (Missed::read(context, table, oldest).await?, datanodes::inspect(state, &table.routes).await?);
+        for (index, &route) in table.routes.iter().enumerate() {
+            let Some(held) = behind(&reports, &route) else { continue };
+            datanodes::dispatch(state, context, &[mend_one(table, index, held.clone())]).await?;
+            Leveller { state, table, route, missed: &missed }.run(context, held, goal, self.stored.lose_data).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Not every engine can mend damage, so the regions that had some are read again.
+async fn damage_left(
+    state: &TermState,
+    routes: &[Route],
+    before: &BTreeMap<RegionId, RegionReport>,
+) -> Result<Option<String>, StepError> {
+    let was_damaged = |route: &Route| before.get(&route.region).is_some_and(|report| report.damaged);
+    let damaged: Vec<_> = routes.iter().copied().filter(was_damaged).collect();
+    let left = datanodes::inspect_routes(state, &damaged, true).await?.into_values().find(|report| report.damaged);
+    Ok(left.map(|report| format!("region {} cannot be mended: {}", report.region, report.drift.join("; "))))
 }
 
 /// A staged change that no poison tells of is undone, unless the catalog shows that it had committed.
@@ -213,6 +277,10 @@ fn end_of_stray(table: &Table, report: &RegionReport) -> RegionAction {
 
 fn mend<'a>(table: &'a Table, routes: &'a [Route], hosts: &'a [RegionId], schema: RegionSchema) -> Work<'a> {
     Work { hosts, ..Work::new(&table.name, routes, RegionAction::Mend(Arc::new(schema))) }
+}
+
+fn mend_one(table: &Table, index: usize, schema: RegionSchema) -> Work<'_> {
+    mend(table, &table.routes[index..=index], table.hosts().get(index..=index).unwrap_or(&[]), schema)
 }
 
 /// Mends each region that the change has yet to reach to its own schema, and a missing one to the catalog's.
@@ -230,12 +298,7 @@ fn mends_before<'a>(plan: &'a Plan, reports: &BTreeMap<RegionId, RegionReport>) 
                 Some(_) => continue,
                 None => table.region_schema(),
             };
-            mends.push(mend(
-                table,
-                &table.routes[index..=index],
-                table.hosts().get(index..=index).unwrap_or(&[]),
-                schema,
-            ));
+            mends.push(mend_one(table, index, schema));
         }
     }
     mends

@@ -13,7 +13,7 @@ use super::sequences::raise_sequences_of;
 use crate::common::{refuse, shell_word};
 use crate::datanodes::{self, change_id};
 use crate::poison::{PoisonDetail, is_set_by_restore, rewrites_rows};
-use crate::state::{RestoreHook, TermState};
+use crate::state::{RestoreHook, TermState, node_resource};
 
 pub(crate) struct Hook;
 
@@ -26,6 +26,9 @@ impl RestoreHook for Hook {
     }
 
     async fn review_plan(&self, state: &TermState, context: &mut Context, change: &Change) -> Result<(), StepError> {
+        if let Some((node, message)) = super::awaited_witness(state) {
+            return Err(StepError::unreachable(node_resource(node), message));
+        }
         if !state.is_from_backup(context.root_id()) {
             return Ok(());
         }

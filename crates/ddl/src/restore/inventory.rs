@@ -54,7 +54,7 @@ impl Inventory {
 }
 
 fn silent(node: NodeId, error: impl std::fmt::Display) -> StepError {
-    let way_on = format!("Start it, or if it is lost run: metasrv node remove {node}");
+    let way_on = format!("Start it, or only if its storage is lost run: metasrv node remove {node} --lose-data");
     StepError::unreachable(node_resource(node), format!("node {node} did not answer: {error}. {way_on}"))
 }
 

@@ -3,6 +3,7 @@
 //!
 //! | Module | Does |
 //! |---|---|
+//! | `witness` | notices a store that went back in time with no `restore`, and has it treated as restored |
 //! | `reconcile` | waits for every node, moves past its term and ids, stops its actors, and poisons the tables that differ |
 //! | `review` | refuses DDL until then, and any command that would make a restored procedure destroy rows |
 //! | `hook` | has the same say inside the procedures |
@@ -20,6 +21,7 @@ mod review;
 mod sequences;
 mod settle;
 mod stop_actors;
+mod witness;
 
 use std::sync::Arc;
 
@@ -32,6 +34,7 @@ use self::mark::MarkDiverged;
 pub(crate) use self::reconcile::{await_reconciled, move_past_term};
 pub(crate) use self::sequences::raise_if_held;
 use self::stop_actors::StopActors;
+pub(crate) use self::witness::{ask_witnesses, awaited_witness, judge_heartbeat, tell_witnesses};
 use crate::common::loader;
 use crate::state::TermState;
 
@@ -44,9 +47,9 @@ pub(crate) fn register(registry: Registry, state: &Arc<TermState>) -> Registry {
     if state.restored.is_some() { registry.restore_policy(Arc::new(review::Policy(state.clone()))) } else { registry }
 }
 
-/// A restored leader's work in the background. It never ends.
+/// The work in the background. It never ends.
 pub(crate) async fn run(state: &Arc<TermState>, procedures: &Manager) {
-    let Some(restored) = &state.restored else { return std::future::pending().await };
-    futures::future::join(reconcile::run(state, restored, procedures), sequences::run(state, restored, procedures))
-        .await;
+    let Some(restored) = &state.restored else { return witness::run(state).await };
+    let (reconcile, raise) = (reconcile::run(state, restored, procedures), sequences::run(state, restored, procedures));
+    futures::future::join3(witness::run(state), reconcile, raise).await;
 }

@@ -27,6 +27,7 @@ pub(super) const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// Ends the term if the node has seen it, or a later one, from a leader of the lost store.
 pub(crate) async fn move_past_term(state: &TermState, heartbeat: &Heartbeat) -> Result<()> {
     let Heartbeat { node, highest_term, .. } = *heartbeat;
+    let highest_term = highest_term.max(heartbeat.marks.store.map_or(0, |store| store.mark.epoch));
     let Some(restored) = state.restored.as_ref().filter(|_| heartbeat.cluster_id == state.cluster_id) else {
         return Ok(());
     };
@@ -35,14 +36,19 @@ pub(crate) async fn move_past_term(state: &TermState, heartbeat: &Heartbeat) -> 
     if highest_term < state.term.number() || (highest_term == state.term.number() && !is_unheard()) {
         return Ok(());
     }
-    if highest_term > MAX_REPORTED_TERM {
-        let message = format!("node {node} reports term {highest_term}, and the limit is {MAX_REPORTED_TERM}");
-        return Err(Error::refused(PlanErrorKind::Invalid, message));
-    }
+    check_term(node, highest_term)?;
     tracing::info!(%node, highest_term, "standing for a term above the one that a datanode has seen");
     state.term.pass(highest_term).await?;
     state.term.resign().await;
     Err(Error::TermEnded)
+}
+
+pub(super) fn check_term(node: NodeId, term: u64) -> Result<()> {
+    if term > MAX_REPORTED_TERM {
+        let message = format!("node {node} reports term {term}, and the limit is {MAX_REPORTED_TERM}");
+        return Err(Error::refused(PlanErrorKind::Invalid, message));
+    }
+    Ok(())
 }
 
 /// Gives nodes that are running a moment to register, and the comparison a while to end.
@@ -55,7 +61,7 @@ pub(crate) async fn await_reconciled(state: &TermState) -> Result<(), String> {
             let nodes: Vec<_> = absent.iter().map(|node| format!("node {node}")).collect();
             return Err(format!(
                 "the cluster was restored from a backup, and takes no DDL until it has heard from {}. Start each, \
-                 or if one is lost for good run: metasrv node remove {first}",
+                 or if one is lost for good run: metasrv node remove {first} --lose-data",
                 nodes.join(", ")
             ));
         }

@@ -14,7 +14,7 @@ use super::inventory::{Held, first_with_rows, inventory};
 use super::mark::adopt_command;
 use super::{MarkDiverged, StopActors};
 use crate::datanodes::change_id;
-use crate::operations::RemoveNode;
+use crate::operations::{AcceptStorage, RemoveNode};
 use crate::poison::{Intent, PoisonDetail, is_set_by_restore, table_of_key};
 use crate::state::TermState;
 
@@ -28,7 +28,9 @@ pub(super) fn place(Route { region, node }: Route, table: &QualifiedName) -> Str
 impl RestorePolicy for Policy {
     async fn admit(&self, type_name: &str) -> Result<(), String> {
         match type_name {
-            RemoveNode::TYPE_NAME | MarkDiverged::TYPE_NAME | StopActors::TYPE_NAME => Ok(()),
+            AcceptStorage::TYPE_NAME | RemoveNode::TYPE_NAME | MarkDiverged::TYPE_NAME | StopActors::TYPE_NAME => {
+                Ok(())
+            }
             _ => super::await_reconciled(&self.0).await,
         }
     }

@@ -77,7 +77,7 @@ pub(crate) async fn raise_if_held(state: &TermState, sequence: &Sequence, poison
     await_reconciled(state).await?;
     let _raising = restored.raising[sequence.id.0 as usize % restored.raising.len()].lock().await;
     if state.sequences.is_held(sequence.id) {
-        raise(state, sequence, poisons).await.map_err(|error| {
+        raise(state, sequence, poisons, restored.lost_values().await).await.map_err(|error| {
             format!(
                 "sequence {} serves nothing until it is raised above the values in its regions: {error}",
                 sequence.name
@@ -87,7 +87,7 @@ pub(crate) async fn raise_if_held(state: &TermState, sequence: &Sequence, poison
     Ok(())
 }
 
-async fn raise(state: &TermState, sequence: &Sequence, poisons: &[Poison]) -> Result<(), StepError> {
+async fn raise(state: &TermState, sequence: &Sequence, poisons: &[Poison], lost_values: u64) -> Result<(), StepError> {
     let mut furthest = Vec::new();
     for table in tables_fed_by(state, sequence) {
         let key = table_key(&table.name);
@@ -95,6 +95,14 @@ async fn raise(state: &TermState, sequence: &Sequence, poisons: &[Poison]) -> Re
             return Err(StepError::refused(poison));
         }
         furthest.extend(furthest_value(state, sequence, &table).await?);
+    }
+    // A value that was served may be in no row: it may have been deleted, or a client may still hold it.
+    if !state.sequences.skip(sequence, lost_values) {
+        return Err(StepError::refused(format!(
+            "it may have served up to {lost_values} values since, which is more than it has. Choose a safe value, and \
+             run: ALTER SEQUENCE {} RESTART WITH VALUE",
+            sequence.name
+        )));
     }
     state.sequences.raise(sequence, &furthest);
     state.sequences.release(sequence.id);

@@ -7,6 +7,7 @@ use metasrv_procedure::{Context, StepError};
 use metasrv_types::{QualifiedName, StateTableId, TableId};
 
 use super::inventory::Held;
+use crate::common::shell_word;
 use crate::datanodes::{self, Work};
 use crate::state::TermState;
 
@@ -27,13 +28,12 @@ pub(super) async fn settle_regions(
             (true, None, _) => {}
             (true, Some(id), _) => calls.push((route, id, RegionAction::Undo)),
             (false, Some(id), Some(change)) => calls.push((route, id, RegionAction::Apply(change.clone()))),
-            (false, ..) => {
-                return Err(StepError::refused(format!(
-                    "region {} of table {table} on node {} is behind the others, by a change that cannot be made \
-                     again. Restore a later backup, or copy the rows out of the engines and drop the table",
-                    route.region, route.node
-                )));
-            }
+            (false, ..) => context.warn(format!(
+                "region {} on node {} is behind the others. Bring it level with: metasrv repair {}",
+                route.region,
+                route.node,
+                shell_word(&table.to_string())
+            )),
         }
     }
     for Held { route, report } in copies.iter().copied() {

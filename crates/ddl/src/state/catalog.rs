@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use super::packed::{Packed, object_writes};
+use super::progress::Counter;
 use super::sequences::Sequences;
 use super::{TermState, stored};
 use crate::limits::{MAX_CHANGE_KEYS, MAX_UNPACKED_BYTES, WATCH_BUFFER_CHANGES};
@@ -82,10 +83,6 @@ impl CatalogCache {
         self.next_id.fetch_max(id, Relaxed);
     }
 
-    fn write_next_id(&self, batch: &mut WriteBatch) {
-        batch.put(stored::NEXT_ID, stored::encode(&self.first_free_id()));
-    }
-
     fn apply(&self, change: Logged) {
         let mut cached = self.cached.write();
         change.edits.iter().for_each(|edit| cached.catalog.apply(edit));
@@ -119,10 +116,14 @@ impl TermState {
             .collect()
     }
 
+    fn write_next_id(&self, batch: &mut WriteBatch) {
+        self.progress.write(batch, Counter::Ids, self.catalog.first_free_id());
+    }
+
     /// Stores the id counter with the step's checkpoint.
     pub(crate) fn stage_ids(self: &Arc<Self>, context: &mut Context) {
         let state = self.clone();
-        context.stage_in_order(move |batch| state.catalog.write_next_id(batch));
+        context.stage_in_order(move |batch| state.write_next_id(batch));
     }
 
     /// Commits catalog edits and sequence restarts with the step's checkpoint.
@@ -161,8 +162,8 @@ impl TermState {
                 None => state.catalog.packed.pack(&change, batch),
             }
             batch.put(stored::change_log_key(revision), entry);
-            batch.put(stored::REVISION, stored::encode(&revision));
-            state.catalog.write_next_id(batch);
+            state.progress.write(batch, Counter::Revisions, revision);
+            state.write_next_id(batch);
             batch.on_applied(move || {
                 state.sequences.restart(&change.restarts, revision);
                 state.catalog.apply(change.clone());

@@ -7,12 +7,14 @@ use metasrv_types::QualifiedName;
 
 use super::TermState;
 
-/// After a restore, the datanodes may be ahead of the store. Each method does nothing in a store that was never restored.
+/// After a restore, the datanodes may be ahead of the store. In a store that is known to be current, no method does
+/// anything.
 #[async_trait]
 pub(crate) trait RestoreHook: Send + Sync {
     /// Readies the sequences that a statement on this table may draw on.
     async fn raise_sequences(&self, state: &TermState, table: &QualifiedName, poisons: &[Poison]);
 
+    /// Holds a plan's ids back until the store is known to be current.
     /// Refuses what a statement that waited in the backup has now planned, if running it twice could do harm.
     async fn review_plan(&self, state: &TermState, context: &mut Context, change: &Change) -> Result<(), StepError>;
 

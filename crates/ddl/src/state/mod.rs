@@ -3,11 +3,15 @@
 mod catalog;
 mod drained;
 mod environment;
+mod findings;
+mod heartbeat;
 mod hook;
 mod nodes;
 mod packed;
+mod progress;
 pub(crate) mod restored;
 mod sequences;
+mod storage;
 pub(crate) mod stored;
 mod watch;
 
@@ -17,6 +21,9 @@ use std::time::Duration;
 
 use catalog::CatalogCache;
 pub(crate) use environment::{LiveEnvironment, Placement};
+use findings::Findings;
+pub use findings::{Finding, FindingKind};
+pub(crate) use heartbeat::Arrival;
 pub(crate) use hook::RestoreHook;
 use metasrv_catalog::job::{ActorStatus, Job};
 use metasrv_kv::{Term, WriteBatch};
@@ -26,6 +33,7 @@ use nodes::Nodes;
 pub use nodes::{Heartbeat, NodeInfo};
 pub(crate) use nodes::{node_of_resource, node_resource};
 use parking_lot::Mutex;
+use progress::Progress;
 use restored::Restored;
 use sequences::Sequences;
 use stored::Cluster;
@@ -47,6 +55,8 @@ pub(crate) struct TermState {
     pub(crate) catalog: CatalogCache,
     pub(crate) nodes: Nodes,
     pub(crate) sequences: Sequences,
+    pub(crate) progress: Arc<Progress>,
+    pub(crate) findings: Findings,
     /// Present if the store was ever restored from a backup.
     pub(crate) restored: Option<Restored>,
     pub(crate) restore_hook: &'static dyn RestoreHook,
@@ -63,20 +73,26 @@ impl TermState {
         restore_hook: &'static dyn RestoreHook,
     ) -> Result<Arc<Self>> {
         let mut random = fastrand::Rng::with_seed(!options.procedures.seed ^ term.number().rotate_left(32));
-        let (restored, cluster) = futures::future::try_join(Restored::load(&term), Cluster::read(&term)).await?;
-        let (catalog, nodes, sequences) = futures::future::try_join3(
+        // A store that was wiped or put back is led in the same term again, and perhaps with the same seed.
+        let salt = options.procedures.clock.since_epoch().as_micros() as u64;
+        let (restored, cluster, progress) = futures::future::try_join3(
+            Restored::load(&term),
+            Cluster::read(&term),
+            Progress::load(&term, random.u64(..) ^ salt),
+        )
+        .await?;
+        let (catalog, nodes, sequences, findings) = futures::future::try_join4(
             CatalogCache::load(&term),
             Nodes::load(&term, options.node_timeout),
-            Sequences::load(&term, restored.as_ref()),
+            Sequences::load(&term, restored.as_ref(), progress.clone()),
+            Findings::load(&term),
         )
         .await?;
         if let Some(change) = catalog.packed.change() {
             sequences.restart_unless_moved(&change.restarts, change.revision);
         }
         let is_new = cluster.is_none();
-        // A server whose store is wiped comes here again with the same seed and term, so the id takes in the time too.
-        let new_id = |drawn: u64| format!("{:016x}", drawn ^ options.procedures.clock.since_epoch().as_micros() as u64);
-        let cluster = cluster.unwrap_or_else(|| Cluster::new(new_id(random.u64(..))));
+        let cluster = cluster.unwrap_or_else(|| Cluster::new(format!("{:016x}", random.u64(..) ^ salt)));
         let (cluster_id, needs_upgrade) = (cluster.id.clone(), cluster.needs_upgrade());
         let (random, actors_last_seen) = (Mutex::new(random), Mutex::default());
         let state = Arc::new(Self {
@@ -88,6 +104,8 @@ impl TermState {
             catalog,
             nodes,
             sequences,
+            progress,
+            findings,
             restored,
             restore_hook,
             actors_last_seen,

@@ -1,25 +1,25 @@
 //! The registry of datanodes: where they are, and whether they are alive.
 //!
 //! A heartbeat is stored only when it changes something. Liveness is stored too, so that a new leader places regions
-//! well before it has heard from anyone.
+//! well before it has heard from anyone. [`super::heartbeat`] decides who is let in.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use metasrv_catalog::CheckSupport;
-use metasrv_catalog::region::EngineKind;
+use metasrv_catalog::region::{EngineKind, Mark, NodeMarks};
 use metasrv_kv::{Term, WriteBatch};
-use metasrv_plan::PlanErrorKind;
 use metasrv_procedure::{Context, ProcedureId};
 use metasrv_types::NodeId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{TermState, stored};
-use crate::limits::{MAX_NODE_TEXT_BYTES, MAX_NODES};
-use crate::{Error, Result};
+use super::storage::{Storage, Suspicion};
+use super::{Finding, FindingKind, TermState, stored};
+use crate::Result;
+use crate::limits::{FOREIGN_NODE_MEMORY, MAX_NODES, NODE_MARK_PERIOD, NODE_MARK_REST};
 
 /// What a procedure waits for when this node does not answer.
 pub(crate) fn node_resource(node: NodeId) -> String {
@@ -50,6 +50,8 @@ pub struct Heartbeat {
     pub highest_term: u64,
     /// Whether its cluster has accepted it since it started.
     pub accepted_before: bool,
+    /// Blank if it keeps none.
+    pub marks: NodeMarks,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,36 +67,62 @@ pub struct NodeInfo {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Record {
-    address: String,
-    engine: EngineKind,
-    location_template: String,
-    instance: String,
-    runs_jobs: bool,
+pub(super) struct Record {
+    pub address: String,
+    pub engine: EngineKind,
+    pub location_template: String,
+    pub instance: String,
+    pub runs_jobs: bool,
     #[serde(default)]
-    runs_steps: bool,
+    pub runs_steps: bool,
     #[serde(default)]
-    enforces_checks: bool,
-    alive: bool,
+    pub enforces_checks: bool,
+    pub alive: bool,
+    /// In memory it is ahead of the store by a few seconds.
+    #[serde(default)]
+    pub storage: Storage,
 }
 
-struct Node {
-    record: Record,
+#[derive(Clone)]
+pub(super) struct Node {
+    pub record: Record,
     heard_at: Instant,
+    /// When the count of its writes last rose, if that has yet to be stored.
+    wrote_at: Option<Instant>,
+    /// When that count was last stored.
+    counted_at: Option<Instant>,
     /// The instance that an operator removed. Other storage may take over its id.
-    removed: Option<String>,
+    pub removed: Option<String>,
+    pub suspicion: Option<Suspicion>,
 }
 
 impl Node {
-    fn is_removed(&self) -> bool {
+    fn new(record: Record, removed: Option<String>, suspicion: Option<Suspicion>) -> Self {
+        Self { record, heard_at: Instant::now(), wrote_at: None, counted_at: None, removed, suspicion }
+    }
+
+    pub fn is_removed(&self) -> bool {
         self.removed.as_ref() == Some(&self.record.instance)
+    }
+
+    fn is_count_due(&self) -> bool {
+        let is_overdue = self.counted_at.is_none_or(|at| at.elapsed() >= NODE_MARK_PERIOD);
+        self.wrote_at.is_some_and(|at| is_overdue || at.elapsed() >= NODE_MARK_REST)
     }
 }
 
+/// A node of another cluster that has sent a heartbeat.
+struct Foreigner {
+    cluster_id: String,
+    address: String,
+    heard_at: Instant,
+}
+
 pub(crate) struct Nodes {
-    known: Mutex<BTreeMap<NodeId, Node>>,
+    pub(super) known: Mutex<BTreeMap<NodeId, Node>>,
+    foreign: Mutex<BTreeMap<NodeId, Foreigner>>,
     /// Held from deciding on a record until it has applied.
-    writing: tokio::sync::Mutex<()>,
+    pub(super) writing: tokio::sync::Mutex<()>,
     timeout: Duration,
     /// How many regions are being created on each node.
     pub(super) placing: Mutex<BTreeMap<NodeId, usize>>,
@@ -103,17 +131,19 @@ pub(crate) struct Nodes {
 
 impl Nodes {
     pub(super) async fn load(term: &Term, timeout: Duration) -> Result<Self> {
-        let (records, removed, drained) = futures::future::try_join3(
+        let (records, removed, drained, suspect) = futures::future::try_join4(
             stored::scan(term, stored::NODES),
             stored::scan(term, stored::REMOVED_NODES),
             stored::scan(term, stored::DRAINED_NODES),
+            stored::scan(term, stored::SUSPECT_NODES),
         )
         .await?;
         let drained = Mutex::new(drained.into_iter().map(|(id, by)| (NodeId(id), by)).collect());
-        let mut removed: BTreeMap<u64, String> = removed.into_iter().collect();
-        let node = |(id, record)| (NodeId(id), Node { record, heard_at: Instant::now(), removed: removed.remove(&id) });
+        let (mut removed, mut suspect) = (BTreeMap::from_iter(removed), BTreeMap::from_iter(suspect));
+        let node = |(id, record)| (NodeId(id), Node::new(record, removed.remove(&id), suspect.remove(&id)));
         let known = Mutex::new(records.into_iter().map(node).collect());
-        Ok(Self { known, writing: tokio::sync::Mutex::default(), timeout, placing: Mutex::default(), drained })
+        let (foreign, writing, placing) = Default::default();
+        Ok(Self { known, foreign, writing, timeout, placing, drained })
     }
 
     /// Gives every node a full time-out from now, however long the takeover took.
@@ -121,7 +151,7 @@ impl Nodes {
         self.known.lock().values_mut().for_each(|node| node.heard_at = Instant::now());
     }
 
-    fn is_alive(&self, node: &Node) -> bool {
+    pub(super) fn is_alive(&self, node: &Node) -> bool {
         node.record.alive && !node.is_removed() && node.heard_at.elapsed() < self.timeout
     }
 
@@ -188,121 +218,112 @@ impl Nodes {
         self.known.lock().iter().filter(|(_, node)| !node.is_removed()).map(|(id, node)| (*id, silent(node))).collect()
     }
 
-    /// Notes a heartbeat that changes nothing, and says whether it was one.
-    fn hear(&self, id: NodeId, record: &Record) -> bool {
+    /// The nodes that keep the store's mark, the live ones first.
+    pub(crate) fn witnesses(&self) -> Vec<NodeId> {
+        let known = self.known.lock();
+        let keeping = known.iter().filter(|(_, node)| node.record.storage.run.is_some() && !node.is_removed());
+        let (live, silent): (Vec<_>, Vec<_>) = keeping.partition(|(_, node)| self.is_alive(node));
+        live.into_iter().chain(silent).map(|(id, _)| *id).collect()
+    }
+
+    /// The furthest that the node's present run was seen to come.
+    pub(crate) fn run(&self, id: NodeId) -> Option<Mark> {
+        self.known.lock().get(&id)?.record.storage.run
+    }
+
+    pub(crate) fn is_removed(&self, id: NodeId) -> bool {
+        self.known.lock().get(&id).is_some_and(Node::is_removed)
+    }
+
+    /// Notes a heartbeat that changes nothing but the marks of its run, and says whether it was one.
+    pub(super) fn hear(&self, id: NodeId, record: &Record, marks: &NodeMarks) -> bool {
         let mut known = self.known.lock();
-        let unchanged = known.get_mut(&id).filter(|node| node.record == *record && self.is_alive(node));
-        unchanged.map(|node| node.heard_at = Instant::now()).is_some()
+        let Some(node) = known.get_mut(&id).filter(|node| self.is_alive(node)) else { return false };
+        let storage = &node.record.storage;
+        let is_same_run = storage.is_run_of(marks) || (storage.run.is_none() && marks.runs.0.is_empty());
+        if !is_same_run || node.record != (Record { storage: storage.clone(), ..record.clone() }) {
+            return false;
+        }
+        let run = storage.run;
+        node.record.storage.advance(marks);
+        node.heard_at = Instant::now();
+        if node.record.storage.run != run {
+            node.wrote_at = Some(node.heard_at);
+        }
+        true
+    }
+
+    pub(super) fn hear_foreigner(&self, Heartbeat { node, cluster_id, address, .. }: &Heartbeat) {
+        let (mut foreign, heard_at) = (self.foreign.lock(), Instant::now());
+        if foreign.len() < MAX_NODES || foreign.contains_key(node) {
+            foreign.insert(*node, Foreigner { cluster_id: cluster_id.clone(), address: address.clone(), heard_at });
+        }
+    }
+
+    /// The nodes of other clusters that have called lately. While no node has joined, any that ever called counts,
+    /// since the store was then most likely lost.
+    pub(crate) fn foreigners(&self) -> Vec<(NodeId, String)> {
+        let is_blank = self.known.lock().is_empty();
+        let mut foreign = self.foreign.lock();
+        foreign.retain(|_, it| is_blank || it.heard_at.elapsed() < FOREIGN_NODE_MEMORY);
+        foreign.iter().map(|(id, it)| (*id, it.address.clone())).collect()
+    }
+
+    pub(super) fn findings(&self) -> Vec<Finding> {
+        let foreign = self.foreigners().into_iter().filter_map(|(id, address)| {
+            let detail = format!(
+                "the node at {address} holds data of cluster {}, which the servers' store does not have. Check their \
+                 --store and its prefix, and the node's --server. If the store was lost, stop the servers and run \
+                 `metasrv restore FILE --store STORE`",
+                self.foreign.lock().get(&id)?.cluster_id
+            );
+            Some(Finding::of_node(id, FindingKind::Foreign, detail))
+        });
+        let mut findings: Vec<_> = foreign.collect();
+        let known = self.known.lock();
+        let present = known.iter().filter(|(_, node)| !node.is_removed());
+        findings.extend(present.filter_map(|(id, node)| node.suspicion.as_ref()?.finding(*id)));
+        findings
     }
 }
 
 impl TermState {
-    /// Returns whether the node is new, has moved, or is back.
-    pub(crate) async fn heartbeat(self: &Arc<Self>, heartbeat: Heartbeat) -> Result<bool> {
-        let is_stranger = self.joined_after_backup(&heartbeat);
-        let Heartbeat {
-            node,
-            address,
-            engine,
-            location_template,
-            cluster_id,
-            instance,
-            runs_jobs,
-            runs_steps,
-            enforces_checks,
-            accepted_before,
-            ..
-        } = heartbeat;
-        let too_long = [&address, &location_template, &instance].iter().any(|text| text.len() > MAX_NODE_TEXT_BYTES);
-        if too_long || address.is_empty() {
-            let message =
-                format!("a heartbeat needs an address, and its texts may have {MAX_NODE_TEXT_BYTES} bytes each");
-            return Err(Error::refused(PlanErrorKind::Invalid, message));
-        }
-        if accepted_before && cluster_id != self.cluster_id {
-            let message = format!(
-                "the servers' store has lost cluster {cluster_id}. Stop them, and run: metasrv restore FILE --store STORE"
-            );
-            return Err(Error::refused(PlanErrorKind::NotFound, message));
-        }
-        if !cluster_id.is_empty() && cluster_id != self.cluster_id {
-            return Err(Error::NodeRefused {
-                message: format!(
-                    "node {node} holds data of cluster {cluster_id}, and this is cluster {}. Check --server and --engine",
-                    self.cluster_id
-                ),
-            });
-        }
-        let record = Record {
-            address,
-            engine,
-            location_template,
-            instance,
-            runs_jobs,
-            runs_steps,
-            enforces_checks,
-            alive: true,
-        };
-        if self.nodes.hear(node, &record) {
-            return self.if_current(false);
-        }
-        let _writing = self.nodes.writing.lock().await;
-        self.if_current(if is_stranger { Ok(()) } else { self.admit_node(node, &record, !cluster_id.is_empty()) })?
-            .map_err(|message| Error::NodeRefused { message })?;
-        tracing::info!(%node, address = record.address, "a datanode is up");
-        let mut batch = WriteBatch::new();
-        self.restored.iter().filter(|_| is_stranger).for_each(|restored| restored.await_node(&mut batch, node));
-        batch.append(self.node_write(node, record));
-        self.term.commit(batch).await?;
-        Ok(true)
-    }
-
-    /// Whether this is storage that joined the cluster after the backup, as a new node or in place of another.
-    pub(crate) fn joined_after_backup(&self, heartbeat: &Heartbeat) -> bool {
-        let Heartbeat { node: id, cluster_id, instance, .. } = heartbeat;
-        let Some(restored) = self.restored.as_ref().filter(|_| *cluster_id == self.cluster_id) else { return false };
-        let (is_awaited, known) = (restored.awaits(*id), self.nodes.known.lock());
-        known.get(id).map_or(known.len() < MAX_NODES, |node| {
-            let is_other = node.record.instance != *instance && node.removed.as_ref() != Some(instance);
-            is_other && (node.is_removed() || (is_awaited && !node.record.alive))
-        })
-    }
-
-    fn admit_node(&self, id: NodeId, record: &Record, has_joined: bool) -> Result<(), String> {
-        let regions = self.catalog.read().catalog.region_counts().get(&id).copied().unwrap_or(0);
-        let known = self.nodes.known.lock();
-        let Some(node) = known.get(&id) else {
-            return if known.len() < MAX_NODES { Ok(()) } else { Err(format!("a cluster may have {MAX_NODES} nodes")) };
-        };
-        // Storage that has joined before and is not the node's present one was given up, and its regions are stale.
-        let was_replaced = has_joined && node.record.instance != record.instance;
-        if was_replaced || node.removed.as_ref() == Some(&record.instance) {
-            Err(format!("node {id} was removed from the cluster, or replaced. Start it on empty storage"))
-        } else if node.is_removed() || node.record.instance == record.instance {
-            Ok(())
-        } else if self.nodes.is_alive(node) && node.record.address != record.address {
-            Err(format!("node {id} is already running at {}. Give this one another --id", node.record.address))
-        } else if regions > 0 {
-            Err(format!(
-                "node {id} holds {regions} regions in other storage ({}). Start it with that --engine. If that is lost, \
-                 run: metasrv node remove {id}",
-                node.record.location_template
-            ))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn node_write(self: &Arc<Self>, id: NodeId, record: Record) -> WriteBatch {
+    pub(super) fn node_write(self: &Arc<Self>, id: NodeId, record: Record) -> WriteBatch {
         let mut batch = WriteBatch::new();
         batch.put(stored::key(stored::NODES, id.0), stored::encode(&record));
         let state = self.clone();
         batch.on_applied(move || {
             let mut known = state.nodes.known.lock();
-            let removed = known.remove(&id).and_then(|node| node.removed);
-            known.insert(id, Node { record, heard_at: Instant::now(), removed });
+            let (removed, suspicion) = known.remove(&id).map(|node| (node.removed, node.suspicion)).unwrap_or_default();
+            known.insert(id, Node::new(record, removed, suspicion));
         });
         batch
+    }
+
+    pub(super) fn suspicion_write(self: &Arc<Self>, id: NodeId, suspicion: Option<Suspicion>) -> WriteBatch {
+        let (mut batch, key, state) = (WriteBatch::new(), stored::key(stored::SUSPECT_NODES, id.0), self.clone());
+        match &suspicion {
+            Some(suspicion) => batch.put(key, stored::encode(suspicion)),
+            None => batch.delete(key),
+        };
+        batch.on_applied(move || {
+            state.nodes.known.lock().entry(id).and_modify(|node| node.suspicion = suspicion);
+        });
+        batch
+    }
+
+    /// Stores the marks of the nodes that have taken rows. A node that takes none costs no write.
+    pub(crate) async fn note_node_marks(&self) -> Result<()> {
+        let _writing = self.nodes.writing.lock().await;
+        let mut commits = Vec::new();
+        for (id, node) in self.nodes.known.lock().iter_mut().filter(|(_, node)| node.is_count_due()) {
+            (node.wrote_at, node.counted_at) = (None, Some(Instant::now()));
+            let mut batch = WriteBatch::new();
+            batch.put(stored::key(stored::NODES, id.0), stored::encode(&node.record));
+            commits.push(self.term.submit(batch)?);
+        }
+        futures::future::try_join_all(commits).await?;
+        Ok(())
     }
 
     /// Stores that nodes have fallen silent.
@@ -332,5 +353,26 @@ impl TermState {
         });
         context.stage(batch);
         self.stage_drained(context, id, None);
+    }
+
+    /// Takes the node's storage as it is, with the step's checkpoint. Returns whether there was anything to accept.
+    pub(crate) fn stage_node_acceptance(self: &Arc<Self>, context: &mut Context, id: NodeId) -> bool {
+        let Some(node) = self.nodes.known.lock().get(&id).cloned() else { return false };
+        // A removed node has yet to show what its storage is like now, so any doubt about that stays.
+        if node.is_removed() {
+            let (mut batch, state) = (WriteBatch::new(), self.clone());
+            batch.delete(stored::key(stored::REMOVED_NODES, id.0)).on_applied(move || {
+                state.nodes.known.lock().entry(id).and_modify(|node| node.removed = None);
+            });
+            context.stage(batch);
+            return true;
+        }
+        let next = match node.suspicion {
+            None | Some(Suspicion::Accepted { .. }) => return false,
+            Some(Suspicion::Behind { offered, .. }) => Some(Suspicion::Accepted { offered }),
+            Some(Suspicion::Twin { .. }) => None,
+        };
+        context.stage(self.suspicion_write(id, next));
+        true
     }
 }

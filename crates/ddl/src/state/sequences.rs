@@ -4,6 +4,7 @@
 //! position names the restart that it follows, and one that follows an older restart is ignored.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use metasrv_catalog::{Catalog, Sequence, SequencePosition};
 use metasrv_kv::{Pending, Term, WriteBatch};
@@ -12,6 +13,7 @@ use metasrv_types::SequenceId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::progress::Progress;
 use super::restored::Restored;
 use super::stored;
 use crate::Result;
@@ -48,7 +50,7 @@ pub(crate) struct Taken {
 }
 
 /// A sequence with no position has served nothing.
-pub(crate) struct Sequences(Mutex<BTreeMap<SequenceId, Position>>, Hold);
+pub(crate) struct Sequences(Mutex<BTreeMap<SequenceId, Position>>, Hold, Arc<Progress>);
 
 /// After a restore, a sequence with a lower id serves nothing until it has a position of this revision or a later one.
 #[derive(Default)]
@@ -74,7 +76,7 @@ fn not_raised(sequence: &Sequence) -> PlanError {
 }
 
 impl Sequences {
-    pub(super) async fn load(term: &Term, restored: Option<&Restored>) -> Result<Self> {
+    pub(super) async fn load(term: &Term, restored: Option<&Restored>, progress: Arc<Progress>) -> Result<Self> {
         let (restarts, served) = futures::future::try_join(
             stored::scan::<Position>(term, stored::SEQUENCE_RESTARTS),
             stored::scan::<Position>(term, stored::SEQUENCE_POSITIONS),
@@ -87,7 +89,7 @@ impl Sequences {
             }
         }
         let hold = restored.map(|it| Hold { first_new_id: it.backup.first_new_id, revision: it.backup.revision });
-        Ok(Self(Mutex::new(positions), hold.unwrap_or_default()))
+        Ok(Self(Mutex::new(positions), hold.unwrap_or_default(), progress))
     }
 
     pub(crate) fn is_held(&self, id: SequenceId) -> bool {
@@ -103,6 +105,16 @@ impl Sequences {
                 *position = Position { value, served: true, ..*position };
             }
         }
+    }
+
+    /// Moves the sequence past `count` values, in memory. Returns false, and leaves it, if it has fewer.
+    pub(crate) fn skip(&self, sequence: &Sequence, count: u64) -> bool {
+        let mut positions = self.0.lock();
+        let position = positions.entry(sequence.id).or_insert(Position::at_start(sequence));
+        let mut moved = position.get();
+        let has_enough = count == 0 || moved.take(sequence, count).is_some();
+        *position = Position::new(moved, position.restart);
+        has_enough
     }
 
     /// Lets a restored sequence serve, in memory.
@@ -129,6 +141,7 @@ impl Sequences {
         let (before, mut moved) = (*position, position.get());
         let first = moved.take(sequence, count).ok_or_else(|| PlanError::used_up(sequence))?;
         *position = Position::new(moved, before.restart);
+        self.2.count_values(count);
         Ok(Taken { first, sequence: sequence.id, before, after: *position })
     }
 
@@ -146,6 +159,20 @@ impl Sequences {
         if let Some(position) = positions.get(&id) {
             batch.put(stored::key(stored::SEQUENCE_POSITIONS, id.0), stored::encode(position));
         }
+        self.2.write_values(&mut batch);
+        term.submit(batch)
+    }
+
+    /// Stores that at least this many values have been served, together with `batch`.
+    pub(super) fn store_values_served(
+        &self,
+        term: &Term,
+        mut batch: WriteBatch,
+        values: u64,
+    ) -> metasrv_kv::Result<Pending> {
+        let _in_order = self.0.lock();
+        self.2.raise_values(values);
+        self.2.write_values(&mut batch);
         term.submit(batch)
     }
 

@@ -21,6 +21,10 @@ pub(super) const OBJECTS: &str = "ddl/object/";
 pub(super) const NODES: &str = "ddl/node/";
 pub(super) const REMOVED_NODES: &str = "ddl/removed-node/";
 pub(super) const DRAINED_NODES: &str = "ddl/drained-node/";
+pub(super) const SUSPECT_NODES: &str = "ddl/suspect-node/";
+pub(super) const FINDINGS: &str = "ddl/findings";
+pub(super) const EPOCHS: &str = "ddl/epochs";
+pub(super) const VALUES_SERVED: &str = "ddl/values-served";
 pub(super) const SEQUENCE_POSITIONS: &str = "ddl/sequence-position/";
 pub(super) const SEQUENCE_RESTARTS: &str = "ddl/sequence-restart/";
 

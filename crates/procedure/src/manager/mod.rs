@@ -40,7 +40,7 @@ use crate::{Error, Options, ProcedureId, Registry, Result};
 /// [`Error::TermEnded`]. The next term's manager carries on from the store.
 #[derive(Clone)]
 pub struct Manager {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
 }
 
 pub(crate) struct Shared {

@@ -1,8 +1,9 @@
 //! The messages of `region.proto`.
 
 use metasrv_catalog::region::{
-    Fence, RegionAction, RegionCall, RegionCheck, RegionColumn, RegionDone, RegionError, RegionErrorKind, RegionIndex,
-    RegionIndexKey, RegionIndexTarget, RegionKey, RegionOutcome, RegionReport, RegionSchema, RegionTarget, WalOptions,
+    Fence, History, Mark, NodeMarks, RegionAction, RegionCall, RegionCheck, RegionColumn, RegionDone, RegionError,
+    RegionErrorKind, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionOutcome, RegionReport,
+    RegionSchema, RegionTarget, StoreMark, WalOptions,
 };
 use metasrv_types::{Notation, RegionId, Value};
 
@@ -25,11 +26,24 @@ message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor
 message!(RegionError = v1::RegionError { kind, message, step });
 message!(RegionReport = v1::RegionReport {
     region as region_id, schema, prepared as prepared_change_id, prepared_change, moving,
-    state_tables as state_table_ids, hosted as hosted_region_ids, drift
+    state_tables as state_table_ids, hosted as hosted_region_ids, drift, damaged
 });
+message!(Mark = v1::Mark { epoch, nonce, count });
+message!(StoreMark = v1::StoreMark { mark, values });
 enumeration!(RegionErrorKind = v1::RegionErrorKind {
     Unavailable, Busy, WrongNode, StaleTerm, StaleFence, BadData, Failed
 } else Failed);
+
+impl Model<v1::NodeMarks> for NodeMarks {
+    fn encode(&self) -> v1::NodeMarks {
+        v1::NodeMarks { runs: self.runs.0.encode(), store: self.store.encode(), lineage: self.lineage.clone() }
+    }
+
+    fn decode(wire: v1::NodeMarks) -> Result<Self> {
+        let (runs, store) = (History(field("runs", wire.runs)?), field("store", wire.store)?);
+        Ok(Self { runs, store, lineage: wire.lineage })
+    }
+}
 
 impl Model<v1::RegionSchema> for RegionSchema {
     fn encode(&self) -> v1::RegionSchema {
@@ -62,6 +76,7 @@ impl Model<v1::RegionSchema> for RegionSchema {
     }
 }
 expose!(RegionSchema = v1::RegionSchema);
+expose!(NodeMarks = v1::NodeMarks);
 
 impl Model<Option<Target>> for RegionIndexTarget {
     const IS_ONEOF: bool = true;

@@ -4,7 +4,7 @@ use std::error::Error as _;
 use std::sync::OnceLock;
 
 use futures::TryFutureExt;
-use metasrv_catalog::region::{RegionError, RegionErrorKind, RegionReport};
+use metasrv_catalog::region::{NodeMarks, RegionError, RegionErrorKind, RegionReport};
 use metasrv_ddl::TextRow;
 use metasrv_net::{Channel, Connector};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
@@ -91,6 +91,12 @@ impl Link {
             }
         }
         Ok(reports)
+    }
+
+    pub async fn exchange_marks(&self, request: v1::ExchangeMarksRequest) -> Result<NodeMarks> {
+        let answer = self.optional(self.client.clone().exchange_marks(request), "the datanode keeps no marks").await?;
+        let invalid = |error| self.error(RegionErrorKind::Failed, &format!("its marks are invalid: {error}"));
+        answer.marks.unwrap_or_default().try_into().map_err(invalid)
     }
 
     pub async fn scan(&self, request: v1::ScanRowsRequest, mut visit: impl FnMut(TextRow) -> bool) -> Result<bool> {

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use metasrv_catalog::Route;
 use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
 use metasrv_catalog::region::{
-    MoveCall, MoveProgress, RegionAction, RegionCall, RegionError, RegionOutcome, RegionReport,
+    MoveCall, MoveProgress, NodeMarks, RegionAction, RegionCall, RegionError, RegionOutcome, RegionReport, StoreMark,
 };
 use metasrv_ddl::TextRow;
 use metasrv_net::Connector;
@@ -64,6 +64,21 @@ impl GrpcDatanodes {
     }
 }
 
+fn inspect_request(
+    cluster_id: &str,
+    node: NodeId,
+    regions: Option<&[RegionId]>,
+    read_data: bool,
+) -> v1::InspectRequest {
+    v1::InspectRequest {
+        cluster_id: cluster_id.to_owned(),
+        node_id: node.0,
+        all: regions.is_none(),
+        region_ids: regions.unwrap_or_default().iter().map(|region| region.0).collect(),
+        read_data,
+    }
+}
+
 /// Tells the node's log which procedure calls, if this task is a procedure's.
 fn naming_procedure<T>(message: T) -> tonic::Request<T> {
     let mut request = tonic::Request::new(message);
@@ -90,13 +105,29 @@ impl metasrv_ddl::Datanodes for GrpcDatanodes {
         node: NodeId,
         regions: Option<&[RegionId]>,
     ) -> Result<Vec<RegionReport>> {
-        let request = v1::InspectRequest {
-            cluster_id: cluster_id.to_owned(),
-            node_id: node.0,
-            all: regions.is_none(),
-            region_ids: regions.unwrap_or_default().iter().map(|region| region.0).collect(),
-        };
-        self.peer(address)?.link.inspect(request).await
+        self.peer(address)?.link.inspect(inspect_request(cluster_id, node, regions, false)).await
+    }
+
+    async fn inspect_data(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        node: NodeId,
+        regions: Option<&[RegionId]>,
+    ) -> Result<Vec<RegionReport>> {
+        self.peer(address)?.link.inspect(inspect_request(cluster_id, node, regions, true)).await
+    }
+
+    async fn exchange_marks(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        node: NodeId,
+        store: Option<StoreMark>,
+    ) -> Result<NodeMarks> {
+        let store_mark = store.as_ref().map(Into::into);
+        let request = v1::ExchangeMarksRequest { cluster_id: cluster_id.to_owned(), node_id: node.0, store_mark };
+        self.peer(address)?.link.exchange_marks(request).await
     }
 
     async fn scan(

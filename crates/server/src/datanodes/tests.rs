@@ -56,6 +56,10 @@ impl RegionService for Puppet {
         Err(Status::unimplemented("a leader knows its nodes"))
     }
 
+    async fn exchange_marks(&self, _: Request<v1::ExchangeMarksRequest>) -> Reply<v1::ExchangeMarksResponse> {
+        Err(Status::unimplemented("it keeps no marks"))
+    }
+
     async fn inspect(&self, _: Request<v1::InspectRequest>) -> Reply<Self::InspectStream> {
         Err(Status::failed_precondition("this is node 9"))
     }

@@ -224,6 +224,12 @@ fn finding(finding: Finding) -> v1::Finding {
         FindingKind::Orphan => v1::finding::Kind::Orphan,
         FindingKind::Missing => v1::finding::Kind::Missing,
         FindingKind::Drifted => v1::finding::Kind::Drifted,
+        FindingKind::Damaged => v1::finding::Kind::Damaged,
+        FindingKind::Outdated => v1::finding::Kind::Outdated,
+        FindingKind::NodeBehind => v1::finding::Kind::NodeBehind,
+        FindingKind::Twin => v1::finding::Kind::Twin,
+        FindingKind::StoreBehind => v1::finding::Kind::StoreBehind,
+        FindingKind::Foreign => v1::finding::Kind::Foreign,
         FindingKind::Unreachable => v1::finding::Kind::Unreachable,
     };
     v1::Finding {

@@ -1,5 +1,7 @@
 //! ClusterService.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use metasrv_ddl::{Heartbeat, NodeInfo};
 use metasrv_proto::v1;
@@ -48,7 +50,17 @@ impl ClusterService for Api {
 
     async fn list_nodes(&self, _: Request<v1::ListNodesRequest>) -> Reply<v1::ListNodesResponse> {
         self.call(|services| async move {
-            Ok(v1::ListNodesResponse { nodes: services.leader.nodes()?.iter().map(node).collect() })
+            let leader = &services.leader;
+            let mut nodes: BTreeMap<_, _> = leader.nodes()?.iter().map(|info| (info.id, node(info))).collect();
+            for (id, address) in leader.foreign_nodes() {
+                nodes.entry(id).or_insert_with(|| v1::Node { id: id.0, address, ..Default::default() });
+            }
+            for finding in leader.known_findings()? {
+                if let Some(node) = nodes.get_mut(&finding.node).filter(|node| node.condition.is_empty()) {
+                    node.condition = <&str>::from(finding.kind).to_owned();
+                }
+            }
+            Ok(v1::ListNodesResponse { nodes: nodes.into_values().collect() })
         })
         .await
     }
@@ -70,16 +82,22 @@ impl ClusterService for Api {
     }
 
     async fn remove_node(&self, request: Request<v1::RemoveNodeRequest>) -> Reply<v1::SubmitResponse> {
-        let v1::RemoveNodeRequest { node_id, options } = request.into_inner();
-        self.submit(options, |leader, origin| async move { leader.remove_node(NodeId(node_id), origin).await }).await
+        let v1::RemoveNodeRequest { node_id, options, lose_data } = request.into_inner();
+        self.submit(
+            options,
+            |leader, origin| async move { leader.remove_node(NodeId(node_id), lose_data, origin).await },
+        )
+        .await
     }
 
     async fn heartbeat(&self, request: Request<v1::HeartbeatRequest>) -> Reply<v1::HeartbeatResponse> {
         self.call(|services| async move {
-            services.leader.heartbeat(read_heartbeat(request.into_inner())?).await?;
+            let (store_mark, run) = services.leader.heartbeat(read_heartbeat(request.into_inner())?).await?;
             Ok(v1::HeartbeatResponse {
                 cluster_id: services.leader.cluster_id().to_owned(),
                 term: services.term.number(),
+                store_mark: store_mark.as_ref().map(Into::into),
+                run: run.as_ref().map(Into::into),
             })
         })
         .await
@@ -94,6 +112,7 @@ pub(super) fn node(node: &NodeInfo) -> v1::Node {
         drained: node.drained,
         regions: node.regions as u64,
         engine: v1::EngineKind::from(node.engine).into(),
+        condition: String::new(),
     }
 }
 
@@ -119,5 +138,6 @@ fn read_heartbeat(request: v1::HeartbeatRequest) -> Result<Heartbeat> {
         enforces_checks,
         highest_term,
         accepted_before,
+        marks: request.marks.unwrap_or_default().try_into()?,
     })
 }

@@ -42,9 +42,9 @@ impl DdlService for Api {
     }
 
     async fn repair(&self, request: Request<v1::RepairRequest>) -> Reply<v1::SubmitResponse> {
-        let v1::RepairRequest { table, options } = request.into_inner();
+        let v1::RepairRequest { table, options, lose_data } = request.into_inner();
         let table = QualifiedName::try_from(table.unwrap_or_default()).map_err(|error| error.within("table"))?;
-        self.submit(options, |leader, origin| async move { leader.repair(table, origin).await }).await
+        self.submit(options, |leader, origin| async move { leader.repair(table, lose_data, origin).await }).await
     }
 }
 

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use metasrv_proto::v1;
 use metasrv_proto::v1::recovery_service_server::RecoveryService;
-use metasrv_types::{QualifiedName, RegionId, TableId};
+use metasrv_types::{NodeId, QualifiedName, RegionId, TableId};
 use tonic::{Request, Status};
 
 use super::api::{Api, Reply, Stream};
@@ -40,6 +40,12 @@ impl RecoveryService for Api {
         }
         let regions = region_ids.into_iter().map(RegionId).collect();
         self.submit(options, |leader, origin| async move { leader.drop_regions(regions, origin).await }).await
+    }
+
+    async fn accept_storage(&self, request: Request<v1::AcceptStorageRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::AcceptStorageRequest { node_id, options } = request.into_inner();
+        let node = node_id.map(NodeId);
+        self.submit(options, |leader, origin| async move { leader.accept_storage(node, origin).await }).await
     }
 
     async fn resume_job(&self, request: Request<v1::ResumeJobRequest>) -> Reply<v1::SubmitResponse> {

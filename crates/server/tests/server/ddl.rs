@@ -130,7 +130,7 @@ async fn the_database_of_a_request_is_that_of_its_names() {
         server.execute(ExecuteSqlRequest { database: "shop".into(), ..sql("CREATE TABLE t (id int)") }).await;
     assert_eq!(response.unwrap().procedure.unwrap().tables, ["shop.public.t"]);
 
-    let repair = |table| v1::RepairRequest { table, options: waiting() };
+    let repair = |table| v1::RepairRequest { table, lose_data: false, options: waiting() };
     let missing = server.ddl().repair(repair(name("t"))).await.unwrap().into_inner().procedure.unwrap();
     assert_eq!(missing.state(), ProcedureState::Failed);
     let in_shop = name("t").map(|name| v1::Name { database: "shop".into(), ..name });

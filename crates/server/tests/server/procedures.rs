@@ -106,7 +106,7 @@ async fn a_removed_node_is_forgotten() {
     let server = &cluster.servers[0];
     until("the node is dead", async || (!server.nodes().await.unwrap()[0].alive).then_some(())).await;
 
-    let remove = v1::RemoveNodeRequest { node_id: 1, options: waiting() };
+    let remove = v1::RemoveNodeRequest { node_id: 1, lose_data: true, options: waiting() };
     let removed = server.cluster().remove_node(remove).await.unwrap().into_inner().procedure.unwrap();
     assert_eq!(removed.state(), ProcedureState::Done, "{removed:?}");
     assert_eq!(server.nodes().await.unwrap(), []);

@@ -59,7 +59,7 @@ impl Workload<'_> {
     async fn start_rescue(&self, leader: &Leader) {
         let table = self.choose(poisoned(leader));
         let ask = match (self.draw(4), table, self.lost_node.get()) {
-            (0, _, Some(node)) => Ask::RemoveNode(node),
+            (0, _, Some(node)) => Ask::RemoveNodeLosingData(node),
             (1, Some(table), _) => Ask::clear_poison(&table.to_string(), false),
             (_, Some(table), _) => Ask::Repair(table),
             (0, None, _) if self.draw(4) == 0 => Ask::repair("t0"),
@@ -72,7 +72,7 @@ impl Workload<'_> {
     pub(crate) async fn heal(&self) -> Result<(), String> {
         self.note(format_args!("healing"));
         if let Some(node) = self.lost_node.get() {
-            self.cluster.submit(Ask::RemoveNode(node)).await;
+            self.cluster.submit(Ask::RemoveNodeLosingData(node)).await;
             self.resume_all().await?;
             let lost_rows = self.cluster.replace_node(node).await;
             self.history.borrow_mut().lost_rows = lost_rows;

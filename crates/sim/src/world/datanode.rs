@@ -1,14 +1,14 @@
 //! A simulated datanode: the real admission and transition rules, over an engine that keeps only each row's key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
 use metasrv_catalog::region::{
-    Admission, EngineKind, Fence, MoveAction, MoveCall, MoveProgress, RegionAction, RegionCall, RegionChange,
-    RegionDone, RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionOutcome, RegionReport, RegionSchema,
-    RegionStep, RegionTarget,
+    Admission, EngineKind, Fence, MoveAction, MoveCall, MoveProgress, NodeMarks, RegionAction, RegionCall,
+    RegionChange, RegionDone, RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionOutcome, RegionReport,
+    RegionSchema, RegionStep, RegionTarget, StoreMark,
 };
 use metasrv_ddl::{Datanodes, Heartbeat};
 use metasrv_kv::testing::Fault;
@@ -19,6 +19,7 @@ use super::moves::Moves;
 use super::streams::{self, Streams};
 use super::{Counter, Effect, Journal, Sabotage, State, World};
 
+const OLDER_COPY: &str = "its file is an older copy";
 pub(crate) const ROW_REFUSES: &str = "a row has no value for the new column";
 
 /// Work that a node's engine fails at.
@@ -53,6 +54,13 @@ pub(crate) struct Node {
     pub(crate) admission: Option<Admission>,
     pub(crate) entries: BTreeMap<RegionId, RegionEntry>,
     pub(crate) rows: BTreeMap<RegionId, Vec<i64>>,
+    pub(crate) marks: NodeMarks,
+    /// How often a process has started, on whichever copy of its storage.
+    starts: u64,
+    /// Its storage was put back, so the leader is right to turn it away. It then exits.
+    pub(crate) is_put_back: bool,
+    /// The regions whose files are older copies. They take no change until they are mended.
+    pub(crate) damaged: BTreeSet<RegionId>,
     pub(crate) streams: Streams,
     pub(crate) moves: Moves,
     /// The call that made each region, of which the network may still have a duplicate.
@@ -63,7 +71,13 @@ pub(crate) struct Node {
 
 impl Node {
     pub(super) fn new(id: NodeId) -> Self {
+        let mut marks = NodeMarks::default();
+        marks.begin_run(0);
         Self {
+            marks,
+            starts: 0,
+            is_put_back: false,
+            damaged: BTreeSet::new(),
             id,
             address: format!("node-{id}"),
             up: true,
@@ -94,9 +108,11 @@ impl Node {
     pub(crate) fn lose_memory(&mut self) {
         self.streams.lose_memory();
         self.moves.sources.clear();
+        self.starts += 1;
+        self.marks.begin_run(self.starts);
     }
 
-    pub(super) fn heartbeat(&self) -> Heartbeat {
+    pub(crate) fn heartbeat(&self) -> Heartbeat {
         Heartbeat {
             node: self.id,
             address: self.address.clone(),
@@ -109,6 +125,7 @@ impl Node {
             instance: self.instance.to_string(),
             highest_term: self.admission.as_ref().map_or(0, |admission| admission.floor.term),
             accepted_before: false,
+            marks: self.marks.clone(),
         }
     }
 
@@ -144,6 +161,13 @@ impl Node {
         if let Some(refusal) = self.refusal.filter(|it| concerns(it) && transition.effect != RegionEffect::None) {
             return Err(RegionError::new(refusal.kind, "the engine refuses"));
         }
+        match transition.effect {
+            RegionEffect::Mend(_) | RegionEffect::Drop => _ = self.damaged.remove(&region),
+            RegionEffect::Prepare { .. } | RegionEffect::Apply { .. } if self.damaged.contains(&region) => {
+                return Err(RegionError::new(RegionErrorKind::Failed, OLDER_COPY));
+            }
+            _ => {}
+        }
         let before = self.rows.get(&region).cloned().unwrap_or_default();
         let mut done = RegionDone { rows: before.len() as u64, rows_left: None };
         if let RegionEffect::Prepare { from, change } = &transition.effect {
@@ -169,6 +193,9 @@ impl Node {
                 self.streams.states.retain(|(on, _), _| *on != region);
             }
             RegionEffect::Apply { from, change } => {
+                if change.inserted_rows().next().is_some() {
+                    self.marks.count_writes();
+                }
                 let taker = format!("{} on region {region}", call.change_id);
                 let mut serve = |column, value| journal.serve(Counter::Column(from.table, column), value, &taker);
                 match run_steps(before, from, change, &target.first_values, &mut serve) {
@@ -339,9 +366,31 @@ impl Datanodes for Network {
             let node = listening(&mut state.nodes, &address)?;
             node.admission()?.check_identity(&cluster_id, id)?;
             let wanted = node.entries.iter().filter(|(id, _)| regions.as_ref().is_none_or(|only| only.contains(id)));
-            Ok(wanted.filter_map(|(id, entry)| Some(entry.state.as_ref()?.report(*id, Vec::new()))).collect())
+            let report = |(id, entry): (&RegionId, &RegionEntry)| {
+                let damaged = node.damaged.contains(id);
+                let drift = Vec::from_iter(damaged.then(|| OLDER_COPY.to_owned()));
+                Some(RegionReport { damaged, ..entry.state.as_ref()?.report(*id, drift) })
+            };
+            Ok(wanted.filter_map(report).collect())
         };
         self.send(None, inspect).await
+    }
+
+    async fn exchange_marks(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        id: NodeId,
+        store: Option<StoreMark>,
+    ) -> Result<NodeMarks, RegionError> {
+        let (address, cluster_id) = (address.to_owned(), cluster_id.to_owned());
+        let exchange = move |state: &mut State| {
+            let node = listening(&mut state.nodes, &address)?;
+            node.admission()?.check_identity(&cluster_id, id)?;
+            node.marks.witness(store);
+            Ok(node.marks.clone())
+        };
+        self.send(None, exchange).await
     }
 
     async fn stream(&self, address: &str, call: StreamCall) -> Result<Vec<InputState>, RegionError> {

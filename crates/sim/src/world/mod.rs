@@ -21,6 +21,7 @@ use metasrv_ddl::Leader;
 use metasrv_types::{ColumnId, NodeId, RegionId, SequenceId, TableId};
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use server::{LEASE_TTL, Server, send_heartbeats, serve};
+pub(crate) use store::Observed;
 use tokio::time::Instant;
 
 /// A protection to take away, to show that the checks notice.

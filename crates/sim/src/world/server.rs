@@ -101,13 +101,19 @@ pub(crate) async fn send_heartbeats(world: World) {
 }
 
 async fn send_heartbeat(world: World, leader: Leader, heartbeat: Heartbeat) {
-    let id = heartbeat.node;
+    let (id, run) = (heartbeat.node, heartbeat.marks.runs.last().map(|run| (heartbeat.instance.clone(), run.nonce)));
     let answer = leader.heartbeat(heartbeat).await;
     let mut state = world.lock();
+    let node = state.node(id);
+    let is_sender_gone = !node.up || node.marks.runs.last().map(|run| (node.instance.to_string(), run.nonce)) != run;
     match answer {
-        Ok(()) => drop(state.node(id).admission.get_or_insert_with(|| Admission::new(leader.cluster_id(), id))),
+        Ok((store, _)) => {
+            node.admission.get_or_insert_with(|| Admission::new(leader.cluster_id(), id));
+            node.marks.witness(store);
+        }
         Err(Error::TermEnded) => {}
-        Err(error) if state.node(id).up => state.journal.violation(format!("node {id} was turned away: {error}")),
-        Err(_) => {}
+        Err(_) if is_sender_gone => {}
+        Err(_) if node.is_put_back => node.up = false,
+        Err(error) => state.journal.violation(format!("node {id} was turned away: {error}")),
     }
 }

@@ -10,10 +10,10 @@ use metasrv_kv::{Backend, Bytes, Result};
 use super::ledger::LIVE;
 use super::{Sabotage, State, World};
 
-pub(super) struct Observed {
-    pub(super) world: World,
-    pub(super) server: usize,
-    pub(super) memory: Arc<dyn Backend>,
+pub(crate) struct Observed {
+    pub(crate) world: World,
+    pub(crate) server: usize,
+    pub(crate) memory: Arc<dyn Backend>,
 }
 
 impl Observed {

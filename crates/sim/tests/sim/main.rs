@@ -10,6 +10,7 @@ mod rescue;
 mod runner;
 mod schemas;
 mod seeds;
+mod storage;
 mod transactions;
 
 use metasrv_procedure::ProcedureInfo;

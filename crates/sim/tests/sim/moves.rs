@@ -237,7 +237,7 @@ async fn a_region_left_sealed_is_reported_and_serves_again_after_a_forced_clear_
 /// Loses a node for good while the move is held, and does what the runbook says. Returns how the move ended.
 async fn lose_and_recover(cluster: &Cluster, id: ProcedureId, node: NodeId) -> State {
     cluster.lose(node);
-    cluster.done(Ask::RemoveNode(node)).await;
+    cluster.done(Ask::RemoveNodeLosingData(node)).await;
     let state = cluster.wait(id).await.state;
     if node_of(cluster, "t").await == node && state != State::Poisoned {
         cluster.replace_node(node).await;
@@ -267,7 +267,7 @@ async fn a_target_lost_after_the_point_of_no_return_gives_the_region_back_with_i
     let before = cluster.contents().await;
     let id = held_at_call(&cluster, ACTIVATE, region).await;
     cluster.lose(NODE_2);
-    cluster.done(Ask::RemoveNode(NODE_2)).await;
+    cluster.done(Ask::RemoveNodeLosingData(NODE_2)).await;
     assert_eq!(cluster.wait(id).await.state, State::Poisoned);
     assert!(cluster.done(Ask::repair("t")).await.warnings[0].contains("is back on node 1"));
     cluster.replace_node(NODE_2).await;

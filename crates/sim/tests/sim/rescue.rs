@@ -89,7 +89,7 @@ async fn an_undo_on_a_node_that_never_returns_stops_visibly_and_the_table_can_st
     let drop = cluster.submit("DROP TABLE t").await;
     cluster.until_state(drop, State::Paused).await;
     assert!(cluster.table("t").await.is_none());
-    cluster.done(Ask::RemoveNode(NODE_2)).await;
+    cluster.done(Ask::RemoveNodeLosingData(NODE_2)).await;
     assert_eq!(cluster.wait(drop).await.state, State::Done);
     cluster.assert_clean().await;
 }
@@ -185,10 +185,11 @@ async fn a_poison_clears_by_force_although_a_node_is_down() {
 async fn only_a_stopped_node_can_be_removed_and_repair_restores_its_regions_empty() {
     let cluster = Cluster::start().await;
     cluster.done(CREATE_T).await;
-    assert_error_names(&*cluster.run(Ask::RemoveNode(NODE_3)).await, &["is alive", "Stop it first"]);
+    assert_error_names(&*cluster.run(Ask::RemoveNodeLosingData(NODE_3)).await, &["is alive", "node drain 3"]);
 
     cluster.set_up(NODE_3, false);
-    let removal = cluster.done(Ask::RemoveNode(NODE_3)).await;
+    assert_error_names(&*cluster.run(Ask::RemoveNode(NODE_3)).await, &["Start it again", "--lose-data"]);
+    let removal = cluster.done(Ask::RemoveNodeLosingData(NODE_3)).await;
     assert_eq!(removal.output["lost_regions"], 1);
     assert_eq!(cluster.fail_over().await.nodes().unwrap().len(), 2);
     assert_eq!(findings(&cluster).await, [FindingKind::Missing]);

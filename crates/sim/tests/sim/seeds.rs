@@ -59,6 +59,10 @@ const REACHED: &[&str] = &[
     "datanode StaleFence",
     "datanode StaleTerm",
     "datanode WrongNode",
+    "node put back",
+    "region put back",
+    "store put back",
+    "twin",
     "values reserved",
 ];
 

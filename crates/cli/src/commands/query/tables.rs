@@ -56,7 +56,7 @@ pub(super) const TABLES: [Definition; 9] = [
     ] },
     Definition { name: "nodes", source: Source::Nodes, columns: &[
         ("id", Integer), ("address", Text), ("alive", Boolean), ("regions", Integer), ("engine", Text),
-        ("drained", Boolean),
+        ("drained", Boolean), ("condition", Text),
     ] },
     Definition { name: "tables", source: Source::Tables, columns: &[
         ("database", Text), ("schema", Text), ("name", Text), ("id", Integer), ("version", Integer),

@@ -1,8 +1,9 @@
 //! What needs an operator: each thing with its cause and its commands, and causes before their consequences.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use metasrv_ddl::{JobInfo, NodeInfo};
+use metasrv_ddl::{Finding, FindingKind, JobInfo, NodeInfo};
 use metasrv_explain::{Hindrance, Move, hindrance, next_moves, shell_word};
 use metasrv_procedure::{Poison, ProcedureInfo, State};
 use metasrv_types::NodeId;
@@ -61,15 +62,25 @@ pub(super) fn all(
     // A live procedure's poison is part of its work, and goes when it ends.
     let poisons = procedures.poisons()?.into_iter().filter(|poison| !procedures.is_live(poison.procedure_id));
     let troubled = jobs.unwrap_or_default().iter().filter_map(|info| job(visit, info));
+    let (mut of_regions, of_nodes): (Vec<_>, Vec<_>) =
+        visit.leader.known_findings()?.into_iter().partition(|finding| finding.region.is_some());
+    let kept_out = of_nodes.iter().filter(|finding| finding.kind == FindingKind::NodeBehind);
+    let kept_out: BTreeSet<_> = kept_out.map(|finding| finding.node).collect();
+    let silent = nodes.iter().filter(|node| !node.alive && !kept_out.contains(&node.id));
+    let listed: BTreeSet<_> = nodes.iter().map(|node| node.id).collect();
+    let mut named = BTreeSet::new();
+    of_regions.retain(|finding| listed.contains(&finding.node) && named.insert(finding.table.clone()));
     Ok(vec![
+        Group::of("storage", of_nodes, |finding| storage(visit, finding)),
         Group::of("cluster", cluster(visit, nodes, jobs.is_some() && unreachable.is_some()), |concern| concern),
-        Group::of("nodes", nodes.iter().filter(|node| !node.alive), |node| hosts::silent(visit, node)),
+        Group::of("nodes", silent, |node| hosts::silent(visit, node)),
         Group::of("unreachable nodes", unreachable.unwrap_or_default(), |(node, cause)| {
             hosts::unreachable(visit, *node, cause)
         }),
         Group::of("removed nodes", visit.leader.removed_hosts()?, |(node, regions)| {
             hosts::removed(visit, node, regions)
         }),
+        Group::of("tables", of_regions, |finding| storage(visit, finding)),
         stuck_procedures(visit, oldest)?,
         Group::of("poisons", poisons, |found| poison(visit, &found)),
         Group::of("jobs", troubled, |concern| concern),
@@ -103,6 +114,32 @@ fn cluster(visit: &Visit, nodes: &[NodeInfo], all_answered: bool) -> Vec<Concern
         concern("slow", "A datanode", "is slow to answer the leader", None, Move::new("Find out which", "verify"))
     });
     [stalled, empty, slow].into_iter().flatten().collect()
+}
+
+fn storage(visit: &Visit, finding: Finding) -> Concern {
+    let (node, table) = (finding.node, finding.table.as_ref().map(ToString::to_string));
+    let accept = |purpose| Some(Move::new(purpose, format!("node accept {node}")));
+    let repair = table.as_ref().map(|name| Move::new("Keep what is left", format!("repair {}", shell_word(name))));
+    let (predicate, next) = match finding.kind {
+        FindingKind::StoreBehind => ("went back in time", Some(Move::new("Once that is settled", "store accept"))),
+        FindingKind::Foreign => ("belongs to another cluster", None),
+        FindingKind::NodeBehind => ("went back in time, and is kept out", accept("If no newer storage is left")),
+        FindingKind::Twin => ("had a twin that took writes", accept("Once its rows are put again")),
+        FindingKind::Damaged => ("has a damaged region", repair),
+        FindingKind::Outdated => ("has a region that missed changes", repair),
+        FindingKind::Missing => ("has lost a region", repair),
+        FindingKind::Orphan | FindingKind::Drifted | FindingKind::Unreachable => ("differs from the catalog", repair),
+    };
+    let subject = if finding.kind == FindingKind::StoreBehind { "The store".into() } else { format!("Node {node}") };
+    Concern {
+        label: finding.kind.into(),
+        predicate: predicate.into(),
+        cause: Some(finding.to_string()),
+        link: json!(table.as_ref().map(|name| json!(["table", { "name": name }]))),
+        subject: table.unwrap_or(subject),
+        moves: visit.moves([Move::new("See all that differs", "verify")].into_iter().chain(next)),
+        ..Concern::default()
+    }
 }
 
 /// A procedure that only waits for another is not listed, but counted among the waiters of that other.

@@ -33,8 +33,9 @@ pub(super) fn unreachable(visit: &Visit, node: NodeId, cause: &str) -> Concern {
 pub(super) fn removed(visit: &Visit, node: NodeId, regions: usize) -> Concern {
     let moves = [
         Move::new("List the lost regions and their tables", "verify"),
+        Move::new("If its storage is left, take it back and start it", format!("node accept {node}")),
         Move::remark(format!(
-            "Drop those tables. Or start a datanode with --id {node} on empty storage, and repair each table, which \
+            "If not, drop those tables. Or start a datanode with --id {node} on empty storage, and repair each table, which \
              makes its lost regions again, empty."
         )),
     ];
