@@ -31,6 +31,20 @@ fn only_finding(cli: &Cli, region: &Region) -> Value {
     findings[0].clone()
 }
 
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_view_on_a_shard_refuses_a_drop_before_any_effect() {
+    let (shards, cli, regions) = filled(Kind::Postgres);
+    shards.tamper(&regions[5], "CREATE VIEW report AS TABLE $table");
+    for sql in ["DROP TABLE t", "CREATE TABLE u (id int); DROP SCHEMA public CASCADE"] {
+        cli.run(&["sql", sql]).expect(1).says(&format!("region {}", regions[5].id)).says("would break view report");
+    }
+    assert_eq!(cli.scan("t").len(), 100);
+    shards.tamper(&regions[5], "DROP VIEW report");
+    cli.sql("DROP TABLE t");
+    cli.assert_settles();
+}
+
 fn a_region_that_fails_past_the_point_of_no_return_poisons_until_one_repair(kind: Kind) {
     let (mut shards, cli, regions) = filled(kind);
     let victim = regions.iter().find(|region| region.node == 1).unwrap();

@@ -66,6 +66,11 @@ pub(crate) const MOVE_CHASE_BYTES: u64 = 16 << 20;
 /// A paced writer waits for the next fetch for twice as long as the last took to come, within these.
 pub(crate) const MOVE_SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) const MOVE_LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How many regions of a group the target reads back at once, and how long it waits for that between fetches.
+pub(crate) const MOVE_AUDITS: usize = 2;
+pub(crate) const MOVE_AUDIT_PAUSE: Duration = Duration::from_millis(20);
+/// How long either side may take to count a region's rows while the region is sealed.
+pub(crate) const MOVE_SEALED_COUNT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A source gives up a copy from which nothing was fetched for this long.
 pub(crate) const MOVE_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the drop of a region that has moved waits for the scans that began before it was sealed.
@@ -126,6 +131,10 @@ pub(crate) const POSTGRES_IDLE_TRANSACTION_TIMEOUT: Duration = Duration::from_se
 pub(crate) const POSTGRES_ROWS_PER_STATEMENT: usize = 500;
 /// A scan asks for this many rows before it knows how wide they are.
 pub(crate) const POSTGRES_FIRST_PAGE_ROWS: usize = 64;
+/// How many of the objects that others have built on a table are named in a message.
+pub(crate) const POSTGRES_DEPENDENTS_NAMED: usize = 5;
+/// How many of those objects a swap drops one by one before it gives up.
+pub(crate) const POSTGRES_LATECOMERS: usize = 32;
 pub(crate) const POSTGRES_NAME_BYTES: usize = 63;
 
 const _: () = assert!(POSTGRES_SNAPSHOTS + REGIONS_AT_ONCE < POSTGRES_CONNECTIONS);

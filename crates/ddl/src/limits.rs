@@ -66,3 +66,6 @@ pub(crate) const MAX_REPLAYED_PROCEDURES: usize = 1_000;
 
 /// The rest is for the change log, the counters, and the procedure's own record and poisons.
 const _: () = assert!(MAX_CHANGE_KEYS + 16 <= metasrv_kv::MAX_WRITE_KEYS);
+
+/// Before a drop, a node is asked about this many regions at a time, so that each answer comes soon.
+pub(crate) const DROP_CHECK_REGIONS: usize = 64;

@@ -160,6 +160,9 @@ pub struct RegionReport {
     pub state_tables: Vec<StateTableId>,
     /// The logical regions whose rows a drop of this one would delete.
     pub hosted: Vec<RegionId>,
+    /// Some of the objects that others have built on it in the engine, which a drop would break.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dependents: Vec<String>,
     /// How the engine's real schema differs from `schema`.
     pub drift: Vec<String>,
     /// Whether its data cannot all be read, or is an older copy. `drift` says how.

@@ -71,6 +71,7 @@ impl RegionState {
             moving: self.moving.clone(),
             state_tables: Vec::new(),
             hosted: Vec::new(),
+            dependents: Vec::new(),
             drift,
             damaged: false,
         }
@@ -78,6 +79,14 @@ impl RegionState {
 }
 
 impl RegionReport {
+    /// Says why the region must not be dropped, by a statement or at the end of a move.
+    pub fn check_droppable(&self) -> Result<(), String> {
+        if self.dependents.is_empty() {
+            return Ok(());
+        }
+        Err(format!("removing it would break {}. Drop that in its engine first", self.dependents.join(", ")))
+    }
+
     /// Of engine data that has no manifest entry.
     pub fn without_entry(region: RegionId, drift: Vec<String>) -> Self {
         Self {
@@ -88,6 +97,7 @@ impl RegionReport {
             moving: None,
             state_tables: Vec::new(),
             hosted: Vec::new(),
+            dependents: Vec::new(),
             drift,
             damaged: false,
         }

@@ -1,6 +1,7 @@
 //! The target's side of one copy. It works only within the leader's calls, so a paused move copies nothing.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use metasrv_catalog::region::{MoveCall, MovePhase, MoveProgress, MoveSource, RegionError, RegionErrorKind};
 use metasrv_net::{Channel, Connector};
@@ -12,10 +13,11 @@ use prost::Message;
 use tokio::time::{Instant, timeout};
 use tonic::{Code, Status};
 
+use super::audit::{Audits, require_count};
 use super::{CopyChunk, wire};
 use crate::Datanode;
 use crate::fault::Fault;
-use crate::limits::{MOVE_CAUGHT_UP_BYTES, MOVE_CHASE_BYTES, MOVE_SLICE, PEER_CALL_TIMEOUT};
+use crate::limits::{MOVE_AUDIT_PAUSE, MOVE_CAUGHT_UP_BYTES, MOVE_CHASE_BYTES, MOVE_SLICE, PEER_CALL_TIMEOUT};
 use crate::state::peer_channel;
 
 type Result<T> = std::result::Result<T, RegionError>;
@@ -28,6 +30,7 @@ pub(super) struct Incoming {
     progress: MoveProgress,
     /// How much more it will fetch to catch up. If the writers are still ahead then, it lets the leader seal the source.
     chase_bytes: Option<u64>,
+    audits: Audits,
 }
 
 impl Datanode {
@@ -47,6 +50,7 @@ impl Datanode {
         let started = Instant::now();
         loop {
             incoming.pull(self, false).await?;
+            incoming.keep_up_while_auditing().await?;
             if incoming.progress.caught_up || started.elapsed() >= MOVE_SLICE {
                 break;
             }
@@ -93,7 +97,7 @@ impl Datanode {
                 return Ok(progress);
             }
             if progress.lag_bytes == 0 {
-                return Ok(progress);
+                return incoming.audits.finish().await.map(|()| progress);
             }
         }
     }
@@ -134,6 +138,7 @@ impl Incoming {
             next,
             progress: MoveProgress::default(),
             chase_bytes: None,
+            audits: Audits::new(&call.regions, &source.schemas),
         })
     }
 
@@ -157,13 +162,33 @@ impl Incoming {
             let chunk = wire::decode(message).map_err(|error| Fault::failed(error).in_region(region))?;
             if let CopyChunk::Rows(rows) = &chunk {
                 self.progress.rows_copied += rows.len() as u64;
+                self.audits.receive(region, rows);
             }
             by_region.entry(region).or_default().push(chunk);
         }
         for (region, chunks) in by_region {
+            let ends_snapshot = chunks.iter().any(|chunk| matches!(chunk, CopyChunk::End));
             node.engine().import(region, &self.next.move_id, chunks).await.map_err(|fault| fault.in_region(region))?;
+            if ends_snapshot {
+                self.audits.start(node, region).await?;
+            }
+        }
+        for (region, at_source) in page.row_counts {
+            let held = node.count_sealed(RegionId(region)).await;
+            held.and_then(|held| require_count(held, at_source)).map_err(|fault| fault.in_region(RegionId(region)))?;
         }
         Ok(page.sealed)
+    }
+
+    /// The source must not be sealed before the audits have passed, or its writers would wait for them.
+    async fn keep_up_while_auditing(&mut self) -> Result<()> {
+        let pause =
+            if self.progress.caught_up && self.progress.lag_bytes == 0 { MOVE_AUDIT_PAUSE } else { Duration::ZERO };
+        match timeout(pause, self.audits.finish()).await {
+            Ok(passed) => passed?,
+            Err(_) => (self.progress.caught_up, self.chase_bytes) = (false, None),
+        }
+        Ok(())
     }
 
     /// On `Unavailable` the leader would wait for this node, when it is the source that failed. So it is never that.

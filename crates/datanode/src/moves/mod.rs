@@ -4,6 +4,7 @@
 //! runs the writes again, through the same rules, so that its outbox gets the same offsets. Only the regions' entries
 //! are durable: if either process ends, or a write's outcome is unknown, the copy starts over.
 
+mod audit;
 mod chunk;
 mod incoming;
 mod outgoing;

@@ -1,12 +1,13 @@
 //! The source's side of one copy: it spools snapshots and writes, and hands them to the target page by page.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures::FutureExt;
 use metasrv_catalog::region::{MovePhase, RegionError, RegionErrorKind};
 use metasrv_proto::v1;
+use metasrv_stream::regions::{Access, Request};
 use metasrv_types::RegionId;
 use parking_lot::Mutex;
 use prost::Message;
@@ -14,6 +15,7 @@ use tokio::sync::{MutexGuard, Notify, mpsc};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::audit::has_loose_key;
 use super::pacer::Pacer;
 use super::spool::Spool;
 use super::{CopyChunk, wire};
@@ -32,6 +34,8 @@ pub(super) struct Outgoing {
     writes: Spool,
     /// The regions whose snapshot has been pinned, and whether each has state tables.
     followed: Mutex<BTreeMap<RegionId, bool>>,
+    /// The regions whose rows were written since then.
+    written: Mutex<BTreeSet<RegionId>>,
     pub pacer: Pacer,
     next_page: AtomicU64,
     fetched: Mutex<Instant>,
@@ -69,6 +73,7 @@ impl Datanode {
             snapshots_changed: Notify::new(),
             writes: spool()?,
             followed: Mutex::default(),
+            written: Mutex::default(),
             pacer: Pacer::default(),
             next_page: AtomicU64::new(0),
             fetched: Mutex::new(Instant::now()),
@@ -97,6 +102,9 @@ impl Outgoing {
 
     /// Spools a write that has succeeded. If spooling fails, the copy fails and the write stands.
     pub async fn record(&self, region: RegionId, chunk: CopyChunk) {
+        if matches!(chunk, CopyChunk::Put(_) | CopyChunk::Access(Access { request: Request::Write(_), .. })) {
+            self.written.lock().insert(region);
+        }
         let record = wire::encode(region, chunk).encode_to_vec();
         self.pacer.charge(record.len());
         let fault = match self.writes.push(record).await {
@@ -159,8 +167,9 @@ impl Outgoing {
     async fn spool_snapshot(&self, node: &Datanode, region: RegionId) -> Result<()> {
         require_leaving(node.phase(region, &self.move_id).await?)?;
         // What the schema does not describe would not be copied, and would then be dropped with the source.
-        if let Some(difference) = node.engine().inspect(region).await?.and_then(|mut report| report.drift.pop()) {
-            return Err(Fault::drifted(difference));
+        if let Some(report) = node.engine().inspect(region).await? {
+            report.drift.last().map_or(Ok(()), |difference| Err(Fault::drifted(difference)))?;
+            report.check_droppable().map_err(Fault::failed)?;
         }
         let pause = async move {
             let guard = node.moves().write_order.lock(region).await?;
@@ -195,7 +204,7 @@ impl Outgoing {
     async fn page(&self, node: &Datanode, finishing: bool) -> Result<v1::MoveFetchResponse> {
         if let Some(records) = self.snapshot_page().await? {
             let (chunks, lag_bytes) = (decode(&records)?, self.writes.bytes());
-            return Ok(v1::MoveFetchResponse { pieces: chunks, snapshots_done: false, lag_bytes, sealed: false });
+            return Ok(v1::MoveFetchResponse { pieces: chunks, lag_bytes, ..Default::default() });
         }
         let sealed = finishing && self.is_sealed(node).await?;
         let records = self.writes.take(MOVE_WRITES_PAGE_BYTES).await?;
@@ -203,14 +212,22 @@ impl Outgoing {
         if !finishing {
             self.pacer.grant(records.iter().map(Vec::len).sum(), lag_bytes);
         }
+        let mut row_counts = Vec::new();
         if sealed && lag_bytes == 0 {
+            let written = self.written.lock().clone();
+            for region in written {
+                if node.state(region).await?.is_some_and(|state| has_loose_key(&state.schema)) {
+                    row_counts.push((region.0, node.count_sealed(region).await?));
+                }
+            }
             let streamed: Vec<_> = self.followed.lock().iter().filter(|(_, has)| **has).map(|(id, _)| *id).collect();
             for region in streamed {
                 let ledger = node.engine().ledger(region).await?.ok_or_else(lost)?;
                 chunks.push(wire::encode(region, CopyChunk::FinalLedger(ledger)));
             }
         }
-        Ok(v1::MoveFetchResponse { pieces: chunks, snapshots_done: true, lag_bytes, sealed })
+        let row_counts = row_counts.into_iter().collect();
+        Ok(v1::MoveFetchResponse { pieces: chunks, snapshots_done: true, lag_bytes, sealed, row_counts })
     }
 
     /// `None` once the snapshots have all been given. A page is empty if the engine is slow to read.

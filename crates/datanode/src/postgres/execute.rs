@@ -13,10 +13,11 @@ use metasrv_types::RegionId;
 use tokio::time::{Instant, timeout_at};
 
 use super::change::{self, Change, Progress};
+use super::dependents::Behavior;
 use super::manifest::{self, Stored};
 use super::objects::Table;
 use super::site::Site;
-use super::{Postgres, enums, mend, state};
+use super::{Postgres, dependents, enums, mend, state};
 use crate::fault::{Fault, Result};
 use crate::limits::{POSTGRES_CHUNK_PAGES, POSTGRES_ROWS_LOCK_TIMEOUT, PREPARE_SLICE};
 use crate::moves::Transfer;
@@ -220,7 +221,13 @@ async fn perform(site: &Site<'_>, old: Option<&RegionState>, transition: &Transi
     }
     match effect {
         RegionEffect::Create(schema) => Table::rows(site, schema).create_whole().await?,
-        RegionEffect::Drop => site.run(&format!("DROP TABLE IF EXISTS {}", site.table())).await?,
+        RegionEffect::Drop => {
+            let drop = |behavior: Behavior| async move {
+                site.run(&format!("DROP TABLE IF EXISTS {}{}", site.table(), behavior.sql())).await
+            };
+            dependents::despite_latecomers(site, old.map(|old| &*old.schema), drop).await?;
+            site.run(&dependents::forget_displaced(site)).await?;
+        }
         RegionEffect::Mend(schema) => mend::mend(Table::rows(site, schema)).await.map_err(Fault::while_mending)?,
         RegionEffect::None | RegionEffect::Prepare { .. } | RegionEffect::Apply { .. } | RegionEffect::Undo => {}
     }

@@ -6,7 +6,7 @@
 
 use metasrv_types::RegionId;
 
-use super::pool::{Pool, Session};
+use super::pool::Session;
 use super::site::{Relation, Site};
 use crate::fault::Result;
 use crate::limits::POSTGRES_ROWS_LOCK_TIMEOUT;
@@ -53,8 +53,7 @@ pub(super) async fn is_in_place(site: &Site<'_>) -> Result<bool> {
 }
 
 /// Guards the tables that lack the trigger, as those of format 1 do. One that cannot be guarded now shows as drifted.
-pub(super) async fn install(pool: &Pool, namespace: &str) -> Result<()> {
-    let session = pool.connect().await?;
+pub(super) async fn install(session: Session, namespace: &str) -> Result<()> {
     create_function(&session, namespace).await?;
     // A trigger that is lost in a crash is made again at the next start.
     let sql = format!(

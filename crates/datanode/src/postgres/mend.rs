@@ -6,7 +6,7 @@ use metasrv_types::quote_identifier;
 use super::objects::{Object, Table, column_definition, objects, set_nullability};
 use super::pool::rehearsal;
 use super::site::{Relation, Site};
-use super::{enums, guard};
+use super::{dependents, enums, guard};
 use crate::drift::{self, ColumnDrift, ColumnFacts, compare_columns, holds_data};
 use crate::fault::{Fault, Result};
 
@@ -139,7 +139,8 @@ pub(super) async fn report(site: &Site<'_>, state: Option<&RegionState>) -> Resu
         }
         (Some(state), None) => Some(state.report(site.region, vec![missing(site)])),
         (Some(state), Some(real)) => {
-            Some(state.report(site.region, describe(Table::rows(site, &state.schema), real).await?))
+            let drift = describe(Table::rows(site, &state.schema), real).await?;
+            Some(RegionReport { dependents: dependents::of_drop(site).await?, ..state.report(site.region, drift) })
         }
     })
 }
@@ -159,6 +160,7 @@ async fn describe(table: Table<'_>, real: Real) -> Result<Vec<String>> {
     lines.extend(objects.missing.iter().map(|object| format!("{} is missing", subject(*object))));
     lines.extend(objects.changed.iter().map(|(object, real)| format!("{} has changed to {real}", subject(*object))));
     lines.extend(objects.extra.iter().map(|(kind, name)| format!("{kind} \"{name}\" is not in the schema")));
+    lines.extend(dependents::displaced(table.site).await?);
     if !guard::is_in_place(table.site).await? {
         lines.push(format!("trigger \"{}\", which refuses direct writes, is missing or disabled", guard::TRIGGER));
     }
@@ -170,6 +172,7 @@ async fn describe(table: Table<'_>, real: Real) -> Result<Vec<String>> {
 
 pub(super) async fn mend(table: Table<'_>) -> Result<()> {
     let site = table.site;
+    site.run(&dependents::forget_displaced(site)).await?;
     guard::create_function(site.session, site.namespace).await?;
     let Some(real) = read_table(site, Some(table.schema)).await? else { return table.create_whole().await };
     if !guard::is_in_place(site).await? {

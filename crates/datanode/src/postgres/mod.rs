@@ -5,6 +5,7 @@
 //! | `node`, `progress`, `regions` | the manifest |
 //! | `chunks`, `marks` | outboxes, and the rows that a later snapshot has yet to confirm |
 //! | `rID` | a region's rows; its indexes are `rID_NAME`, and a [`guard`] keeps other writers out |
+//! | `displaced` | the [`dependents`] that a change has dropped |
 //! | `eID_ENUM` | the region's own copy of an enum, which can then change in step with it |
 //! | `stagedID_...` | while a change is prepared, the region's next version |
 //!
@@ -12,6 +13,7 @@
 
 mod builds;
 mod change;
+mod dependents;
 mod enums;
 mod execute;
 mod guard;
@@ -74,7 +76,7 @@ pub(crate) async fn open(node: NodeId, url: &str) -> Result<Opened, Error> {
     let admission = Arc::new(RwLock::new(admission));
     let (locks, snapshots, builds) = (RegionLocks::default(), Semaphore::new(POSTGRES_SNAPSHOTS), Builds::new());
     let engine = Postgres { namespace, admission: admission.clone(), pool, manifest, locks, snapshots, builds };
-    guard::install(&engine.pool, &engine.namespace).await.map_err(unusable)?;
+    engine.complete_schema().await.map_err(unusable)?;
     engine.restage_format_1().await.map_err(unusable)?;
     Ok(Opened { engine: Box::new(engine), admission, instance })
 }
@@ -96,6 +98,13 @@ impl Postgres {
     async fn snapshot_turn(&self) -> Result<SemaphorePermit<'_>> {
         let turn = timeout(POSTGRES_POOL_WAIT, self.snapshots.acquire()).await.ok().and_then(Result::ok);
         turn.ok_or_else(|| Fault::busy(format!("the node is already reading {POSTGRES_SNAPSHOTS} regions for moves")))
+    }
+
+    /// Adds what a schema of format 1 lacks.
+    async fn complete_schema(&self) -> Result<()> {
+        let session = self.pool.connect().await?;
+        dependents::create_table(&session, &self.namespace).await?;
+        guard::install(session, &self.namespace).await
     }
 
     /// Format 1 kept a table `gID` that only tested writes against a prepared change. Each such change is staged

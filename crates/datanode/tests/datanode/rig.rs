@@ -276,7 +276,8 @@ impl Rig {
         let mut expected: Vec<_> = expected.collect();
         expected.sort_by_key(|report| report.region);
         // The rig's catalog knows of no jobs, and only SQLite lists what a region hosts.
-        let schema_only = |report| RegionReport { state_tables: Vec::new(), hosted: Vec::new(), ..report };
+        let schema_only =
+            |report| RegionReport { state_tables: Vec::new(), hosted: Vec::new(), dependents: Vec::new(), ..report };
         let found: Vec<_> = self.inspect().await.into_iter().map(schema_only).collect();
         assert!(found.iter().all(|report| report.drift.is_empty()), "after {after}: {:?}", self.drift().await);
         assert_eq!(found, expected, "after {after}");

@@ -115,6 +115,7 @@ pub(super) async fn run(
     let planned = Planned { change: fold.finish(), lifted, statements: count };
     check_job_nodes(state, &planned.change).map_err(common::refusal)?;
     state.restore_hook.review_plan(state, context, &planned.change).await?;
+    datanodes::require_droppable(state, &planned.change.regions).await?;
     let is_uncounted = planned.change.regions.iter().any(RegionWork::is_uncounted);
     if is_uncounted && count.is_some() {
         let regions = planned.change.regions.into_iter().filter(RegionWork::is_uncounted).collect();

@@ -26,7 +26,7 @@ pub(crate) use self::moves::{
 };
 pub(crate) use self::regions::{
     Work, answers_probe, change_id, dispatch, dispatch_for, drop_regions, exchange_marks, inspect, inspect_data,
-    inspect_node, inspect_routes, scan, shut_out_late_calls,
+    inspect_node, inspect_routes, require_droppable, scan, shut_out_late_calls,
 };
 pub(crate) use self::sources::{Undescribed, describe};
 use crate::state::TermState;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use metasrv_catalog::region::{
-    NodeMarks, RegionAction, RegionCall, RegionDone, RegionError, RegionErrorKind, RegionOutcome, RegionReport,
-    RegionTarget, StoreMark,
+    EngineKind, NodeMarks, RegionAction, RegionCall, RegionDone, RegionError, RegionErrorKind, RegionOutcome,
+    RegionReport, RegionTarget, StoreMark,
 };
 use metasrv_catalog::{RegionWork, Route};
 use metasrv_procedure::{Context, ProcedureId, StepError};
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::errors::{Answer, CallError, Gravity, place};
 use super::{address, by_node, fences, within};
 use crate::TextRow;
-use crate::limits::{CONCURRENT_CALLS, MARK_TIMEOUT};
+use crate::limits::{CONCURRENT_CALLS, DROP_CHECK_REGIONS, MARK_TIMEOUT};
 use crate::state::{TermState, node_resource};
 
 /// One action on some regions of a table.
@@ -189,6 +189,37 @@ pub(crate) async fn drop_regions(state: &TermState, context: &mut Context, works
         dispatch(state, context, &drops).await?;
     }
     Ok(())
+}
+
+/// Refuses to drop a region on which someone has built a view or the like. A DROP must stay possible while a node is
+/// down, so a node that does not answer soon is passed over.
+pub(crate) async fn require_droppable(state: &TermState, works: &[RegionWork]) -> Result<(), StepError> {
+    let drops = || works.iter().filter(|work| work.drops());
+    let on_postgres = |route: &&Route| state.nodes.engine(route.node) == EngineKind::Postgres;
+    let routes: Vec<_> = drops().flat_map(|work| &work.routes).filter(on_postgres).copied().collect();
+    let ask = |(node, regions): (NodeId, Vec<RegionId>)| async move {
+        if !state.nodes.alive().contains(&node) {
+            return Ok(());
+        }
+        for page in regions.chunks(DROP_CHECK_REGIONS) {
+            let Ok(reports) = within(state.options.node_timeout, inspect_node(state, node, Some(page))).await else {
+                break;
+            };
+            for report in reports {
+                let route = Route { region: report.region, node };
+                if let Err(cause) = report.check_droppable()
+                    && let Some(RegionWork { table, lines, .. }) = drops().find(|work| work.routes.contains(&route))
+                {
+                    let (place, region) = (place(lines), route.region);
+                    return Err(StepError::refused(format!(
+                        "{place}region {region} of table {table} on node {node} cannot be dropped: {cause}"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    };
+    futures::future::try_join_all(by_node(&routes).into_iter().map(ask)).await.map(drop)
 }
 
 /// Raises the regions' fences and changes nothing else. A call of an abandoned procedure may still be on its way, so a

@@ -1,58 +1,12 @@
-//! What others have put on a table that a rewrite replaces. Settings and grants pass to the next table. Objects that
-//! depend on the live table would be lost or broken, so they refuse the change.
+//! The settings and grants that others have put on a table, which pass to the table that replaces it in a rewrite.
 
 use metasrv_catalog::region::RegionSchema;
 use metasrv_types::quote_literal;
 
-use crate::fault::{Fault, Result};
-use crate::postgres::guard;
-use crate::postgres::objects::{Table, objects};
+use crate::fault::Result;
+use crate::postgres::objects::Table;
 use crate::postgres::pool::array;
-use crate::postgres::site::{Relation, Site};
-
-pub(super) async fn require_no_dependents(live: Table<'_>) -> Result<()> {
-    let site = live.site;
-    let (oid, table, trigger) = (site.oid(), site.table(), site.staged("follow"));
-    let own = array(objects(live.schema).map(|object| live.name(object)));
-    let sql = format!(
-        "SELECT coalesce(
-                    (SELECT pg_describe_object('pg_class'::regclass, ev_class, 0) FROM pg_rewrite
-                      WHERE (tableoid, oid) = (classid, objid) AND ev_class <> {oid}),
-                    pg_describe_object(classid, objid, objsubid))
-           FROM (SELECT * FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = {oid}
-                 UNION ALL
-                 SELECT * FROM pg_depend WHERE refclassid = 'pg_type'::regclass
-                    AND refobjid IN ('{table}'::regtype, '{table}[]'::regtype)) dependents
-          WHERE deptype <> 'i' AND (classid, objid) NOT IN (
-                    SELECT tableoid, oid FROM pg_constraint
-                     WHERE conrelid = {oid} AND (contype = 'n' OR conname = ANY ({own}))
-                    UNION ALL
-                    SELECT c.tableoid, oid FROM pg_index JOIN pg_class c ON oid = indexrelid
-                     WHERE indrelid = {oid} AND relname = ANY ({own})
-                    UNION ALL
-                    SELECT tableoid, oid FROM pg_trigger WHERE tgrelid = {oid} AND tgname IN ('{trigger}', '{guard}'))
-         UNION
-         SELECT 'its parent table ' || inhparent::regclass FROM pg_inherits WHERE inhrelid = {oid}
-         UNION
-         SELECT 'the security label of ' || provider FROM pg_seclabel
-          WHERE objoid = {oid} AND classoid = 'pg_class'::regclass
-         UNION
-         SELECT 'publication ' || pubname FROM pg_publication_tables WHERE schemaname = '{}' AND tablename = '{}'
-         ORDER BY 1 LIMIT 5",
-        site.namespace,
-        site.bare(Relation::Rows),
-        guard = guard::TRIGGER,
-    );
-    let names: Vec<_> = site.session.table(&sql).await?.into_iter().map(|[name]| name).collect();
-    if names.is_empty() {
-        return Ok(());
-    }
-    Err(Fault::failed(format!(
-        "the change replaces table {table}, which would break or lose {}. Drop that in PostgreSQL, and create it again \
-         after the change",
-        names.join(", ")
-    )))
-}
+use crate::postgres::site::Site;
 
 /// Puts what the transaction creates from now on in the tablespace of `relation`, or else in the default one.
 pub(super) fn use_tablespace_of(relation: Option<String>) -> String {

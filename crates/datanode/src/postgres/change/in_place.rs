@@ -14,6 +14,7 @@ use super::versions::{Span, Versions};
 use crate::change::Origin;
 use crate::fault::{Fault, Misfit, Result};
 use crate::limits::POSTGRES_SMALL_TABLE_BYTES;
+use crate::postgres::dependents::Behavior;
 use crate::postgres::objects::{Object, Table, set_nullability, violation};
 use crate::postgres::site::{Naming, Site};
 use crate::postgres::{builds, enums, rows};
@@ -206,12 +207,12 @@ impl<'a> InPlace<'a> {
         Some(fault.at_step(staged.step))
     }
 
-    pub async fn swap(&self) -> Result<()> {
+    pub async fn swap(&self, behavior: Behavior) -> Result<()> {
         let (site, live, end) = (self.versions.site, self.versions.live(), self.versions.end());
         let mut script = vec![site.lock("ACCESS EXCLUSIVE")];
         for (number, span) in self.spans.iter().enumerate().filter(|(_, span)| span.last() < end) {
             script.push(match span.opening() {
-                object if span.first == 0 => live.drop(object.kind(), &live.name(object)),
+                object if span.first == 0 => live.drop(object.kind(), &live.name(object)) + behavior.sql(),
                 Object::Check(_) => live.drop("constraint", &span_name(site, number)),
                 Object::Key { .. } | Object::Index(_) => live.drop("index", &span_name(site, number)),
             });
@@ -222,10 +223,10 @@ impl<'a> InPlace<'a> {
         for wanted in &labels[1..] {
             enums::conform(site, wanted).await?;
         }
-        site.run(&[self.swap_columns(), self.name_objects()].concat().join(";")).await
+        site.run(&[self.swap_columns(behavior), self.name_objects()].concat().join(";")).await
     }
 
-    fn swap_columns(&self) -> Vec<String> {
+    fn swap_columns(&self, behavior: Behavior) -> Vec<String> {
         let (site, from, to) = (self.versions.site, self.versions.live().schema, self.versions.target().schema);
         let mut script = Vec::from_iter((!self.stages_columns()).then(|| self.add_columns()));
         let filled = self.added.iter().filter(|(_, (_, value))| !value.is_null());
@@ -239,7 +240,7 @@ impl<'a> InPlace<'a> {
 
         let present = from.columns.iter().map(|column| column.id).chain(self.added.keys().copied());
         let dropped = present.filter(|id| to.column(*id).is_none());
-        script.push(self.alter(dropped.map(|id| format!("DROP COLUMN {}", self.column(id)))));
+        script.push(self.alter(dropped.map(|id| format!("DROP COLUMN {}{}", self.column(id), behavior.sql()))));
         let kept = || to.columns.iter().filter_map(|new| Some((from.column(new.id)?, new)));
         let retyped = kept().filter(|(old, new)| site.column_type(old) != site.column_type(new));
         let retype = |(_, new): (_, &RegionColumn)| {

@@ -21,6 +21,7 @@ use metasrv_catalog::region::{PreparedChange, RegionChange, RegionSchema, Region
 use self::in_place::InPlace;
 use self::rewrite::Rewrite;
 use self::versions::Versions;
+use super::dependents::{self, Behavior};
 use super::objects::Table;
 use super::pool::array;
 use super::site::Site;
@@ -79,7 +80,8 @@ impl<'a> Change<'a> {
         mend::require_columns(self.live).await?;
         match &self.method {
             Method::Statements => statements::rehearse(self.live, self.change).await,
-            Method::InPlace(_) | Method::Rewrite(_) => Ok(()),
+            Method::InPlace(_) => Ok(()),
+            Method::Rewrite(_) => dependents::require_replaceable(self.live, Behavior::Restrict).await,
         }
     }
 
@@ -105,27 +107,31 @@ impl<'a> Change<'a> {
     pub async fn rehearse_swap(&self) -> Result<()> {
         let site = self.live.site;
         site.run("SAVEPOINT swap").await?;
-        self.swap_schema().await?;
+        self.swap_schema(Behavior::Restrict).await?;
         site.run("ROLLBACK TO swap; RELEASE swap").await
     }
 
     /// Makes the staged version the live one, and returns the rows that the change has inserted and kept.
     pub async fn swap(&self) -> Result<Vec<TextRow>> {
         mend::require_columns(self.live).await?;
+        dependents::despite_latecomers(self.live.site, Some(self.live.schema), |behavior| self.try_swap(behavior)).await
+    }
+
+    async fn try_swap(&self, behavior: Behavior) -> Result<Vec<TextRow>> {
         let inserted = match &self.method {
             Method::Statements => statements::apply(self.live, self.change).await?,
             Method::InPlace(_) => Vec::new(),
             Method::Rewrite(rewrite) => rewrite.insert_rows().await?,
         };
-        self.swap_schema().await?;
+        self.swap_schema(behavior).await?;
         Ok(inserted)
     }
 
-    async fn swap_schema(&self) -> Result<()> {
+    async fn swap_schema(&self, behavior: Behavior) -> Result<()> {
         match &self.method {
             Method::Statements => return Ok(()),
-            Method::InPlace(in_place) => in_place.swap().await?,
-            Method::Rewrite(rewrite) => rewrite.swap().await?,
+            Method::InPlace(in_place) => in_place.swap(behavior).await?,
+            Method::Rewrite(rewrite) => rewrite.swap(behavior).await?,
         }
         if enums::of_schema(self.live.schema).is_empty() && enums::in_steps(self.change).next().is_none() {
             return Ok(());

@@ -20,6 +20,7 @@ use crate::drift::ColumnFacts;
 use crate::engine::TextRow;
 use crate::fault::{Fault, Result};
 use crate::limits::{POSTGRES_CHUNK_PAGES, POSTGRES_CHUNK_TIME};
+use crate::postgres::dependents::{self, Behavior};
 use crate::postgres::objects::{Object, Table, objects};
 use crate::postgres::pool::rehearsal;
 use crate::postgres::site::{Naming, Relation, Site};
@@ -134,7 +135,6 @@ impl<'a> Rewrite<'a> {
     pub async fn advance(&self, pages: u64) -> Result<Progress> {
         let site = self.versions.site;
         if self.prepared.awaits_first_values() {
-            handover::require_no_dependents(self.versions.live()).await?;
             site.run(&format!("{}; {}", site.lock("SHARE ROW EXCLUSIVE"), self.create_trigger())).await?;
             let rows = site.session.number(&format!("SELECT count(*) FROM {}", site.table())).await?;
             return Ok(Progress::Ready { rows });
@@ -184,7 +184,6 @@ impl<'a> Rewrite<'a> {
     async fn set_up(&self) -> Result<Copied> {
         let (site, live) = (&self.site(), self.versions.live());
         super::remove(site, Some(live.schema)).await?;
-        handover::require_no_dependents(live).await?;
         let create_enum = |it: &Arc<EnumRef>| enums::create(&site.data_type_of_enum(it), &it.labels) + ";";
         site.run(&self.enums.iter().map(create_enum).collect::<String>()).await?;
 
@@ -360,20 +359,20 @@ impl<'a> Rewrite<'a> {
         Ok(rows::returned(answer.map_err(|error| self.fault(error))?))
     }
 
-    pub async fn swap(&self) -> Result<()> {
+    pub async fn swap(&self, behavior: Behavior) -> Result<()> {
         if self.prepared.awaits_first_values() {
             return Ok(());
         }
         let (site, live, target) = (&self.site(), self.versions.live(), self.versions.target());
         let (next, table) = (self.next(site), site.table());
         site.run(&site.lock("ACCESS EXCLUSIVE")).await?;
-        handover::require_no_dependents(live).await?;
+        dependents::require_replaceable(live, behavior).await?;
         let kept = self.spans.iter().filter(|span| span.first == 0 && span.last() == self.versions.end());
         let kept: Vec<_> = kept.map(|span| (live.name(span.opening()), target.name(span.closing()))).collect();
         let settings = handover::settings(live, target.schema, &kept).await?;
 
         let mut script = vec![
-            format!("DROP TABLE {table}"),
+            format!("DROP TABLE {table}{}", behavior.sql()),
             format!("ALTER TABLE {} RENAME TO {}", site.qualified(Relation::Next), site.bare(Relation::Rows)),
             format!("ALTER TABLE {table} DROP COLUMN {}, RESET (autovacuum_enabled)", site.staged("link")),
         ];

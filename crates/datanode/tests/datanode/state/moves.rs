@@ -293,6 +293,61 @@ async fn rows_that_are_exempt_from_a_check_stay_exempt() {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn keys_that_only_one_engine_finds_equal_fail_the_move_whenever_they_were_written() {
+    let mut pair = Pair::new(Rig::sqlite().await, Rig::postgres().await);
+    let fails = async |pair: &mut Pair, counts: &str| {
+        pair.run(MoveAction::Seal).await.unwrap();
+        assert_has(pair.run(MoveAction::Finish).await.unwrap_err(), counts);
+        pair.undo().await;
+    };
+    pair.source.sql("CREATE TABLE t (words tsvector PRIMARY KEY)").await;
+    pair.source.put(&["a b"]).await;
+    // The two spellings must arrive apart. In one statement, PostgreSQL itself refuses them.
+    pair.source.put(&(0..1000).map(|number| format!("w{number}")).collect::<Vec<_>>()).await;
+    pair.copy().await.unwrap();
+    pair.source.put(&["b a"]).await;
+    fails(&mut pair, "its copy has 1001 rows, and its source has 1002").await;
+    let error = pair.copy().await.unwrap_err();
+    assert_eq!(error.kind, RegionErrorKind::Failed);
+    assert_has(error, "its copy has 1001 rows, and its source has 1002");
+    pair.undo().await;
+
+    pair.source.sql("TRUNCATE t; INSERT INTO t VALUES ('a b')").await;
+    pair.copy().await.unwrap();
+    pair.source.put(&["c"]).await;
+    pair.switch().await;
+    pair.copy().await.unwrap();
+    pair.source.put(&["b a"]).await;
+    fails(&mut pair, "its copy has 3 rows, and its source has 2").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_target_that_changes_a_value_fails_the_move() {
+    let mut pair = Pair::new(Rig::sqlite().await, Rig::postgres().await);
+    pair.source.sql(TABLE).await;
+    pair.source.put(&["1|a"]).await;
+    let crate::rig::Storage::Postgres { server, database, .. } = &pair.target.storage else { unreachable!() };
+    let script =
+        "CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.a := upper(NEW.a); RETURN NEW; END';
+        CREATE FUNCTION meddle() RETURNS event_trigger LANGUAGE plpgsql AS
+        'BEGIN CREATE TRIGGER shout BEFORE INSERT ON {t} FOR EACH ROW EXECUTE FUNCTION shout(); END';
+        CREATE EVENT TRIGGER meddle ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION meddle()";
+    server.admin_sql(database, &script.replace("{t}", &format!("metasrv_1.r{}", pair.source.region())));
+    assert_has(pair.copy().await.unwrap_err(), "has changed some of the values");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_region_under_a_view_stays_where_it_is() {
+    let mut pair = Pair::new(Rig::postgres().await, Rig::sqlite().await);
+    pair.source.sql(TABLE).await;
+    pair.source.behind_its_back("CREATE VIEW report AS TABLE {t}");
+    assert_has(pair.copy().await.unwrap_err(), "would break view report");
+}
+
+#[tokio::test]
 async fn a_region_that_has_drifted_stays_where_it_is() {
     let mut pair = Pair::new(Rig::sqlite().await, Rig::sqlite().await);
     pair.source.sql(TABLE).await;
