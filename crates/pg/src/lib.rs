@@ -6,6 +6,7 @@
 //! means differs from caller to caller, so both are generic over the caller's own error type.
 
 mod error;
+mod identity;
 mod limits;
 mod pool;
 mod pooler;
@@ -18,6 +19,7 @@ mod target;
 mod tunnel;
 
 pub use error::{CallerError, Error};
+pub use identity::Identity;
 pub use pool::{Lease, Pool};
 pub use replication::Endpoint;
 pub use session::{Session, TextRow, text_row};

@@ -66,19 +66,13 @@ impl Manifest {
         Ok(MutexGuard::map(owner, |owner| owner.insert(session)))
     }
 
-    /// The lineage is the server's, as it is now. The name of the log's file has the timeline from the moment of a
-    /// promotion, where the control file has it only from the next checkpoint.
+    /// The lineage is the server's, as it is now.
     pub async fn marks(&self, pool: &Pool) -> Result<NodeMarks> {
-        let sql = format!(
-            "SELECT system_identifier, ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint,
-                    (SELECT marks FROM {}.progress)
-               FROM pg_control_system()",
-            self.namespace
-        );
-        let row = self.owner(pool).await?.table(&sql).await.map_err(Fault::unavailable)?.pop();
-        let [system, timeline, marks] = row.unwrap_or_default();
-        let marks = if marks.is_empty() { NodeMarks::default() } else { serde_json::from_str(&marks)? };
-        Ok(NodeMarks { lineage: format!("system {system}, timeline {timeline}"), ..marks })
+        let session = self.owner(pool).await?;
+        let identity = session.identity().await.map_err(Fault::unavailable)?;
+        let stored = session.text(&format!("SELECT marks FROM {}.progress", self.namespace)).await;
+        let marks = stored.map_err(Fault::unavailable)?.map(|json| serde_json::from_str(&json)).transpose()?;
+        Ok(NodeMarks { lineage: identity.to_string(), ..marks.unwrap_or_default() })
     }
 
     /// Goes by the connection that read them, so that it cannot reach a server that has taken that one's place.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use metasrv_pg::{Error, Profile, Session, Target, Version};
+use metasrv_pg::{Error, Identity, Profile, Session, Target, Version};
 use metasrv_testing::{PATIENCE, PgBouncer, Postgres, until_async};
 
 const PROFILE: Profile = Profile { lock_timeout: PATIENCE, idle_transaction_timeout: PATIENCE, settings: &[] };
@@ -93,4 +93,17 @@ async fn a_pooler_that_shares_sessions_is_refused_and_left_as_it_was() {
     let pooler = PgBouncer::start(&server, "pool_mode = session");
     let session = connect(&pooler.url("postgres")).await.unwrap();
     assert_eq!(session.text("SHOW extra_float_digits").await.unwrap().unwrap(), "3");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_standby_is_refused_until_it_is_promoted_and_then_has_another_identity() {
+    let mut server = Postgres::start();
+    let url = server.url("postgres");
+    let before = connect(&url).await.unwrap().identity().await.unwrap();
+    assert_eq!(before.system.to_string(), server.sql("postgres", "SELECT system_identifier FROM pg_control_system()"));
+    server.restart_as_standby();
+    assert!(connect(&url).await.unwrap_err().to_string().contains("read-only standby"));
+    server.admin_sql("postgres", "SELECT pg_promote()");
+    assert_eq!(connect(&url).await.unwrap().identity().await.unwrap(), Identity { timeline: 2, ..before });
 }

@@ -262,9 +262,11 @@ async fn late_calls_undo_nothing(mut pair: Pair) {
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_row_that_only_sqlite_takes_is_refused_by_name_whenever_it_was_written() {
     let mut pair = Pair::new(Rig::sqlite().await, Rig::postgres().await);
-    pair.source.sql("CREATE TABLE t (id int PRIMARY KEY, a int CONSTRAINT positive CHECK (a > 0))").await;
+    pair.source.sql("CREATE TABLE t (id int PRIMARY KEY, a text CONSTRAINT short UNIQUE)").await;
     pair.copy().await.unwrap();
-    pair.source.put(&["1|-1"]).await;
+    // PostgreSQL limits the size of an index entry, after compression.
+    let mut random = fastrand::Rng::with_seed(1);
+    pair.source.put(&[format!("1|{}", (0..4000).map(|_| random.alphanumeric()).collect::<String>())]).await;
     pair.run(MoveAction::Seal).await.unwrap();
     let while_sealed = pair.run(MoveAction::Finish).await.unwrap_err();
     pair.undo().await;
@@ -272,7 +274,8 @@ async fn a_row_that_only_sqlite_takes_is_refused_by_name_whenever_it_was_written
     pair.undo().await;
     for error in [while_sealed, in_snapshot] {
         assert_eq!(error.kind, RegionErrorKind::BadData);
-        assert_has(error, "column \"a\": a row violates check constraint \"positive\"");
+        assert_has(&error, "index row size");
+        assert_has(&error, "_short\"");
     }
     pair.source.put(&["1|1"]).await;
     pair.copy().await.unwrap();
