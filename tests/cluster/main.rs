@@ -13,6 +13,7 @@ mod drain;
 mod drift;
 mod failover;
 mod files;
+mod foreign_keys;
 mod formats;
 mod grpcurl;
 pub mod harness;

@@ -12,6 +12,7 @@ use metasrv_proto::v1::ddl_service_client::DdlServiceClient;
 use metasrv_proto::v1::job_service_client::JobServiceClient;
 use metasrv_proto::v1::procedure_service_client::ProcedureServiceClient;
 use metasrv_proto::v1::recovery_service_client::RecoveryServiceClient;
+use metasrv_proto::v1::row_rules_service_client::RowRulesServiceClient;
 use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
 
@@ -70,6 +71,10 @@ impl Services {
 
     pub(crate) fn recovery(self) -> RecoveryServiceClient<Channel> {
         RecoveryServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn row_rules(self) -> RowRulesServiceClient<Channel> {
+        RowRulesServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub(crate) fn cluster(self) -> ClusterServiceClient<Channel> {

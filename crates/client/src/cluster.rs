@@ -1,7 +1,8 @@
 //! Leadership and membership.
 
 use metasrv_proto::v1::{
-    GetLeaderRequest, HeartbeatRequest, HeartbeatResponse, Leader, ListNodesRequest, Node, ResignLeaderRequest,
+    GetLeaderRequest, GetRowRulesRequest, GetRowRulesResponse, HeartbeatRequest, HeartbeatResponse, Leader,
+    ListNodesRequest, Node, ResignLeaderRequest,
 };
 
 use crate::client::{Client, Effect};
@@ -36,6 +37,12 @@ impl Client {
             to.cluster().list_nodes(request).await
         });
         Ok(sending.await?.nodes)
+    }
+
+    /// For metasrv's own datanodes: what they must enforce on the rows of a region's table.
+    #[doc(hidden)]
+    pub async fn row_rules(&self, request: GetRowRulesRequest) -> Result<GetRowRulesResponse> {
+        self.call(Effect::None, request, |to, request| async { to.row_rules().get_row_rules(request).await }).await
     }
 
     /// Tells the leader that a datanode is alive. A refusal with `FailedPrecondition` means that it must not serve.

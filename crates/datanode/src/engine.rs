@@ -9,7 +9,7 @@ use metasrv_catalog::region::{
 };
 use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply};
-use metasrv_types::{NodeId, RegionId, RowColumn, StateTableId, Value, fit_text_row};
+use metasrv_types::{ColumnId, NodeId, RegionId, RowColumn, StateTableId, Value, fit_text_row};
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
 
@@ -22,6 +22,13 @@ pub(crate) type SharedAdmission = Arc<RwLock<Admission>>;
 
 /// PostgreSQL's text form of each value of a row.
 pub(crate) type TextRow = Vec<Option<String>>;
+
+/// What [`Engine::find`] looks for.
+pub(crate) struct Search {
+    pub columns: Vec<ColumnId>,
+    pub keys: Vec<Vec<Value>>,
+    pub is_whole: bool,
+}
 
 /// An engine that has just taken hold of its storage.
 pub(crate) struct Opened {
@@ -63,6 +70,13 @@ pub(crate) trait Engine: Transfer {
     async fn put(&self, region: RegionId, version: u64, rows: Vec<TextRow>) -> Result<()>;
 
     async fn scan(&self, region: RegionId, version: u64, pages: &Pages) -> Result<()>;
+
+    /// For each of `keys`, the row that has it, if the region serves at this version. The columns are those of a unique
+    /// key, in any order, and the values are of their types and not null. Unless `is_whole`, a row has no cells.
+    async fn find(&self, region: RegionId, version: u64, search: Search) -> Result<Vec<Option<TextRow>>>;
+
+    /// About how many rows the region has.
+    async fn estimate_rows(&self, region: RegionId) -> Result<u64>;
 
     /// Commits a change of a state table together with the fence of `call`, which is admitted and has no effect.
     async fn change_state(
@@ -108,6 +122,12 @@ pub(crate) fn state_at(entry: Option<&RegionEntry>, version: u64) -> Result<&Reg
         Some(state) if state.schema.version == version => Ok(state),
         Some(state) => Err(Fault::Stale(format!("its schema version is {}, not {version}", state.schema.version))),
     }
+}
+
+/// Like [`state_at`], and refuses a region that is changing nodes.
+pub(crate) fn serving_at(entry: Option<&RegionEntry>, version: u64) -> Result<&RegionState> {
+    let state = state_at(entry, version)?;
+    state.check_serves().map_err(Fault::Stale).map(|()| state)
 }
 
 /// Rows to write, up to the first that does not fit its columns.

@@ -6,6 +6,7 @@
 mod actors;
 mod change;
 mod constraints;
+mod directory;
 mod drift;
 mod engine;
 mod error;
@@ -19,6 +20,7 @@ mod metrics;
 mod moves;
 mod node;
 mod postgres;
+mod references;
 mod row_function;
 mod run;
 mod service;

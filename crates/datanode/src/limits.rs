@@ -53,6 +53,15 @@ pub(crate) const PEER_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a batch that marks, sweeps or truncates every row.
 pub(crate) const PEER_WHOLE_REGION_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// How many tables' row rules a node keeps.
+pub(crate) const KEPT_ROW_RULES: usize = 65_536;
+/// How many regions check their rows against a foreign key at once.
+pub(crate) const VALIDATIONS_AT_ONCE: usize = 2;
+/// A lookup of parent rows has at most this many keys, and ends with the key that takes it past [`PAGE_BYTES`].
+pub(crate) const LOOKUP_KEYS: usize = 1000;
+/// The memory for the values of one key that a transaction both makes and refers to, in one region.
+pub(crate) const STAGED_KEY_BYTES: usize = 256 << 20;
+
 /// How long one `Copy` works before it reports its progress.
 pub(crate) const MOVE_SLICE: Duration = Duration::from_secs(1);
 /// The size of each of a copy's two spools: snapshots, whose reader waits for room, and writes, which fail the move.

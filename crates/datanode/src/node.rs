@@ -21,6 +21,7 @@ use crate::limits::{JOIN_WAIT, PROBE_TIMEOUT, REGIONS_AT_ONCE};
 use crate::marks::Marks;
 use crate::metrics::Activity;
 use crate::moves::Moves;
+use crate::references::References;
 use crate::state::Streams;
 use crate::{postgres, sqlite, trial, validate};
 
@@ -38,6 +39,7 @@ struct Shared {
     trial: RwLock<()>,
     streams: Streams,
     moves: Moves,
+    references: References,
     activity: Activity,
     security: Security,
     /// The admission state that is durable.
@@ -76,6 +78,7 @@ impl Datanode {
             trial: RwLock::default(),
             streams: Streams::default(),
             moves: Moves::default(),
+            references: References::default(),
             activity: Activity::default(),
             security,
             saved: Mutex::new(saved),
@@ -145,6 +148,7 @@ impl Datanode {
     /// Lets go of the storage. [`Self::run`] does so when it ends.
     pub async fn close(&self) {
         self.0.moves.close();
+        self.0.references.close();
         self.sweep().await;
         self.0.engine.close().await;
     }
@@ -161,11 +165,12 @@ impl Datanode {
         }
         self.await_last_scans(&call).await;
         let call = Arc::new(call);
-        let outcomes = self.0.engine.execute(&call).await;
+        let mut outcomes = self.0.engine.execute(&call).await;
         if matches!(&call.action, RegionAction::Apply(change) if change.inserted_rows().next().is_some()) {
             self.marks().note_write();
         }
         self.0.moves.after_call(&call, &outcomes);
+        self.stage_references(&call, &mut outcomes).await;
         outcomes.iter().for_each(|outcome| self.0.streams.watchers.wake(outcome.region));
         Ok(outcomes)
     }
@@ -266,6 +271,10 @@ impl Datanode {
 
     pub(crate) fn moves(&self) -> &Moves {
         &self.0.moves
+    }
+
+    pub(crate) fn references(&self) -> &References {
+        &self.0.references
     }
 
     pub(crate) fn activity(&self) -> &Activity {

@@ -160,22 +160,39 @@ impl<'a> RowFunction<'a> {
             let positions = due.checks.iter().flat_map(|check| &shape.checks[*check].positions);
             slots.extend(positions.map(|position| shape.slots[*position]));
         }
-        for Operation { slot, source, .. } in self.operations[..steps].iter().flatten() {
-            match source {
-                Source::Unchanged => slots.push(*slot),
-                Source::Constant(_) | Source::Number { .. } => {}
-                Source::Relabel(input, _) => slots.push(input.slot),
-                Source::Evaluate(formula) => slots.extend(formula.inputs.iter().map(|input| input.slot)),
-                Source::Filtered { then, otherwise, .. } => {
-                    slots.extend(then.inputs.iter().chain([otherwise]).map(|input| input.slot));
-                }
+        slots.extend(self.operations[..steps].iter().flatten().flat_map(Operation::inputs));
+        slots
+    }
+
+    /// Whether the values that a row has in these slots depend on the order in which a serial fill numbers the rows.
+    /// The numbers by themselves are the same in any order.
+    pub fn depends_on_order(&self, slots: &[Slot]) -> bool {
+        let mut numbered = Vec::new();
+        for operation in self.operations.iter().flatten() {
+            let is_number = matches!(operation.source, Source::Number { .. });
+            if is_number && slots == [operation.slot] {
+                return false;
+            }
+            let filter = if let Source::Filtered { filter, .. } = operation.source { Some(filter) } else { None };
+            if is_number || operation.inputs().into_iter().chain(filter).any(|input| numbered.contains(&input)) {
+                numbered.push(operation.slot);
             }
         }
-        slots
+        slots.iter().any(|slot| numbered.contains(slot))
     }
 
     /// Takes a row through one step. `ordinal` is its place, from 0, among the rows present at that step.
     pub fn run(&self, step: usize, slots: &mut [Value], ordinal: u64, attempt: Attempt) -> Result<()> {
+        self.compute(step, slots, ordinal)?;
+        let Due { checks, filter } = &self.due[step];
+        if filter.is_some_and(|filter| !matches!(slots[filter], Value::Boolean(true))) {
+            return Ok(());
+        }
+        checks.iter().try_for_each(|check| self.verify(step, &self.shapes[step + 1].checks[*check], slots, attempt))
+    }
+
+    /// [`run`](Self::run) without the step's checks.
+    pub fn compute(&self, step: usize, slots: &mut [Value], ordinal: u64) -> Result<()> {
         for operation in &self.operations[step] {
             let name = operation.column.map(|column| column.name.as_str());
             let computed = operation.source.compute(slots, ordinal);
@@ -186,11 +203,7 @@ impl<'a> RowFunction<'a> {
                 return Err(Fault::null(name.unwrap_or_default()).at_step(step));
             }
         }
-        let Due { checks, filter } = &self.due[step];
-        if filter.is_some_and(|filter| !matches!(slots[filter], Value::Boolean(true))) {
-            return Ok(());
-        }
-        checks.iter().try_for_each(|check| self.verify(step, &self.shapes[step + 1].checks[*check], slots, attempt))
+        Ok(())
     }
 
     /// Holds a row that this step inserts to every check.
@@ -313,6 +326,18 @@ fn to_validate(step: &Step, checks: &[Check]) -> Vec<usize> {
 }
 
 impl Operation<'_> {
+    fn inputs(&self) -> Vec<Slot> {
+        match &self.source {
+            Source::Unchanged => vec![self.slot],
+            Source::Constant(_) | Source::Number { .. } => Vec::new(),
+            Source::Relabel(input, _) => vec![input.slot],
+            Source::Evaluate(formula) => formula.inputs.iter().map(|input| input.slot).collect(),
+            Source::Filtered { then, otherwise, .. } => {
+                then.inputs.iter().chain([otherwise]).map(|it| it.slot).collect()
+            }
+        }
+    }
+
     fn refuses(&self, value: &Value) -> bool {
         value.is_null() && self.column.is_some_and(|column| column.not_null)
     }

@@ -19,6 +19,7 @@ use crate::actors::Actors;
 use crate::error::{Error, ServeSnafu};
 use crate::limits::{DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, SWEEP_PERIOD};
 use crate::moves::MoveService;
+use crate::references::KeyService;
 use crate::service::Service;
 use crate::state::StateService;
 use crate::{Datanode, heartbeat};
@@ -75,6 +76,7 @@ impl Datanode {
         if has_servers {
             self.marks().withdraw();
         }
+        client.iter().for_each(|client| self.references().ask(client.clone(), self.connector()));
         let regions = client.clone().map_or_else(|| self.regions_at(Vec::new()), |client| self.regions(client));
         let host = Host::new(regions, folders);
         let (routes, health) = self.routes(host.clone())?;
@@ -129,6 +131,7 @@ impl Datanode {
         let regions = RegionServiceServer::new(Service::new(self.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(regions)
             .add_service(StateService::server(self.clone()))
+            .add_service(KeyService::server(self.clone()))
             .add_service(MoveService::server(self.clone()))
             .add_service(Actors::server(self.clone(), host))
             .add_service(health)

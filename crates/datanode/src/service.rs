@@ -112,7 +112,7 @@ impl RegionService for Service {
         let (node, region) = (self.node.clone(), RegionId(region_id));
         let count = rows.len();
         let rows = rows.into_iter().map(v1::RegionRow::into_texts).collect();
-        let written = tokio::spawn(async move { node.put_rows(region, schema_version, rows).await }).await;
+        let written = tokio::spawn(async move { node.put_checked(region, schema_version, rows).await }).await;
         self.node.streams().watchers.wake(region);
         let refusal = match written.unwrap_or_else(|error| Err(error.into())) {
             Ok(()) => {
@@ -145,7 +145,7 @@ impl RegionService for Service {
     }
 }
 
-fn rows_status(fault: Fault, region: RegionId) -> Status {
+pub(crate) fn rows_status(fault: Fault, region: RegionId) -> Status {
     match fault {
         Fault::Stale(_) => bounded(Code::FailedPrecondition, fault.in_region(region).message),
         other => status(other.in_region(region)),

@@ -78,10 +78,12 @@ const METHODS: &[(&str, Access)] = &[
     ("/metasrv.v1.RecoveryService/Backup", Admin),
     ("/metasrv.v1.RecoveryService/DropRegions", Admin),
     ("/metasrv.v1.RecoveryService/ResumeJob", Admin),
+    ("/metasrv.v1.RowRulesService/GetRowRules", Node),
     // Datanodes
     ("/metasrv.v1.ActorService/DescribeSource", Admin),
     ("/metasrv.v1.ActorService/Execute", Admin),
     ("/metasrv.v1.ActorService/ListActors", Admin),
+    ("/metasrv.v1.RegionKeyService/FindKeys", Node),
     ("/metasrv.v1.RegionMoveService/Execute", Admin),
     ("/metasrv.v1.RegionMoveService/Fetch", Node),
     ("/metasrv.v1.RegionService/ExchangeMarks", Admin),

@@ -10,9 +10,9 @@ use metasrv_catalog::{
     Catalog, Column, Constraint, ConstraintKind, Edit, Enum, Index, IndexKey, IndexMethod, IndexTarget, Key, Object,
     Relation, Route, Table,
 };
-use metasrv_types::{ColumnId, ValueError};
+use metasrv_types::{ColumnId, TableId, ValueError};
 
-use super::draft::{Draft, column_of, describe};
+use super::draft::{Draft, column_of, constraint_of, describe};
 use super::error::{Result, refuse};
 use super::{Environment, Memory, Planner};
 
@@ -49,6 +49,9 @@ pub fn adopt(
     if adopted.region_schema() != *schema {
         refuse!(Unsupported, "the regions of table {} hold a schema that no definition of it gives", table.name);
     }
+    if (schema.table, schema.version) != (table.id, table.region_version) {
+        planner.invalidate_foreign_keys(id);
+    }
     let broken = planner.remove_broken_foreign_keys(id, &table.name);
     planner.settle_drop(String::new(), &broken, true)?;
     planner.check_adopted_names(table)?;
@@ -56,6 +59,17 @@ pub fn adopt(
 }
 
 impl Planner<'_> {
+    /// A change that the catalog has lost may have dropped a key, and let in rows that break it.
+    fn invalidate_foreign_keys(&mut self, table: TableId) {
+        let name = self.draft.table(table).name.clone();
+        let is_valid = |it: &&mut Constraint| it.foreign_key().is_some() && !it.not_valid && !it.not_enforced;
+        for constraint in self.draft.table_mut(table).constraints.iter_mut().filter(is_valid) {
+            constraint.not_valid = true;
+            let subject = constraint_of(&name, &constraint.name);
+            self.outcome.warnings.push(format!("{subject} is now NOT VALID. Check its rows with VALIDATE CONSTRAINT"));
+        }
+    }
+
     /// Gives the table and its columns the ids that the regions use.
     fn renumber(&mut self, table: &Table, schema: &RegionSchema) -> Result {
         if let Some(job) = self.draft.catalog.jobs_using(table.id.into()).next() {
@@ -236,7 +250,8 @@ fn next_constraint_id(table: &mut Table) -> u32 {
 
 /// A key or a check that is still there keeps its id and its comment, under whatever name.
 fn adopt_constraints(table: &mut Table, schema: &RegionSchema) {
-    let mut known: Vec<_> = table.constraints.extract_if(.., |constraint| constraint.foreign_key().is_none()).collect();
+    let is_held = |it: &mut Constraint| it.foreign_key().is_none() && (!it.not_enforced || it.held_as_valid.is_some());
+    let mut known: Vec<_> = table.constraints.extract_if(.., is_held).collect();
     let key = |held: &RegionKey| Key {
         columns: names(table, &held.columns),
         include: names(table, &held.include),
@@ -248,7 +263,7 @@ fn adopt_constraints(table: &mut Table, schema: &RegionSchema) {
     let checks =
         schema.checks.iter().map(|held| (&held.name, ConstraintKind::Check(held.expr.clone()), held.not_valid));
     for (name, kind, not_valid) in primary.chain(unique).chain(checks).collect::<Vec<_>>() {
-        let held = Constraint { id: 0, name: name.clone(), kind, not_valid, comment: None };
+        let held = Constraint { not_valid, ..Constraint::new(0, name, kind) };
         let is_same = |old: &Constraint| match (old.key(), held.key()) {
             (Some(a), Some(b)) => {
                 old.is_primary_key() == held.is_primary_key()
@@ -257,7 +272,10 @@ fn adopt_constraints(table: &mut Table, schema: &RegionSchema) {
             _ => old.kind == held.kind,
         };
         let constraint = match known.iter().position(is_same) {
-            Some(position) => Constraint { name: held.name, not_valid, ..known.remove(position) },
+            Some(position) => match known.remove(position) {
+                old if old.held_as_valid == Some(!not_valid) => Constraint { name: held.name, ..old },
+                old => Constraint { id: old.id, kind: old.kind, comment: old.comment, ..held },
+            },
             None => Constraint { id: next_constraint_id(table), ..held },
         };
         table.constraints.push(constraint);

@@ -91,6 +91,7 @@ impl Planner<'_> {
             }
             AlterAction::ValidateConstraint { name } => self.validate_constraint(table, name),
             AlterAction::AlterConstraint { name, deferral } => self.set_deferral(table, name, *deferral),
+            AlterAction::EnforceConstraint { name, enforced } => self.enforce_constraint(table, name, *enforced),
             AlterAction::DropConnector => self.drop_connector(table),
             AlterAction::Rename(_)
             | AlterAction::SetSchema(_)
@@ -126,7 +127,9 @@ fn pass_of(action: &AlterAction) -> Pass {
         AlterAction::AddColumn { .. } => Pass::AddColumn,
         AlterAction::AddConstraint(_) => Pass::QueueConstraint,
         AlterAction::AddConstraintUsingIndex { .. } => Pass::AdoptIndex,
-        AlterAction::ValidateConstraint { .. } | AlterAction::AlterConstraint { .. } => Pass::Rest,
+        AlterAction::ValidateConstraint { .. }
+        | AlterAction::AlterConstraint { .. }
+        | AlterAction::EnforceConstraint { .. } => Pass::Rest,
         AlterAction::AlterColumn { action, .. } => match action {
             ColumnAction::DropDefault | ColumnAction::DropNotNull | ColumnAction::DropIdentity { .. } => Pass::Drop,
             ColumnAction::SetType { .. } => Pass::Retype,

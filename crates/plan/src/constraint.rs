@@ -54,7 +54,8 @@ impl Planner<'_> {
             }
         };
         let id = self.next_constraint_id(table);
-        self.push_constraint(table, Constraint { id, name, kind, not_valid: definition.not_valid, comment: None });
+        let (not_valid, not_enforced) = (definition.not_valid && !definition.not_enforced, definition.not_enforced);
+        self.push_constraint(table, Constraint { not_valid, not_enforced, ..Constraint::new(id, name, kind) });
         Ok(())
     }
 
@@ -88,7 +89,7 @@ impl Planner<'_> {
         let current = self.draft.table(table);
         check_key(current, &key, primary).map_err(|error| error.about(constraint_of(&current.name, &name)))?;
         let kind = if primary { ConstraintKind::PrimaryKey(key) } else { ConstraintKind::Unique(key) };
-        self.push_constraint(table, Constraint { id, name, kind, not_valid: false, comment: None });
+        self.push_constraint(table, Constraint::new(id, name, kind));
         Ok(())
     }
 
@@ -109,10 +110,21 @@ impl Planner<'_> {
         if constraint.key().is_some() {
             refuse!(Invalid, "{subject} is neither a foreign key nor a check, so it is always valid");
         }
-        if std::mem::take(&mut constraint.not_valid) && constraint.foreign_key().is_some() {
-            self.warn(format!(
-                "{subject} is marked valid, but its rows are not checked: foreign keys are not enforced"
-            ));
+        if constraint.not_enforced {
+            refuse!(Invalid, "{subject} is NOT ENFORCED. Use: ALTER CONSTRAINT {} ENFORCED", quote_identifier(name));
+        }
+        (constraint.not_valid, constraint.held_as_valid) = (false, None);
+        Ok(())
+    }
+
+    pub(super) fn enforce_constraint(&mut self, table: TableId, name: &str, enforced: bool) -> Result {
+        let subject = constraint_of(&self.draft.table(table).name, name);
+        let constraint = self.constraint_mut(table, name)?;
+        if constraint.key().is_some() {
+            refuse!(Invalid, "{subject} is neither a foreign key nor a check, so it is always enforced");
+        }
+        if constraint.not_enforced == enforced {
+            (constraint.not_enforced, constraint.not_valid, constraint.held_as_valid) = (!enforced, false, None);
         }
         Ok(())
     }
@@ -153,8 +165,8 @@ impl Planner<'_> {
         let current = self.draft.table(table);
         match &definition.kind {
             ConstraintKind::PrimaryKey(key) | ConstraintKind::Unique(key) => {
-                if definition.not_valid {
-                    refuse!(Invalid, "a key cannot be NOT VALID");
+                if definition.not_valid || definition.not_enforced {
+                    refuse!(Invalid, "a key cannot be NOT VALID or NOT ENFORCED");
                 }
                 comment_text(key.index_comment.as_deref())?;
                 check_key(current, key, matches!(definition.kind, ConstraintKind::PrimaryKey(_)))?;
@@ -195,7 +207,9 @@ pub(super) fn split_keys(all: &[ConstraintDefinition]) -> (Vec<ConstraintDefinit
             (&other.columns, &other.include, other.nulls_not_distinct, other.deferral)
                 == (&key.columns, &key.include, key.nulls_not_distinct, key.deferral)
         };
-        match keys.iter_mut().find(|earlier| !definition.not_valid && as_key(&earlier.kind).is_some_and(is_same)) {
+        match keys.iter_mut().find(|earlier| {
+            !definition.not_valid && !definition.not_enforced && as_key(&earlier.kind).is_some_and(is_same)
+        }) {
             Some(earlier) => earlier.name = earlier.name.take().or_else(|| definition.name.clone()),
             None => keys.push(definition.clone()),
         }

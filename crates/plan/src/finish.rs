@@ -39,6 +39,7 @@ impl Planner<'_> {
                 self.outcome.change.edits.push(edit);
             }
         }
+        self.attach_checks();
         if !self.replaced.is_empty() {
             self.plan_replacements()?;
             self.outcome.change.edits = self.outcome.change.all_edits(catalog);
@@ -46,25 +47,45 @@ impl Planner<'_> {
         Ok(self.outcome)
     }
 
+    /// Whether the table's regions get an alter step, and with it a new version.
+    pub(super) fn alters_regions(&self, old: &Table, new: &Table) -> bool {
+        self.fills.contains_key(&new.id)
+            || new.region_schema() != old.region_schema()
+            || (misleads_writers(old, new) && self.runs_steps(new))
+            || validates_held_check(old, new)
+    }
+
     fn finish_alter(&mut self, old: &Table, new: &mut Table) {
-        let (fills, mut schema) = (self.fills.remove(&new.id), new.region_schema());
-        let alters =
-            fills.is_some() || schema != old.region_schema() || (misleads_writers(old, new) && self.runs_steps(new));
+        let alters = self.alters_regions(old, new);
         if alters || self.raised.contains(&new.id) {
             new.region_version = self.memory.next_region_version(new.id);
         }
         if alters {
-            let fills = fills.unwrap_or_default();
+            self.settle_held_checks(old, new);
+            let fills = self.fills.remove(&new.id).unwrap_or_default();
             let serial_fills = fills.serials.iter().filter_map(|serial| self.serial_fill(new, *serial)).collect();
-            schema.version = new.region_version;
-            let step = RegionStep::Alter { schema, sources: fills.sources, serial_fills };
-            self.outcome.steps.push(TableStep { table: new.id, route: None, step });
+            let step = RegionStep::Alter { schema: new.region_schema(), sources: fills.sources, serial_fills };
+            self.outcome.steps.push(TableStep::new(new.id, None, step));
         }
         if new != old {
             new.version = self.memory.next_version(new.id);
         }
         for column in old.columns.iter().filter(|column| new.column_by_id(column.id).is_none()) {
             self.outcome.data_loss.push(format!("all values of {}", column_of(&old.name, &column.name)));
+        }
+    }
+
+    /// Tells the regions, in a step of its own, that the checks which they hold as valid are not known to be. The task's
+    /// step then validates them, or exempts the old rows, as it would for any other check.
+    fn settle_held_checks(&mut self, old: &Table, new: &mut Table) {
+        if old.constraints.iter().any(|it| it.held_as_valid.is_some())
+            && (self.runs_steps(new) || validates_held_check(old, new))
+        {
+            let mut settled = Table { region_version: new.region_version, ..old.clone() };
+            settled.constraints.iter_mut().chain(&mut new.constraints).for_each(|it| it.held_as_valid = None);
+            let step =
+                RegionStep::Alter { schema: settled.region_schema(), sources: Vec::new(), serial_fills: Vec::new() };
+            self.outcome.steps.push(TableStep::new(new.id, None, step));
         }
     }
 
@@ -101,7 +122,12 @@ impl Planner<'_> {
 }
 
 /// A client finds a table by its name, and fills in its defaults. It keeps both until a region refuses its version.
-pub(super) fn misleads_writers(old: &Table, new: &Table) -> bool {
+fn misleads_writers(old: &Table, new: &Table) -> bool {
     let mut kept = old.columns.iter().filter_map(|old| Some((old, new.column_by_id(old.id)?)));
     old.name != new.name || kept.any(|(old, new)| old.default != new.default || old.identity != new.identity)
+}
+
+fn validates_held_check(old: &Table, new: &Table) -> bool {
+    let is_valid = |id| new.constraints.iter().any(|it| it.id == id && !it.not_valid && !it.not_enforced);
+    old.constraints.iter().any(|it| it.held_as_valid == Some(true) && is_valid(it.id))
 }

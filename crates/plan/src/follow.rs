@@ -8,7 +8,6 @@ use super::Planner;
 use super::draft::column_of;
 use super::error::{Result, refuse};
 use super::feed::{check_against_source, check_only_primary_key};
-use super::finish::misleads_writers;
 use super::sink_into::check_target;
 
 /// A table before and after the task.
@@ -32,7 +31,8 @@ impl Planner<'_> {
             });
             let (refilled, is_update) = (refilled.chain(self.updated.clone()).collect(), !self.updated.is_empty());
             let alteration = Alteration { old: self.stored_table(new.id), new: &new, refilled, is_update };
-            if alteration.concerns_actors() || self.raised.contains(&new.id) {
+            // Actors must learn a new version of the regions at a barrier.
+            if self.alters_regions(alteration.old, &new) || self.raised.contains(&new.id) {
                 self.replace_job_of(new.id);
             }
             self.follow_with_reader(&alteration)?;
@@ -67,12 +67,6 @@ impl Planner<'_> {
 }
 
 impl Alteration<'_> {
-    /// Whether the regions' version rises, which actors must learn at a barrier.
-    fn concerns_actors(&self) -> bool {
-        let Self { old, new, refilled, .. } = self;
-        !refilled.is_empty() || misleads_writers(old, new) || old.region_schema() != new.region_schema()
-    }
-
     fn added(&self) -> impl Iterator<Item = &Column> {
         self.new.columns.iter().filter(|column| self.old.column_by_id(column.id).is_none())
     }

@@ -1,4 +1,4 @@
-//! Foreign keys. No engine enforces them, but they are checked as PostgreSQL checks them, so that a dump loads.
+//! The definitions of foreign keys, checked as PostgreSQL checks them. [`references`](crate::references) has them enforced.
 
 use metasrv_catalog::{Deferral, ForeignKey, MAX_KEY_COLUMNS, ReferentialAction, Table};
 use metasrv_types::{CastContext, DataType, QualifiedName, TableId, quote_identifier};

@@ -32,6 +32,7 @@ mod namespace;
 mod naming;
 mod operator_class;
 mod portability;
+mod references;
 mod relabel;
 mod rename;
 mod replace;
@@ -60,6 +61,7 @@ pub use self::fold::{Effect, Fold, RegionVerb, check_size, number_rows};
 pub use self::locks::{Lock, Resource, locks, source_queries, table_key, table_locks};
 use self::memory::Memory;
 pub use self::portability::needs_postgres;
+use self::references::Check;
 pub use self::settings::qualify;
 
 /// The change of a transaction that has only this task.
@@ -81,9 +83,12 @@ struct Planner<'a> {
     environment: &'a mut dyn Environment,
     /// All that the draft does not tell.
     outcome: Outcome,
+    /// A table with an entry gets an alter step, even if its schema stays.
     fills: BTreeMap<TableId, Fills>,
     /// The tables whose region version rises although their schema may stay.
     raised: BTreeSet<TableId>,
+    /// The foreign keys that each table's step must check.
+    checks: BTreeMap<TableId, Vec<Check>>,
     /// The columns that an `UPDATE` assigns.
     updated: Vec<ColumnId>,
     /// The tables whose jobs must be replaced.
@@ -109,6 +114,13 @@ struct TableStep {
     /// `None` for every region of the table.
     route: Option<Route>,
     step: RegionStep,
+    checks: Vec<Check>,
+}
+
+impl TableStep {
+    fn new(table: TableId, route: Option<Route>, step: RegionStep) -> Self {
+        Self { table, route, step, checks: Vec::new() }
+    }
 }
 
 /// How the rows that a table already has get their new values.
@@ -120,8 +132,8 @@ struct Fills {
 
 impl<'a> Planner<'a> {
     fn new(draft: Draft<'a>, memory: &'a mut Memory, environment: &'a mut dyn Environment) -> Self {
-        let (outcome, fills, raised, updated, replaced, disconnected, queries) = Default::default();
-        Self { draft, memory, environment, outcome, fills, raised, updated, replaced, disconnected, queries }
+        let (outcome, fills, raised, checks, updated, replaced, disconnected, queries) = Default::default();
+        Self { draft, memory, environment, outcome, fills, raised, checks, updated, replaced, disconnected, queries }
     }
 
     fn run(&mut self, task: &Task) -> Result {
@@ -129,6 +141,7 @@ impl<'a> Planner<'a> {
         self.edit(task)?;
         self.require_plain_checks(task)?;
         self.keep_shared_partitions()?;
+        self.follow_references(task)?;
         self.follow_edits()
     }
 

@@ -78,7 +78,10 @@ impl<'a> Planner<'a> {
             key.index_comment = model.comment(&key.index_comment);
         }
         let comment = model.comment(&original.comment).filter(|_| name.is_some());
-        self.add_constraint(table, &ConstraintDefinition { name, kind, not_valid: false })?;
+        self.add_constraint(
+            table,
+            &ConstraintDefinition { name, kind, not_valid: false, not_enforced: original.not_enforced },
+        )?;
         if let Some(added) = self.draft.table_mut(table).constraints.last_mut() {
             added.comment = comment;
         }

@@ -264,7 +264,10 @@ impl Planner<'_> {
                     check_name("object", &name.name)?;
                     self.draft.claim(name);
                 }
-                names.iter().map(|name| name.database.as_str()).collect()
+                // A poison may outlast its table's database, and dropping the name must still lift it.
+                let is_lifted =
+                    |name: &&_| matches!(task, Task::DropTable(_)) && self.memory.poisoned.contains_key(*name);
+                names.iter().filter(|name| !is_lifted(name)).map(|name| name.database.as_str()).collect()
             }
         };
         if let Task::CreateIndex(task) = task

@@ -38,7 +38,7 @@ impl Planner<'_> {
             self.draft.claim(&table.name);
             self.require_no_feed(table, "truncate")?;
             self.change_rows(table, false);
-            self.outcome.steps.push(TableStep { table: table.id, route: None, step: RegionStep::Truncate });
+            self.outcome.steps.push(TableStep::new(table.id, None, RegionStep::Truncate));
             self.outcome.data_loss.push(format!("all rows of table {}", table.name));
             if task.restart_identity {
                 for sequence in self.draft.owned_sequences(table.id) {
@@ -75,7 +75,7 @@ impl Planner<'_> {
         self.change_rows(table, partitions.len() == 1);
         for (partition, rows) in partitions {
             let step = RegionStep::Insert { rows, on_conflict: on_conflict.clone() };
-            self.outcome.steps.push(TableStep { table: table.id, route: Some(table.routes[partition]), step });
+            self.outcome.steps.push(TableStep::new(table.id, Some(table.routes[partition]), step));
         }
         Ok(())
     }
@@ -83,7 +83,9 @@ impl Planner<'_> {
     /// Regions apply a change one by one, and only their version keeps a reader from mixing old rows with new. A lone
     /// insert into one region needs none, and a datanode that knows only single steps expects none.
     fn change_rows(&mut self, table: &Table, inserts_into_one_region: bool) {
-        let is_at_once = self.memory.is_lone && inserts_into_one_region;
+        // The lookups of a foreign key to the table itself expect the change in every region.
+        let refers_to_itself = table.enforced_foreign_keys().any(|(_, key)| key.referenced_table == table.name);
+        let is_at_once = self.memory.is_lone && inserts_into_one_region && !refers_to_itself;
         if !is_at_once && self.runs_steps(table) {
             self.raise_region_version(table.id);
         }

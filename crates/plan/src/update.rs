@@ -35,7 +35,7 @@ impl Planner<'_> {
         self.updated = assignments.iter().map(|assignment| assignment.column).collect();
         self.raise_region_version(table.id);
         let step = RegionStep::Update { assignments, filter };
-        self.outcome.steps.push(TableStep { table: table.id, route: None, step });
+        self.outcome.steps.push(TableStep::new(table.id, None, step));
         Ok(())
     }
 

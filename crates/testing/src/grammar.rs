@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 /// Each `<rule>` in a text is replaced by one of that rule's texts. One that is listed twice is twice as likely.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Grammar {
     rules: BTreeMap<&'static str, Vec<String>>,
 }
@@ -13,7 +13,7 @@ pub struct Grammar {
 impl Grammar {
     /// Its `<statement>` is DDL that both metasrv and PostgreSQL can read.
     pub fn ddl() -> Self {
-        let mut grammar = Self { rules: BTreeMap::new() };
+        let mut grammar = Self::default();
         DDL.iter().for_each(|(rule, texts)| grammar.add(rule, *texts));
         grammar
     }

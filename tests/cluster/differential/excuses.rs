@@ -29,9 +29,8 @@ pub fn for_refusing(message: &str) -> Option<&'static str> {
 /// Why metasrv might accept what PostgreSQL refuses with this error. Such a step is left out on both sides.
 pub fn for_accepting(error: &DbError, step: &Step) -> Option<&'static str> {
     match error.code().clone() {
-        SqlState::FOREIGN_KEY_VIOLATION => Some("excused: foreign keys are not enforced"),
         SqlState::UNSAFE_NEW_ENUM_VALUE_USAGE => Some("excused: a new label can be used at once"),
-        SqlState::OBJECT_IN_USE => Some("excused: no deferred check is ever pending"),
+        SqlState::OBJECT_IN_USE => Some("excused: PostgreSQL cannot alter a table while a deferred check waits"),
         SqlState::UNIQUE_VIOLATION if step.computes_values() => {
             Some("excused: PostgreSQL checks a key after each updated row, and not after the last")
         }

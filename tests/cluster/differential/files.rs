@@ -175,5 +175,7 @@ fn psql(pair: &Pair<'_>, file: &File) -> Result<(), (usize, String)> {
         return Ok(());
     }
     let line = |message: &str| message.strip_prefix("psql:<stdin>:")?.split_once(": ERROR:")?.0.parse().ok();
-    Err((outcome.stderr.lines().find_map(line).unwrap_or_else(|| panic!("{outcome}")), outcome.stderr))
+    // A deferred foreign key fails at the commit, which has no line.
+    let at_commit = outcome.stderr.starts_with("ERROR:").then_some(file.0.len() + 1);
+    Err((outcome.stderr.lines().find_map(line).or(at_commit).unwrap_or_else(|| panic!("{outcome}")), outcome.stderr))
 }

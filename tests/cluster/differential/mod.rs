@@ -6,6 +6,7 @@
 
 mod excuses;
 mod files;
+mod foreign_keys;
 mod generate;
 mod pair;
 mod reference;
@@ -56,12 +57,21 @@ fn files_on_postgres_regions_agree_with_psql() {
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn settings_mean_what_they_do_in_postgres() {
     for kind in [Kind::Sqlite, Kind::Postgres] {
-        compare(kind, 0..1, settings::play);
+        compare([kind; 2], 0..1, settings::play);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn foreign_keys_across_engines_agree_with_postgres() {
+    let tally = compare([Kind::Sqlite, Kind::Postgres], seeds(2), foreign_keys::play);
+    for outcome in [foreign_keys::ACCEPTED, foreign_keys::VIOLATED] {
+        assert!(tally.get(outcome).is_some_and(|count| *count > 15), "too few {outcome}: {tally:#?}");
     }
 }
 
 fn compare_steps(kind: Kind) {
-    let tally = compare(kind, seeds(4), play);
+    let tally = compare([kind; 2], seeds(4), play);
     let steps: usize = tally.values().sum();
     for outcome in [pair::DDL_ACCEPTED, pair::DDL_REFUSED, pair::ROWS_ACCEPTED, pair::ROWS_REFUSED] {
         assert!(tally.get(outcome).is_some_and(|count| count * 25 > steps), "too few {outcome}: {tally:#?}");
@@ -69,7 +79,7 @@ fn compare_steps(kind: Kind) {
 }
 
 fn compare_files(kind: Kind) {
-    let tally = compare(kind, seeds(2), files::play);
+    let tally = compare([kind; 2], seeds(2), files::play);
     for outcome in [files::ACCEPTED, files::UPDATED, files::REFUSED, files::STOPPED] {
         assert!(tally.contains_key(outcome), "no {outcome}: {tally:#?}");
     }
@@ -84,11 +94,11 @@ fn seeds(few: u64) -> Range<u64> {
 }
 
 fn compare(
-    kind: Kind,
+    kinds: [Kind; 2],
     seeds: Range<u64>,
     play: impl AsyncFn(&Pair<'_>, u64, &mut Tally, &mut Vec<String>) -> Result<(), String>,
 ) -> Tally {
-    let (shards, runtime) = (Shards::start(&[kind; 2]), Runtime::new().unwrap());
+    let (shards, runtime) = (Shards::start(&kinds), Runtime::new().unwrap());
     let (mut tally, mut failures) = (Tally::new(), Vec::new());
     runtime.block_on(async {
         let client = Client::new([shards.cluster.addresses()]).unwrap();

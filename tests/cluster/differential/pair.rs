@@ -59,7 +59,7 @@ impl<'a> Pair<'a> {
         self.must("default", &format!("DROP DATABASE {} CASCADE", self.database)).await.unwrap();
     }
 
-    async fn tables(&self) -> Result<Vec<Table>, String> {
+    pub async fn tables(&self) -> Result<Vec<Table>, String> {
         let request = ListTablesRequest { database: self.database.clone(), ..Default::default() };
         let (own, mut tables) = (self.client.tables(request).await.unwrap(), self.reference.tables().await);
         for table in &mut tables {
@@ -71,7 +71,7 @@ impl<'a> Pair<'a> {
 
     /// Runs a step on both sides, keeps it on both or on neither, and says which. Keeps `tables` up to date.
     pub async fn run(&self, step: &Step, tables: &mut Vec<Table>) -> Result<&'static str, String> {
-        let expected = self.reference.try_run(&format!("BEGIN; {}", step.sql)).await;
+        let expected = self.reference.try_run(&format!("BEGIN; {}; SET CONSTRAINTS ALL IMMEDIATE", step.sql)).await;
         let expected = expected.map_err(|error| error.as_db_error().expect("PostgreSQL answers").clone());
         let is_rows = step.sql.contains("INSERT INTO");
         let outcome = match expected {
@@ -137,7 +137,7 @@ impl<'a> Pair<'a> {
         self.client.dump(DumpRequest { database: database.into(), postgres }).await.unwrap()
     }
 
-    async fn send(&self, step: &Step) -> Result<Verdict, String> {
+    pub async fn send(&self, step: &Step) -> Result<Verdict, String> {
         let rows = match &step.request {
             Request::Sql(sql) => return self.execute(&self.database, sql).await,
             Request::Put(rows) => rows,

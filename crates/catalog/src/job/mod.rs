@@ -240,6 +240,11 @@ impl Job {
         if let SinkFragment::Table { table, .. } = self.sink()? { Some(table) } else { None }
     }
 
+    /// The table whose rows the job writes, from a source or as a sink.
+    pub fn written_table(&self) -> Option<&Arc<Table>> {
+        self.state_tables().find(|state| state.kind != StateTableKind::Cursor).map(|state| state.table)
+    }
+
     pub fn state_tables(&self) -> impl Iterator<Item = StateTable<'_>> {
         self.fragments.iter().filter_map(Fragment::state_table)
     }

@@ -15,6 +15,13 @@ pub struct Constraint {
     /// Rows older than the constraint have not been checked against it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub not_valid: bool,
+    /// A check or a foreign key that is only recorded. Regions know nothing of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_enforced: bool,
+    /// Present for a check that regions of format 1 recorded without enforcing it. Their schema keeps it, as valid or
+    /// not, until its next change, whatever the two fields above say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held_as_valid: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub comment: Option<String>,
 }
@@ -29,6 +36,20 @@ pub enum ConstraintKind {
 }
 
 impl Constraint {
+    /// A constraint that is enforced and valid.
+    pub fn new(id: u32, name: impl Into<String>, kind: ConstraintKind) -> Self {
+        Self { id, name: name.into(), kind, not_valid: false, not_enforced: false, held_as_valid: None, comment: None }
+    }
+
+    /// The clause that follows its definition, with a space in front.
+    pub fn exemption(&self) -> &'static str {
+        match (self.not_enforced, self.not_valid) {
+            (true, _) => " NOT ENFORCED",
+            (false, true) => " NOT VALID",
+            (false, false) => "",
+        }
+    }
+
     /// The key, if this is a primary or unique one.
     pub fn key(&self) -> Option<&Key> {
         match &self.kind {
@@ -66,7 +87,7 @@ pub struct Key {
     pub index_comment: Option<String>,
 }
 
-/// A reference to a key of another table, or of the same one. It is recorded, and no engine enforces it.
+/// A reference to a key of another table, or of the same one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForeignKey {
     pub columns: Vec<String>,

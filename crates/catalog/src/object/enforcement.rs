@@ -76,7 +76,11 @@ impl Table {
         if support == CheckSupport::Full {
             return Vec::new();
         }
-        let checks = self.constraints.iter().filter_map(|it| Some((it.id, &it.name, Vec::new(), Some(it.check()?))));
+        let checks = self
+            .constraints
+            .iter()
+            .filter(|it| !it.not_enforced)
+            .filter_map(|it| Some((it.id, &it.name, Vec::new(), Some(it.check()?))));
         let indexes = self.indexes.iter().filter(|index| index.has_computed_key()).map(|index| {
             let keys = index.keys.iter().map(|key| match &key.target {
                 IndexTarget::Column(name) => Expr::column(name),

@@ -2,21 +2,28 @@
 
 use metasrv_types::ColumnId;
 
-use super::{ConstraintKind, Index, IndexMethod, IndexTarget, Key, Table};
+use super::{Column, ConstraintKind, Index, IndexMethod, IndexTarget, Key, Table};
 use crate::region::{
     RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema,
 };
 
+impl Column {
+    pub fn in_region(&self) -> RegionColumn {
+        let Self { id, name, data_type, not_null, collation, .. } = self;
+        RegionColumn {
+            id: *id,
+            name: name.clone(),
+            data_type: data_type.clone(),
+            not_null: *not_null,
+            collation: collation.clone(),
+        }
+    }
+}
+
 impl Table {
     pub fn region_schema(&self) -> RegionSchema {
-        let columns = self.columns.iter().map(|column| RegionColumn {
-            id: column.id,
-            name: column.name.clone(),
-            data_type: column.data_type.clone(),
-            not_null: column.not_null,
-            collation: column.collation.clone(),
-        });
-        let mut schema = RegionSchema::new(self.id, self.region_version, columns.collect());
+        let columns = self.columns.iter().map(Column::in_region).collect();
+        let mut schema = RegionSchema::new(self.id, self.region_version, columns);
         schema.wal = self.wal;
         schema.logical = self.physical.is_some();
         for constraint in &self.constraints {
@@ -24,10 +31,11 @@ impl Table {
             match &constraint.kind {
                 ConstraintKind::PrimaryKey(key) => schema.primary_key = Some(self.region_key(name, key)),
                 ConstraintKind::Unique(key) => schema.unique_keys.push(self.region_key(name, key)),
-                ConstraintKind::Check(expr) => {
-                    schema.checks.push(RegionCheck { name, expr: expr.clone(), not_valid: constraint.not_valid });
+                ConstraintKind::Check(expr) if constraint.held_as_valid.is_some() || !constraint.not_enforced => {
+                    let not_valid = constraint.held_as_valid.map_or(constraint.not_valid, |is_valid| !is_valid);
+                    schema.checks.push(RegionCheck { name, expr: expr.clone(), not_valid });
                 }
-                ConstraintKind::ForeignKey(_) => {}
+                ConstraintKind::Check(_) | ConstraintKind::ForeignKey(_) => {}
             }
         }
         let time_index = self.time_index.iter().map(|column| self.region_time_index(column));

@@ -3,7 +3,7 @@
 use metasrv_types::{ColumnId, Expr, SequenceId, Value};
 use serde::{Deserialize, Serialize};
 
-use super::{RegionSchema, is_default};
+use super::{RegionSchema, StagedReferences, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredChange")]
@@ -14,6 +14,8 @@ pub struct RegionChange {
     pub target: RegionSchema,
     /// With none, only the version moves.
     pub steps: Vec<RegionStep>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub references: Option<Box<StagedReferences>>,
 }
 
 /// One statement's effect on one region. Expressions and rows refer to the schema that the steps before it left.
@@ -81,7 +83,7 @@ impl RegionChange {
     /// One `Alter` to `target`, which computes no values.
     pub fn new(from_version: u64, target: RegionSchema) -> Self {
         let alter = RegionStep::Alter { schema: target.clone(), sources: Vec::new(), serial_fills: Vec::new() };
-        Self { from_version, target, steps: vec![alter] }
+        Self { from_version, target, steps: vec![alter], references: None }
     }
 
     /// The serial fills of all steps, in order.
@@ -151,12 +153,13 @@ struct StoredChange {
     from_version: u64,
     target: RegionSchema,
     steps: Option<Vec<RegionStep>>,
+    references: Option<Box<StagedReferences>>,
     #[serde(flatten)]
     flat: FlatChange,
 }
 
 impl From<StoredChange> for RegionChange {
-    fn from(StoredChange { from_version, target, steps, flat }: StoredChange) -> Self {
-        Self { from_version, steps: steps.unwrap_or_else(|| flat.into_steps(&target)), target }
+    fn from(StoredChange { from_version, target, steps, references, flat }: StoredChange) -> Self {
+        Self { from_version, steps: steps.unwrap_or_else(|| flat.into_steps(&target)), target, references }
     }
 }

@@ -7,6 +7,7 @@ mod change;
 mod entry;
 mod mark;
 mod moving;
+mod references;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ pub use change::{ColumnSource, FlatChange, OnConflict, RegionChange, RegionStep,
 pub use entry::{PreparedChange, RegionEffect, RegionEntry, RegionState, Transition};
 pub use mark::{History, Mark, NodeMarks, StoreMark};
 pub use moving::{MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, MoveStep, RegionMove};
+pub use references::{Reference, ReferenceCheck, RowRules, StagedReferences, enforces_foreign_keys};
 pub use schema::{
     RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema, WalOptions,
 };

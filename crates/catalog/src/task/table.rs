@@ -106,11 +106,13 @@ pub struct ConstraintDefinition {
     pub kind: ConstraintKind,
     #[serde(default, skip_serializing_if = "is_default")]
     pub not_valid: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_enforced: bool,
 }
 
 impl ConstraintDefinition {
     pub fn new(kind: ConstraintKind) -> Self {
-        Self { name: None, kind, not_valid: false }
+        Self { name: None, kind, not_valid: false, not_enforced: false }
     }
 }
 
@@ -165,6 +167,11 @@ pub enum AlterAction {
     AlterConstraint {
         name: String,
         deferral: Deferral,
+    },
+    /// `ALTER CONSTRAINT name [NOT] ENFORCED`, of a check or a foreign key. Enforcing one validates it.
+    EnforceConstraint {
+        name: String,
+        enforced: bool,
     },
     RenameConstraint {
         from: String,

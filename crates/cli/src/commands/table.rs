@@ -168,7 +168,7 @@ fn describe<'a>(table: &'a Table, nodes: &'a [Node], jobs: &'a [JobSummary]) -> 
     let define = |id, name: &'a String, definition| Definition {
         name,
         definition,
-        enforced: unenforced.iter().all(|u| u.id != id),
+        enforced: unenforced.iter().all(|u| u.id != id) && !table.constraint(name).is_some_and(|it| it.not_enforced),
     };
     let regions = table.routes.iter().map(|route| RouteLine {
         id: route.region.0,
@@ -239,7 +239,7 @@ fn constraint_text(constraint: &Constraint) -> String {
             format!("FOREIGN KEY ({from}) REFERENCES {} ({to})", key.referenced_table)
         }
     };
-    if constraint.not_valid { text + " NOT VALID" } else { text }
+    text + constraint.exemption()
 }
 
 fn index_text(index: &Index) -> String {

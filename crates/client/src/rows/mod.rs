@@ -3,6 +3,7 @@
 mod fit;
 mod put;
 mod scan;
+mod waves;
 
 use std::collections::HashMap;
 use std::fmt;

@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use metasrv_proto::v1::{PutRowsRequest, RegionRow};
 use tonic::Code;
 
+use super::waves::waves;
 use super::{BadRow, Failure, Retries, Rows};
 use crate::error::Error;
 use crate::limits::MAX_PARALLEL_REGIONS;
@@ -61,15 +62,16 @@ struct Batch {
     rows: Vec<RegionRow>,
 }
 
-/// The batches that are still to be written, by partition.
-type Batches = BTreeMap<usize, Batch>;
+/// The batches that are still to be written, by [wave](waves) and partition.
+type Batches = BTreeMap<(usize, usize), Batch>;
 
 impl Rows {
     /// Writes rows, each a JSON object whose absent columns take their defaults. A row replaces the one with its primary
     /// key; without a primary key it is appended.
     ///
     /// Every row is checked before any is sent. The rows of one region are written together or not at all, but there is
-    /// no transaction across regions. An append whose outcome is unknown is never sent again.
+    /// no transaction across regions. An append whose outcome is unknown is never sent again. If the table refers to
+    /// itself, a row whose parent goes to another region is written after it, apart from its region's other rows.
     pub async fn put(&mut self, rows: &[impl AsRef<str>]) -> Result<(), PutError> {
         self.put_until(rows, std::future::pending()).await
     }
@@ -149,9 +151,12 @@ impl Rows {
         let pending: Vec<usize> = (0..rows.len()).filter(|&index| outcomes[index] != RowOutcome::Written).collect();
         let fitted = self.fit(rows, &pending).await?.map_err(Stop::Row)?;
         let mut batches = Batches::new();
-        for (index, values) in fitted.rows {
-            let batch = batches.entry(self.layout.router.route(&values)).or_default();
-            batch.indexes.push(index);
+        let routed: Vec<_> = fitted.rows.iter().map(|(_, row)| (self.layout.router.route(row), &row[..])).collect();
+        for (((index, values), (partition, _)), wave) in
+            fitted.rows.iter().zip(&routed).zip(waves(&self.layout.table, &routed))
+        {
+            let batch = batches.entry((wave, *partition)).or_default();
+            batch.indexes.push(*index);
             batch.rows.push(RegionRow::from(&values[..]));
         }
         Ok((batches, fitted.generated))
@@ -159,10 +164,26 @@ impl Rows {
 
     /// Sends every batch once, and removes those that were written. Returns why the rest should be sent again.
     async fn send(&self, batches: &mut Batches, outcomes: &mut [RowOutcome]) -> Result<Option<String>, Stop> {
-        let calls: Vec<_> = batches.iter().map(|(&partition, batch)| self.send_batch(partition, batch)).collect();
+        while let Some(&(wave, _)) = batches.keys().next() {
+            if let Some(cause) = self.send_wave(wave, batches, outcomes).await? {
+                return Ok(Some(cause));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `wave` is the first of those in `batches`.
+    async fn send_wave(
+        &self,
+        wave: usize,
+        batches: &mut Batches,
+        outcomes: &mut [RowOutcome],
+    ) -> Result<Option<String>, Stop> {
+        let first = batches.range(..(wave + 1, 0));
+        let calls: Vec<_> = first.clone().map(|(&(_, partition), batch)| self.send_batch(partition, batch)).collect();
         // This may be dropped while the calls are under way.
         let before = outcomes.to_vec();
-        batches.values().flat_map(|batch| &batch.indexes).for_each(|&index| outcomes[index] = RowOutcome::Unknown);
+        first.flat_map(|(_, batch)| &batch.indexes).for_each(|&index| outcomes[index] = RowOutcome::Unknown);
         let answers: Vec<_> = stream::iter(calls).buffered(MAX_PARALLEL_REGIONS).collect().await;
         outcomes.copy_from_slice(&before);
         let (mut again, mut stops) = (None, Vec::new());

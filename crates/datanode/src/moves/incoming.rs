@@ -16,9 +16,9 @@ use tonic::{Code, Status};
 use super::audit::{Audits, require_count};
 use super::{CopyChunk, wire};
 use crate::Datanode;
+use crate::directory::peer_channel;
 use crate::fault::Fault;
 use crate::limits::{MOVE_AUDIT_PAUSE, MOVE_CAUGHT_UP_BYTES, MOVE_CHASE_BYTES, MOVE_SLICE, PEER_CALL_TIMEOUT};
-use crate::state::peer_channel;
 
 type Result<T> = std::result::Result<T, RegionError>;
 

@@ -16,6 +16,7 @@ mod change;
 mod dependents;
 mod enums;
 mod execute;
+mod find;
 mod guard;
 mod manifest;
 mod mend;
@@ -49,7 +50,7 @@ use self::manifest::{Manifest, Stored};
 use self::pool::{Lease, Pool};
 use self::scan::Scan;
 use self::site::Site;
-use crate::engine::{Batch, Engine, Opened, Pages, SharedAdmission, TextRow, state_at};
+use crate::engine::{Batch, Engine, Opened, Pages, Search, SharedAdmission, TextRow, state_at};
 use crate::error::Error;
 use crate::fault::{Fault, Result};
 use crate::limits::{POSTGRES_POOL_WAIT, POSTGRES_SNAPSHOTS, PREPARE_SLICE, REGIONS_AT_ONCE};
@@ -224,6 +225,19 @@ impl Engine for Postgres {
             pages.send(self.finish(lease, region, page).await?).await?;
         }
         Ok(())
+    }
+
+    async fn find(&self, region: RegionId, version: u64, search: Search) -> Result<Vec<Option<TextRow>>> {
+        let lease = self.pool.lease().await?;
+        let result = find::find(&self.site(&lease, region), version, search).await;
+        self.finish(lease, region, result).await
+    }
+
+    async fn estimate_rows(&self, region: RegionId) -> Result<u64> {
+        let lease = self.pool.lease().await?;
+        let site = self.site(&lease, region);
+        let result = async { manifest::begin_read(&site).await.and(site.size().await) }.await;
+        self.finish(lease, region, result).await.map(|(rows, _)| rows)
     }
 
     async fn change_state(

@@ -196,6 +196,12 @@ impl<'a> Layout<'a> {
         self.schema.primary_key.as_ref().and(self.indexes.first())
     }
 
+    /// The unique index on exactly these columns, in any order.
+    pub fn unique_index_on(&self, columns: &[ColumnId]) -> Option<&Index<'a>> {
+        let covers = |own: &[ColumnId]| own.len() == columns.len() && own.iter().all(|id| columns.contains(id));
+        self.indexes.iter().find(|index| index.is_native_key() && covers(&index.columns))
+    }
+
     /// The positions in `columns` of what an index compares.
     pub fn compared(&self, index: &Index) -> Vec<usize> {
         let find = |role| self.columns.iter().position(|column| column.role == role);

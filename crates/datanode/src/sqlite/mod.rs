@@ -26,6 +26,7 @@
 mod cell;
 mod change;
 mod file;
+mod find;
 mod folder;
 mod keys;
 mod layout;
@@ -62,7 +63,7 @@ use self::folder::{DAMAGED, Folder};
 use self::manifest::{Manifest, Record};
 use self::region::Region;
 use self::space::{DISK_FULL, Reserve};
-use crate::engine::{Engine, Opened, Pages, SharedAdmission, TextRow};
+use crate::engine::{Engine, Opened, Pages, Search, SharedAdmission, TextRow};
 use crate::error::Error;
 use crate::fault::{Fault, Result};
 use crate::limits::{PREPARE_SLICE, REGIONS_AT_ONCE, SQLITE_BUSY_FILES};
@@ -325,6 +326,15 @@ impl Engine for Sqlite {
             next = rest;
         }
         Ok(())
+    }
+
+    async fn find(&self, region: RegionId, version: u64, search: Search) -> Result<Vec<Option<TextRow>>> {
+        drop(self.storage.reserve.spend_if_short());
+        self.with_region(region, move |region| region.find(version, search)).await
+    }
+
+    async fn estimate_rows(&self, region: RegionId) -> Result<u64> {
+        self.with_region(region, |region| region.estimate_rows()).await
     }
 
     async fn change_state(

@@ -2,11 +2,11 @@
 
 use metasrv_types::Value;
 use rusqlite::types::Value as Cell;
-use rusqlite::{CachedStatement, Connection, ToSql, ffi, params_from_iter};
+use rusqlite::{CachedStatement, Connection, Row, ToSql, ffi, params_from_iter};
 
 use super::layout::{Index, Layout, quote};
 use super::{cell, keys};
-use crate::engine::Page;
+use crate::engine::{Page, TextRow};
 use crate::fault::Result;
 
 /// Writes rows one at a time, and names the key that refuses one.
@@ -94,7 +94,12 @@ pub(super) fn violated<'l>(
     Err(error.into())
 }
 
-fn holder_of_row(connection: &Connection, layout: &Layout, index: &Index, cells: &[impl ToSql]) -> Result<Option<i64>> {
+pub(super) fn holder_of_row(
+    connection: &Connection,
+    layout: &Layout,
+    index: &Index,
+    cells: &[impl ToSql],
+) -> Result<Option<i64>> {
     holder(connection, layout, index, layout.compared(index).into_iter().map(|position| &cells[position]))
 }
 
@@ -129,11 +134,19 @@ pub(super) fn page(connection: &Connection, layout: &Layout, start: i64) -> Resu
         if page.is_full() {
             return Ok((page, Some(row.get(layout.schema.columns.len())?)));
         }
-        let cells = layout.schema.columns.iter().enumerate();
-        let texts = cells.map(|(position, column)| cell::text(row.get_ref(position)?, column));
-        page.push(texts.collect::<Result<_>>()?);
+        page.push(texts(row, layout)?);
     }
     Ok((page, None))
+}
+
+pub(super) fn with_id(connection: &Connection, layout: &Layout, row_id: i64) -> Result<TextRow> {
+    let mut select = connection.prepare_cached(&format!("{} WHERE _rowid_ = ?", select_all(layout)))?;
+    select.query_row([row_id], |row| Ok(texts(row, layout)))?
+}
+
+fn texts(row: &Row, layout: &Layout) -> Result<TextRow> {
+    let columns = layout.schema.columns.iter().enumerate();
+    columns.map(|(position, column)| cell::text(row.get_ref(position)?, column)).collect()
 }
 
 pub(super) fn count(connection: &Connection, layout: &Layout) -> Result<u64> {

@@ -18,11 +18,11 @@ use metasrv_stream::regions::{Access, Regions, RegionsError, RegionsErrorKind, R
 use metasrv_types::{JobId, NodeId, RegionId, StateTableId};
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::peers::peer_channel;
-use self::peers::{Directory, Peers};
+use self::peers::Peers;
 pub(crate) use self::service::StateService;
 use self::watchers::Watchers;
 use crate::Datanode;
+use crate::directory::Addresses;
 use crate::fault::Fault;
 use crate::limits::{OUTBOX_WAIT, REGIONS_AT_ONCE};
 use crate::locks::{RegionGuard, RegionLocks};
@@ -71,12 +71,12 @@ impl Datanode {
 
     /// Every region of the cluster: this node's directly, and the others' at the addresses that `client` gives.
     pub fn regions(&self, client: Client) -> Arc<dyn Regions> {
-        Arc::new(Peers::new(self.clone(), Directory::Leader(client)))
+        Arc::new(Peers::new(self.clone(), Addresses::Leader(client)))
     }
 
     /// Like [`Self::regions`], for a node without a leader.
     pub fn regions_at(&self, addresses: Vec<(NodeId, String)>) -> Arc<dyn Regions> {
-        Arc::new(Peers::new(self.clone(), Directory::Fixed(addresses)))
+        Arc::new(Peers::new(self.clone(), Addresses::Fixed(addresses)))
     }
 
     /// The size at which an outbox is full, for the cursors that are attached from now on.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use metasrv_catalog::Catalog;
-use metasrv_catalog::region::{Mark, StoreMark};
+use metasrv_catalog::region::{Mark, RowRules, StoreMark, enforces_foreign_keys};
 use metasrv_kv::Term;
 use metasrv_plan::{Effect, PlanErrorKind};
 use metasrv_procedure::{Manager, Procedure, ProcedureId, Registry};
@@ -187,6 +187,15 @@ impl Leader {
     pub fn read<T>(&self, read: impl FnOnce(&Catalog, u64) -> T) -> Result<T> {
         let cached = self.state.catalog.read();
         self.state.if_current(read(&cached.catalog, cached.revision))
+    }
+
+    /// What a datanode must enforce on the rows of this region's table, if a table has the region.
+    pub fn row_rules(&self, region: RegionId) -> Result<Option<RowRules>> {
+        let (catalog, nodes) = (self.state.catalog.snapshot(), &self.state.nodes);
+        // A lookup on a removed node fails, as it must.
+        let takes_part =
+            |node| nodes.address(node).is_none() || enforces_foreign_keys(nodes.engine(node), nodes.runs_steps(node));
+        self.state.if_current(catalog.table_by_region(region).map(|table| RowRules::of(table, &catalog, takes_part)))
     }
 
     /// Every change after the revision `after`. Without one, or with one too old, it starts with a snapshot.

@@ -74,7 +74,11 @@ impl Leveller<'_> {
         while held.version < goal {
             let known = self.missed.0.get(&held.version).and_then(|(id, work)| Some((*id, work, work.alter()?)));
             let (id, change, first_values) = match known {
-                Some((id, work, change)) => (change_id(id), change.clone(), work.first_values.as_slice()),
+                Some((id, work, change)) => {
+                    // The parents that its foreign keys name have moved on since.
+                    let change = RegionChange { references: None, ..RegionChange::clone(change) };
+                    (change_id(id), Arc::new(change), work.first_values.as_slice())
+                }
                 None => (change_id(context.procedure_id()), Arc::new(self.by_schemas(&held, is_emptied)), &[][..]),
             };
             match refusal_of(self.change(context, &id, &change, first_values).await)? {
@@ -105,8 +109,12 @@ impl Leveller<'_> {
     }
 
     async fn empty(&self, context: &mut Context, held: &RegionSchema) -> Answer {
-        let truncate =
-            RegionChange { from_version: held.version, target: held.clone(), steps: vec![RegionStep::Truncate] };
+        let truncate = RegionChange {
+            from_version: held.version,
+            target: held.clone(),
+            steps: vec![RegionStep::Truncate],
+            references: None,
+        };
         let id = format!("{}-truncate", change_id(context.procedure_id()));
         self.change(context, &id, &Arc::new(truncate), &[]).await
     }
@@ -154,6 +162,6 @@ impl Leveller<'_> {
         };
         let (target, sources) = (self.table.region_schema(), self.table.columns.iter().filter_map(source).collect());
         let alter = RegionStep::Alter { schema: target.clone(), sources, serial_fills: Vec::new() };
-        RegionChange { from_version: held.version, target, steps: vec![alter] }
+        RegionChange { from_version: held.version, target, steps: vec![alter], references: None }
     }
 }

@@ -4,6 +4,7 @@
 //! that has rows gets one step for each statement, and one new version for them all.
 
 mod jobs;
+mod references;
 mod regions;
 mod serial;
 mod size;
@@ -59,6 +60,7 @@ pub struct Fold {
     jobs: Jobs,
     locks: LockSet,
     lifted: Vec<QualifiedName>,
+    statements: u32,
 }
 
 struct LastEdit {
@@ -119,6 +121,7 @@ impl Fold {
 
     /// Plans the next statement. After a refusal the fold may go on, to find further problems, but must not be finished.
     pub fn add(&mut self, task: &Task, line: u32, environment: &mut dyn Environment) -> Result<Effect> {
+        self.statements += 1;
         let before = self.catalog().clone();
         let mut planner = Planner::new(Draft::new(&before), &mut self.memory, environment);
         let ran = planner.run(task);
@@ -144,7 +147,7 @@ impl Fold {
                 let object = |id| edits.get(&id).map_or(before.object(id), |last| last.edit.put());
                 let steps = self.regions.of(&table, environment);
                 steps.number(&table, &step.step, object, memory, environment)?;
-                self.regions.add(&table, step, line)?;
+                self.regions.add(&table, step, self.statements, line)?;
             }
             self.check_size()?;
         }

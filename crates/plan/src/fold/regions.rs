@@ -7,6 +7,7 @@ use metasrv_catalog::region::{RegionChange, RegionStep};
 use metasrv_catalog::{Edit, Object, RegionWork, Route, Table, WorkAction};
 use metasrv_types::{ObjectId, RegionId, TableId};
 
+use super::references::{Checks, Parents};
 use super::serial::first_values;
 use super::size::stored_bytes;
 use super::{Fold, LastEdit};
@@ -36,13 +37,17 @@ pub(super) struct Steps {
     inserted: BTreeMap<RegionId, u64>,
     first_values: BTreeMap<RegionId, Vec<i64>>,
     is_uncounted: bool,
+    checks: Checks,
 }
 
 #[derive(Clone)]
 struct Step {
     position: usize,
+    statement: u32,
     line: u32,
     step: RegionStep,
+    /// Each with its place in the table's [`Checks`], and whether it is deferred.
+    checks: Vec<(u32, bool)>,
 }
 
 impl Regions {
@@ -55,11 +60,21 @@ impl Regions {
         })
     }
 
-    pub fn add(&mut self, table: &Table, TableStep { route, step, .. }: TableStep, line: u32) -> Result {
+    pub fn add(
+        &mut self,
+        table: &Table,
+        TableStep { route, step, checks, .. }: TableStep,
+        statement: u32,
+        line: u32,
+    ) -> Result {
         let steps = self.tables.entry(table.id).or_default();
-        let (bytes, is_update) = (stored_bytes(&step), matches!(step, RegionStep::Update { .. }));
+        let (checks, new_bytes) = steps.checks.add(checks);
+        self.bytes += new_bytes * (1 + steps.own.len());
+        steps.shared_bytes += new_bytes;
+        let bytes = stored_bytes(&step) + checks.len() * Checks::BYTES_EACH;
+        let is_update = matches!(step, RegionStep::Update { .. });
         steps.count += 1;
-        let step = Step { position: steps.count, line, step };
+        let step = Step { position: steps.count, statement, line, step, checks };
         match route {
             Some(route) => {
                 self.bytes += bytes + if steps.own.contains_key(&route.region) { 0 } else { steps.shared_bytes };
@@ -106,9 +121,10 @@ impl Regions {
             };
             works.push(RegionWork { lines: lines([*line]), ..RegionWork::on(table, create) });
         }
+        let parents = Parents::of(&fold.memory, self.tables.iter().map(|(id, steps)| (*id, &steps.checks)));
         for (id, steps) in std::mem::take(&mut self.tables) {
             if let Some((first, last)) = base.table_by_id(id).or(filled.get(&id)).zip(fold.table(id.into())) {
-                steps.finish(first.region_version, last, &mut works);
+                steps.finish(first.region_version, last, &parents, &mut works);
             }
         }
         for LastEdit { edit, .. } in fold.edits.values() {
@@ -159,7 +175,7 @@ impl Steps {
         own.push(next);
     }
 
-    fn finish(mut self, from_version: u64, table: &Table, works: &mut Vec<RegionWork>) {
+    fn finish(mut self, from_version: u64, table: &Table, parents: &Parents, works: &mut Vec<RegionWork>) {
         let target = table.region_schema();
         let (special, rest): (Vec<Route>, _) =
             table.routes.iter().partition(|route| self.own.contains_key(&route.region));
@@ -171,8 +187,11 @@ impl Steps {
             let numbered = routes.iter().filter_map(|route| self.first_values.remove_entry(&route.region));
             let first_values = numbered.filter(|_| !self.is_uncounted).collect();
             let lines = lines(steps.iter().map(|step| step.line));
+            let checked = steps.iter().map(|step| (step.statement, &step.checks[..]));
+            let references = parents.staged(table.id, &self.checks, checked);
             let steps = steps.into_iter().map(|step| step.step).collect();
-            let action = WorkAction::Alter(Arc::new(RegionChange { from_version, target: target.clone(), steps }));
+            let action =
+                WorkAction::Alter(Arc::new(RegionChange { from_version, target: target.clone(), steps, references }));
             works.push(RegionWork { lines, first_values, ..RegionWork::new(table.name.clone(), routes, action) });
         }
     }

@@ -117,6 +117,7 @@ fn constraint(constraint: &Constraint) -> String {
     words([
         Some(format!("constraint {} {body}", constraint.name)),
         flag("not valid", constraint.not_valid),
+        flag("not enforced", constraint.not_enforced),
         clause("comment", constraint.comment.as_ref()),
         clause("index comment", constraint.key().and_then(|key| key.index_comment.as_ref())),
     ])

@@ -7,6 +7,7 @@ mod model;
 mod moving;
 mod names;
 mod object;
+mod references;
 mod region;
 mod region_change;
 mod task;

@@ -39,7 +39,7 @@ oneof!(PartitionRule = partitioning::Rule {
     Range { columns, partitions as bounds },
 } else Single);
 
-message!(Constraint = v1::Constraint { id, name, kind, not_valid, comment });
+message!(Constraint = v1::Constraint { id, name, kind, not_valid, not_enforced, held_as_valid, comment });
 oneof!(ConstraintKind = constraint::Kind { PrimaryKey(_), Unique(_), Check(_), ForeignKey(_) });
 message!(Key = v1::Key { columns, include, nulls_not_distinct, deferral, storage, index_comment });
 message!(

@@ -228,7 +228,7 @@ mod tests {
             RegionStep::Truncate,
             RegionStep::Insert { rows, on_conflict: OnConflict::DoNothing(Vec::new()) },
         ];
-        RegionChange { from_version: 1, target, steps }
+        RegionChange { from_version: 1, target, steps, references: None }
     }
 
     #[test]

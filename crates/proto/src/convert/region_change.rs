@@ -38,8 +38,9 @@ impl Model<Option<v1::RegionSkipConflicts>> for OnConflict {
 
 impl Model<v1::RegionChange> for RegionChange {
     fn encode(&self) -> v1::RegionChange {
-        let Self { from_version, target, steps } = self;
+        let Self { from_version, target, steps, references } = self;
         let mut wire = v1::RegionChange { from_version: *from_version, target: target.encode(), ..Default::default() };
+        wire.references = references.encode();
         let is_flat = self.is_single_step();
         for step in steps {
             match encode_step(step) {
@@ -54,6 +55,7 @@ impl Model<v1::RegionChange> for RegionChange {
 
     fn decode(wire: v1::RegionChange) -> Result<Self> {
         let (from_version, target) = (wire.from_version, field("target", wire.target)?);
+        let references = field("references", wire.references)?;
         let flat = FlatChange {
             sources: field("sources", wire.sources)?,
             serial_fills: field("serial_fills", wire.serial_fills)?,
@@ -62,7 +64,7 @@ impl Model<v1::RegionChange> for RegionChange {
             on_conflict: field("skip_conflicts", wire.skip_conflicts)?,
         };
         if wire.steps.is_empty() {
-            return Ok(Self { from_version, steps: flat.into_steps(&target), target });
+            return Ok(Self { from_version, steps: flat.into_steps(&target), target, references });
         }
         if flat.truncate || flat.sources.len() + flat.serial_fills.len() + flat.insert.len() > 0 {
             return Err(InvalidMessage::new("set either steps, or sources, serial_fills, truncate and insert"));
@@ -76,7 +78,7 @@ impl Model<v1::RegionChange> for RegionChange {
             }
             steps.push(step);
         }
-        Ok(Self { from_version, target, steps })
+        Ok(Self { from_version, target, steps, references })
     }
 }
 expose!(RegionChange = v1::RegionChange);

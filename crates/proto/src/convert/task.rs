@@ -45,7 +45,7 @@ message!(
 message!(LikeTable = v1::LikeTable { table, position, defaults, constraints, indexes, identity, comments });
 message!(ColumnDefinition = v1::ColumnDefinition { name, data_type as r#type, nullable, default, identity, collation });
 message!(IdentityDefinition = v1::IdentityDefinition { kind, sequence_name, options });
-message!(ConstraintDefinition = v1::ConstraintDefinition { name, kind, not_valid });
+message!(ConstraintDefinition = v1::ConstraintDefinition { name, kind, not_valid, not_enforced });
 oneof!(ConstraintKind = constraint_definition::Kind { PrimaryKey(_), Unique(_), Check(_), ForeignKey(_) });
 
 message!(AlterTable = v1::AlterTable { name, if_exists, actions });
@@ -60,6 +60,7 @@ oneof!(AlterAction = alter_action::Action {
     DropConstraint { name, if_exists, cascade },
     ValidateConstraint { name },
     AlterConstraint { name, deferral },
+    EnforceConstraint { name, enforced },
     RenameConstraint { from, to },
     Rename(_),
     SetSchema(_),

@@ -127,7 +127,7 @@ fn the_deepest_expression_fits_in_the_messages_around_it() {
 
     let mut table = Table::new(TableId(1), name);
     table.routes.push(Route { region: RegionId(2), node: NodeId(3) });
-    table.constraints.push(Constraint { id: 1, name: "c".to_owned(), kind, not_valid: false, comment: None });
+    table.constraints.push(Constraint::new(1, "c", kind));
     let edit = Edit::Put(Object::Table(table.into()));
     assert_eq!(round_trip::<v1::CatalogEdit, _>(&edit), edit);
 }

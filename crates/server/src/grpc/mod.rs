@@ -10,6 +10,7 @@ pub(crate) mod job;
 mod procedure;
 mod recovery;
 pub(crate) mod refusal;
+mod row_rules;
 mod script;
 mod submit;
 mod undecodable;
@@ -26,6 +27,7 @@ use metasrv_proto::v1::ddl_service_server::{self, DdlServiceServer};
 use metasrv_proto::v1::job_service_server::{self, JobServiceServer};
 use metasrv_proto::v1::procedure_service_server::{self, ProcedureServiceServer};
 use metasrv_proto::v1::recovery_service_server::{self, RecoveryServiceServer};
+use metasrv_proto::v1::row_rules_service_server::RowRulesServiceServer;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -83,6 +85,7 @@ fn routes(api: Api) -> Routes {
         .add_service(ClusterServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(RecoveryServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ConsoleServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(RowRulesServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(JobServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ProcedureServiceServer::new(api).max_decoding_message_size(MAX_REQUEST_BYTES))
         .into_axum_router()

@@ -1,4 +1,4 @@
-//! Plays the transactions on the reference model, in the order in which they ended. Each must have been accepted or
+//! Plays the transactions on the reference model, in the order of their commits. Each must have been accepted or
 //! refused as the model would, whole, and the model must end equal to the cluster.
 
 use std::collections::BTreeSet;
@@ -18,28 +18,39 @@ const CIRCUMSTANCES: [&str; 5] = ["poisoned", "no datanode", "is drained", "aske
 #[derive(Default)]
 struct Replay {
     model: Model,
-    /// Names that may be poisoned, and so can be dropped without being tables.
+    /// The locks and poison keys of stopped changes. A name under one may be poisoned, and so can be dropped without
+    /// being a table.
     poisoned: BTreeSet<String>,
 }
 
 pub(super) fn matches_model(history: &History, ended: &[Arc<ProcedureInfo>], mut found: Model) -> Result<(), String> {
     let mut replay = Replay::default();
     replay.model.apply(&Op::CreateDatabase(DEFAULT_DATABASE.into()));
-    for info in ended {
+    let mut committed: Vec<_> = ended.iter().collect();
+    committed.sort_by_key(|info| decided_at(info));
+    for info in committed {
         if let Some(ops) = ops_of(info, history, ended) {
             replay.transaction(info, &ops)?;
         }
         if matches!(info.state, State::Abandoned | State::Poisoned) {
             let locks = info.detail.iter().flat_map(|detail| detail.locks.iter());
-            replay.poisoned.extend(locks.filter_map(|(key, _)| key.strip_prefix("table/")).map(String::from));
             replay.poisoned.extend(
-                info.detail.iter().flat_map(|detail| &detail.poison_keys).map(|it| it.key.replace("table/", "")),
+                locks
+                    .filter(|(key, is_exclusive)| *is_exclusive || key.starts_with("table/"))
+                    .map(|(key, _)| key.to_string()),
             );
+            replay.poisoned.extend(info.detail.iter().flat_map(|detail| &detail.poison_keys).map(|it| it.key.clone()));
         }
     }
     replay.model.forget_rows(&history.lost_rows);
     found.forget_rows(&history.lost_rows);
     if replay.model == found { Ok(()) } else { Err(format!("expected {:?}\n   found {found:?}", replay.model)) }
+}
+
+/// When a procedure committed, or else ended. One that has work left after its commit may end after a later one.
+fn decided_at(info: &ProcedureInfo) -> Option<u64> {
+    let mut events = info.detail.iter().flat_map(|detail| &detail.events);
+    events.find(|event| event.kind == "point_of_no_return").map(|event| event.at_ms).or(info.finished_ms)
 }
 
 /// The statements of the transaction that a procedure ran, if it ran one, each with its line.
@@ -63,7 +74,12 @@ impl Replay {
     /// A change that has committed counts even if it then stopped, since its repair finishes it.
     fn transaction(&mut self, info: &ProcedureInfo, ops: &[(&Op, usize)]) -> Result<(), String> {
         let (id, error, mut model) = (info.id, info.error.as_deref().unwrap_or_default(), self.model.clone());
-        let drops_leftovers = |op: &Op| matches!(op, Op::DropTable(name) if self.poisoned.contains(&name.to_string()));
+        let drops_leftovers = |op: &Op| {
+            let Op::DropTable(name) = op else { return false };
+            let (schema, database) = (name.schema_name(), &name.database);
+            let keys = [format!("table/{name}"), format!("schema/{schema}"), format!("database/{database}")];
+            keys.iter().any(|key| self.poisoned.contains(key))
+        };
         if info.state == State::Done || info.past_point_of_no_return {
             if let Some((op, _)) = ops.iter().find(|(op, _)| !model.apply(op) && !drops_leftovers(op)) {
                 return Err(format!("{id} did what the model refuses: {op}"));

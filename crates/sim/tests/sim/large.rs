@@ -58,7 +58,7 @@ fn long_file(tables: std::ops::Range<usize>) -> Vec<String> {
             format!("CREATE TABLE t{n}_b (c int CHECK (c > 0))"),
             format!("CREATE INDEX ON t{n} (a)"),
             format!("CREATE INDEX t{}_a_idx ON t{n} (id, a)", n + 1),
-            format!("ALTER TABLE t{n} ADD FOREIGN KEY (a) REFERENCES t{}", n / 8),
+            format!("ALTER TABLE t{n} ADD FOREIGN KEY (a) REFERENCES t{} NOT ENFORCED", n / 8),
         ]
     };
     tables.flat_map(of_table).collect()

@@ -80,7 +80,7 @@ impl Dump<'_> {
         let mut constraints: Vec<_> = table.constraints.iter().collect();
         constraints.sort_by_key(|constraint| (!constraint.is_primary_key(), &constraint.name));
         let (mut inline, mut keys) = (Vec::new(), Vec::new());
-        for Constraint { id: _, name, kind, not_valid, comment } in constraints {
+        for whole @ Constraint { name, kind, not_valid, comment, .. } in constraints {
             let later = match kind {
                 ConstraintKind::ForeignKey(_) => Some(Section::ForeignKeys),
                 ConstraintKind::Check(check) => {
@@ -95,7 +95,7 @@ impl Dump<'_> {
                 }
             };
             let name = quote_identifier(name);
-            let text = format!("CONSTRAINT {name} {}{}", constraint(kind), when(*not_valid, " NOT VALID"));
+            let text = format!("CONSTRAINT {name} {}{}", constraint(kind), whole.exemption());
             match later {
                 Some(section) => self.add(section, &format!("ALTER TABLE {table_name} ADD {text}")),
                 None => inline.push(text),

@@ -61,9 +61,7 @@ impl Reader<'_, '_> {
         } else if self.eat("VALIDATE CONSTRAINT") {
             AlterAction::ValidateConstraint { name: self.name()? }
         } else if self.eat("ALTER CONSTRAINT") {
-            let name = self.name()?;
-            self.refuse_in("ALTER CONSTRAINT", &["INHERIT", "NO INHERIT"])?;
-            AlterAction::AlterConstraint { name, deferral: self.deferral()? }
+            self.alter_constraint()?
         } else if self.eat_any(&["ALTER COLUMN", "ALTER"]) {
             let name = self.name()?;
             return Ok(self.column_action()?.map(|action| AlterAction::AlterColumn { name, action }));

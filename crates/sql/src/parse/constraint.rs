@@ -10,6 +10,7 @@ use super::{Reader, set_once};
 use crate::error::{Refusal, Result};
 
 const KEYS: &[(&str, bool)] = &[("PRIMARY KEY", true), ("UNIQUE", false)];
+const ENFORCEMENT: &[(&str, bool)] = &[("ENFORCED", true), ("NOT ENFORCED", false)];
 
 impl Reader<'_, '_> {
     pub(super) fn sees_table_constraint(&self) -> bool {
@@ -38,7 +39,7 @@ impl Reader<'_, '_> {
     }
 
     fn constraint_named(&mut self, name: Option<String>) -> Result<ConstraintDefinition> {
-        let mut kind = if let Some(primary) = self.choose(KEYS) {
+        let kind = if let Some(primary) = self.choose(KEYS) {
             self.key(primary, None)?
         } else if self.eat("CHECK") {
             self.check()?
@@ -50,14 +51,43 @@ impl Reader<'_, '_> {
             self.refuse(&["EXCLUDE"])?;
             return self.unexpected("PRIMARY KEY, UNIQUE, CHECK or FOREIGN KEY");
         };
-        let may_be_invalid = matches!(kind, ConstraintKind::Check(_) | ConstraintKind::ForeignKey(_));
-        let not_valid = may_be_invalid && self.eat("NOT VALID");
-        if let ConstraintKind::ForeignKey(key) = &mut kind
-            && key.deferral == Deferral::NotDeferrable
-        {
-            key.deferral = self.deferral()?;
+        self.constraint_attributes(name, kind, true)
+    }
+
+    /// What may follow a check or a foreign key, in any order. Only a table's constraint can be `NOT VALID`.
+    pub(super) fn constraint_attributes(
+        &mut self,
+        name: Option<String>,
+        kind: ConstraintKind,
+        is_on_table: bool,
+    ) -> Result<ConstraintDefinition> {
+        let (mut definition, mut enforced) = (ConstraintDefinition { name, ..ConstraintDefinition::new(kind) }, None);
+        while matches!(definition.kind, ConstraintKind::Check(_) | ConstraintKind::ForeignKey(_)) {
+            let at = self.here();
+            if let Some(choice) = self.choose(ENFORCEMENT) {
+                set_once(&mut enforced, choice, at, "ENFORCED")?;
+            } else if is_on_table && self.eat("NOT VALID") {
+                definition.not_valid = true;
+            } else {
+                break;
+            }
+            if let ConstraintKind::ForeignKey(key) = &mut definition.kind
+                && key.deferral == Deferral::NotDeferrable
+            {
+                key.deferral = self.deferral()?;
+            }
         }
-        Ok(ConstraintDefinition { name, kind, not_valid })
+        Ok(ConstraintDefinition { not_enforced: enforced == Some(false), ..definition })
+    }
+
+    /// What follows `ALTER TABLE ... ALTER CONSTRAINT`.
+    pub(super) fn alter_constraint(&mut self) -> Result<AlterAction> {
+        let name = self.name()?;
+        self.refuse_in("ALTER CONSTRAINT", &["INHERIT", "NO INHERIT"])?;
+        Ok(match self.choose(ENFORCEMENT) {
+            Some(enforced) => AlterAction::EnforceConstraint { name, enforced },
+            None => AlterAction::AlterConstraint { name, deferral: self.deferral()? },
+        })
     }
 
     pub(super) fn column_constraint(&mut self, column: &str) -> Result<Option<ConstraintKind>> {

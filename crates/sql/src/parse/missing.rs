@@ -259,6 +259,7 @@ impl<'a> Needs<'a> {
             AlterAction::DropConstraint { name, .. }
             | AlterAction::ValidateConstraint { name }
             | AlterAction::AlterConstraint { name, .. }
+            | AlterAction::EnforceConstraint { name, .. }
             | AlterAction::RenameConstraint { from: name, .. } => self.constraints.push(name),
             AlterAction::AddConstraint(constraint) => match &constraint.kind {
                 ConstraintKind::PrimaryKey(key) | ConstraintKind::Unique(key) => self.add_columns(&key.columns),

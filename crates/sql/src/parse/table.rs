@@ -141,7 +141,7 @@ impl Reader<'_, '_> {
         while matches!(self.peek_token_ref().token, Token::Word(_)) {
             let name = self.after("CONSTRAINT", |reader| reader.name())?;
             if let Some(kind) = self.column_constraint(&column.definition.name)? {
-                column.constraints.push(ConstraintDefinition { name, ..ConstraintDefinition::new(kind) });
+                column.constraints.push(self.constraint_attributes(name, kind, false)?);
             } else if !self.column_option(&mut column)? {
                 return if name.is_some() { self.unexpected("a constraint") } else { Ok(column) };
             } else if let Some(name) = name {

@@ -46,7 +46,7 @@ fn try_plan(rig: &mut Rig, script: &str) -> Option<Transaction> {
     }
     Some(Transaction {
         id: format!("file {}", after.fence),
-        change: RegionChange { from_version, target, steps }.into(),
+        change: RegionChange { from_version, target, steps, references: None }.into(),
         after,
     })
 }

@@ -40,7 +40,7 @@ impl<'a> Direct<'a> {
             .filter_map(|step| if let RegionStep::Alter { schema, .. } = step { Some(schema) } else { None });
         let target =
             RegionSchema { version: self.schema.version + 1, ..alters.next_back().unwrap_or(&self.schema).clone() };
-        Arc::new(RegionChange { from_version: self.schema.version, target, steps })
+        Arc::new(RegionChange { from_version: self.schema.version, target, steps, references: None })
     }
 
     /// The region's schema at its next version, after `edit`.

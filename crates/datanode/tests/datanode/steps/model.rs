@@ -170,7 +170,15 @@ impl Table {
             steps.push(step);
         }
         let region_steps = steps.iter().map(|step| step.step.clone()).collect();
-        (RegionChange { from_version: self.schema.version, target: table.schema, steps: region_steps }, steps)
+        (
+            RegionChange {
+                from_version: self.schema.version,
+                target: table.schema,
+                steps: region_steps,
+                references: None,
+            },
+            steps,
+        )
     }
 
     fn random_step(&self, random: &mut Rng, last_id: &mut u32) -> Step {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use metasrv_catalog::region::enforces_foreign_keys;
 use metasrv_catalog::{CheckSupport, MAX_CHANGE_BYTES, Route, Table};
 use metasrv_plan::{PlanError, PlanErrorKind, check_size, needs_postgres};
 use metasrv_procedure::{Context, StepError};
@@ -172,10 +173,20 @@ async fn check_target(state: &TermState, region: RegionId, node: NodeId) -> Answ
     }
 }
 
-/// Refuses a move after which a check or a unique index would no longer be enforced.
+/// Refuses a move after which a constraint or a unique index would no longer be enforced.
 fn check_enforcement(state: &TermState, region: RegionId, to: NodeId) -> Answer {
     let catalog = state.catalog.read().catalog.clone();
     for (table, route) in catalog.region_group(region) {
+        let takes_part = |node| enforces_foreign_keys(state.nodes.engine(node), state.nodes.runs_steps(node));
+        let mut keys = catalog.referrers(&table.name).chain([table]).flat_map(|end| {
+            end.enforced_foreign_keys().filter(|(_, key)| end.id == table.id || key.referenced_table == table.name)
+        });
+        if let Some((key, _)) = keys.next().filter(|_| takes_part(route.node) && !takes_part(to)) {
+            return Err(CallError::Refused(format!(
+                "table {}: node {to} cannot enforce foreign key {}",
+                table.name, key.name
+            )));
+        }
         let before = table.unenforceable(state.nodes.check_support(route.node));
         let mut after = table.unenforceable(state.nodes.check_support(to)).into_iter();
         if let Some(lost) = after.find(|lost| before.iter().all(|it| it.id != lost.id)) {

@@ -11,11 +11,13 @@ CREATE TABLE t (id int PRIMARY KEY, code int UNIQUE, n serial, note text, spare 
 --> + sequence t_n_seq
 -->   + integer from 1 by 1 in 1..=2147483647 owned
 CREATE TABLE u (part int, code int REFERENCES t (code)) PARTITION BY HASH (part) PARTITIONS 2;
+--> table t
 --> + table u
 -->   + part integer
 -->   + code integer
 -->   + constraint u_code_fkey (code) references t (code)
 -->   + PARTITION BY HASH (part) PARTITIONS 2
+--> 1 region(s) of t: version 2
 UPDATE t SET id = id + 1;
 --> Unsupported: cannot update column id of table t: it is in the primary key
 UPDATE t SET code = 1;
@@ -36,7 +38,7 @@ UPDATE t SET spare = note;
 --> table t
 --> job t
 --> sink audit
---> 1 region(s) of t: version 2; spare = note
+--> 1 region(s) of t: version 3; spare = note
 --> loses the former values of column spare of table t
 
 -- Only their versions keep a reader from seeing one table emptied and the other not, or half of a scan.
@@ -65,4 +67,4 @@ ALTER TABLE t ALTER n DROP DEFAULT;
 -->   + n integer not null
 --> job t
 --> sink audit
---> 1 region(s) of t: version 3
+--> 1 region(s) of t: version 4

@@ -9,12 +9,14 @@ CREATE TABLE p (id int PRIMARY KEY, a text, b numeric, late int UNIQUE DEFERRABL
 -->   + constraint p_a_b_key unique (a, b)
 --> warning: constraint p_late_key of table p is recorded as DEFERRABLE, but regions enforce it at once
 CREATE TABLE c (p bigint REFERENCES p ON DELETE CASCADE, a varchar(5), b int, FOREIGN KEY (b, a) REFERENCES p (b, a) MATCH FULL);
+--> table p
 --> + table c
 -->   + p bigint
 -->   + a character varying(5)
 -->   + b integer
 -->   + constraint c_p_fkey (p) references p (id)
 -->   + constraint c_b_a_fkey (b, a) references p (b, a)
+--> 1 region(s) of p: version 2
 CREATE TABLE tree (parent int REFERENCES tree, id int PRIMARY KEY);
 --> + table tree
 -->   + parent integer
@@ -42,11 +44,12 @@ CREATE TABLE bad (a int, b int, FOREIGN KEY (a, b) REFERENCES p (id, id));
 ALTER TABLE c ADD CONSTRAINT later FOREIGN KEY (b) REFERENCES tree NOT VALID;
 --> table c
 -->   + constraint later (b) references tree (id) not valid
+--> 1 region(s) of c: version 2
 ALTER TABLE c VALIDATE CONSTRAINT later;
 --> table c
 -->   - constraint later (b) references tree (id) not valid
 -->   + constraint later (b) references tree (id)
---> warning: constraint later of table c is marked valid, but its rows are not checked: foreign keys are not enforced
+--> 1 region(s) of c: version 3
 ALTER TABLE p VALIDATE CONSTRAINT p_pkey;
 --> Invalid: constraint p_pkey of table p is neither a foreign key nor a check, so it is always valid
 
@@ -58,7 +61,7 @@ ALTER TABLE p RENAME TO parent;
 -->   - constraint c_b_a_fkey (b, a) references p (b, a)
 -->   + constraint c_p_fkey (p) references parent (id)
 -->   + constraint c_b_a_fkey (b, a) references parent (b, a)
---> 1 region(s) of parent: version 2
+--> 1 region(s) of parent: version 3
 ALTER TABLE parent RENAME id TO key;
 --> table parent
 -->   - id integer not null
@@ -68,7 +71,7 @@ ALTER TABLE parent RENAME id TO key;
 --> table c
 -->   - constraint c_p_fkey (p) references parent (id)
 -->   + constraint c_p_fkey (p) references parent (key)
---> 1 region(s) of parent: version 3
+--> 1 region(s) of parent: version 4
 ALTER TABLE tree RENAME id TO node;
 --> table c
 -->   - constraint later (b) references tree (id)
@@ -89,21 +92,21 @@ ALTER TABLE parent ALTER key TYPE bigint;
 --> table parent
 -->   - key integer not null
 -->   + key bigint not null
---> 1 region(s) of parent: version 4
+--> 1 region(s) of parent: version 5
 
 TRUNCATE parent;
 --> InUse: cannot truncate table parent: table c refers to it. Name both, or add CASCADE
 TRUNCATE parent, c;
 --> table parent
 --> table c
---> 1 region(s) of parent: version 5; truncate
---> 1 region(s) of c: version 2; truncate
+--> 1 region(s) of parent: version 6; truncate
+--> 1 region(s) of c: version 4; truncate
 --> loses all rows of table parent
 --> loses all rows of table c
 TRUNCATE tree CASCADE;
 --> table c
 --> table tree
---> 1 region(s) of c: version 3; truncate
+--> 1 region(s) of c: version 5; truncate
 --> 1 region(s) of tree: version 3; truncate
 --> loses all rows of table c
 --> loses all rows of table tree
@@ -113,7 +116,7 @@ TRUNCATE tree CASCADE;
 CREATE UNIQUE INDEX spare ON parent (key);
 --> table parent
 -->   + unique index spare btree (key)
---> 1 region(s) of parent: version 6
+--> 1 region(s) of parent: version 7
 ALTER TABLE parent DROP CONSTRAINT p_pkey;
 --> InUse: cannot drop constraint p_pkey of table parent: it is needed by constraint c_p_fkey of table c. Add CASCADE to drop that too
 ALTER TABLE parent DROP CONSTRAINT p_pkey CASCADE;
@@ -121,11 +124,12 @@ ALTER TABLE parent DROP CONSTRAINT p_pkey CASCADE;
 -->   - constraint p_pkey primary key (key)
 --> table c
 -->   - constraint c_p_fkey (p) references parent (key)
---> 1 region(s) of parent: version 7
+--> 1 region(s) of parent: version 8
 --> warning: drop cascades to constraint c_p_fkey of table c
 ALTER TABLE c ADD FOREIGN KEY (p) REFERENCES parent (key);
 --> table c
 -->   + constraint c_p_fkey (p) references parent (key)
+--> 1 region(s) of c: version 6
 DROP INDEX spare;
 --> InUse: cannot drop index spare: it is needed by constraint c_p_fkey of table c. Add CASCADE to drop that too
 ALTER TABLE parent DROP a;
@@ -136,7 +140,7 @@ ALTER TABLE parent DROP a CASCADE;
 -->   - constraint p_a_b_key unique (a, b)
 --> table c
 -->   - constraint c_b_a_fkey (b, a) references parent (b, a)
---> 1 region(s) of parent: version 8
+--> 1 region(s) of parent: version 9
 --> loses all values of column a of table parent
 --> warning: drop cascades to constraint c_b_a_fkey of table c
 DROP TABLE tree;

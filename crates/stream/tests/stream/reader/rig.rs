@@ -82,7 +82,7 @@ impl Rig {
         self.table.partition = PartitionRule::Hash { columns: key.columns[..1].to_vec(), partitions: 3 };
         self.table.routes = REGIONS.map(|region| Route { region, node: NodeId(1) }).to_vec();
         let kind = ConstraintKind::PrimaryKey(key);
-        self.table.constraints = vec![Constraint { id: 1, name: "key".into(), kind, not_valid: false, comment: None }];
+        self.table.constraints = vec![Constraint::new(1, "key", kind)];
         for region in REGIONS {
             self.regions.create(region, Arc::new(self.table.region_schema()));
             self.regions.attach(region, INPUT, StateTableKind::Feed);

@@ -31,7 +31,7 @@ pub fn table(name: &str, columns: &[(&str, DataType)], regions: std::ops::Range<
     table.routes = regions.map(|region| Route { region: RegionId(region), node: NodeId(1) }).collect();
     table.partition = PartitionRule::Hash { columns: key.clone(), partitions: table.routes.len() as u32 };
     let kind = ConstraintKind::PrimaryKey(Key { columns: key, ..Key::default() });
-    table.constraints.push(Constraint { id: 1, name: "key".into(), kind, not_valid: false, comment: None });
+    table.constraints.push(Constraint::new(1, "key", kind));
     table
 }
 

@@ -1,8 +1,10 @@
 //! From format 1 to format 2. The first leader of this build runs it once, before any procedure resumes.
 //!
-//! The catalog is the same in both. In format 1, five procedures ran a change, each in an order of its own. Their
+//! In the catalog, only [`constraints`] differ. In format 1, five procedures ran a change, each in an order of its own. Their
 //! records become the step of [`ChangeProcedure`] that does what they had left to do. Each record is one commit, so a
 //! crash midway is taken up by the next leader. A record that cannot be read is left as it is, and shows as paused.
+
+mod constraints;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use self::constraints::Constraints;
 use crate::change::{ChangeProcedure, Finish, FinishStep, Kind, Planned, Script, StageStep, Step, output};
 use crate::datanodes::Cleanup;
 use crate::operations::Repair;
@@ -85,9 +88,13 @@ struct OldRepair {
 
 pub(crate) async fn run(state: &Arc<TermState>) -> Result<()> {
     state.term.commit(stored::format_write(&state.cluster_id, true)).await?;
-    for mut procedure in StoredProcedure::all(&state.term).await? {
+    let procedures = StoredProcedure::all(&state.term).await?;
+    let planned: Vec<_> = procedures.iter().filter_map(planned_job_change).collect();
+    let constraints = Constraints::new(state, planned.iter().flat_map(Change::created_jobs));
+    constraints.convert_catalog().await?;
+    for mut procedure in procedures {
         let mut batch = WriteBatch::new();
-        match convert(state, &mut procedure) {
+        match convert(state, &constraints, &mut procedure) {
             Ok(Some(change)) => state.change_writer(change.edits, change.sequence_restarts)(&mut batch),
             Ok(None) => {}
             Err(error) => {
@@ -108,6 +115,18 @@ fn held_rows(type_name: &str, dump: &Dump) -> bool {
         || (type_name == Script::TYPE_NAME && matches!(dump.read(1), Ok(ScriptStep::Prepare { .. })))
 }
 
+/// The change of a live procedure that may yet create a job.
+fn planned_job_change(procedure: &StoredProcedure) -> Option<Change> {
+    let (type_name, dump) = procedure.dump();
+    let is_wanted = procedure.is_live() && dump.version() == 1 && type_name == Kind::CreateStreamJob.type_name();
+    match is_wanted.then(|| dump.read(1))?.ok()? {
+        JobStep::DatanodePrepareRegions(change) | JobStep::BuildActors(change) | JobStep::Barrier(change) => {
+            Some(change)
+        }
+        _ => None,
+    }
+}
+
 /// Only its dump says whether such a procedure had begun to apply a change, so `repair` must not take its poison as whole.
 fn mark_unconverted(procedure: &mut StoredProcedure) {
     for poison in &mut procedure.poisons {
@@ -117,11 +136,15 @@ fn mark_unconverted(procedure: &mut StoredProcedure) {
 }
 
 /// Returns the edits that must commit with the converted record, if any.
-fn convert(state: &Arc<TermState>, procedure: &mut StoredProcedure) -> Result<Option<Change>, StepError> {
+fn convert(
+    state: &Arc<TermState>,
+    constraints: &Constraints,
+    procedure: &mut StoredProcedure,
+) -> Result<Option<Change>, StepError> {
     let kinds: BTreeMap<_, _> = Kind::all().map(|kind| (kind.type_name(), kind)).collect();
     for (type_name, dump) in procedure.children().filter(|(_, dump)| dump.version() == 1) {
         if let Some(kind) = kinds.get(type_name) {
-            *dump = convert_change(state, *kind, dump)?.0.dump()?;
+            *dump = convert_change(state, constraints, *kind, dump)?.0.dump()?;
         }
     }
     let (type_name, dump) = procedure.dump();
@@ -130,7 +153,7 @@ fn convert(state: &Arc<TermState>, procedure: &mut StoredProcedure) -> Result<Op
     }
     match (type_name, kinds.get(type_name)) {
         (_, Some(kind)) => {
-            let (converted, mut committed) = convert_change(state, *kind, dump)?;
+            let (converted, mut committed) = convert_change(state, constraints, *kind, dump)?;
             // A plan from a backup knows nothing of the values served since, so its sequences are raised like the others.
             if let Some(change) = committed.as_mut().filter(|_| state.is_from_backup(procedure.id())) {
                 change.sequence_restarts.clear();
@@ -162,10 +185,11 @@ fn alone(statement: Statement) -> Transaction {
 
 fn convert_change(
     state: &Arc<TermState>,
+    constraints: &Constraints,
     kind: Kind,
     dump: &Dump,
 ) -> Result<(ChangeProcedure, Option<Change>), StepError> {
-    let planned = |change| Arc::new(Planned { change, ..Planned::default() });
+    let planned = |change| Arc::new(Planned { change: constraints.convert_change(change), ..Planned::default() });
     let stage = |change: Change| match StageStep::after(None, &change) {
         _ if change.regions.iter().any(RegionWork::is_uncounted) => {
             Step::CountRows { statements: Arc::default(), planned: planned(change) }
@@ -200,7 +224,7 @@ fn convert_change(
             }
             // AlterTable passed its point of no return first, and committed last. So its commit is made up for here.
             StatementStep::DatanodeApplyRegions(decided) | StatementStep::UpdateMetadata(decided) => {
-                let mut change = decided.into_change(&state.catalog.snapshot());
+                let mut change = constraints.convert_change(decided.into_change(&state.catalog.snapshot()));
                 let work = Finish { alters: std::mem::take(&mut change.regions), ..Finish::default() };
                 let step = finish(FinishStep::ApplyRegions, work, output(&change));
                 return Ok((ChangeProcedure::at(kind, step, state), Some(change).filter(|change| !change.is_empty())));
