@@ -71,6 +71,13 @@ fn unpack(fixture: &Path) -> Cluster {
     cluster
 }
 
+/// How many finished procedures hold the rows of an INSERT.
+fn inserts_in_history(cluster: &Cluster) -> i64 {
+    let query = r#"SELECT count(*) FROM entry
+                    WHERE CAST(key AS TEXT) LIKE 'data/procedure/finished/%' AND instr(CAST(value AS TEXT), '[[{"integer":')"#;
+    Connection::open(cluster.folder().join("meta.db")).unwrap().query_row(query, [], |row| row.get(0)).unwrap()
+}
+
 fn kind(procedure: &Value) -> String {
     text(procedure, "type").replace("metasrv-procedure::", "")
 }
@@ -95,6 +102,7 @@ fn finishes_what_was_in_flight(fixture: &Path) {
     let in_flight: Vec<String> =
         store.prepare(query).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
     drop(store);
+    assert_ne!(inserts_in_history(&cluster), 0);
     cluster.servers[0].restart();
     for _ in 0..3 {
         cluster.add_node(&Engine::Sqlite);
@@ -114,6 +122,7 @@ fn finishes_what_was_in_flight(fixture: &Path) {
     let missing: Vec<_> = TYPES.split_whitespace().filter(|kind| !types.contains(*kind)).collect();
     assert!(missing.is_empty(), "not in flight: {missing:?}");
     cli.assert_settles();
+    assert_eq!(inserts_in_history(&cluster), 0);
 
     cli.put("events", [json!({ "id": 20 })]);
     let ids = |rows: Vec<Value>| rows.iter().filter_map(|row| row["id"].as_u64()).collect::<BTreeSet<_>>();
