@@ -147,6 +147,11 @@ impl Rig {
         }
     }
 
+    /// Lets the planner put here what it now keeps on PostgreSQL, as an earlier release did.
+    pub fn plan_as_for_postgres(&mut self) {
+        self.leader.environment = ScratchEnvironment::after(&self.leader.catalog, vec![(NODE, EngineKind::Postgres)]);
+    }
+
     pub fn plan(&mut self, sql: &str) -> Planned {
         self.try_plan(sql).unwrap_or_else(|error| panic!("{sql}: {error}"))
     }

@@ -304,6 +304,7 @@ async fn keys_that_only_one_engine_finds_equal_fail_the_move_whenever_they_were_
         assert_has(pair.run(MoveAction::Finish).await.unwrap_err(), counts);
         pair.undo().await;
     };
+    pair.source.plan_as_for_postgres();
     pair.source.sql("CREATE TABLE t (words tsvector PRIMARY KEY)").await;
     pair.source.put(&["a b"]).await;
     // The two spellings must arrive apart. In one statement, PostgreSQL itself refuses them.
