@@ -104,7 +104,7 @@ pub(crate) const SQLITE_CHUNK_TIME: Duration = Duration::from_millis(40);
 pub(crate) const SQLITE_CHUNK_BYTES: u64 = 2 << 20;
 /// Rows enter a new index in blocks that are sorted in memory. A block ends at so many rows, or after so long a read.
 pub(crate) const SQLITE_BLOCK_ROWS: usize = 32 << 10;
-pub(crate) const SQLITE_BLOCK_TIME: Duration = Duration::from_millis(12);
+pub(crate) const SQLITE_BLOCK_TIME: Duration = Duration::from_millis(20);
 pub(crate) const SQLITE_SORT_KEY_BYTES: usize = 64;
 pub(crate) const SQLITE_QUEUE_BATCH_ROWS: usize = 64;
 /// A file's page cache: SQLite's default, and its size while an index is being filled in no order.

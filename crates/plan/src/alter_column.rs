@@ -1,6 +1,6 @@
 //! `ALTER COLUMN`, and the values that existing rows get in a new or retyped column.
 
-use metasrv_catalog::region::ColumnSource;
+use metasrv_catalog::region::{ColumnSource, EngineKind, RegionStep};
 use metasrv_catalog::{Column, ColumnAction, SequenceOptions, Table};
 use metasrv_types::{CastContext, DataType, Expr, PureContext, SequenceId, TableId, TypeName, quote_identifier};
 
@@ -12,7 +12,7 @@ use super::error::{Result, refusal, refuse};
 use super::expression::recordable;
 use super::implicit_casts::{pin_casts, pin_default};
 use super::index::check_index;
-use super::{PlanError, Planner};
+use super::{PlanError, Planner, TableStep};
 
 impl<'a> Planner<'a> {
     pub(super) fn alter_column(&mut self, table: TableId, name: &str, action: &ColumnAction) -> Result {
@@ -118,6 +118,27 @@ impl<'a> Planner<'a> {
             recordable(expr.evaluate_as(data_type, &mut PureContext).map(drop))?;
         }
         Ok(expr)
+    }
+
+    /// Tells a dry run what only the rows can decide.
+    pub(super) fn warn_of_unevaluable(&mut self) {
+        for TableStep { table, step, .. } in &self.outcome.steps {
+            let (sources, filter) = match step {
+                RegionStep::Alter { sources, .. } => (sources, None),
+                RegionStep::Update { assignments, filter } => (assignments, filter.as_ref()),
+                RegionStep::Insert { .. } | RegionStep::Truncate => continue,
+            };
+            let Some(table) = self.draft.catalog.table_by_id(*table) else { continue };
+            let is_on_sqlite = || table.routes.iter().any(|it| self.environment.engine(it.node) == EngineKind::Sqlite);
+            // PostgreSQL follows any collation.
+            let refusal = |expr: &Expr| match is_on_sqlite() {
+                true => table.scope().bind(expr, None).err(),
+                false => expr.check(&table.column_types(), None).err(),
+            };
+            if let Some(error) = sources.iter().map(|source| &source.expr).chain(filter).find_map(refusal) {
+                self.outcome.warnings.push(format!("table {}: {error}, so this fails if a row needs it", table.name));
+            }
+        }
     }
 
     fn retype(

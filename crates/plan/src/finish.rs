@@ -40,6 +40,7 @@ impl Planner<'_> {
             }
         }
         self.attach_checks();
+        self.warn_of_unevaluable();
         if !self.replaced.is_empty() {
             self.plan_replacements()?;
             self.outcome.change.edits = self.outcome.change.all_edits(catalog);

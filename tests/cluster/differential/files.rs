@@ -89,6 +89,12 @@ async fn compose(pair: &Pair<'_>, generator: &mut Generator, rng: &mut Rng, tall
             Err(error) if !is_due || (must_fail_on_rows && !is_about_rows(error)) => continue,
             Err(error) => excuses::for_accepting(error, &step),
         };
+        let excuse = match excuse {
+            None if step.converts_rows() && !has_failed => {
+                pair.unevaluable(&format!("{}{step};", file.for_metasrv())).await
+            }
+            known => known,
+        };
         if let Some(excuse) = excuse {
             *tally.entry(excuse).or_default() += 1;
             continue;

@@ -134,6 +134,10 @@ impl Step {
         self.sql.starts_with("UPDATE ")
     }
 
+    pub fn converts_rows(&self) -> bool {
+        self.is_update() || self.sql.starts_with("ALTER TABLE ") && self.sql.contains(" USING ")
+    }
+
     /// Whether it is an UPDATE that may give different rows different values.
     pub fn computes_values(&self) -> bool {
         self.is_update() && self.sql.contains(" = (")

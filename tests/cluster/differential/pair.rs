@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use metasrv_client::v1::{
-    DumpRequest, ExecuteSqlRequest, ListRegionsRequest, ListTablesRequest, Name, ProcedureState, SubmitOptions,
+    DumpRequest, ExecuteResponse, ExecuteSqlRequest, ListRegionsRequest, ListTablesRequest, Name, ProcedureState,
+    SubmitOptions,
 };
 use metasrv_client::{Client, Error};
 use metasrv_testing::PATIENCE;
@@ -91,7 +92,8 @@ impl<'a> Pair<'a> {
             },
             Err(error) => {
                 self.reference.query("ROLLBACK").await;
-                match excuses::for_accepting(&error, step) {
+                let unevaluable = if step.converts_rows() { self.unevaluable(&step.to_string()).await } else { None };
+                match excuses::for_accepting(&error, step).or(unevaluable) {
                     Some(excuse) => excuse,
                     None if self.send(step).await?.is_ok() => return Err(format!("only PostgreSQL refuses: {error}")),
                     None if is_rows => ROWS_REFUSED,
@@ -152,9 +154,20 @@ impl<'a> Pair<'a> {
 
     /// Why a dry run refuses the text, if it does.
     pub async fn check(&self, sql: &str) -> Option<String> {
+        self.dry_run(sql).await.problems.first().map(|problem| problem.message.clone())
+    }
+
+    /// The excuse for either verdict on a text with an expression that metasrv leaves unchecked until a row needs it.
+    pub async fn unevaluable(&self, sql: &str) -> Option<&'static str> {
+        let ExecuteResponse { warnings, plan, .. } = self.dry_run(sql).await;
+        let mut all = warnings.iter().chain(plan.iter().flat_map(|statement| &statement.warnings));
+        all.find(|warning| warning.ends_with("if a row needs it")).and_then(|warning| excuses::for_refusing(warning))
+    }
+
+    async fn dry_run(&self, sql: &str) -> ExecuteResponse {
         let (sql, database) = (sql.into(), self.database.clone());
         let request = ExecuteSqlRequest { sql, database, dry_run: true, list_problems: true, ..Default::default() };
-        self.client.execute_sql(request).await.unwrap().problems.first().map(|problem| problem.message.clone())
+        self.client.execute_sql(request).await.unwrap()
     }
 
     pub async fn execute(&self, database: &str, sql: &str) -> Result<Verdict, String> {

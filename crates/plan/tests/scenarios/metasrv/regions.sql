@@ -67,3 +67,13 @@ ALTER TABLE t ADD b int DEFAULT nextval('n') * 2;
 --> Unsupported: column b of table t: existing rows can be numbered by a bare nextval only. Add the column without this default, then set it
 ALTER TABLE t ADD CHECK (a < nextval('n'));
 --> Unsupported: a check of table t: nextval is supported only in a default and in INSERT
+
+-- Only the rows can tell whether an expression that metasrv cannot evaluate is needed.
+CREATE TABLE w (s text);
+--> + table w
+-->   + s text
+UPDATE w SET s = initcap(s);
+--> table w
+--> 1 region(s) of w: version 2; s = initcap(s)
+--> loses the former values of column s of table w
+--> warning: table w: metasrv cannot evaluate the function initcap(), so this fails if a row needs it
