@@ -60,6 +60,7 @@ tests:
       - { series: 'metasrv_nodes{job="m", state="dead"}', values: 1x20 }
       - { series: 'metasrv_regions{job="m", state="lost"}', values: 2x20 }
       - { series: 'metasrv_jobs_held_up{job="m"}', values: 1x20 }
+      - { series: 'metasrv_storage_faults{job="m"}', values: 1x20 }
       - { series: 'metasrv_datanode_ready{job="n", node="2"}', values: 0x20 }
       - { series: 'metasrv_jobs{job="m", state="stopped"}', values: 1x20 }
       - { series: 'metasrv_job_lag_bytes{job="m", name="orders"}', values: 268435456x20 }
@@ -77,6 +78,7 @@ tests:
           - { labels: '{alertname="MetasrvNodeDead"}', value: 1 }
           - { labels: '{alertname="MetasrvRegionsLost"}', value: 1 }
           - { labels: '{alertname="MetasrvJobHeldUp"}', value: 1 }
+          - { labels: '{alertname="MetasrvStorageFault"}', value: 1 }
           - { labels: '{alertname="MetasrvNodeNotReady"}', value: 1 }
           - { labels: '{alertname="MetasrvJobStopped"}', value: 1 }
           - { labels: '{alertname="MetasrvJobLagging"}', value: 1 }

@@ -86,6 +86,13 @@ groups:
         annotations:
           summary: "Regions that were lost with their datanode: {{ $value }}. Run: metasrv verify"
           runbook: docs/operations.md#a-dead-or-wiped-node
+      - alert: MetasrvStorageFault
+        expr: max by (job) (metasrv_storage_faults) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Storage went back in time, is doubled or is damaged. Run: metasrv verify"
+          runbook: docs/operations.md#a-fault-in-storage
       - alert: MetasrvNodeNotReady
         expr: metasrv_datanode_ready == 0
         for: 2m

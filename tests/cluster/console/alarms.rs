@@ -40,10 +40,17 @@ fn a_table_that_cannot_be_read_is_never_all_well_and_no_offered_command_loses_it
     browser.activate("tbody a", "default.public.t");
     browser.sees(".concern", &["lost", "Node 2"]);
 
-    cli.sql("DROP TABLE t");
+    // Empty storage under the same id does not bring the region back.
+    std::fs::remove_dir_all(cluster.folder().join("node2")).unwrap();
+    cluster.heal();
+    browser.sees(".concern", &["missing", "has lost a region", "repair default.public.t"]);
+    await_metric(&cluster, "storage_faults 1");
+
+    cli.ok(&["repair", "t"]);
     browser.activate("nav a", "Overview");
     browser.sees("h1", &["All is well"]);
     await_metric(&cluster, r#"regions{state="lost"} 0"#);
+    await_metric(&cluster, "storage_faults 0");
 }
 
 #[test]

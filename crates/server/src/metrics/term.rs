@@ -22,6 +22,12 @@ pub(super) fn register(
 ) -> metasrv_ddl::Result<()> {
     let (stats, nodes, jobs) = (leader.procedures().stats()?, leader.nodes()?, leader.jobs_last_seen()?);
     let lost: usize = leader.removed_hosts()?.iter().map(|(_, regions)| regions).sum();
+    let faults = ConstGauge::new(leader.known_findings()?.len());
+    registry.register(
+        "storage_faults",
+        "Stores, nodes and regions that are known to be behind, doubled or damaged",
+        faults,
+    );
     registry.register("leader_term", "The current term, which rises at each election", ConstGauge::new(term.number()));
     let stalled = ConstGauge::new(i64::from(term.trouble().is_some()));
     registry.register("store_stalled", "1 while the leader's commits fail, else 0", stalled);

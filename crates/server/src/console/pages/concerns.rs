@@ -116,7 +116,7 @@ fn cluster(visit: &Visit, nodes: &[NodeInfo], all_answered: bool) -> Vec<Concern
     [stalled, empty, slow].into_iter().flatten().collect()
 }
 
-fn storage(visit: &Visit, finding: Finding) -> Concern {
+pub(super) fn storage(visit: &Visit, finding: Finding) -> Concern {
     let (node, table) = (finding.node, finding.table.as_ref().map(ToString::to_string));
     let accept = |purpose| Some(Move::new(purpose, format!("node accept {node}")));
     let repair = table.as_ref().map(|name| Move::new("Keep what is left", format!("repair {}", shell_word(name))));

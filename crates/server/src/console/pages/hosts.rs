@@ -35,8 +35,8 @@ pub(super) fn removed(visit: &Visit, node: NodeId, regions: usize) -> Concern {
         Move::new("List the lost regions and their tables", "verify"),
         Move::new("If its storage is left, take it back and start it", format!("node accept {node}")),
         Move::remark(format!(
-            "If not, drop those tables. Or start a datanode with --id {node} on empty storage, and repair each table, which \
-             makes its lost regions again, empty."
+            "If not, drop those tables. Or start a datanode with --id {node} on empty storage, and repair each table, \
+             which makes its lost regions again, empty."
         )),
     ];
     let cause = format!("It held {}. A table with a region there cannot be read.", count(regions, "region"));

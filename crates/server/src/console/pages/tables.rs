@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use metasrv_catalog::{Catalog, Table};
-use metasrv_ddl::{Leader, NodeInfo};
+use metasrv_ddl::{Finding, Leader, NodeInfo};
 use metasrv_plan::table_key;
 use metasrv_types::{NodeId, QualifiedName};
 use serde_json::{Value, json};
@@ -101,8 +101,13 @@ pub(super) fn one(visit: &Visit) -> Result<Value> {
     let (nodes, key) = (nodes(&visit.leader)?, table_key(&name));
     let poison = visit.leader.procedures().poisons()?.into_iter().find(|poison| poison.key == key);
     let removed: BTreeMap<_, _> = visit.leader.removed_hosts()?.into_iter().collect();
+    let findings = visit.leader.known_findings()?;
+    let fault = |id: NodeId| {
+        let is_relevant = |found: &&Finding| found.node == id && found.table.as_ref().is_none_or(|it| *it == name);
+        findings.iter().find(is_relevant).map(|found| concerns::storage(visit, found.clone()))
+    };
     let trouble = |id: NodeId| match nodes.get(&id) {
-        Some(node) => (!node.alive).then(|| hosts::silent(visit, node)),
+        Some(node) => fault(id).or_else(|| (!node.alive).then(|| hosts::silent(visit, node))),
         None => Some(hosts::removed(visit, id, *removed.get(&id)?)),
     };
     let holders: BTreeSet<_> = table.routes.iter().map(|route| route.node).collect();
