@@ -178,8 +178,10 @@ async fn a_sink_waits_for_regions_that_are_behind_its_target() {
     for route in &target.routes {
         tokio::time::sleep(Duration::from_secs(5)).await;
         assert_eq!(rig.regions.rows(route.region), [] as [TextRow; 0]);
+        rig.reports(ActorState::Stopped, "its schema version").await;
         rig.regions.alter(route.region, target.region_schema().into());
     }
+    until_async(PATIENCE, async || rig.status().error.is_none()).await;
     rig.drained().await;
     assert_eq!(rows(&rig, &target), (0..20).map(|id| row(&format!("{id}|1|sink"))).collect::<Vec<_>>());
 }
