@@ -170,6 +170,20 @@ fn a_write_during_stage_is_held_to_the_key_that_is_being_added() {
 }
 
 #[test]
+fn rows_whose_parent_was_lost_are_reported_and_kept() {
+    let shards = Shards::start(&[Kind::Sqlite]);
+    let cli = shards.cluster.cli();
+    cli.sql(TABLES);
+    cli.put("posts", [json!({ "id": 1, "author": 1 })]);
+    shards.regions("users").iter().for_each(|region| shards.tamper(region, "DELETE FROM $table"));
+    cli.run(&["verify"]).expect(1).prints("foreign key by").prints("default.public.posts");
+    assert!(cli.one(&["repair", "posts"])["warnings"].to_string().contains("NOT VALID"));
+    cli.assert_settles();
+    cli.run(&["sql", "ALTER TABLE posts VALIDATE CONSTRAINT by"]).expect(1).says("violates foreign key");
+    assert_eq!(cli.scan("posts").len(), 1);
+}
+
+#[test]
 fn a_tree_is_written_in_one_put_whatever_the_order_of_its_rows() {
     let cluster = Cluster::start();
     let cli = cluster.cli();

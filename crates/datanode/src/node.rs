@@ -220,6 +220,9 @@ impl Datanode {
             report.drift.push(damage);
             report.damaged = true;
         }
+        if let Some(schema) = report.schema.as_ref().filter(|_| read_data && !report.damaged) {
+            report.broken_keys = self.broken_keys(region, schema).await;
+        }
         Ok(Some(report))
     }
 

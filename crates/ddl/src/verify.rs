@@ -205,6 +205,8 @@ fn differences(table: &Table, report: &RegionReport) -> Vec<String> {
     }
     differences
         .extend(report.prepared.iter().map(|change| format!("change {change} is prepared and was never finished")));
+    let broken = |key| format!("some rows break foreign key {}, whose parent has lost rows", quote_identifier(key));
+    differences.extend(report.broken_keys.iter().map(|key| broken(key)));
     differences.extend(report.moving.iter().map(|moving| format!("it is still {moving}")));
     differences
 }

@@ -168,4 +168,6 @@ pub struct RegionReport {
     /// Whether its data cannot all be read, or is an older copy. `drift` says how.
     #[serde(default, skip_serializing_if = "is_default")]
     pub damaged: bool,
+    /// The valid foreign keys that some of its rows break, because their parent has lost rows.
+    pub broken_keys: Vec<String>,
 }

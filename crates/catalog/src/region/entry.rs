@@ -74,6 +74,7 @@ impl RegionState {
             dependents: Vec::new(),
             drift,
             damaged: false,
+            broken_keys: Vec::new(),
         }
     }
 }
@@ -100,6 +101,7 @@ impl RegionReport {
             dependents: Vec::new(),
             drift,
             damaged: false,
+            broken_keys: Vec::new(),
         }
     }
 }

@@ -17,6 +17,8 @@ pub struct Reference {
     pub columns: Vec<ColumnId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub match_full: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_valid: bool,
     pub parent: TableId,
     pub parent_name: QualifiedName,
     /// One for each of `columns`. A unique key contains the partition columns, so these route a lookup.
@@ -78,6 +80,7 @@ impl Reference {
             name: constraint.name.clone(),
             columns: table.column_ids(&key.columns),
             match_full: key.match_full,
+            not_valid: constraint.not_valid,
             parent: parent.id,
             parent_name: parent.name.clone(),
             parent_columns: parent_columns.map(Column::in_region).collect(),

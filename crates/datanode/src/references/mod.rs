@@ -9,7 +9,9 @@
 //! | A write that replaces the row, with another value in a unique key | It is refused, if a foreign key refers to that key |
 //!
 //! [`put`] checks a client's rows. [`staged`] and [`validate`] check a transaction, statement by statement, at Stage.
+//! [`audit`] finds the rows whose parent was lost with its storage.
 
+mod audit;
 mod keys;
 mod lookup;
 mod put;

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use metasrv_catalog::region::{RegionAction, RegionReport, RegionSchema};
-use metasrv_catalog::{Route, Table};
+use metasrv_catalog::{Edit, Object, Route, Table};
 use metasrv_plan::table_key;
 use metasrv_procedure::{Context, Dump, LockKey, Poison, PoisonKey, Procedure, ProcedureId, Status, StepError};
-use metasrv_types::{QualifiedName, RegionId};
+use metasrv_types::{QualifiedName, RegionId, quote_identifier};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -179,7 +179,9 @@ impl Repair {
                 }
             }
         }
-        state.stage_change(context, state.removals_of(&plan.finish.cleanup.temporary), Vec::new());
+        let mut edits = state.removals_of(&plan.finish.cleanup.temporary);
+        edits.extend(plan.tables.iter().filter_map(|table| invalidate_broken_keys(state, context, table, &reports)));
+        state.stage_change(context, edits, Vec::new());
         plan.poisons.iter().for_each(|key| context.lift_poison(key));
         let finished = plan.owner.filter(|_| !plan.finish.alters.is_empty());
         Ok(match unmended {
@@ -251,6 +253,25 @@ impl Repair {
         }
         Ok(())
     }
+}
+
+/// Rows whose parent was lost are kept, so the catalog must stop claiming that there are none.
+fn invalidate_broken_keys(
+    state: &TermState,
+    context: &mut Context,
+    table: &Table,
+    reports: &BTreeMap<RegionId, RegionReport>,
+) -> Option<Edit> {
+    let broken: BTreeSet<_> =
+        table.routes.iter().filter_map(|route| reports.get(&route.region)).flat_map(|it| &it.broken_keys).collect();
+    let mut table = Table::clone(state.catalog.read().catalog.table_by_id(table.id).filter(|_| !broken.is_empty())?);
+    for constraint in table.constraints.iter_mut().filter(|it| broken.contains(&it.name)) {
+        constraint.not_valid = true;
+        let name = quote_identifier(&constraint.name);
+        context.warn(format!("foreign key {name} is now NOT VALID. Put its parent's rows back, and VALIDATE it"));
+    }
+    table.version += 1;
+    Some(Edit::Put(Object::Table(Arc::new(table))))
 }
 
 /// Not every engine can mend damage, so the regions that had some are read again.

@@ -7,8 +7,8 @@ use super::model::{Model, Result, field, message};
 use crate::v1;
 
 message!(Reference = v1::RegionReference {
-    name, columns as column_ids, match_full, parent as parent_id, parent_name, parent_columns, parent_partition,
-    parent_routes, parent_version, parent_is_staged,
+    name, columns as column_ids, match_full, not_valid, parent as parent_id, parent_name, parent_columns,
+    parent_partition, parent_routes, parent_version, parent_is_staged,
 } where is_whole);
 message!(ReferenceCheck = v1::RegionReferenceCheck { step, reference, deferred });
 message!(StagedReferences = v1::RegionStagedReferences { statements, references, checks, referenced });

@@ -26,7 +26,7 @@ message!(RegionCall = v1::RegionCall { cluster_id, node as node_id, fence, floor
 message!(RegionError = v1::RegionError { kind, message, step });
 message!(RegionReport = v1::RegionReport {
     region as region_id, schema, prepared as prepared_change_id, prepared_change, moving,
-    state_tables as state_table_ids, hosted as hosted_region_ids, drift, damaged, dependents
+    state_tables as state_table_ids, hosted as hosted_region_ids, drift, damaged, dependents, broken_keys
 });
 message!(Mark = v1::Mark { epoch, nonce, count });
 message!(StoreMark = v1::StoreMark { mark, values });
