@@ -1,12 +1,11 @@
 //! The constraints that format 1 recorded without enforcing them, over rows that break them.
 
-use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::record::tidy;
-use super::{copy_folder, edit, fixture, replace_in_store, unpack};
+use super::record::pack;
+use super::{fixture, unpack};
 use crate::harness::{Cluster, Engine, is_recording};
 
 fn record(out: &Path) {
@@ -23,12 +22,8 @@ fn record(out: &Path) {
     );
     cli.put("users", [json!({ "id": 1, "age": 3, "name": "ada" }), json!({ "id": 2, "age": 30, "name": "Ada" })]);
     cli.put("posts", [json!({ "id": 1, "author": 9, "copy": 9 })]);
-    cluster.servers.iter_mut().chain(&mut cluster.nodes).for_each(|member| assert!(member.terminate().success()));
-    copy_folder(&cluster.folder().join("node1"), &out.join("node1"));
-    edit(&cluster.folder().join("meta.db"), "VACUUM");
-    fs::copy(cluster.folder().join("meta.db"), out.join("meta.db")).unwrap();
-    replace_in_store(out, "ddl/node/%", &format!("'{}'", cluster.folder().display()), "/var/lib/metasrv");
-    tidy(out);
+    let store = cluster.folder().join("meta.db");
+    pack(&mut cluster, &store, &["node1"], out);
 }
 
 #[test]

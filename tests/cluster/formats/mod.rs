@@ -1,5 +1,6 @@
 //! This build opens what an earlier one stored, in tests/fixtures, and refuses a newer version of each format.
 
+mod actors;
 mod constraints;
 mod record;
 pub mod steps;

@@ -97,11 +97,15 @@ pub(super) fn sqlite(out: &Path) {
     cluster.node(4).freeze();
     start(&["node", "remove", "4"]);
 
+    pack(&mut cluster, Path::new(store.strip_prefix("sqlite:").unwrap()), &["node1", "node2", "node3", "sinks"], out);
+}
+
+/// Kills a cluster on SQLite, and copies its store and these of its folders.
+pub(super) fn pack(cluster: &mut Cluster, store: &Path, folders: &[&str], out: &Path) {
     cluster.servers.iter_mut().chain(&mut cluster.nodes).for_each(|member| member.kill());
-    for name in ["node1", "node2", "node3", "sinks"] {
+    for name in folders {
         copy_folder(&cluster.folder().join(name), &out.join(name));
     }
-    let store = Path::new(store.strip_prefix("sqlite:").unwrap());
     edit(store, "VACUUM");
     fs::copy(store, out.join("meta.db")).unwrap();
     replace_in_store(out, "ddl/node/%", &format!("'{}'", cluster.folder().display()), "/var/lib/metasrv");
