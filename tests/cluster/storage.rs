@@ -107,7 +107,8 @@ fn an_older_copy_of_a_node_is_kept_out_and_then_repeats_the_changes_that_it_miss
     cluster.node(1).kill();
     copy(&folder, &older);
     cluster.heal();
-    cli.sql("TRUNCATE truncated; ALTER TABLE altered ALTER v TYPE int USING v::int * 2, ADD n serial");
+    cli.sql("TRUNCATE truncated; INSERT INTO truncated VALUES (3)");
+    cli.sql("ALTER TABLE altered ALTER v TYPE int USING v::int * 2, ADD n serial");
     cli.sql("ALTER TABLE altered RENAME TO renamed");
     cli.sql("UPDATE renamed SET v = -1 WHERE v IS NULL");
     cli.sql("ALTER TABLE renamed RENAME TO altered");

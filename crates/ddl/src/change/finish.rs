@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use metasrv_catalog::job::Job;
-use metasrv_catalog::region::RegionAction;
+use metasrv_catalog::region::{RegionAction, RegionChange, RegionStep};
 use metasrv_catalog::{Catalog, RegionWork, WorkAction};
 use metasrv_procedure::{Context, Poison, ProcedureId, StepError};
 use metasrv_types::{QualifiedName, StateTableId};
@@ -103,6 +103,24 @@ impl Finish {
     /// Whether all that remains to drop is the old side of a replacement.
     pub fn only_retires(&self) -> bool {
         self.drops.is_empty() && self.cleanup.dropped.is_empty()
+    }
+
+    /// What history keeps of a change that inserted rows: its other steps, for a repair to repeat on a region that has
+    /// lost them. The regions of a table differ only in their inserts, so each table is left with one alter.
+    pub fn without_rows(&self) -> Option<Self> {
+        self.alters.iter().filter_map(RegionWork::alter).find(|alter| alter.inserted_rows().next().is_some())?;
+        let mut alters = BTreeMap::<_, RegionWork>::new();
+        for (work, alter) in self.alters.iter().filter_map(|work| Some((work, work.alter()?))) {
+            let kept = alters.entry(alter.target.table).or_insert_with(|| {
+                let steps = alter.steps.iter().filter(|step| !matches!(step, RegionStep::Insert { .. })).cloned();
+                let (from_version, target) = (alter.from_version, alter.target.clone());
+                let change = RegionChange { from_version, target, steps: steps.collect(), references: None };
+                RegionWork::new(work.table.clone(), Vec::new(), WorkAction::Alter(change.into()))
+            });
+            kept.routes.extend(&work.routes);
+            kept.first_values.extend_from_slice(&work.first_values);
+        }
+        Some(Self { alters: alters.into_values().collect(), ..Self::default() })
     }
 
     pub fn may_be_kept(&self) -> bool {

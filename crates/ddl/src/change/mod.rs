@@ -151,7 +151,12 @@ impl ChangeProcedure {
         output: Value,
         context: &mut Context,
     ) -> Status {
-        let Some(step) = work.step_after(done) else { return Status::done(output) };
+        let Some(step) = work.step_after(done) else {
+            if let (Step::Finish { work: stored, .. }, Some(kept)) = (&mut self.step, work.without_rows()) {
+                *stored = kept.into();
+            }
+            return Status::done(output);
+        };
         if done.is_none() {
             context.pass_point_of_no_return();
         }

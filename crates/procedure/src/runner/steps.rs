@@ -71,7 +71,17 @@ impl Runner {
                 Ending::stopped(State::Poisoned, cause)
             }
             Status::Partial { cause } => Ending::stopped(State::Partial, cause),
-            Status::Done { output } => Ending { state: State::Done, error: None, output },
+            Status::Done { output } => {
+                // The last step may have taken out of the dump what history must not keep.
+                if self.read(|record| record.body.forgets_dump)
+                    && procedure.keeps_dump()
+                    && let Ok(dump) = procedure.dump()
+                {
+                    let body = &mut self.live.lock().record.body;
+                    (body.dump, body.forgets_dump) = (dump, false);
+                }
+                Ending { state: State::Done, error: None, output }
+            }
         };
         staged.poison.clear_own = ending.state != State::Poisoned;
         as_outcome(self.finish(staged, ending).await)
