@@ -22,7 +22,7 @@ fn pages_carry_a_strict_policy_and_refuse_bad_parameters_by_name() {
         let response = server.http_get(path);
         assert!(response.contains("content-security-policy: default-src 'none'; script-src 'self';"), "{response}");
     }
-    assert_eq!(page(server, "overview")["groups"][0]["shown"][0]["label"], "empty");
+    assert_eq!(page(server, "overview")["groups"][1]["shown"][0]["label"], "empty");
     for (target, code, cause) in [
         ("procedures?state=stuck", 400, "use one of queued"),
         ("procedures?table=a.b.c.d", 400, "table: invalid name"),

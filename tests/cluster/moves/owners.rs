@@ -4,7 +4,7 @@ use metasrv_client::Client;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
 use metasrv_proto::v1::{self, MovePhase};
 use tokio::runtime::Runtime;
-use tonic::Code;
+use tonic::{Code, Status};
 
 use crate::harness::Cluster;
 
@@ -83,7 +83,9 @@ impl Owners {
             let request = v1::PutRowsRequest { node_id: node.id, ..self.probe.clone() };
             let put = async { RegionServiceClient::connect(node.url.clone()).await.unwrap().put_rows(request).await };
             let refusal = self.runtime.block_on(put).err();
-            assert!(refusal.as_ref().is_none_or(|it| it.code() == Code::FailedPrecondition), "{refusal:?}");
+            // A node that has just restarted takes no writes until the leader has heard from it.
+            let is_expected = |it: &Status| it.code() == Code::FailedPrecondition || it.message().contains("accepted");
+            assert!(refusal.as_ref().is_none_or(is_expected), "{refusal:?}");
             refusal.is_none()
         };
         let writable: Vec<_> = [&self.target, &self.source].into_iter().filter(takes_writes).collect();

@@ -17,7 +17,7 @@ const FOR_READ_ONLY: &str = "Dump ExportProcedures GetTable ListDatabases ListRe
     WatchCatalog GetJob ListJobs GetProcedure ListLocks ListPoisons ListProcedures WaitProcedure WatchProcedures \
     GetPage Identify Inspect ScanRows";
 const FOR_READ_WRITE: &str = "PutRows ReserveSequenceValues";
-const FOR_NODES: &str = "Heartbeat Access Fetch";
+const FOR_NODES: &str = "Heartbeat Access Fetch GetRowRules FindKeys";
 
 const PAGES: [&str; 3] = ["/", "/metrics", "/no/such/page"];
 

@@ -131,7 +131,10 @@ async fn a_drop_leaves_nothing(mut rig: Rig) {
         assert_eq!(std::fs::read_dir(rig.folder().join("regions")).unwrap().count(), 0);
     } else {
         let types = "SELECT typname FROM pg_type WHERE typnamespace = 'metasrv_1'::regnamespace AND typelem = 0";
-        assert_eq!(rig.behind_its_back(&format!("{types} ORDER BY 1")), "chunks\nmarks\nnode\nprogress\nregions");
+        assert_eq!(
+            rig.behind_its_back(&format!("{types} ORDER BY 1")),
+            "chunks\ndisplaced\nmarks\nnode\nprogress\nregions"
+        );
     }
 }
 

@@ -195,3 +195,14 @@ fn like_puts_its_columns_at_its_position() {
     assert_eq!(table.columns.iter().map(|column| &column.name).collect::<Vec<_>>(), ["x", "a", "b", "y"]);
     assert_eq!(table.index_names().collect::<Vec<_>>(), ["u_pkey"]);
 }
+
+#[test]
+fn a_poisoned_name_can_be_dropped_after_its_database_is_gone() {
+    let table = QualifiedName::new("gone", DEFAULT_SCHEMA, "t");
+    let drop = Task::DropTable(DropObjects::new(table.clone()));
+    let mut fold = Fold::new(Catalog::default(), 1).with_poisoned([(table.clone(), "poisoned".to_owned())].into());
+    fold.add(&drop, 0, &mut ScratchEnvironment::default()).unwrap();
+    assert_eq!(fold.lifted(), [table]);
+    let refusal = fold.add(&drop, 0, &mut ScratchEnvironment::default()).unwrap_err();
+    assert!(refusal.message().contains("database gone does not exist"), "{refusal}");
+}

@@ -34,6 +34,8 @@ const MAX_REPEATS: u32 = 255;
 /// The part of a pattern that cannot be translated.
 type Untranslated = &'static str;
 const NEEDS_LOCALE: Untranslated = "letter case and character classes";
+/// Picks out the characters whose class depends on the version of the C library.
+type Doubt = fn(char) -> bool;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Syntax {
@@ -58,7 +60,7 @@ pub(super) struct Pattern {
     /// For `ILIKE`, which matches the text in lower case.
     lowers: Option<Locale>,
     /// Characters outside ASCII that one of its classes holds in some versions of the C library, and not in others.
-    doubts: Vec<fn(char) -> bool>,
+    doubts: Vec<Doubt>,
 }
 
 impl Pattern {
@@ -109,7 +111,7 @@ fn literal(letter: char) -> String {
 struct Translator<'a> {
     rest: Peekable<Chars<'a>>,
     locale: Option<Locale>,
-    doubts: Vec<fn(char) -> bool>,
+    doubts: Vec<Doubt>,
 }
 
 impl Translator<'_> {
@@ -212,8 +214,8 @@ impl Translator<'_> {
 
     /// The members of a class, as they stand between brackets.
     fn class(&mut self, name: &str) -> Result<String, Untranslated> {
-        let rare_letter: fn(char) -> bool = |letter| !LETTERS.iter().any(|(a, z)| (*a..=*z).contains(&letter));
-        let (ascii, has_letters, doubt): (_, _, Option<fn(char) -> bool>) = match name {
+        let rare_letter: Doubt = |letter| !LETTERS.iter().any(|(a, z)| (*a..=*z).contains(&letter));
+        let (ascii, has_letters, doubt): (_, _, Option<Doubt>) = match name {
             "d" | "digit" => ("0-9", false, None),
             "xdigit" => ("0-9A-Fa-f", false, None),
             "s" | "space" => (r"\x20\x09-\x0d", false, Some(|space| space.is_whitespace() || space == '\u{180e}')),
