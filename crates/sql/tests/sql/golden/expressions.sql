@@ -2,7 +2,6 @@ CREATE TABLE defaults (
     negative int DEFAULT -1 NOT NULL,
     twice int DEFAULT - -1,
     cast_first int DEFAULT -1::int,
-    power float8 DEFAULT -2 ^ 2,
     sum int DEFAULT 1 + 2 * 3 - (4 - 5) % 2,
     truth bool DEFAULT (NOT false),
     stamp timestamp DEFAULT (now() AT TIME ZONE 'utc'),
@@ -17,8 +16,7 @@ CREATE TABLE defaults (
     empty int[] DEFAULT ARRAY[]::int[],
     document jsonb DEFAULT '{}'::jsonb,
     nothing varchar(5) DEFAULT NULL::character varying,
-    id uuid DEFAULT pg_catalog.gen_random_uuid(),
-    who text DEFAULT current_user
+    id uuid DEFAULT pg_catalog.gen_random_uuid()
 );
 
 CREATE TABLE checks (
@@ -34,5 +32,6 @@ CREATE TABLE checks (
     CONSTRAINT c09 CHECK (CASE a WHEN 1 THEN true ELSE b IS DISTINCT FROM a END IS NOT FALSE),
     CONSTRAINT c10 CHECK (document -> 'a' ->> 'b' = 'c' AND document ? 'd' AND list[1] & 4 | ~a << 1 > 0),
     CONSTRAINT c11 CHECK (coalesce(a, nullif(b, 0)) < greatest(1, CAST(floor AS int)) AND (a, b) <> ROW(0, 0)),
-    CONSTRAINT c12 CHECK (path COLLATE "C" > 'a' AND a OPERATOR(pg_catalog.+) 1 NOTNULL)
+    CONSTRAINT c12 CHECK (path COLLATE "C" > 'a' AND a OPERATOR(pg_catalog.+) 1 NOTNULL),
+    CONSTRAINT c13 CHECK (a < -2 ^ 2 AND path <> current_user)
 );
