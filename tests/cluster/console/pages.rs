@@ -27,10 +27,9 @@ impl Night {
         shop.create_sinks();
         shop.cluster.add_node(&Engine::Sqlite);
         shop.cluster.await_nodes();
-        for table in [SCRIPT, "t"] {
-            cli.sql(&format!("CREATE TABLE {table} (id int)"));
-            assert_eq!(cli.one(&["region", "list", table])["node"], 4);
-        }
+        cli.sql("CREATE TABLE t (id int)");
+        cli.sql(&format!("CREATE TABLE {SCRIPT} (id int); COMMIT; COMMENT ON TABLE t IS 'second'"));
+        assert_eq!([SCRIPT, "t"].map(|table| cli.one(&["region", "list", table])["node"].take()), [4, 4]);
         shop.cluster.node(4).kill();
         let abandoned = cli.submit(&format!("ALTER TABLE {SCRIPT} ADD a int"));
         let (paused, blocked) = (cli.submit("ALTER TABLE t ADD a int"), cli.submit("ALTER TABLE t ADD b int"));
