@@ -22,8 +22,8 @@ pub use object::{
 };
 pub use task::{
     AlterAction, AlterEnum, AlterSequence, AlterSource, AlterTable, ColumnAction, ColumnDefinition, Comment,
-    CommentTarget, ConstraintDefinition, CreateDatabase, CreateEnum, CreateIndex, CreateSchema, CreateSequence,
-    CreateSink, CreateSource, CreateTable, DropDatabase, DropObjects, DropSchema, EnumAction, IdentityDefinition,
-    Insert, InsertConflict, LabelPosition, LikeTable, Overriding, OwnedBy, RenameIndex, SequenceAction,
-    SequenceOptions, Settings, SinkTarget, TableFeed, Task, TaskKind, Truncate, Update, list,
+    CommentTarget, ConstraintDefinition, ConstraintMode, CreateDatabase, CreateEnum, CreateIndex, CreateSchema,
+    CreateSequence, CreateSink, CreateSource, CreateTable, DropDatabase, DropObjects, DropSchema, EnumAction,
+    IdentityDefinition, Insert, InsertConflict, LabelPosition, LikeTable, Overriding, OwnedBy, RenameIndex,
+    SequenceAction, SequenceOptions, Settings, SinkTarget, TableFeed, Task, TaskKind, Truncate, Update, list,
 };

@@ -8,6 +8,7 @@
 mod error;
 mod identity;
 mod limits;
+mod locale;
 mod pool;
 mod pooler;
 mod replication;
@@ -20,6 +21,7 @@ mod tunnel;
 
 pub use error::{CallerError, Error};
 pub use identity::Identity;
+pub use locale::Locale;
 pub use pool::{Lease, Pool};
 pub use replication::Endpoint;
 pub use session::{Session, TextRow, text_row};

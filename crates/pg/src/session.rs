@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
 use crate::limits::{CONNECT_TIMEOUT, GOODBYE_TIMEOUT, OLDEST_VERSION};
-use crate::{CallerError, Error, Profile, Target, Version, pooler, settings};
+use crate::{CallerError, Error, Locale, Profile, Target, Version, pooler, settings};
 
 /// PostgreSQL's text form of each value of a row.
 pub type TextRow = Vec<Option<String>>;
@@ -31,6 +31,7 @@ const WRITABLE: &str = "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.curren
 pub struct Session<E> {
     pub client: Client,
     version: Version,
+    locale: Locale,
     driver: AbortHandle,
     _alive: oneshot::Sender<()>,
     error: PhantomData<fn() -> E>,
@@ -56,6 +57,7 @@ impl Target {
         }
         session.client.batch_execute(&settings::statements(session.version, profile)).await?;
         session.require_writable().await?;
+        session.locale = Locale::read(&session).await?;
         Ok(session)
     }
 
@@ -72,13 +74,18 @@ impl Target {
                 () = abandoned => {}
             }
         });
-        Ok(Session { client, version: Version(0), driver: driver.abort_handle(), _alive: alive, error: PhantomData })
+        let (version, locale, driver) = (Version(0), Locale::default(), driver.abort_handle());
+        Ok(Session { client, version, locale, driver, _alive: alive, error: PhantomData })
     }
 }
 
 impl<E> Session<E> {
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    pub fn locale(&self) -> &Locale {
+        &self.locale
     }
 
     /// Checked at every connect. A server can also be made read-only under a session.
@@ -133,7 +140,7 @@ pub fn text_row(row: &SimpleQueryRow) -> Result<TextRow, tokio_postgres::Error> 
     (0..row.len()).map(|position| Ok(row.try_get(position)?.map(str::to_owned))).collect()
 }
 
-fn cells<const N: usize>(row: TextRow) -> [String; N] {
+pub(crate) fn cells<const N: usize>(row: TextRow) -> [String; N] {
     let mut cells = row.into_iter();
     std::array::from_fn(|_| cells.next().flatten().unwrap_or_default())
 }

@@ -39,9 +39,13 @@ impl<'a> Planner<'a> {
             ColumnAction::SetDefault(expr) => column.default = self.resolve_default(table, &column.data_type, expr)?,
             ColumnAction::DropDefault => column.default = None,
             ColumnAction::SetNotNull => column.not_null = true,
+            ColumnAction::SetNamedNotNull(name) => {
+                self.claim_constraint_name(table, name, false)?;
+                (column.not_null, column.not_null_name) = (true, Some(name.clone()));
+            }
             ColumnAction::DropNotNull => {
                 check_may_be_null(self.draft.table(table), &column.name)?;
-                column.not_null = false;
+                (column.not_null, column.not_null_name) = (false, None);
             }
             ColumnAction::AddIdentity(identity) => {
                 check_may_be_identity(&column)?;

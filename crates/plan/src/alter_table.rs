@@ -133,7 +133,7 @@ fn pass_of(action: &AlterAction) -> Pass {
         AlterAction::AlterColumn { action, .. } => match action {
             ColumnAction::DropDefault | ColumnAction::DropNotNull | ColumnAction::DropIdentity { .. } => Pass::Drop,
             ColumnAction::SetType { .. } => Pass::Retype,
-            ColumnAction::SetNotNull => Pass::SetNotNull,
+            ColumnAction::SetNotNull | ColumnAction::SetNamedNotNull(_) => Pass::SetNotNull,
             ColumnAction::SetDefault(_) | ColumnAction::AddIdentity(_) => Pass::SetDefault,
             ColumnAction::SetIdentity { .. } => Pass::Rest,
         },

@@ -51,8 +51,10 @@ impl Planner<'_> {
             None => self.resolve_type(&current.name.database, &definition.data_type)?,
         };
         let default = definition.default.as_ref().map(|expr| self.resolve_default(table, &data_type, expr));
+        definition.not_null_name.iter().try_for_each(|name| self.claim_constraint_name(table, name, false))?;
         let column = Column {
             not_null: definition.nullable == Some(false) || serial.is_some() || definition.identity.is_some(),
+            not_null_name: definition.not_null_name.clone().filter(|_| definition.nullable == Some(false)),
             default: default.transpose()?.flatten(),
             collation: column_collation(definition.collation.as_deref(), &data_type)?,
             ..Column::new(ColumnId(current.last_column_id + 1), &definition.name, data_type)

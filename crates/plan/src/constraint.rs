@@ -1,7 +1,7 @@
 //! Adding, dropping and changing constraints.
 
 use metasrv_catalog::{
-    Constraint, ConstraintDefinition, ConstraintKind, Deferral, Index, IndexKey, IndexMethod, Key,
+    ColumnAction, Constraint, ConstraintDefinition, ConstraintKind, Deferral, Index, IndexKey, IndexMethod, Key,
     MAX_TABLE_CONSTRAINTS, Table,
 };
 use metasrv_types::{Expr, TableId, quote_identifier};
@@ -96,7 +96,10 @@ impl Planner<'_> {
     pub(super) fn drop_constraint(&mut self, table: TableId, name: &str, if_exists: bool, cascade: bool) -> Result {
         let current = self.draft.table(table);
         let Some(constraint) = current.constraint(name) else {
-            return self.skip_if(if_exists, no_constraint(current, name));
+            return match not_null_column(current, name) {
+                Some(column) => self.alter_column(table, &column, &ColumnAction::DropNotNull),
+                None => self.skip_if(if_exists, no_constraint(current, name)),
+            };
         };
         let (was_key, table_name) = (constraint.key().is_some(), current.name.clone());
         self.draft.table_mut(table).constraints.retain(|constraint| constraint.name != name);
@@ -105,6 +108,9 @@ impl Planner<'_> {
     }
 
     pub(super) fn validate_constraint(&mut self, table: TableId, name: &str) -> Result {
+        if not_null_column(self.draft.table(table), name).is_some() {
+            return Ok(());
+        }
         let subject = constraint_of(&self.draft.table(table).name, name);
         let constraint = self.constraint_mut(table, name)?;
         if constraint.key().is_some() {
@@ -149,7 +155,7 @@ impl Planner<'_> {
     pub(super) fn claim_constraint_name(&self, table: TableId, name: &str, is_key: bool) -> Result {
         let table = self.draft.table(table);
         check_name("constraint", name).map_err(|error| error.about(format_args!("table {}", table.name)))?;
-        if table.constraint(name).is_some() {
+        if table.constraint(name).is_some() || not_null_column(table, name).is_some() {
             refuse!(AlreadyExists, "{} already exists", constraint_of(&table.name, name));
         }
         if is_key { self.claim_relation_name("index", &table.name.sibling(name)) } else { Ok(()) }
@@ -215,6 +221,12 @@ pub(super) fn split_keys(all: &[ConstraintDefinition]) -> (Vec<ConstraintDefinit
         }
     }
     (keys, all.iter().filter(|definition| as_key(&definition.kind).is_none()).cloned().collect())
+}
+
+/// The column whose `NOT NULL` constraint has this name.
+pub(super) fn not_null_column(table: &Table, name: &str) -> Option<String> {
+    let named = table.columns.iter().find(|column| column.not_null && column.not_null_name.as_deref() == Some(name));
+    named.map(|column| column.name.clone())
 }
 
 pub(super) fn check_count(table: &Table, added: usize) -> Result {
@@ -287,5 +299,9 @@ fn describe(kind: &ConstraintKind) -> &'static str {
 }
 
 fn no_constraint(table: &Table, name: &str) -> PlanError {
-    refusal!(NotFound, "{} does not exist", constraint_of(&table.name, name))
+    let subject = constraint_of(&table.name, name);
+    match not_null_column(table, name) {
+        Some(_) => refusal!(Unsupported, "{subject} is a NOT NULL constraint, which can only be renamed or dropped"),
+        None => refusal!(NotFound, "{subject} does not exist"),
+    }
 }

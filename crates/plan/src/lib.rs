@@ -11,6 +11,7 @@ mod column;
 mod comment;
 mod constraint;
 mod create_table;
+mod deferral;
 mod draft;
 mod drop;
 mod enums;

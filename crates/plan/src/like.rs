@@ -36,6 +36,7 @@ impl<'a> Planner<'a> {
             let has_own_default = model.clause.defaults && column.identity.is_none();
             let definition = ColumnDefinition {
                 nullable: column.not_null.then_some(false),
+                not_null_name: column.not_null_name.clone(),
                 default: column.default.as_deref().filter(|_| has_own_default).cloned(),
                 identity: if model.clause.identity { self.copy_identity(column)? } else { None },
                 collation: column.collation.clone(),

@@ -7,6 +7,7 @@ use metasrv_catalog::{Catalog, Enum, Sequence, SequencePosition, Settings, Table
 use metasrv_types::{EnumId, EnumRef, QualifiedName, SequenceId, TableId};
 use parking_lot::Mutex;
 
+use crate::deferral::Deferrals;
 use crate::error::Result;
 use crate::{Environment, PlanError};
 
@@ -21,6 +22,7 @@ pub(super) struct Memory {
     pub filled: BTreeMap<TableId, Arc<Table>>,
     /// Those of the statement that is being planned.
     pub settings: Arc<Settings>,
+    pub deferrals: Deferrals,
     pub positions: Positions,
     /// Why each poisoned name is refused.
     pub poisoned: BTreeMap<QualifiedName, String>,

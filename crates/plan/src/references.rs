@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use metasrv_catalog::job::Job;
 use metasrv_catalog::region::{Reference, RegionStep, enforces_foreign_keys};
-use metasrv_catalog::{Column, Constraint, Deferral, Edit, ForeignKey, Object, Table, Task};
+use metasrv_catalog::{Column, Constraint, Edit, ForeignKey, Object, Table, Task};
 use metasrv_types::{DataType, NodeId, QualifiedName, TableId, quote_identifier};
 
 use super::draft::constraint_of;
@@ -50,7 +50,7 @@ impl Planner<'_> {
                 // During an upgrade the key is NOT VALID, and binds writes once its datanodes can enforce it.
                 if self.node_without_foreign_keys([table, parent]).is_none() {
                     let reference = Reference::new(table, constraint, key, parent);
-                    let deferred = key.deferral == Deferral::InitiallyDeferred;
+                    let deferred = self.memory.deferrals.is_deferred(&constraint.name, key.deferral);
                     self.checks.entry(table.id).or_default().push(Check { reference, deferred });
                 }
             }

@@ -1,9 +1,10 @@
 //! Renames and moves between schemas, with every reference following.
 
-use metasrv_catalog::{ConstraintKind, Relation, RenameIndex, Sequence, Table};
+use metasrv_catalog::{ColumnAction, ConstraintKind, Relation, RenameIndex, Sequence, Table};
 use metasrv_types::{QualifiedName, TableId};
 
 use super::Planner;
+use super::constraint::not_null_column;
 use super::error::{Result, refuse};
 use super::naming::check_name;
 
@@ -34,6 +35,9 @@ impl Planner<'_> {
     }
 
     pub(super) fn rename_constraint(&mut self, table: TableId, from: &str, to: &str) -> Result {
+        if let Some(column) = not_null_column(self.draft.table(table), from) {
+            return self.alter_column(table, &column, &ColumnAction::SetNamedNotNull(to.to_owned()));
+        }
         let is_key = self.constraint_mut(table, from)?.key().is_some();
         self.claim_constraint_name(table, to, is_key)?;
         to.clone_into(&mut self.constraint_mut(table, from)?.name);

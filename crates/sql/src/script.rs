@@ -178,7 +178,7 @@ impl Script {
         let row_access = body.as_ref().map(parse::row_access).unwrap_or_default();
         match body.and_then(|body| parse::statement(body, at, session)) {
             Ok(Some(task)) => {
-                let (settings, line, column) = (session.settings.clone(), at.line as u32, at.column as u32);
+                let (settings, line, column) = (session.take_settings(), at.line as u32, at.column as u32);
                 self.statements.push(Statement { task, settings, line, column, text })
             }
             Ok(None) => {}

@@ -12,7 +12,8 @@ mod value;
 
 pub use data_type::{DataType, EnumRef, IntervalFields, OpaqueType, TypeName};
 pub use expr::{
-    BoundExpr, CastType, Columns, EvalContext, Expr, IsTest, LikeKind, PureContext, Scope, SpecialForm, ValueKeyword,
+    BoundExpr, CastType, Columns, EvalContext, Expr, IsTest, LikeKind, PureContext, Scope, SpecialForm, Substitutes,
+    ValueKeyword,
 };
 pub use ids::{
     ColumnId, EnumId, FragmentId, JobId, NodeId, ObjectId, RegionId, SequenceId, SourceId, StateTableId, TableId,

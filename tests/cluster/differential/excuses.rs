@@ -30,7 +30,6 @@ pub fn for_refusing(message: &str) -> Option<&'static str> {
 pub fn for_accepting(error: &DbError, step: &Step) -> Option<&'static str> {
     match error.code().clone() {
         SqlState::UNSAFE_NEW_ENUM_VALUE_USAGE => Some("excused: a new label can be used at once"),
-        SqlState::OBJECT_IN_USE => Some("excused: PostgreSQL cannot alter a table while a deferred check waits"),
         SqlState::UNIQUE_VIOLATION if step.computes_values() => {
             Some("excused: PostgreSQL checks a key after each updated row, and not after the last")
         }

@@ -18,7 +18,7 @@ const TABLES: [&str; 4] = [
     "CREATE TABLE p (id int PRIMARY KEY, w int, UNIQUE (id, w)) PARTITION BY HASH (id) PARTITIONS 3",
     "CREATE TABLE u (id int PRIMARY KEY, a numeric UNIQUE, b int)",
     "CREATE TABLE c (id int PRIMARY KEY, a bigint, b int) PARTITION BY HASH (id) PARTITIONS 2",
-    "CREATE TABLE d (id int PRIMARY KEY, a int CONSTRAINT k0 REFERENCES p, b smallint CONSTRAINT k1 REFERENCES d) \
+    "CREATE TABLE d (id int PRIMARY KEY, a int CONSTRAINT k0 REFERENCES p DEFERRABLE, b smallint CONSTRAINT k1 REFERENCES d) \
      PARTITION BY HASH (id) PARTITIONS 2",
 ];
 
@@ -37,7 +37,7 @@ const RULES: &[(&str, &[&str])] = &[
         &["(<column>) REFERENCES <parent>", "(<column>) REFERENCES <parent>", "(a, b) REFERENCES p (id, w)<match>"],
     ),
     ("match", &["", " MATCH FULL"]),
-    ("option", &["", "", " NOT VALID", " DEFERRABLE INITIALLY DEFERRED"]),
+    ("option", &["", "", " NOT VALID", " DEFERRABLE", " DEFERRABLE INITIALLY DEFERRED"]),
     ("filter", &["", " WHERE id = <n>", " WHERE id > <n>"]),
     (
         "statement",
@@ -51,6 +51,8 @@ const RULES: &[(&str, &[&str])] = &[
             "UPDATE c SET <column> = (<column> + 1)<filter>",
             "ALTER TABLE <child> ADD CONSTRAINT <name> FOREIGN KEY <key><option>",
             "ALTER TABLE <child> DROP CONSTRAINT IF EXISTS <name>, ADD CONSTRAINT k<n> FOREIGN KEY <key><option>",
+            "SET CONSTRAINTS ALL DEFERRED; INSERT INTO <child> VALUES <row><conflict>",
+            "INSERT INTO <child> VALUES <row><conflict>; SET CONSTRAINTS ALL IMMEDIATE",
             "<rare>",
             "<rare>",
         ],
@@ -89,8 +91,14 @@ pub async fn play(pair: &Pair<'_>, seed: u64, tally: &mut Tally, history: &mut V
             let row = format!(r#"{{"id": {id}, "a": {a}, "b": {b}}}"#).to_lowercase();
             Step { sql, request: Request::Put(vec![row]), table: tables.iter().find(|it| it.name == name).cloned() }
         } else {
-            let statements: Vec<_> = (0..rng.usize(1..4)).map(|_| grammar.expand("<statement>", &mut rng)).collect();
-            Step { sql: statements.join(";\n"), request: Request::Sql(statements.join(";\n")), table: None }
+            let statements: Vec<_> = (0..rng.usize(1..5)).map(|_| grammar.expand("<statement>", &mut rng)).collect();
+            // PostgreSQL changes no table while one of its checks is deferred.
+            let ready = |sql: &String| match ["ALTER", "TRUNCATE", "CREATE"].iter().any(|word| sql.starts_with(word)) {
+                true => format!("SET CONSTRAINTS ALL IMMEDIATE; {sql}"),
+                false => sql.clone(),
+            };
+            let sql = statements.iter().map(ready).collect::<Vec<_>>().join(";\n");
+            Step { sql: sql.clone(), request: Request::Sql(sql), table: None }
         };
         history.push(format!("{step};"));
         let outcome = run(pair, &step).await?;

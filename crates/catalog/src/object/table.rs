@@ -65,6 +65,9 @@ pub struct Column {
     pub data_type: DataType,
     #[serde(default, skip_serializing_if = "is_default")]
     pub not_null: bool,
+    /// From `CONSTRAINT name NOT NULL`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_null_name: Option<String>,
     /// For a serial or an identity column, `nextval` of its sequence.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: Option<Box<Expr>>,
@@ -87,8 +90,8 @@ pub enum Identity {
 impl Column {
     /// A nullable column with no default.
     pub fn new(id: ColumnId, name: impl Into<String>, data_type: DataType) -> Self {
-        let name = name.into();
-        Self { id, name, data_type, not_null: false, default: None, identity: None, collation: None, comment: None }
+        let (not_null, not_null_name, default, identity, collation, comment) = Default::default();
+        Self { id, name: name.into(), data_type, not_null, not_null_name, default, identity, collation, comment }
     }
 
     /// The sequence behind an identity column.

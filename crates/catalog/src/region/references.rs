@@ -67,9 +67,9 @@ pub struct ReferenceCheck {
     pub step: u32,
     /// A position in [`StagedReferences::references`].
     pub reference: u32,
-    /// Whether both tables are taken as the whole transaction leaves them.
+    /// Both tables are taken as this later statement leaves them. The highest number is the transaction's end.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub deferred: bool,
+    pub deferred_to: Option<u32>,
 }
 
 impl Reference {

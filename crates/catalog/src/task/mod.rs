@@ -13,7 +13,7 @@ pub use sequence::{
     AlterEnum, AlterSequence, CreateEnum, CreateSequence, EnumAction, LabelPosition, OwnedBy, SequenceAction,
     SequenceOptions,
 };
-pub use settings::Settings;
+pub use settings::{ConstraintMode, Settings};
 pub use stream::{AlterSource, CreateSink, CreateSource, SinkTarget, TableFeed};
 pub use summary::list;
 pub use table::{

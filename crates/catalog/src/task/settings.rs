@@ -20,6 +20,16 @@ pub struct Settings {
     /// `DateStyle` prints dates in a form other than ISO.
     #[serde(skip_serializing_if = "is_default")]
     pub prints_local_dates: bool,
+    /// The `SET CONSTRAINTS` since the statement before, in order. The planner remembers them to the transaction's end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub constraints: Vec<ConstraintMode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConstraintMode {
+    /// `None` is `ALL`.
+    pub name: Option<String>,
+    pub deferred: bool,
 }
 
 impl Settings {

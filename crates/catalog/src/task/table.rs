@@ -74,6 +74,8 @@ pub struct ColumnDefinition {
     #[serde(default, skip_serializing_if = "is_default")]
     pub nullable: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub not_null_name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub default: Option<Expr>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub identity: Option<Box<IdentityDefinition>>,
@@ -83,7 +85,8 @@ pub struct ColumnDefinition {
 
 impl ColumnDefinition {
     pub fn new(name: impl Into<String>, data_type: TypeName) -> Self {
-        Self { name: name.into(), data_type, nullable: None, default: None, identity: None, collation: None }
+        let (nullable, not_null_name, default, identity, collation) = Default::default();
+        Self { name: name.into(), data_type, nullable, not_null_name, default, identity, collation }
     }
 }
 
@@ -195,6 +198,8 @@ pub enum ColumnAction {
     SetDefault(Expr),
     DropDefault,
     SetNotNull,
+    /// `ADD CONSTRAINT name NOT NULL column`
+    SetNamedNotNull(String),
     DropNotNull,
     AddIdentity(Box<IdentityDefinition>),
     /// `SET GENERATED`, `SET` of a sequence option, and `RESTART`.

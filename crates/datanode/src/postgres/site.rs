@@ -5,7 +5,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use metasrv_catalog::region::{RegionColumn, RegionSchema};
-use metasrv_types::{ColumnId, DataType, EnumId, EnumRef, Expr, RegionId, quote_identifier};
+use metasrv_pg::Locale;
+use metasrv_types::{ColumnId, DataType, EnumId, EnumRef, Expr, RegionId, Scope, Substitutes, quote_identifier};
 
 use super::enums;
 use super::pool::Session;
@@ -157,13 +158,13 @@ impl<'a> Site<'a> {
         ColumnFacts { name: column.name.clone(), data_type: self.column_type(column), not_null: column.not_null }
     }
 
-    pub fn expr(&self, expr: &Expr) -> String {
-        expr.to_sql(&|data_type| self.data_type(data_type))
-    }
-
-    /// An expression of `schema`, with its columns called as `naming` says.
+    /// An expression of `schema`, with its columns called as `naming` says. It means the same in every database.
     pub fn renamed(&self, expr: &Expr, schema: &RegionSchema, naming: Naming) -> String {
-        let mut expr = expr.clone();
+        let Locale { for_order, for_case } = self.session.locale();
+        let substitutes = Substitutes { for_order: for_order.as_deref(), for_case: for_case.as_deref() };
+        let scope: Scope =
+            schema.columns.iter().map(|it| (&*it.name, &it.data_type, it.collation.as_deref())).collect();
+        let mut expr = scope.substitute_collations(expr, substitutes);
         expr.walk_mut(&mut |node| {
             if let Expr::Column(name) = node
                 && let Some(column) = schema.columns.iter().find(|column| column.name == *name)
@@ -171,7 +172,7 @@ impl<'a> Site<'a> {
                 *name = naming.name(column.id);
             }
         });
-        self.expr(&expr)
+        expr.to_sql(&|data_type| self.data_type(data_type))
     }
 
     /// Says who holds a lock on the region's table, oldest transaction first.

@@ -192,14 +192,13 @@ impl Staged {
                 let (step, reference) = (check.step as usize, &references.references[check.reference as usize]);
                 let key_in = |shape: usize| replay.slots(shape, &reference.columns).map(|slots| row.key(&slots));
                 let is_update = matches!(replay.function.steps[step].action, RegionStep::Update { .. });
-                if (is_update && key_in(step) == key_in(step + 1)) || (check.deferred && row.shapes.end < shapes.len())
-                {
+                let (shape, statement) = match check.deferred_to {
+                    Some(later) => (references.statements.partition_point(|it| *it <= later), later),
+                    None => (step + 1, references.statements[step]),
+                };
+                if (is_update && key_in(step) == key_in(step + 1)) || row.shapes.end <= shape {
                     continue;
                 }
-                let (shape, statement) = match check.deferred {
-                    true => (shapes.len() - 1, u32::MAX),
-                    false => (step + 1, references.statements[step]),
-                };
                 if let Some(slots) = replay.slots(shape, &reference.columns) {
                     replay.require_repeatable(&slots)?;
                     let lookup = lookups.entry(check.reference).or_insert_with(|| Lookup::new(reference));

@@ -2,6 +2,7 @@
 
 mod connections;
 mod direct_writes;
+mod locales;
 mod scans;
 
 use metasrv_catalog::region::{RegionAction, RegionCall, RegionErrorKind};

@@ -113,6 +113,7 @@ impl Fold {
     /// Takes the settings of the next statement, and returns the task to [add](Self::add), with every name qualified.
     pub fn qualify<'t>(&mut self, task: &'t Task, settings: &Arc<Settings>) -> Cow<'t, Task> {
         self.memory.settings = settings.clone();
+        settings.constraints.iter().for_each(|mode| self.memory.deferrals.set(mode, self.statements));
         let mut draft = Draft::new(self.catalog());
         let (task, locks) = (qualify_in(&draft, task, settings), draft.take_locks());
         self.locks.merge(locks);

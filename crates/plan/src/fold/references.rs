@@ -14,7 +14,7 @@ pub(super) struct Checks(Vec<Reference>);
 
 impl Checks {
     /// What a stored [`ReferenceCheck`] and its statement's number take, at most.
-    pub const BYTES_EACH: usize = 64;
+    pub const BYTES_EACH: usize = 80;
 
     /// Returns each check's place and whether it is deferred, and the stored bytes of the keys that are new.
     pub fn add(&mut self, checks: Vec<Check>) -> (Vec<(u32, bool)>, usize) {
@@ -58,11 +58,10 @@ impl<'a> Parents<'a> {
         let mut staged = StagedReferences::default();
         for (step, (statement, checks)) in (0..).zip(steps) {
             staged.statements.push(statement);
-            staged.checks.extend(checks.iter().map(|&(reference, deferred)| ReferenceCheck {
-                step,
-                reference,
-                deferred,
-            }));
+            for &(reference, deferred) in checks {
+                let due = || self.memory.deferrals.due_after(&keys.0[reference as usize].name, statement);
+                staged.checks.push(ReferenceCheck { step, reference, deferred_to: deferred.then(due) });
+            }
         }
         if !staged.checks.is_empty() {
             staged.references = keys.0.iter().map(|reference| self.as_found(reference)).collect();

@@ -29,7 +29,7 @@ message!(Table = v1::Table {
     last_column_id, last_constraint_id, physical,
 } where has_a_route_for_each_partition);
 message!(PhysicalTable = v1::PhysicalTable { name, regions as region_ids });
-message!(Column = v1::Column { id, name, data_type as r#type, not_null, default, identity, collation, comment });
+message!(Column = v1::Column { id, name, data_type as r#type, not_null, not_null_name, default, identity, collation, comment });
 enumeration!(Identity = v1::Identity { Always, ByDefault });
 message!(Route = v1::Route { region as region_id, node as node_id });
 message!(WalOptions = v1::WalOptions { skip_wal });

@@ -10,7 +10,7 @@ message!(Reference = v1::RegionReference {
     name, columns as column_ids, match_full, not_valid, parent as parent_id, parent_name, parent_columns,
     parent_partition, parent_routes, parent_version, parent_is_staged,
 } where is_whole);
-message!(ReferenceCheck = v1::RegionReferenceCheck { step, reference, deferred });
+message!(ReferenceCheck = v1::RegionReferenceCheck { step, reference, deferred_to });
 message!(StagedReferences = v1::RegionStagedReferences { statements, references, checks, referenced });
 message!(RowRules = v1::GetRowRulesResponse {
     table as table_id, version, partition, regions as region_ids, references, referenced, is_provisional,

@@ -43,7 +43,7 @@ message!(
     }
 );
 message!(LikeTable = v1::LikeTable { table, position, defaults, constraints, indexes, identity, comments });
-message!(ColumnDefinition = v1::ColumnDefinition { name, data_type as r#type, nullable, default, identity, collation });
+message!(ColumnDefinition = v1::ColumnDefinition { name, data_type as r#type, nullable, not_null_name, default, identity, collation });
 message!(IdentityDefinition = v1::IdentityDefinition { kind, sequence_name, options });
 message!(ConstraintDefinition = v1::ConstraintDefinition { name, kind, not_valid, not_enforced });
 oneof!(ConstraintKind = constraint_definition::Kind { PrimaryKey(_), Unique(_), Check(_), ForeignKey(_) });
@@ -72,6 +72,7 @@ oneof!(ColumnAction = column_action::Action {
     SetDefault(_),
     DropDefault,
     SetNotNull,
+    SetNamedNotNull(_),
     DropNotNull,
     AddIdentity(_),
     SetIdentity { kind, options },

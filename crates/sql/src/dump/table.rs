@@ -47,10 +47,13 @@ impl Dump<'_> {
     }
 
     fn column(&mut self, table: &str, column: &Column) -> String {
-        let Column { id: _, name, data_type, not_null, default, identity, collation, comment } = column;
+        let Column { id: _, name, data_type, not_null, not_null_name, default, identity, collation, comment } = column;
         let name = quote_identifier(name);
         self.comment(format_args!("COLUMN {table}.{name}"), comment);
-        let mut text = format!("{name} {data_type}{}{}", named(" COLLATE ", collation), when(*not_null, " NOT NULL"));
+        let mut text = format!("{name} {data_type}{}", named(" COLLATE ", collation));
+        if *not_null {
+            text += &format!("{} NOT NULL", named(" CONSTRAINT ", not_null_name));
+        }
         if let Some(sequence) = column.identity_sequence().and_then(|name| self.catalog.sequence(name)) {
             let kind = if *identity == Some(Identity::Always) { "ALWAYS" } else { "BY DEFAULT" };
             let (sequence, options) = (local(&sequence.name), sequence_options(sequence));

@@ -76,8 +76,9 @@ impl Reader<'_, '_> {
                 Err(Refusal::unsupported(at, "NOT NULL ... NOT VALID")
                     .hint("write CHECK (column IS NOT NULL) NOT VALID"))
             }
-            Some(NotNull { column, .. }) => {
-                Ok(AlterAction::AlterColumn { name: column, action: ColumnAction::SetNotNull })
+            Some(NotNull { name, column, .. }) => {
+                let action = name.map_or(ColumnAction::SetNotNull, ColumnAction::SetNamedNotNull);
+                Ok(AlterAction::AlterColumn { name: column, action })
             }
             None if self.sees_table_constraint() => self.add_constraint(),
             None => self.add_column(),

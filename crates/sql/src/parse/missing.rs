@@ -6,9 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use metasrv_catalog::{
-    AlterAction, AlterTable, ColumnAction, CommentTarget, ConstraintKind, CreateTable, IndexTarget, Task,
-};
+use metasrv_catalog::{AlterAction, ColumnAction, CommentTarget, ConstraintKind, IndexTarget, Task};
 use metasrv_types::{DEFAULT_SCHEMA, Expr, QualifiedName, SEARCHED_SCHEMA, quote_identifier};
 
 use super::Reader;
@@ -56,10 +54,7 @@ impl Reader<'_, '_> {
         let needed = match &parsed {
             Ok(Some(task)) if !self.session.missing.is_empty() => self.needed(task, named),
             Err(Refusal { kind: ProblemKind::Unsupported, .. }) => Vec::new(),
-            _ => {
-                self.note_not_null_names(parsed.as_ref().ok().and_then(Option::as_ref));
-                return parsed;
-            }
+            _ => return parsed,
         };
         // Which schema of the search path has a name is not known here, so a name is taken to be in any.
         let settings = self.session.settings.clone();
@@ -82,23 +77,7 @@ impl Reader<'_, '_> {
                 missing.insert(object, at.line);
             }
         }
-        self.note_not_null_names(parsed.as_ref().ok().and_then(Option::as_ref));
         parsed
-    }
-
-    /// The constraint is kept without its name, so a statement that uses the name cannot be run.
-    fn note_not_null_names(&mut self, task: Option<&Task>) {
-        let (
-            Some(Task::CreateTable(CreateTable { name: table, .. }) | Task::AlterTable(AlterTable { name: table, .. })),
-            session,
-        ) = (task, &mut *self.session)
-        else {
-            return;
-        };
-        for name in session.not_null_names.drain(..) {
-            let objects = Object::Constraint(table.clone(), name).in_schemas(&session.settings.search_path);
-            session.missing.extend(objects.into_iter().take(1).map(|object| (object, self.start.line)));
-        }
     }
 
     /// Reads the statement again from its start, only far enough to find the names that it introduces.

@@ -51,7 +51,6 @@ pub(crate) fn statement(body: Body, at: Location, session: &mut Session) -> Resu
     };
     session.row_name = None;
     session.names_read.take();
-    session.not_null_names.clear();
     warn_of_long_names(&tokens, session);
     let height = check_height(&tokens);
     let parser = Parser::new(&dialect::Postgres).with_recursion_limit(MAX_NESTING_LEVELS);

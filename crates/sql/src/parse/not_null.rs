@@ -9,6 +9,7 @@ use crate::error::Result;
 /// `[CONSTRAINT name] NOT NULL column [NO INHERIT] [NOT VALID]`
 pub(super) struct NotNull {
     pub at: Location,
+    pub name: Option<String>,
     pub column: String,
     pub not_valid: bool,
 }
@@ -23,18 +24,11 @@ impl Reader<'_, '_> {
             return Ok(None);
         }
         let at = self.here();
-        if let Some(name) = self.after("CONSTRAINT", |reader| reader.name())? {
-            self.forget_not_null_name(name);
-        }
+        let name = self.after("CONSTRAINT", |reader| reader.name())?;
         self.expect("NOT NULL")?;
         let (column, not_valid) = (self.name()?, self.eat("NOT VALID"));
         self.ignore_no_inherit();
-        Ok(Some(NotNull { at, column, not_valid: not_valid || self.eat("NOT VALID") }))
-    }
-
-    pub(super) fn forget_not_null_name(&mut self, name: String) {
-        self.warn("only keys and checks keep a constraint name, as in PostgreSQL 15");
-        self.session.not_null_names.push(name);
+        Ok(Some(NotNull { at, name, column, not_valid: not_valid || self.eat("NOT VALID") }))
     }
 
     pub(super) fn ignore_no_inherit(&mut self) {

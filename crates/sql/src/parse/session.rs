@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_catalog::Settings;
+use metasrv_catalog::{ConstraintMode, Settings};
 use metasrv_types::{DEFAULT_SCHEMA, QualifiedName, SEARCHED_SCHEMA, TypeName};
 use sqlparser::tokenizer::Location;
 
@@ -31,8 +31,8 @@ pub(crate) struct Session<'a> {
     /// Whether this statement means the same in every encoding.
     pub is_ascii: bool,
     pub(super) missing: Missing,
-    /// The names that this statement gives to `NOT NULL` constraints, which the catalog does not keep.
-    pub(super) not_null_names: Vec<String>,
+    /// The `SET CONSTRAINTS` that no statement has followed yet.
+    pub(super) constraint_modes: Vec<ConstraintMode>,
     /// The names that this statement has qualified. They are noted only while something is missing.
     pub(super) names_read: RefCell<Vec<QualifiedName>>,
     /// For each message, where it first arose and how often.
@@ -49,7 +49,7 @@ impl<'a> Session<'a> {
             after_commit: Parameters::default(),
             settings: Arc::default(),
             is_ascii: true,
-            not_null_names: Vec::new(),
+            constraint_modes: Vec::new(),
             committed: false,
             row_name: None,
             is_redacted: false,
@@ -71,8 +71,17 @@ impl<'a> Session<'a> {
 
     pub(super) fn commit(&mut self) {
         self.committed = true;
+        self.constraint_modes.clear();
         self.parameters = self.after_commit.clone();
         self.follow_parameters();
+    }
+
+    /// Those of the statement that has just been read.
+    pub fn take_settings(&mut self) -> Arc<Settings> {
+        match std::mem::take(&mut self.constraint_modes) {
+            constraints if constraints.is_empty() => self.settings.clone(),
+            constraints => Arc::new(Settings { constraints, ..Settings::clone(&self.settings) }),
+        }
     }
 
     /// Of several schemas, only the planner can tell which has a name.

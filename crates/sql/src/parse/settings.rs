@@ -1,6 +1,6 @@
 //! What surrounds the DDL in a dump: `SET`, `set_config`, `setval` and transaction control.
 
-use metasrv_catalog::{AlterSequence, SequenceAction, Task};
+use metasrv_catalog::{AlterSequence, ConstraintMode, SequenceAction, Task};
 use metasrv_types::{DataType, Expr, Interval, IntervalFields, Value};
 use sqlparser::tokenizer::Token;
 
@@ -78,13 +78,7 @@ impl Reader<'_, '_> {
         let local =
             !self.sees("SESSION AUTHORIZATION") && self.choose(&[("LOCAL", true), ("SESSION", false)]) == Some(true);
         if self.eat("CONSTRAINTS") {
-            self.comma_separated(|reader| reader.parameter_name())?;
-            self.warn("SET CONSTRAINTS has no effect: each key is checked when its definition says");
-            return if self.eat_any(&["DEFERRED", "IMMEDIATE"]) {
-                Ok(())
-            } else {
-                self.unexpected("DEFERRED or IMMEDIATE")
-            };
+            return self.set_constraints();
         }
         let name = self.setting_name()?;
         let _ = self.eat("TO") || self.consume_token(&Token::Eq);
@@ -96,6 +90,19 @@ impl Reader<'_, '_> {
             Some(self.comma_separated(Self::parameter_value)?)
         };
         self.apply_setting(&name, values, local)
+    }
+
+    fn set_constraints(&mut self) -> Result<()> {
+        let name = |reader: &mut Self| {
+            let first = reader.name()?;
+            Ok(Some(if reader.consume_token(&Token::Period) { reader.name()? } else { first }))
+        };
+        let names = if self.eat("ALL") { vec![None] } else { self.comma_separated(name)? };
+        let Some(deferred) = self.choose(&[("DEFERRED", true), ("IMMEDIATE", false)]) else {
+            return self.unexpected("DEFERRED or IMMEDIATE");
+        };
+        self.session.constraint_modes.extend(names.into_iter().map(|name| ConstraintMode { name, deferred }));
+        Ok(())
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -140,12 +140,14 @@ impl Reader<'_, '_> {
         let mut column = Column { definition, constraints: Vec::new(), time_index: None };
         while matches!(self.peek_token_ref().token, Token::Word(_)) {
             let name = self.after("CONSTRAINT", |reader| reader.name())?;
+            let is_not_null = self.sees("NOT NULL");
             if let Some(kind) = self.column_constraint(&column.definition.name)? {
                 column.constraints.push(self.constraint_attributes(name, kind, false)?);
             } else if !self.column_option(&mut column)? {
                 return if name.is_some() { self.unexpected("a constraint") } else { Ok(column) };
-            } else if let Some(name) = name {
-                self.forget_not_null_name(name);
+            } else if is_not_null && name.is_some() {
+                // PostgreSQL keeps no name of a default or an identity either.
+                column.definition.not_null_name = name;
             }
         }
         Ok(column)
@@ -276,9 +278,11 @@ impl Reader<'_, '_> {
     }
 }
 
-fn set_not_null(table: &mut CreateTable, NotNull { at, column, .. }: NotNull) -> Result<()> {
+fn set_not_null(table: &mut CreateTable, NotNull { at, name, column, .. }: NotNull) -> Result<()> {
     match table.columns.iter_mut().find(|definition| definition.name == column) {
-        Some(definition) => definition.nullable = Some(false),
+        Some(definition) => {
+            (definition.nullable, definition.not_null_name) = (Some(false), name.or(definition.not_null_name.take()));
+        }
         None if table.like.is_empty() => return Err(Refusal::syntax(at, format!("column {column} does not exist"))),
         None => return Err(Refusal::unsupported(at, "a NOT NULL constraint on a column that LIKE copies")),
     }

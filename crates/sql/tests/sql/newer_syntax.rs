@@ -9,10 +9,10 @@ fn not_null_may_be_a_named_constraint() {
     for (written, plain) in [
         (
             "CREATE TABLE t (a int DEFAULT 1 CONSTRAINT n NOT NULL NO INHERIT)",
-            "CREATE TABLE t (a int DEFAULT 1 NOT NULL)",
+            "CREATE TABLE t (a int CONSTRAINT d DEFAULT 1, CONSTRAINT n NOT NULL a)",
         ),
-        ("CREATE TABLE t (CONSTRAINT n NOT NULL a NOT VALID, a int)", "CREATE TABLE t (a int NOT NULL)"),
-        ("ALTER TABLE t ADD CONSTRAINT n NOT NULL a NO INHERIT", "ALTER TABLE t ALTER a SET NOT NULL"),
+        ("CREATE TABLE t (CONSTRAINT n NOT NULL a NOT VALID, a int)", "CREATE TABLE t (a int CONSTRAINT n NOT NULL)"),
+        ("ALTER TABLE t ADD CONSTRAINT n NOT NULL a NO INHERIT", "ALTER TABLE t ADD CONSTRAINT n NOT NULL a"),
         ("ALTER TABLE t ADD NOT NULL a", "ALTER TABLE t ALTER a SET NOT NULL"),
     ] {
         assert_eq!(tasks(written), tasks(plain));
@@ -42,8 +42,6 @@ fn what_is_not_supported_is_named_and_can_be_skipped() {
         (add("NOT NULL a NOT VALID"), "NOT VALID"),
         (add("PRIMARY KEY (id, period WITHOUT OVERLAPS)"), "WITHOUT OVERLAPS"),
         (add("FOREIGN KEY (id, PERIOD v) REFERENCES u(id, PERIOD v)"), "PERIOD"),
-        (add("NOT NULL a; COMMENT ON CONSTRAINT c ON t IS 'x'"), "constraint c"),
-        (default("'' CONSTRAINT c NOT NULL); ALTER TABLE t DROP CONSTRAINT IF EXISTS c --"), "constraint c"),
     ] {
         let problems = parse(&statement, "default").problems;
         let is_named =

@@ -11,8 +11,8 @@ use crate::{DataType, ValueError, quote_identifier};
 /// The columns of a row with their collations, collected from `(name, type, collation)` in row order.
 #[derive(Clone, Debug, Default)]
 pub struct Scope<'a> {
-    columns: Vec<(&'a str, &'a DataType)>,
-    collations: Vec<Option<&'a str>>,
+    pub(super) columns: Vec<(&'a str, &'a DataType)>,
+    pub(super) collations: Vec<Option<&'a str>>,
 }
 
 impl<'a> FromIterator<(&'a str, &'a DataType, Option<&'a str>)> for Scope<'a> {

@@ -10,6 +10,7 @@ mod functions;
 mod json;
 mod operators;
 mod pattern;
+mod plain_text;
 mod print;
 mod scalar;
 mod validate;
@@ -19,6 +20,7 @@ pub use bind::Columns;
 pub use collation::Scope;
 pub(crate) use evaluate::Comparison;
 pub use evaluate::{BoundExpr, EvalContext, PureContext};
+pub use plain_text::Substitutes;
 use serde::{Deserialize, Serialize};
 
 use crate::data_type::named;

@@ -64,6 +64,10 @@ impl Expr {
         operands!(self, iter, &)
     }
 
+    pub(super) fn operands_mut(&mut self) -> Vec<&mut Self> {
+        operands!(self, iter_mut, &mut)
+    }
+
     /// Visits every node, parents first.
     pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Self)) {
         visit(self);
@@ -72,8 +76,7 @@ impl Expr {
 
     /// Visits every node, operands first, so that a replacement is not visited again.
     pub fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Self)) {
-        let operands: Vec<&mut Self> = operands!(&mut *self, iter_mut, &mut);
-        operands.into_iter().for_each(|operand| operand.walk_mut(visit));
+        self.operands_mut().into_iter().for_each(|operand| operand.walk_mut(visit));
         visit(self);
     }
 

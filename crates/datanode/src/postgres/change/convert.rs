@@ -299,7 +299,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The new value of a column, or else an update's filter. Only what the evaluator knows is sure to mean here what
-    /// it meant in its file, whose settings this session lacks. Collations are left to PostgreSQL.
+    /// it meant in its file, whose settings this session lacks.
     fn computed(&mut self, expr: &Expr, column: Option<&RegionColumn>) -> String {
         let columns: Vec<_> = self.before().columns.iter().map(|it| (it.name.as_str(), &it.data_type)).collect();
         match expr.check(&columns, Some(column.map_or(&DataType::Boolean, |column| &column.data_type))) {
