@@ -53,7 +53,17 @@ pub(crate) enum Intent {
 impl PoisonDetail {
     /// For a poison that is to be acted on. What it fails to tell could be the very damage.
     pub fn of(poison: &Poison) -> Result<Self, StepError> {
-        Self::deserialize(&poison.detail).map_err(|error| unreadable(poison, error))
+        let read = |detail| Self::deserialize(detail).map_err(|error| unreadable(poison, error));
+        let mut first = read(&poison.detail)?;
+        // A file may drop a poisoned table, stage another of the same name, and be abandoned in its turn.
+        for detail in &poison.later_details {
+            let Self { regions, cleanup, .. } = read(detail)?;
+            first.regions.extend(regions);
+            first.cleanup.extend(cleanup);
+        }
+        first.regions.sort_unstable();
+        first.regions.dedup();
+        Ok(first)
     }
 
     /// For a look at a key, which an unreadable detail only makes less sharp.

@@ -53,13 +53,17 @@ pub struct Poison {
     pub remedy: String,
     /// From [`PoisonKey::detail`].
     pub detail: Value,
+    /// The details of later procedures that also stopped on the resource, such as a repair that was abandoned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later_details: Vec<Value>,
     /// When it was set, in milliseconds since the Unix epoch.
     pub since_ms: u64,
 }
 
 impl Poison {
     pub(crate) fn new(key: PoisonKey, procedure_id: ProcedureId, cause: &str, since_ms: u64) -> Self {
-        Self { key: key.key, procedure_id, cause: cause.to_owned(), remedy: key.remedy, detail: key.detail, since_ms }
+        let PoisonKey { key, remedy, detail } = key;
+        Self { key, procedure_id, cause: cause.to_owned(), remedy, detail, later_details: Vec::new(), since_ms }
     }
 }
 
@@ -115,8 +119,14 @@ impl PoisonTable {
         if let Some(cause) = &edit.set {
             // An earlier procedure's poison says more than a later one's, so it stays.
             let is_free = |key: &str| self.owners.get(key).is_none_or(|o| *o == id) || edit.lift.contains(key);
-            let free = keys.iter().filter(|key| is_free(&key.key));
-            lists.insert(id, free.map(|key| Poison::new(key.clone(), id, cause, now_ms)).collect());
+            let (free, taken): (Vec<_>, Vec<_>) = keys.iter().partition(|key| is_free(&key.key));
+            lists.insert(id, free.into_iter().map(|key| Poison::new(key.clone(), id, cause, now_ms)).collect());
+            for PoisonKey { key, detail, .. } in taken.into_iter().filter(|key| !key.detail.is_null()) {
+                let owner = self.owners[key];
+                let list = lists.entry(owner).or_insert_with(|| self.by_owner[&owner].clone());
+                let earlier = list.iter_mut().find(|it| it.key == *key && !it.later_details.contains(detail));
+                earlier.into_iter().for_each(|poison| poison.later_details.push(detail.clone()));
+            }
         }
         if edit.clear_own {
             lists.insert(id, Vec::new());

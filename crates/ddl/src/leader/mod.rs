@@ -168,7 +168,7 @@ impl Leader {
         Ok(self.procedures.submit(UndrainNode::new(node, &self.state), submission).await?)
     }
 
-    /// Has a table's job copy its source again, while it runs.
+    /// Has a table's job copy its source again, or a sink its table.
     pub async fn snapshot_job(&self, job: QualifiedName, origin: Origin) -> Result<ProcedureId> {
         Ok(self.procedures.submit(RestartJob::new(Restart::Snapshot, job, &self.state), origin.submission()).await?)
     }
@@ -245,9 +245,9 @@ impl Leader {
     }
 
     /// Takes up to `count` values for good: fewer if the sequence runs out, and an error if it has none.
-    pub async fn reserve_values(&self, sequence: &QualifiedName, count: usize) -> Result<Vec<i64>> {
-        let missing = || Error::refused(PlanErrorKind::NotFound, format!("sequence {sequence} does not exist"));
-        let sequence = self.read(|catalog, _| catalog.sequence(sequence).cloned())?.ok_or_else(missing)?;
+    pub async fn reserve_values(&self, name: &QualifiedName, count: usize) -> Result<Vec<i64>> {
+        let missing = || Error::refused(PlanErrorKind::NotFound, format!("sequence {name} does not exist"));
+        let sequence = self.read(|catalog, _| catalog.sequence(name).cloned())?.ok_or_else(missing)?;
         let asked = Instant::now();
         while let Some((_, message)) = crate::restore::awaited_witness(&self.state) {
             if asked.elapsed() > self.state.options.node_timeout {
@@ -259,8 +259,13 @@ impl Leader {
             let raised = crate::restore::raise_if_held(&self.state, &sequence, &self.procedures.poisons()?).await;
             self.state.if_current(raised)?.map_err(|message| Error::refused(PlanErrorKind::InUse, message))?;
         }
-        let mut values = vec![self.state.sequences.take(&sequence, 1)?.first];
-        values.extend((1..count).map_while(|_| Some(self.state.sequences.take(&sequence, 1).ok()?.first)));
+        // A sequence that was dropped during those waits has lost its position, and would start over.
+        let values = self.read(|catalog, _| {
+            let current = catalog.sequence_by_id(sequence.id).ok_or_else(missing)?;
+            let mut values = vec![self.state.sequences.take(current, 1)?.first];
+            values.extend((1..count).map_while(|_| Some(self.state.sequences.take(current, 1).ok()?.first)));
+            Ok::<_, Error>(values)
+        })??;
         self.state.sequences.store(&self.state.term, sequence.id)?.await?;
         crate::restore::tell_witnesses(&self.state).await;
         Ok(values)

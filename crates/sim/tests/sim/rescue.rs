@@ -150,6 +150,20 @@ async fn a_create_that_arrives_after_its_poison_was_cleared_makes_no_region() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_file_that_is_abandoned_on_a_poisoned_name_leaves_no_region() {
+    let cluster = Cluster::start().await;
+    cluster.done("CREATE TABLE t (id int)").await;
+    abandon_at(&cluster, ADD_COLUMN, Effect::Prepare, Fault::DelayRequest(Duration::from_secs(1))).await;
+    cluster.set_trap(Some(Effect::Create), 0, Mishap::Network(Fault::DelayRequest(Duration::from_secs(1))));
+    let id =
+        cluster.submit("DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 3").await;
+    cluster.until_trap_springs().await;
+    cluster.abandon(id).await;
+    cluster.done(Ask::repair("t")).await;
+    cluster.assert_clean().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_poison_clears_without_force_only_if_the_regions_match_the_catalog() {
     let cluster = Cluster::start().await;
     cluster.done("CREATE TABLE t (id int)").await;

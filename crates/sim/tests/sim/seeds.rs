@@ -88,6 +88,13 @@ fn every_seed_passes() {
 }
 
 #[test]
+fn a_sequence_that_is_dropped_while_a_client_waits_for_it_serves_nothing() {
+    for seed in [454, 4307] {
+        assert_eq!(run(seed, None, false).violations, Vec::<String>::new(), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_seed_replays_to_an_identical_trace() {
     let mut traces = Vec::new();
     for seed in 0..4 {
