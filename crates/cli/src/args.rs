@@ -307,7 +307,7 @@ pub(crate) enum JobCommand {
     Show { name: String },
     /// Start a job that a restore has stopped
     Resume(ResumeJobArgs),
-    /// Copy a streamed table's source again, while its job runs
+    /// Copy a streamed table's source again, or a sink's table. It is the way on when a job's history is lost
     Snapshot {
         name: String,
         #[command(flatten)]

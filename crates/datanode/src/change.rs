@@ -100,7 +100,7 @@ fn origin<'a>(
     let old = &from.columns[position];
     if !source.is_none_or(|expr| is_old_value(expr, old, &column.data_type)) {
         Origin::Retyped(position, source)
-    } else if widens(&old.data_type, &column.data_type) {
+    } else if old.data_type.widens_to(&column.data_type) {
         Origin::Kept(position)
     } else if old.data_type.enum_ref().zip(column.data_type.enum_ref()).is_some_and(|(a, b)| relabels(a, b)) {
         Origin::Relabelled(position)
@@ -122,27 +122,4 @@ fn is_old_value(expr: &Expr, old: &RegionColumn, new_type: &DataType) -> bool {
 /// Whether `new` is `old` with labels renamed in place.
 pub(crate) fn relabels(old: &EnumRef, new: &EnumRef) -> bool {
     old.id == new.id && old.labels.len() == new.labels.len() && old.labels != new.labels
-}
-
-/// Whether every value of `from` is a value of `to`, with the same text.
-fn widens(from: &DataType, to: &DataType) -> bool {
-    use DataType::*;
-    fn within<T: PartialOrd>(old: &Option<T>, new: &Option<T>) -> bool {
-        new.is_none() || (old.is_some() && old <= new)
-    }
-    match (from, to) {
-        (SmallInt, Integer | BigInt) | (Integer, BigInt) | (Varchar(_), Text) | (Text, Varchar(None)) => true,
-        (Varchar(old), Varchar(new)) | (VarBit(old), VarBit(new)) => within(old, new),
-        (Time(old), Time(new))
-        | (TimeTz(old), TimeTz(new))
-        | (Timestamp(old), Timestamp(new))
-        | (TimestampTz(old), TimestampTz(new)) => within(old, new),
-        (Numeric(_), Numeric(None)) => true,
-        (Numeric(Some(old)), Numeric(Some(new))) => old.0 <= new.0 && old.1 == new.1,
-        (Array(old), Array(new)) => widens(old, new),
-        (Enum(old), Enum(new)) => {
-            old.id == new.id && !relabels(old, new) && old.labels.iter().all(|label| new.labels.contains(label))
-        }
-        _ => from == to,
-    }
 }

@@ -26,9 +26,27 @@ impl Target {
     where
         F: Future<Output = Result<T, Failed<E>>>,
     {
-        let (config, start) = (&self.config, &start);
-        let password = str::from_utf8(config.get_password().unwrap_or_default())
+        let password = str::from_utf8(self.config.get_password().unwrap_or_default())
             .map_err(|_| Error::refused("the password is not UTF-8", "Change it in PostgreSQL"))?;
+        // SCRAM normalizes a password and the other methods do not. The client takes it before it knows the method.
+        if let Some(normalized) = stringprep::saslprep(password).ok().filter(|normalized| normalized != password)
+            && let Ok(started) = self.replicate_with(&normalized, version, &start).await
+        {
+            return Ok(started);
+        }
+        self.replicate_with(password, version, &start).await
+    }
+
+    async fn replicate_with<T, E: From<Error>, F>(
+        &self,
+        password: &str,
+        version: Version,
+        start: &impl Fn(Endpoint) -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, Failed<E>>>,
+    {
+        let config = &self.config;
         let starting = self.ssl.attempt(config, |tls| async move {
             let tunnel = match tls {
                 Some(tls) => Some(Tunnel::open(self.host_and_port(), tls).await?),

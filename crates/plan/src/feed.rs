@@ -16,6 +16,7 @@ use super::Planner;
 use super::draft::column_of;
 use super::error::{Result, refuse};
 use super::naming::{Generated, check_name};
+use super::portability::is_deterministic;
 
 impl Planner<'_> {
     pub(super) fn create_fed_table(&mut self, task: &CreateTable, feed: &TableFeed) -> Result {
@@ -48,6 +49,7 @@ impl Planner<'_> {
             relation: feed.relation,
             split: Some(SplitAssignment { slot: format!("metasrv_{id}_{unique:016x}"), boundary: Position::default() }),
             snapshot_requests: 1,
+            operator_request: 0,
             snapshot: SnapshotAssignment::default(),
         };
         let (name, node) = (table.name.clone(), self.environment.place_actor(&table.routes)?);
@@ -120,7 +122,7 @@ pub(super) fn check_same_database(user: &QualifiedName, used: &QualifiedName) ->
 fn complete(task: &CreateTable, feed: &TableFeed, found: &SourceTable) -> CreateTable {
     let mut task = task.clone();
     if feed.all_columns {
-        let define = |column: &SourceColumn| ColumnDefinition::new(&column.name, source_type(column).type_name());
+        let define = |column: &SourceColumn| ColumnDefinition::new(&column.name, own_type(column).type_name());
         task.columns = found.columns.iter().map(define).collect();
     }
     let has_key = task.constraints.iter().any(|constraint| matches!(constraint.kind, ConstraintKind::PrimaryKey(_)))
@@ -137,6 +139,13 @@ fn source_type(column: &SourceColumn) -> DataType {
     column.data_type.builtin().ok().flatten().unwrap_or(DataType::Text)
 }
 
+/// A `regclass` and its kin name the source's objects, which a PostgreSQL region would look for among its own.
+fn own_type(column: &SourceColumn) -> DataType {
+    let theirs = source_type(column);
+    let is_name = matches!(theirs.element(), DataType::Opaque(opaque) if opaque.name().starts_with("reg"));
+    if is_name { DataType::Text } else { theirs }
+}
+
 /// The table must have the source's key, and these of its columns must be at the source and hold its values.
 pub(super) fn check_against_source<'c>(
     table: &Table,
@@ -150,7 +159,12 @@ pub(super) fn check_against_source<'c>(
             refuse!(NotFound, "{subject} is not in {external} at the source. Add it there first");
         };
         let their_type = source_type(theirs);
-        if !holds(own_type, &their_type) {
+        if key_columns(table).contains(column.name.as_str())
+            && !column.collation.as_deref().is_none_or(is_deterministic)
+        {
+            refuse!(Invalid, "{subject} has a collation that may take two of the source's keys for one. Leave it out");
+        }
+        if !own_type.holds(&their_type) {
             refuse!(Invalid, "{subject} is {own_type}, which cannot hold the source's {their_type}. Use that type");
         }
     }
@@ -159,24 +173,6 @@ pub(super) fn check_against_source<'c>(
         refuse!(Invalid, "table {} must have the key of {external} at the source: PRIMARY KEY ({key})", table.name);
     }
     Ok(())
-}
-
-/// Whether every value of the source's type, in text form, is a value of `own`. The source gives an enum as text.
-fn holds(own: &DataType, source: &DataType) -> bool {
-    use DataType::*;
-    match (own, source) {
-        _ if own == source || *own == source.unconstrained() => true,
-        (_, Text) if own.enum_ref().is_some() => true,
-        (Array(own), Array(source)) => holds(own, source),
-        (Text | Varchar(None), _) | (Double, Real) | (Jsonb, Json) | (Json, Jsonb) => true,
-        (BigInt | Numeric(None), SmallInt | Integer | BigInt) | (Integer, SmallInt) => true,
-        (Varchar(Some(own)), Varchar(Some(source))) => own >= source,
-        (Numeric(Some((digits, scale))), Numeric(Some((source_digits, source_scale)))) => {
-            scale >= source_scale
-                && i32::from(*digits) - i32::from(*scale) >= i32::from(*source_digits) - i32::from(*source_scale)
-        }
-        _ => false,
-    }
 }
 
 pub(super) fn key_columns(table: &Table) -> BTreeSet<&str> {

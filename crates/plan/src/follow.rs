@@ -47,19 +47,24 @@ impl Planner<'_> {
         let disconnect = format!("First run: ALTER TABLE {} DROP CONNECTOR", old.name);
         alteration.keep_key(&format!("{source} feeds the table by it. {disconnect}"))?;
         check_only_primary_key(new, &source)?;
+        // A column may follow the source to another type, and is then copied again.
+        let is_retyped = |column: &&Column| old.column_by_id(column.id).is_some_and(|it| is_retyped(it, column));
+        let retyped: Vec<_> = new.columns.iter().filter(is_retyped).collect();
         for column in old.columns.iter().filter(|column| new.column_by_id(column.id).is_some()) {
             let reason = || format!("{source} feeds it. Drop the column, and add it again as the source has it");
-            alteration.keep_column(column, reason)?;
+            if !retyped.iter().any(|it| it.id == column.id) {
+                alteration.keep_column(column, reason)?;
+            }
         }
         let added: Vec<_> = alteration.added().collect();
         if let Some(column) = added.iter().find(|column| column.not_null) {
             let subject = column_of(&new.name, &column.name);
             refuse!(Invalid, "{subject} has no values until it is backfilled. Add it nullable, and SET NOT NULL later");
         }
-        if !added.is_empty() {
+        if !added.is_empty() || !retyped.is_empty() {
             let query = SourceQuery { connection: reader.connection, table: Some(reader.table.clone()), slot: None };
             if let Some(found) = self.source_table(query)? {
-                check_against_source(new, added, &reader.table, &found)?;
+                check_against_source(new, added.into_iter().chain(retyped), &reader.table, &found)?;
             }
         }
         Ok(())
@@ -119,7 +124,7 @@ impl Alteration<'_> {
             None => "drop",
             Some(new) if new.name != old.name => "rename",
             Some(_) if self.is_update && self.refilled.contains(&old.id) => "update",
-            Some(new) if !keeps_values(&old.data_type, &new.data_type) || self.refilled.contains(&old.id) => {
+            Some(new) if !old.data_type.widens_to(&new.data_type) || self.refilled.contains(&old.id) => {
                 "change the type of"
             }
             Some(_) => return Ok(()),
@@ -139,14 +144,13 @@ fn key_ids(table: &Table) -> Vec<ColumnId> {
     table.primary_key().map(|key| table.column_ids(&key.columns)).unwrap_or_default()
 }
 
+/// Whether the column has another type than before, beyond what becomes of its enum.
+pub(super) fn is_retyped(old: &Column, new: &Column) -> bool {
+    let enum_id = |column: &Column| column.data_type.enum_ref().map(|it| it.id);
+    old.data_type != new.data_type && (enum_id(old).is_none() || enum_id(old) != enum_id(new))
+}
+
 /// An enum may get a new name, or more labels.
 pub(super) fn keeps_values(old: &DataType, new: &DataType) -> bool {
-    match (old, new) {
-        (DataType::Array(old), DataType::Array(new)) => keeps_values(old, new),
-        (DataType::Enum(old), DataType::Enum(new)) => {
-            let mut labels = new.labels.iter();
-            old.id == new.id && old.labels.iter().all(|label| labels.any(|kept| kept == label))
-        }
-        _ => old == new,
-    }
+    old == new || (old.enum_ref().is_some() && old.widens_to(new))
 }

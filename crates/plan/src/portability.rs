@@ -82,7 +82,7 @@ fn own_equality(table: &Table, index: &Index) -> Option<String> {
 }
 
 /// Whether it is one that `initdb` makes, such as `en_US.utf8` or `de-AT-x-icu`. Under those, only the same bytes are equal.
-fn is_deterministic(collation: &str) -> bool {
+pub(super) fn is_deterministic(collation: &str) -> bool {
     let is_code =
         |code: &str, is_letter: fn(&u8) -> bool| (2..=3).contains(&code.len()) && code.bytes().all(|it| is_letter(&it));
     let locale = collation.split(['.', '@']).next().unwrap_or_default();

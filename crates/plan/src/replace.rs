@@ -12,6 +12,7 @@ use metasrv_types::{FragmentId, JobId, TableId};
 
 use super::Planner;
 use super::error::Result;
+use super::follow::is_retyped;
 
 impl Planner<'_> {
     pub(super) fn fragments(&mut self, kinds: impl IntoIterator<Item = FragmentKind>) -> Vec<Fragment> {
@@ -81,7 +82,9 @@ impl Planner<'_> {
             Edit::Put(Object::Source(source)) if source.id == old.source => Some(&source.connection),
             _ => None,
         });
-        let backfills = table.last_column_id > self.stored_table(table.id).last_column_id;
+        let stored = self.stored_table(table.id);
+        let backfills =
+            table.columns.iter().any(|new| stored.column_by_id(new.id).is_none_or(|old| is_retyped(old, new)));
         SourceFragment {
             connection: altered.unwrap_or(&old.connection).clone(),
             split: None,

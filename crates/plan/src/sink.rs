@@ -50,7 +50,7 @@ impl Planner<'_> {
         }
         let (upstream, node) = (self.materialize_fragment(&table), self.environment.place_actor(&table.routes)?);
         let (id, cursor) = (JobId(self.environment.next_id()), StateTableId(self.environment.next_id()));
-        let merge = FragmentKind::Merge(MergeFragment { upstream, table, cursor });
+        let merge = FragmentKind::Merge(MergeFragment { upstream, table, cursor, snapshots: 0 });
         let (name, fragments) = (task.name.clone(), self.fragments([merge].into_iter().chain(stages)));
         self.draft.put(Object::Job(Arc::new(Job { id, name, version: 1, node, fragments, replaces: None })));
         Ok(())

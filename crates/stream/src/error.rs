@@ -18,6 +18,18 @@ pub struct Error {
     pub cause: String,
     /// A sentence, which ends with the statement or command to run if there is one.
     pub fix: String,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// What keeps a reader from following its slot, however often it tries. A new slot and a snapshot get it past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The slot does not continue what the regions hold.
+    Gap,
+    /// The source cannot decode or send a part of its log.
+    Log,
+    /// The table does not take a row, which may be in the log alone.
+    Row,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,15 +45,15 @@ pub enum ErrorKind {
 impl Error {
     pub fn passing(cause: impl Into<String>) -> Self {
         let fix = "It is retried; if it lasts, check that the server it names is up and can be reached";
-        Self { kind: ErrorKind::Passing, cause: cause.into(), fix: fix.into() }
+        Self { kind: ErrorKind::Passing, cause: cause.into(), fix: fix.into(), obstacle: None }
     }
 
     pub fn refused(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Refused, cause: cause.into(), fix: fix.into() }
+        Self { kind: ErrorKind::Refused, cause: cause.into(), fix: fix.into(), obstacle: None }
     }
 
     pub fn ended(cause: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Ended, cause: cause.into(), fix: "Nothing need be done".into() }
+        Self { kind: ErrorKind::Ended, cause: cause.into(), fix: "Nothing need be done".into(), obstacle: None }
     }
 
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
@@ -125,7 +137,8 @@ impl From<RegionsError> for Error {
                 Self::passing(message).with_fix("Mend or drop the sink that lags. Run: metasrv job list")
             }
             RegionsErrorKind::BadData => {
-                Self::refused(message, "Alter the table so that it takes the row; the job then goes on by itself")
+                let fix = "Alter the table so that it takes the row; the job then goes on by itself";
+                Self { obstacle: Some(Obstacle::Row), ..Self::refused(message, fix) }
             }
         }
     }

@@ -10,5 +10,5 @@ pub mod regions;
 mod sink;
 pub mod source;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Obstacle, Result};
 pub use host::{Folders, Host};

@@ -13,7 +13,7 @@ use crate::{Issued, Process, Signal, free_address, tool};
 
 const SUPERUSER: &str = "postgres";
 pub(crate) const OWNER: &str = "app";
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 10] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
     "wal_level=logical",
@@ -21,6 +21,7 @@ const SETTINGS: [&str; 9] = [
     "max_wal_senders=40",
     "fsync=off",
     "jit=off",
+    "hot_standby_feedback=on",
     "max_connections=300",
     "shared_buffers=32MB",
 ];
@@ -55,24 +56,43 @@ pub struct Postgres {
 impl Postgres {
     /// A server of the caller's own, ready to serve.
     pub fn start() -> Self {
+        let postgres = Self::start_on(|data, account| {
+            let mut initdb = server_command("initdb", data, account);
+            initdb.args(["--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--username", SUPERUSER]);
+            initdb.arg("--wal-segsize=1");
+            initdb
+        });
+        postgres.admin_sql("postgres", &format!("CREATE ROLE {OWNER} LOGIN REPLICATION"));
+        postgres
+    }
+
+    /// A standby that follows this server, and is ready to copy its failover slots.
+    pub fn standby(&self) -> Self {
+        Self::start_on(|data, account| {
+            let mut copy = server_command("pg_basebackup", data, account);
+            copy.args(["--no-sync", "--checkpoint=fast", "--write-recovery-conf", "--create-slot", "--slot=standby"]);
+            copy.args(["--dbname", &self.admin_url("postgres")]);
+            copy
+        })
+    }
+
+    fn start_on(make_data: impl FnOnce(&Path, Option<(u32, u32)>) -> Command) -> Self {
         let folder = TempDir::with_prefix("metasrv-postgres-").expect("a temporary folder can be made");
         let account = unprivileged_account();
         if let Some((user, group)) = account {
             std::os::unix::fs::chown(folder.path(), Some(user), Some(group)).expect("root can give a folder away");
         }
         let data = folder.path().join("data");
-        let mut initdb = server_command("initdb", &data, account);
-        initdb.args(["--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--username", SUPERUSER]);
-        output_of(&mut initdb).unwrap_or_else(|error| panic!("initdb failed: {error}"));
+        output_of(&mut make_data(&data, account)).unwrap_or_else(|error| panic!("no data folder: {error}"));
 
         let address = free_address();
         let (_, port) = address.split_once(':').expect("an address has a port");
         let mut command = server_command("postgres", &data, account);
+        command.env("LOCPATH", format!("{}:/usr/lib/locale", folder.path().display()));
         command.args(["-p", port]).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         let process = Process::spawn(command, folder.path().join("postgres.log"));
         let mut postgres = Self { process, address, databases_made: AtomicUsize::new(0), folder };
         postgres.wait_until_ready();
-        postgres.admin_sql("postgres", &format!("CREATE ROLE {OWNER} LOGIN REPLICATION"));
         postgres
     }
 
@@ -145,6 +165,36 @@ impl Postgres {
         self.stop();
         self.process.restart();
         self.wait_until_ready();
+    }
+
+    /// Restarts, and keeps a copy of the data folder for [`restore`](Self::restore).
+    pub fn back_up(&mut self) {
+        self.restart_after_copying("data", "backup");
+    }
+
+    /// Restarts on the last backup. Neither the system identifier nor the timeline changes.
+    pub fn restore(&mut self) {
+        self.restart_after_copying("backup", "data");
+    }
+
+    fn restart_after_copying(&mut self, from: &str, to: &str) {
+        self.stop();
+        let [from, to] = [from, to].map(|name| self.folder.path().join(name));
+        output_of(Command::new("rm").arg("-rf").arg(&to)).expect("a folder can be removed");
+        output_of(Command::new("cp").arg("-a").arg(from).arg(to)).expect("a folder can be copied");
+        self.restart();
+    }
+
+    /// Restarts with the locale `yen`, whose currency has no cents.
+    pub fn restart_with_yen(&mut self) {
+        let compiled = self.folder.path().join("yen");
+        output_of(Command::new("localedef").args(["-f", "UTF-8", "-i", "ja_JP"]).arg(compiled)).expect("it compiles");
+        self.restart();
+    }
+
+    /// The major version.
+    pub fn version(&self) -> u32 {
+        self.admin_sql("postgres", "SHOW server_version_num").parse::<u32>().expect("it is a number") / 10_000
     }
 
     /// Restarts as a hot standby that has no primary.

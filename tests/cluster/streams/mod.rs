@@ -5,4 +5,5 @@ mod crashes;
 mod guide;
 mod lifecycle;
 mod moves;
+mod random;
 pub mod shop;

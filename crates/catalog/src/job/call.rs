@@ -6,6 +6,7 @@ use metasrv_types::{FragmentId, JobId, NodeId, RegionId, StateTableId, TypeName}
 use serde::{Deserialize, Serialize};
 
 use super::{Connection, ExternalName, Job, Position, StateTableKind};
+use crate::object::is_default;
 use crate::region::Fence;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,13 +43,19 @@ pub enum StreamAction {
     Stop { job: JobId, actor: FragmentId },
 }
 
-/// A sealed input on one region.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Where an input stands on one region.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InputState {
     pub region: RegionId,
     pub position: Position,
     /// What the writer stored with the position. Empty if it has written nothing.
     pub progress: String,
+    /// The position of the writer's last truncate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub truncated: Option<Position>,
+    /// A TRUNCATE statement has removed every row that the writer wrote.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_emptied: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +104,7 @@ pub struct JobError {
 pub struct SourceQuery {
     pub connection: Connection,
     pub table: Option<ExternalName>,
-    /// A slot that must be there, as when a source moves to another address.
+    /// A slot that must be there, or at least its publication, as when a source moves to another address.
     pub slot: Option<String>,
 }
 

@@ -96,6 +96,9 @@ pub struct SourceFragment {
     pub split: Option<SplitAssignment>,
     /// How many snapshots have been asked for: the first, each backfill, and each ad-hoc one.
     pub snapshot_requests: u64,
+    /// The number of the last request that an operator made. Only for such a request is a lost log given up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub operator_request: u64,
     /// Where snapshots stood when this fragment took over.
     pub snapshot: SnapshotAssignment,
 }
@@ -114,6 +117,9 @@ pub struct MergeFragment {
     /// The merge stops at a barrier to a later schema version than this one's, until its job is repointed.
     pub table: Arc<Table>,
     pub cursor: StateTableId,
+    /// How often an operator has had the sink start over, each time with a new cursor.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshots: u64,
 }
 
 /// Its expressions name the columns of the merge's table.

@@ -180,7 +180,7 @@ pub(super) async fn begin_access(site: &Site<'_>, request: &Request) -> Result<S
     let (settings, lock) = match request {
         Request::Read { .. } => ("", ""),
         // An acknowledgement that is lost only keeps records for longer.
-        Request::Acknowledge { .. } => ("SET LOCAL synchronous_commit = off", "FOR UPDATE"),
+        Request::Acknowledge { vouches: false, .. } => ("SET LOCAL synchronous_commit = off", "FOR UPDATE"),
         // A table that is filling up outgrows its statistics, and would be scanned whole for each batch.
         _ => ("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off", "FOR UPDATE"),
     };

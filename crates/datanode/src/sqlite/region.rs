@@ -336,7 +336,7 @@ impl<'a> Region<'a> {
             return Err(no_state_table(access.state));
         }
         // An acknowledgement that is lost only keeps records for longer.
-        let may_be_lost = matches!(access.request, Request::Read { .. } | Request::Acknowledge { .. });
+        let may_be_lost = matches!(access.request, Request::Read { .. } | Request::Acknowledge { vouches: false, .. });
         let durability = if may_be_lost { Durability::Unsynced } else { Durability::Synced };
         self.file()?.write(durability, |connection| state::now(state::load(connection, id, held)?.access(access)))
     }

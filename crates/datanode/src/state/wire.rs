@@ -31,6 +31,7 @@ const REFUSALS: [(RegionsErrorKind, StateRefusalKind); 7] = [
 
 pub(crate) fn encode_access(cluster_id: String, route: Route, access: Access) -> v1::StateAccessRequest {
     let Epoch { fence: Fence { term, sequence }, attempt } = access.epoch;
+    let vouches = matches!(access.request, Request::Acknowledge { vouches: true, .. });
     let request = match access.request {
         Request::OpenInput => Asked::OpenInput(v1::StateOpen {}),
         Request::OpenCursor => Asked::OpenCursor(v1::StateOpen {}),
@@ -44,7 +45,7 @@ pub(crate) fn encode_access(cluster_id: String, route: Route, access: Access) ->
         Request::Read { after, wait } => {
             Asked::Read(v1::OutboxRead { after, wait_millis: wait.as_millis().try_into().unwrap_or(u32::MAX) })
         }
-        Request::Acknowledge { through } => Asked::Acknowledge(through),
+        Request::Acknowledge { through, .. } => Asked::Acknowledge(through),
     };
     v1::StateAccessRequest {
         cluster_id,
@@ -53,6 +54,7 @@ pub(crate) fn encode_access(cluster_id: String, route: Route, access: Access) ->
         state_table_id: access.state.0,
         epoch: Some(v1::StreamEpoch { fence: Some(v1::Fence { term, sequence }), attempt }),
         request: Some(request),
+        vouches,
     }
 }
 
@@ -72,7 +74,7 @@ pub(crate) fn decode_access(message: v1::StateAccessRequest) -> Decoded<Access> 
         Some(Asked::Read(read)) => {
             Request::Read { after: read.after, wait: Duration::from_millis(read.wait_millis.into()) }
         }
-        Some(Asked::Acknowledge(through)) => Request::Acknowledge { through },
+        Some(Asked::Acknowledge(through)) => Request::Acknowledge { through, vouches: message.vouches },
         _ => return required(None, "request"),
     };
     let epoch = Epoch { fence: Fence { term, sequence }, attempt };
@@ -108,12 +110,13 @@ fn decode_write(write: v1::InputWrite) -> Decoded<Write> {
 pub(super) fn encode_reply(reply: Result<Reply, RegionsError>) -> v1::StateAccessResponse {
     let reply = match reply {
         Ok(Reply::Done) => return v1::StateAccessResponse { reply: None },
-        Ok(Reply::Input(InputState { position, progress, .. })) => {
-            Answered::Input(v1::InputOpened { position: encode_position(position), progress })
+        Ok(Reply::Input(InputState { position, progress, truncated, is_emptied, .. })) => {
+            let (position, truncated) = (encode_position(position), truncated.and_then(encode_position));
+            Answered::Input(v1::InputOpened { position, progress, truncated, is_emptied })
         }
-        Ok(Reply::Cursor(CursorState { acknowledged, copied_rows, truncated })) => {
+        Ok(Reply::Cursor(CursorState { acknowledged, copied_rows, truncated, vouched })) => {
             let truncated = truncated.into_iter().map(|(input, position)| encode_truncate(input, position)).collect();
-            Answered::Cursor(v1::CursorOpened { acknowledged, copied_rows, truncated })
+            Answered::Cursor(v1::CursorOpened { acknowledged, copied_rows, truncated, vouched })
         }
         Ok(Reply::Page(OutboxPage { schema, records, unread_bytes })) => Answered::Page(v1::OutboxPage {
             schema: Some((&*schema).into()),
@@ -131,12 +134,13 @@ pub(super) fn encode_reply(reply: Result<Reply, RegionsError>) -> v1::StateAcces
 pub(super) fn decode_reply(region: RegionId, message: v1::StateAccessResponse) -> Result<Reply, RegionsError> {
     let reply = match message.reply {
         None => Ok(Reply::Done),
-        Some(Answered::Input(v1::InputOpened { position, progress })) => {
-            Ok(Reply::Input(InputState { region, position: decode_position(position), progress }))
+        Some(Answered::Input(v1::InputOpened { position, progress, truncated, is_emptied })) => {
+            let (position, truncated) = (decode_position(position), truncated.map(Some).map(decode_position));
+            Ok(Reply::Input(InputState { region, position, progress, truncated, is_emptied }))
         }
-        Some(Answered::Cursor(v1::CursorOpened { acknowledged, copied_rows, truncated })) => {
+        Some(Answered::Cursor(v1::CursorOpened { acknowledged, copied_rows, truncated, vouched })) => {
             let truncated = truncated.into_iter().map(decode_truncate).collect();
-            Ok(Reply::Cursor(CursorState { acknowledged, copied_rows, truncated }))
+            Ok(Reply::Cursor(CursorState { acknowledged, copied_rows, truncated, vouched }))
         }
         Some(Answered::Page(page)) => decode_page(page).map(Reply::Page),
         Some(Answered::Refusal(refusal)) => {

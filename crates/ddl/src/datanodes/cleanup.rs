@@ -9,7 +9,7 @@ use metasrv_types::{JobId, NodeId, RegionId, StateTableId};
 use serde::{Deserialize, Serialize};
 
 use super::errors::{Answer, CallError};
-use super::jobs::{on_regions, send_all, stop_actors, try_all};
+use super::jobs::{detach, stop_actors, try_all};
 use crate::state::TermState;
 
 /// It is stored in dumps and poisons, so that whoever comes next can finish it.
@@ -75,8 +75,7 @@ pub(crate) async fn clean_up(state: &TermState, context: &mut Context, cleanup: 
     // Neither half waits for the other: a dead node must not keep a slot, nor a lost source an outbox.
     let mut detached = Ok(());
     for (id, routes) in cleanup.state_tables() {
-        let calls = on_regions(routes, |regions| StreamAction::Detach { state: id, regions });
-        detached = detached.and(send_all(state, context, calls).await.map(drop));
+        detached = detached.and(detach(state, context, id, routes).await);
     }
     let dropped = cleanup.dropped.iter().chain(&cleanup.disconnected).map(|job| (job, false));
     let mut released = Ok(());

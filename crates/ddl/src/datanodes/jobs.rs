@@ -8,7 +8,7 @@ use metasrv_catalog::Route;
 use metasrv_catalog::job::{ActorStatus, InputState, Job, StateTable, StreamAction, StreamCall};
 use metasrv_catalog::region::RegionError;
 use metasrv_procedure::{Context, StepError};
-use metasrv_types::{NodeId, RegionId};
+use metasrv_types::{NodeId, RegionId, StateTableId};
 
 use super::errors::{Answer, CallError, Gravity};
 use super::{address, by_node, fences, within};
@@ -19,7 +19,7 @@ pub(crate) type Call = (NodeId, StreamAction);
 type Outcome = (NodeId, Result<Vec<InputState>, RegionError>);
 
 /// One call to each node that holds some of `routes`.
-pub(super) fn on_regions(routes: &[Route], action: impl Fn(Vec<RegionId>) -> StreamAction) -> Vec<Call> {
+fn on_regions(routes: &[Route], action: impl Fn(Vec<RegionId>) -> StreamAction) -> Vec<Call> {
     by_node(routes).into_iter().map(|(node, regions)| (node, action(regions))).collect()
 }
 
@@ -86,6 +86,10 @@ pub(crate) async fn attach(state: &TermState, context: &mut Context, tables: Vec
         send_all(state, context, on_regions(&table.routes, attach)).await?;
     }
     Ok(())
+}
+
+pub(crate) async fn detach(state: &TermState, context: &mut Context, id: StateTableId, routes: &[Route]) -> Answer {
+    send_all(state, context, on_regions(routes, |regions| StreamAction::Detach { state: id, regions })).await.map(drop)
 }
 
 /// Gives a new job what it needs outside the cluster.

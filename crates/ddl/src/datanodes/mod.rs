@@ -18,7 +18,7 @@ use metasrv_types::{NodeId, RegionId};
 pub(crate) use self::cleanup::{Cleanup, clean_up};
 pub(crate) use self::errors::{Answer, CallError, place, refusal_of};
 pub(crate) use self::jobs::{
-    actors_on, attach, build_actor, provision, seal, send_all, start_actors, stop_actors, try_build,
+    actors_on, attach, build_actor, detach, provision, seal, send_all, start_actors, stop_actors, try_build,
 };
 pub(crate) use self::moves::{
     Move, check_can_move, copy, drop_copies, drop_moved, end_move, move_call, move_call_timeout, moving_regions,

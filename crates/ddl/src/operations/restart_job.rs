@@ -1,15 +1,15 @@
-//! RecoverJob starts a job's actor again, on another node if its own is dead. SnapshotJob has it copy its source anew.
-//! MoveJob takes it off a drained node.
+//! RecoverJob starts a job's actor again, on another node if its own is dead. SnapshotJob has it copy its source, or
+//! a sink its table, anew. MoveJob takes it off a drained node.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::job::{ActorState, ActorStatus, Job};
+use metasrv_catalog::job::{ActorState, ActorStatus, FragmentKind, Job};
 use metasrv_catalog::region::RegionError;
 use metasrv_catalog::{Edit, Object};
 use metasrv_plan::{Environment, table_key};
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
-use metasrv_types::{NodeId, QualifiedName};
+use metasrv_types::{NodeId, QualifiedName, StateTableId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -38,6 +38,8 @@ impl Restart {
 #[derive(Serialize, Deserialize)]
 enum Step {
     Prepare(QualifiedName),
+    /// A region may have lost its state tables, and a sink gets a new cursor in place of this one.
+    AttachState(Arc<Job>, Option<StateTableId>),
     StartActor(Arc<Job>),
 }
 
@@ -75,7 +77,7 @@ impl RestartJob {
     fn name(&self) -> &QualifiedName {
         match &self.step {
             Step::Prepare(name) => name,
-            Step::StartActor(job) => &job.name,
+            Step::AttachState(job, _) | Step::StartActor(job) => &job.name,
         }
     }
 
@@ -120,9 +122,19 @@ impl RestartJob {
         let mut job = Job::clone(&stored);
         let alive = self.state.nodes.alive_for_jobs();
         if self.reason == Restart::Snapshot {
-            let no_source =
-                || StepError::refused(format!("{name} is a sink, and only a table's job has a source to copy"));
-            job.source_mut().ok_or_else(no_source)?.snapshot_requests += 1;
+            for fragment in &mut job.fragments {
+                match &mut fragment.kind {
+                    FragmentKind::Source(source) => {
+                        source.snapshot_requests += 1;
+                        source.operator_request = source.snapshot_requests;
+                    }
+                    FragmentKind::Merge(merge) => {
+                        merge.cursor = StateTableId(LiveEnvironment::new(&self.state).next_id());
+                        merge.snapshots += 1;
+                    }
+                    FragmentKind::Materialize(_) | FragmentKind::Project(_) | FragmentKind::Sink(_) => {}
+                }
+            }
             job.version += 1;
         } else {
             context.checkpoint().await?;
@@ -152,6 +164,7 @@ impl Procedure for RestartJob {
     fn step(&self) -> &str {
         match self.step {
             Step::Prepare(_) => "Prepare",
+            Step::AttachState(..) => "AttachState",
             Step::StartActor(_) => "StartActor",
         }
     }
@@ -163,11 +176,21 @@ impl Procedure for RestartJob {
                 self.on_prepare_move(context, name).await
             }
             Step::Prepare(name) => {
+                let cursor = self.state.catalog.read().catalog.job(name).and_then(|job| Some(job.merge()?.cursor));
                 let Some(job) = self.on_prepare(context, name).await? else {
                     return Ok(Status::done(json!({ "started": false })));
                 };
                 context.pass_point_of_no_return();
-                self.step = Step::StartActor(job);
+                let is_snapshot = self.reason == Restart::Snapshot;
+                self.step = if is_snapshot { Step::AttachState(job, cursor) } else { Step::StartActor(job) };
+                Ok(Status::next())
+            }
+            Step::AttachState(job, old_cursor) => {
+                if let Some((merge, old)) = job.merge().zip(*old_cursor) {
+                    datanodes::detach(&self.state, context, old, &merge.table.routes).await?;
+                }
+                datanodes::attach(&self.state, context, job.state_tables().collect()).await?;
+                self.step = Step::StartActor(job.clone());
                 Ok(Status::next())
             }
             Step::StartActor(job) => {

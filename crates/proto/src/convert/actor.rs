@@ -24,7 +24,7 @@ oneof!(StreamAction = stream_call::Action {
     Stop { job as job_id, actor as actor_id },
 });
 enumeration!(StateTableKind = v1::StateTableKind { Input, Feed, Cursor });
-message!(InputState = v1::SealedInput { region as region_id, position, progress });
+message!(InputState = v1::SealedInput { region as region_id, position, progress, truncated, is_emptied });
 
 message!(ActorStatus = v1::ActorStatus {
     job as job_id, actor as actor_id, version, state, lag_bytes, retained_wal_bytes, is_stale, snapshot, error,

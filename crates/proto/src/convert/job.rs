@@ -18,14 +18,14 @@ message!(Job = v1::Job { id, name, version, node as node_id, fragments, replaces
 message!(Fragment = v1::Fragment { id, kind });
 oneof!(FragmentKind = fragment::Kind { Source(_), Materialize(_), Merge(_), Project(_), Sink(_) });
 message!(SourceFragment = v1::SourceFragment {
-    source as source_id, connection, table, relation, split, snapshot_requests, snapshot,
+    source as source_id, connection, table, relation, split, snapshot_requests, operator_request, snapshot,
 });
 message!(SplitAssignment = v1::SplitAssignment { slot, boundary });
 message!(Position = v1::split_assignment::Boundary { lsn, change });
 message!(SnapshotAssignment = v1::SnapshotAssignment { request, splits, splits_total, rows_copied, ready });
 message!(SnapshotSplit = v1::SnapshotSplit { after, through });
 message!(MaterializeFragment = v1::MaterializeFragment { table, input });
-message!(MergeFragment = v1::MergeFragment { upstream, table, cursor });
+message!(MergeFragment = v1::MergeFragment { upstream, table, cursor, snapshots });
 message!(ProjectFragment = v1::ProjectFragment { filter, outputs });
 wrapper!(SinkFragment = v1::SinkFragment { target });
 oneof!(SinkFragment = sink_fragment::Target {

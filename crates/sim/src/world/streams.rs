@@ -90,7 +90,12 @@ impl Streams {
         held.epoch = held.epoch.max(fence);
         let progress =
             held.progress.iter().map(|progress| serde_json::to_string(progress).expect("it serializes")).collect();
-        Ok(InputState { region, position: Position { change: held.position, ..Position::default() }, progress })
+        Ok(InputState {
+            region,
+            position: Position { change: held.position, ..Position::default() },
+            progress,
+            ..InputState::default()
+        })
     }
 }
 

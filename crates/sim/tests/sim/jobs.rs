@@ -168,9 +168,9 @@ async fn a_replace_abandoned_at_any_call_is_repaired_to_wholly_old_or_wholly_new
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_snapshot_can_be_asked_of_a_reader_and_not_of_a_sink() {
+async fn a_snapshot_can_be_asked_of_a_reader_or_a_sink() {
     let cluster = flowing().await;
-    for (name, state) in [("fed", State::Done), ("audit", State::Failed), ("target", State::Failed)] {
+    for (name, state) in [("fed", State::Done), ("audit", State::Done), ("target", State::Failed)] {
         let id = cluster.leader().await.snapshot_job(name.parse().unwrap(), Default::default()).await.unwrap();
         assert_eq!(cluster.wait(id).await.state, state);
     }

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use metasrv_catalog::job::Position;
+use metasrv_catalog::job::{Position, SnapshotAssignment};
 use tokio_util::sync::CancellationToken;
 
 use super::chunks::ChunkSource;
 use super::driver::{PositionedEvent, SourceDriver, SourceEvent, StopReason, Window};
 use super::edge::EdgeType;
-use super::progress::{Progress, Tracker};
+use super::progress::Tracker;
 use crate::Result;
 use crate::regions::TextRow;
 
@@ -76,7 +76,7 @@ impl<'a, F> ChunkDriver<'a, F> {
         self.sunk_count
     }
 
-    pub fn into_progress(self) -> Progress {
+    pub fn into_snapshot(self) -> SnapshotAssignment {
         self.tracker.sunk
     }
 }
@@ -92,6 +92,8 @@ impl<F: ChunkForm> SourceDriver for ChunkDriver<'_, F> {
             self.source.divide(&mut self.tracker.planned, 1).await?;
         }
         let rows = self.source.next(&mut self.tracker.planned).await?;
+        // With synchronous_commit off, a query sees commits that a crash would take back. The marker flushes them.
+        self.source.send_marker().await?;
         self.position.chunk += 1;
         self.tracker.plan_at(self.position);
         let events = rows.into_iter().map(|row| self.form.event(row)).chain([SourceEvent::Checkpoint]);
@@ -107,8 +109,8 @@ impl<F: ChunkForm> SourceDriver for ChunkDriver<'_, F> {
     }
 
     fn persist_checkpoint(&mut self, position: ChunkPosition, window: &mut Window<'_, ChunkPosition>) {
-        if let Some(progress) = self.tracker.save() {
-            window.checkpoint(position, Some(progress));
+        if let Some(snapshot) = self.tracker.save() {
+            window.checkpoint(position, Some(snapshot));
         }
     }
 

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 
 use async_trait::async_trait;
-use metasrv_catalog::job::{ChangeEvent, Position};
+use metasrv_catalog::job::{ChangeEvent, Position, SnapshotAssignment};
 use tokio::time::Instant;
 
 use super::edge::Edge;
+use super::history::Commit;
 use super::writer::Writer;
 use crate::Result;
 use crate::limits::{IDLE_CHECKPOINT_INTERVAL, WINDOW_BATCHES, WINDOW_BYTES};
@@ -21,6 +22,10 @@ pub(super) enum SourceEvent {
     /// A snapshot begins: the rows that nothing writes from here to `Sweep` are not in the source.
     Mark,
     Sweep,
+    /// The changes or the marker that follow are of this transaction.
+    Transaction(Commit),
+    /// The reader has asked for a snapshot, which brings the requests to this number.
+    Requested(u64),
     /// Only brings the regions to its position.
     Checkpoint,
 }
@@ -116,11 +121,11 @@ struct InFlight<P> {
 }
 
 impl<P: Copy + Into<Position>> Window<'_, P> {
-    /// Sends `progress` with this batch and every later batch. A restart may read the progress from any region, so it
-    /// must already be true of them all.
-    pub fn checkpoint(&mut self, position: P, progress: Option<String>) {
-        if let Some(progress) = progress {
-            self.writer.set_progress(progress);
+    /// Sends `snapshot` with this batch and every later batch. A restart may read it from any region, so it must already
+    /// be true of them all.
+    pub fn checkpoint(&mut self, position: P, snapshot: Option<SnapshotAssignment>) {
+        if let Some(snapshot) = snapshot {
+            self.writer.progress.set_snapshot(snapshot);
         }
         let position = self.batches.back().map_or(position, |last| last.position);
         self.send(position, 0);

@@ -8,23 +8,32 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::FutureExt;
 use metasrv_catalog::job::{ChangeEvent, EventColumn, EventTable, EventType, Lsn, Position, ReplicaIdentity};
-use metasrv_types::quote_identifier;
+use metasrv_types::{Value, quote_identifier};
 use tokio::task::coop::unconstrained;
 use tokio::time::sleep;
-use tokio_postgres::Client;
 use tokio_util::sync::CancellationToken;
 
 use super::driver::{CheckpointPolicy, ControlSignal, PositionedEvent, SourceDriver, SourceEvent, StopReason, Window};
+use super::history::Commit;
 use super::recopy::Recopy;
 use super::replication::{ChangeStream, Received};
 use super::status::Status;
+use crate::Result;
 use crate::limits::{BUSY_POLL_WAIT, IDLE_POLL_WAIT, POLL_BYTES, POLL_ROWS};
-use crate::source::Feed;
-use crate::{Result, postgres};
+use crate::postgres::Session;
+use crate::source::{Feed, Shape, TableFacts, run_at_source};
+
+/// The source table, as this attempt found it.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub feed: Feed<'a>,
+    pub client: &'a Session,
+    pub shape: &'a Shape,
+    pub facts: &'a TableFacts,
+}
 
 pub(super) struct LogDriver<'a> {
-    feed: Feed<'a>,
-    client: &'a Client,
+    source: Source<'a>,
     stream: ChangeStream,
     recopy: Recopy<'a>,
     status: Arc<Status>,
@@ -35,20 +44,22 @@ pub(super) struct LogDriver<'a> {
     emitted: Position,
     sunk: Position,
     events: Vec<PositionedEvent<Position>>,
-    /// A relation has arrived, and nothing after it has been read.
-    is_at_relation: bool,
+    /// A relation or a truncate has arrived, and nothing after it has been read.
+    must_settle: bool,
     flaw: Option<Flaw>,
     changes_sunk: u64,
 }
 
 struct Transaction {
     id: u32,
+    commit: Commit,
     /// Of its last change.
     position: Position,
     has_events: bool,
 }
 
 /// Why the changes that follow a relation cannot be applied as they are.
+#[derive(Clone)]
 struct Flaw {
     cause: String,
     /// The rows only lack a column, so they are worth applying until a snapshot fills it in.
@@ -57,8 +68,7 @@ struct Flaw {
 
 impl<'a> LogDriver<'a> {
     pub fn new(
-        feed: Feed<'a>,
-        client: &'a Client,
+        source: Source<'a>,
         stream: ChangeStream,
         recopy: Recopy<'a>,
         start: Lsn,
@@ -67,8 +77,7 @@ impl<'a> LogDriver<'a> {
     ) -> Self {
         let start = before(start);
         Self {
-            feed,
-            client,
+            source,
             stream,
             recopy,
             status,
@@ -78,7 +87,7 @@ impl<'a> LogDriver<'a> {
             emitted: start,
             sunk: start,
             events: Vec::new(),
-            is_at_relation: false,
+            must_settle: false,
             flaw: None,
             changes_sunk: 0,
         }
@@ -98,10 +107,16 @@ impl<'a> LogDriver<'a> {
                 }
                 return Ok(0);
             }
+            Received::Incomplete => return self.take_incomplete().map(|()| 0),
+            Received::OtherRelation(oid, identity) => {
+                self.take_partition(oid, identity);
+                return Ok(0);
+            }
         };
         match &event.event_type {
-            &EventType::Begin { transaction_id: id, final_lsn, .. } => {
-                self.transaction = Some(Transaction { id, position: before(final_lsn), has_events: false });
+            &EventType::Begin { transaction_id: id, final_lsn: lsn, commit_time_micros: time_micros } => {
+                let commit = Commit { lsn, time_micros };
+                self.transaction = Some(Transaction { id, commit, position: before(lsn), has_events: false });
             }
             &EventType::Commit { end_lsn, .. } => {
                 self.read = self.read.max(before(end_lsn));
@@ -111,11 +126,11 @@ impl<'a> LogDriver<'a> {
             }
             EventType::Relation { table, columns } => {
                 self.flaw = self.flaw_of(table, columns);
-                self.is_at_relation = true;
+                self.must_settle = true;
             }
             EventType::Message { transactional: true, .. } => self.take_message(event.lsn),
             EventType::Message { .. } | EventType::Type { .. } | EventType::Origin { .. } => {}
-            _ => self.take_change(event)?,
+            _ => self.take_change(event),
         }
         Ok(bytes)
     }
@@ -131,26 +146,71 @@ impl<'a> LogDriver<'a> {
 
     fn take_message(&mut self, lsn: Lsn) {
         let position = self.next_position();
-        for event in self.recopy.arrive(lsn, position).into_iter().flatten() {
-            self.emit(position, event);
-        }
+        let Some(events) = self.recopy.arrive(lsn, position) else { return };
+        let transaction = self.transaction.as_ref().map(|transaction| SourceEvent::Transaction(transaction.commit));
+        transaction.into_iter().chain(events).for_each(|event| self.emit(position, event));
     }
 
-    fn take_change(&mut self, change: ChangeEvent) -> Result<()> {
+    /// Counts a change of the table, whether or not it can be applied.
+    fn count_change(&mut self) -> Position {
         let position = self.next_position();
         if let Some(transaction) = &mut self.transaction
             && !std::mem::replace(&mut transaction.has_events, true)
         {
+            let commit = transaction.commit;
             self.recopy.note_transaction(transaction.id);
+            self.emit(position, SourceEvent::Transaction(commit));
         }
-        match &self.flaw {
-            Some(flaw) if !self.recopy.is_pending() => return Err(self.feed.outdated(flaw.cause.clone())),
-            Some(Flaw { is_usable: false, .. }) => return Ok(()),
-            _ => {}
+        position
+    }
+
+    fn take_change(&mut self, change: ChangeEvent) {
+        let position = self.count_change();
+        if let Some(Flaw { cause, is_usable }) = self.flaw.clone() {
+            self.request_snapshot(&cause);
+            if !is_usable {
+                return;
+            }
         }
+        if self.source.facts.is_partitioned() && lacks_key(&change) {
+            return self.request_snapshot("a partition was written while it did not log its primary key");
+        }
+        // With one truncate in flight at most, a region that has missed one has missed the last.
+        self.must_settle |= matches!(change.event_type, EventType::Truncate { .. });
         self.recopy.note_change(&change);
         self.emit(position, SourceEvent::Change(change));
+    }
+
+    /// A snapshot would mend the row, but the next such update would need another.
+    fn take_incomplete(&mut self) -> Result<()> {
+        let TableFacts { name, partitions, .. } = self.source.facts;
+        let lacking = partitions.iter().filter(|partition| partition.identity != 'f');
+        let fixes: Vec<_> = lacking.map(|it| format!("ALTER TABLE {} REPLICA IDENTITY FULL", it.name)).collect();
+        if !fixes.is_empty() {
+            let cause = format!("a partition of source table {name} has large values, and does not log whole old rows");
+            return Err(run_at_source(cause, fixes.join("; ")));
+        }
+        self.count_change();
+        self.request_snapshot("an update was logged without one of its values");
         Ok(())
+    }
+
+    /// The partition may have come and gone since the table was last looked at.
+    fn take_partition(&mut self, oid: u32, identity: ReplicaIdentity) {
+        let facts = self.source.facts;
+        let is_known = facts.partitions.binary_search_by_key(&oid, |partition| partition.oid).is_ok();
+        if facts.is_partitioned() && !(is_known && matches!(identity, ReplicaIdentity::Full | ReplicaIdentity::Default))
+        {
+            self.request_snapshot("a partition was written that is no longer as it was then");
+        }
+    }
+
+    fn request_snapshot(&mut self, cause: &str) {
+        if let Some(requests) = self.recopy.request() {
+            tracing::info!(table = %self.source.feed.table.name, "copying the source again: {cause}");
+            self.status.requested(requests);
+            self.emit(self.read.max(self.emitted), SourceEvent::Requested(requests));
+        }
     }
 
     fn emit(&mut self, position: Position, event: SourceEvent) {
@@ -161,24 +221,22 @@ impl<'a> LogDriver<'a> {
     /// Checks the table as the log describes it. A change at the source may have been reverted by now, while the log
     /// still holds rows that were written under it.
     fn flaw_of(&self, table: &EventTable, columns: &[EventColumn]) -> Option<Flaw> {
-        let flaw = |what: String, is_usable| {
-            let cause = format!("source table {} was written {what}", postgres::quoted(&self.feed.source.table));
-            Some(Flaw { cause, is_usable })
-        };
+        let flaw = |what: String, is_usable| Some(Flaw { cause: format!("the table was written {what}"), is_usable });
+        let Source { feed, shape, facts, .. } = self.source;
         let is_missing = |name: &&String| !columns.iter().any(|column| column.name == **name);
-        if table.replica_identity != ReplicaIdentity::Full {
+        if table.replica_identity != ReplicaIdentity::Full && !facts.is_partitioned() {
             return flaw("while its replica identity was not FULL".to_owned(), false);
         }
-        if let Some(column) = columns.iter().find(|column| !self.recopy.tracker.sunk.source.has_type_of(column)) {
+        if let Some(column) = columns.iter().find(|column| !shape.has_type_of(column)) {
             return flaw(format!("while column {} had another type", quote_identifier(&column.name)), false);
         }
-        let missing = self.feed.table.columns.iter().map(|column| &column.name).find(is_missing)?;
-        let has_key = !self.feed.key().iter().any(|name| is_missing(&name));
+        let missing = feed.table.columns.iter().map(|column| &column.name).find(is_missing)?;
+        let has_key = !feed.key().iter().any(|name| is_missing(&name));
         flaw(format!("while it had no column {}", quote_identifier(missing)), has_key)
     }
 
     fn must_pause(&self) -> bool {
-        self.is_at_relation || self.recopy.is_at_marker() && !self.stop.is_cancelled() || self.stop_reason().is_some()
+        self.must_settle || self.recopy.is_at_marker() && !self.stop.is_cancelled() || self.stop_reason().is_some()
     }
 
     async fn wait_for_log(&mut self) -> Result<Option<Received>> {
@@ -190,6 +248,15 @@ impl<'a> LogDriver<'a> {
             () = sleep(wait) => Ok(None),
         }
     }
+}
+
+fn lacks_key(change: &ChangeEvent) -> bool {
+    let (EventType::Delete { table, old_data: old } | EventType::Update { table, old_data: Some(old), .. }) =
+        &change.event_type
+    else {
+        return false;
+    };
+    table.key_columns.iter().any(|name| old.get(name).is_none_or(Value::is_null))
 }
 
 fn before(lsn: Lsn) -> Position {
@@ -247,7 +314,7 @@ impl SourceDriver for LogDriver<'_> {
 
     async fn between_events(&mut self) -> Result<Vec<ControlSignal>> {
         let mut signals = Vec::new();
-        if std::mem::take(&mut self.is_at_relation) {
+        if std::mem::take(&mut self.must_settle) {
             signals.push(ControlSignal::SchemaRefresh);
         }
         if !self.stop.is_cancelled() {
@@ -258,10 +325,7 @@ impl SourceDriver for LogDriver<'_> {
     }
 
     async fn on_schema_refresh(&mut self) -> Result<()> {
-        if let Some(flaw) = self.flaw.as_ref().filter(|_| self.recopy.is_pending()) {
-            tracing::warn!(table = %self.feed.table.name, "{}; a snapshot will mend those rows", flaw.cause);
-        }
-        self.recopy.tracker.sunk.source.verify(self.client, self.feed).await
+        self.source.shape.verify(self.source.client, self.source.feed).await
     }
 
     async fn on_adhoc_snapshot(&mut self) -> Result<()> {

@@ -3,10 +3,12 @@
 //! A reader keeps nothing itself. Each attempt learns from the regions where they stand, starts from the lowest, and
 //! sends each only what it lacks. The slot is acknowledged only up to what all have stored.
 
+mod attempt;
 mod chunks;
 mod copy;
 mod driver;
 mod edge;
+mod history;
 mod log;
 mod pgoutput;
 mod progress;
@@ -18,6 +20,7 @@ mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use metasrv_catalog::job::{ActorStatus, Epoch, Job};
 use tokio::time::sleep;
@@ -36,15 +39,13 @@ pub struct Reader {
     regions: Arc<dyn Regions>,
     secrets: Option<PathBuf>,
     status: Arc<Status>,
+    /// The last attempt met an obstacle that a snapshot gets past, so the next one makes a new slot.
+    needs_new_slot: AtomicBool,
 }
 
 impl Reader {
     pub fn new(job: Arc<Job>, regions: Arc<dyn Regions>, secrets: Option<PathBuf>) -> Self {
-        let status = Arc::new(Status::default());
-        if let Some(source) = job.source() {
-            status.start_from(&source.snapshot, Default::default());
-        }
-        Self { job, regions, secrets, status }
+        Self { job, regions, secrets, status: Arc::default(), needs_new_slot: AtomicBool::new(false) }
     }
 
     /// One attempt, which needs a higher epoch than the last. It succeeds only once `stop` fires, with every region at
@@ -55,7 +56,7 @@ impl Reader {
             sleep(READER_STOP_GRACE).await;
         };
         tokio::select! {
-            ended = run::attempt(self, epoch, stop) => ended.inspect_err(|error| self.status.failed(error.clone())),
+            ended = attempt::attempt(self, epoch, stop) => ended.inspect_err(|error| self.status.failed(error.clone())),
             () = overdue => Ok(()),
         }
     }

@@ -7,7 +7,7 @@ use metasrv_types::{DataType, Value};
 use pgwire_replication::ReplicationEvent;
 use tokio_postgres::types::Type;
 
-use crate::source::RECREATE_FIX;
+use super::Received;
 use crate::{Error, Result, postgres};
 
 /// From the Unix epoch to PostgreSQL's.
@@ -25,6 +25,8 @@ pub struct Projection {
 pub(super) struct Decoder {
     projection: Projection,
     relation: Option<Relation>,
+    /// Of the change that is being decoded.
+    lacks_value: bool,
 }
 
 struct Relation {
@@ -35,14 +37,21 @@ struct Relation {
 
 impl Decoder {
     pub fn new(projection: Projection) -> Self {
-        Self { projection, relation: None }
+        Self { projection, relation: None, lacks_value: false }
     }
 
-    /// `None` for what is no event, or concerns another table.
-    pub fn decode(&mut self, message: ReplicationEvent) -> Result<Option<ChangeEvent>> {
+    /// `None` for a change of another table.
+    pub fn decode(&mut self, message: ReplicationEvent) -> Result<Option<Received>> {
+        let bytes = match &message {
+            ReplicationEvent::XLogData { data, .. } | ReplicationEvent::Message { content: data, .. } => data.len(),
+            _ => 0,
+        };
         let unix = |micros: i64| micros.saturating_add(EPOCH_OFFSET_MICROS);
         let (event_type, lsn) = match message {
-            ReplicationEvent::XLogData { wal_start, data, .. } => (self.decode_data(Bytes(&data))?, wal_start),
+            ReplicationEvent::XLogData { wal_start, data, .. } => match self.other_relation(Bytes(&data))? {
+                Some(other) => return Ok(Some(other)),
+                None => (self.decode_data(Bytes(&data))?, wal_start),
+            },
             ReplicationEvent::Begin { final_lsn: lsn, xid: transaction_id, commit_time_micros: time } => {
                 (Some(EventType::Begin { transaction_id, final_lsn: Lsn(lsn.0), commit_time_micros: unix(time) }), lsn)
             }
@@ -53,9 +62,19 @@ impl Decoder {
             ReplicationEvent::Message { transactional, lsn, prefix, content } => {
                 (Some(EventType::Message { transactional, prefix, content: content.into() }), lsn)
             }
-            ReplicationEvent::KeepAlive { .. } | ReplicationEvent::StoppedAt { .. } => return Ok(None),
+            ReplicationEvent::KeepAlive { wal_end, .. } => return Ok(Some(Received::Reached(Lsn(wal_end.0)))),
+            ReplicationEvent::StoppedAt { .. } => return Ok(None),
         };
-        Ok(event_type.map(|event_type| ChangeEvent::new(event_type, Lsn(lsn.0))))
+        if std::mem::take(&mut self.lacks_value) {
+            return Ok(Some(Received::Incomplete));
+        }
+        Ok(event_type.map(|event_type| Received::Event(ChangeEvent::new(event_type, Lsn(lsn.0)), bytes)))
+    }
+
+    fn other_relation(&self, mut data: Bytes<'_>) -> Result<Option<Received>> {
+        let oid = if data.byte()? == b'R' { data.u32()? } else { return Ok(None) };
+        let (_schema, _name, identity) = (data.name()?, data.name()?, data.identity()?);
+        Ok((oid != self.projection.relation_oid).then_some(Received::OtherRelation(oid, identity)))
     }
 
     fn decode_data(&mut self, mut data: Bytes<'_>) -> Result<Option<EventType>> {
@@ -87,12 +106,7 @@ impl Decoder {
             schema: data.name()?,
             name: data.name()?,
             relation_oid: self.projection.relation_oid.into(),
-            replica_identity: match data.byte()? {
-                b'f' => ReplicaIdentity::Full,
-                b'd' => ReplicaIdentity::Default,
-                b'i' => ReplicaIdentity::Index,
-                _ => ReplicaIdentity::Nothing,
-            },
+            replica_identity: data.identity()?,
             key_columns: self.projection.key_columns.clone(),
         });
         let columns = (0..data.u16()?).map(|_| {
@@ -108,7 +122,7 @@ impl Decoder {
         Ok(EventType::Relation { table, columns })
     }
 
-    fn decode_change(&self, tag: u8, mut data: Bytes<'_>) -> Result<EventType> {
+    fn decode_change(&mut self, tag: u8, mut data: Bytes<'_>) -> Result<EventType> {
         let table = self.relation()?.table.clone();
         let is_old = data.byte()? != b'N';
         let first = self.decode_row(&mut data, None)?;
@@ -123,8 +137,8 @@ impl Decoder {
         })
     }
 
-    fn decode_row(&self, data: &mut Bytes<'_>, old: Option<&EventRow>) -> Result<EventRow> {
-        let relation = self.relation()?;
+    fn decode_row(&mut self, data: &mut Bytes<'_>, old: Option<&EventRow>) -> Result<EventRow> {
+        let (relation, mut lacks_value) = (self.relation()?, false);
         if usize::from(data.u16()?) != relation.columns.len() {
             return Err(unreadable("a row that does not match its relation"));
         }
@@ -137,12 +151,15 @@ impl Decoder {
             row.values[*index] = match (kind, old) {
                 (b't', _) => value(bare_type.as_ref(), text)?,
                 (b'n', _) => Value::Null,
-                // A TOASTed value that did not change.
-                (b'u', Some(old)) => old.values[*index].clone(),
-                (b'u', None) if relation.table.replica_identity != ReplicaIdentity::Full => continue,
-                _ => return Err(unreadable("a row that lacks a value")),
+                // A TOASTed value that did not change. An old row that has only its key has a null there.
+                (b'u', Some(old)) if !old.values[*index].is_null() => old.values[*index].clone(),
+                _ => {
+                    lacks_value = true;
+                    continue;
+                }
             };
         }
+        self.lacks_value |= lacks_value;
         Ok(row)
     }
 
@@ -173,7 +190,7 @@ fn value(bare_type: Option<&DataType>, bytes: &[u8]) -> Result<Value> {
 }
 
 fn unreadable(what: &str) -> Error {
-    Error::refused(format!("the source sent {what}"), RECREATE_FIX)
+    Error::refused(format!("the source sent {what}"), "Use stock PostgreSQL")
 }
 
 struct Bytes<'a>(&'a [u8]);
@@ -199,6 +216,15 @@ impl<'a> Bytes<'a> {
 
     fn u32(&mut self) -> Result<u32> {
         self.array().map(u32::from_be_bytes)
+    }
+
+    fn identity(&mut self) -> Result<ReplicaIdentity> {
+        Ok(match self.byte()? {
+            b'f' => ReplicaIdentity::Full,
+            b'd' => ReplicaIdentity::Default,
+            b'i' => ReplicaIdentity::Index,
+            _ => ReplicaIdentity::Nothing,
+        })
     }
 
     fn name(&mut self) -> Result<String> {

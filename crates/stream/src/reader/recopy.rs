@@ -1,4 +1,5 @@
-//! A snapshot taken while the log flows: a backfill, or one that an operator asked for.
+//! A snapshot taken while the log flows: a backfill, one that mends what the log does not carry, or one that an
+//! operator asked for.
 //!
 //! The reader writes markers into the source's log. A chunk is read when one marker arrives, and applied when the next
 //! does, without the keys that changed in between: the log has newer rows for those.
@@ -7,7 +8,6 @@ use std::collections::{BTreeMap, VecDeque};
 
 use metasrv_catalog::job::{ChangeEvent, EventRow, EventType, Lsn, Position};
 use tokio_postgres::Client;
-use tokio_postgres::types::{PgLsn, Type};
 
 use super::chunks::ChunkSource;
 use super::driver::SourceEvent;
@@ -18,7 +18,6 @@ use crate::regions::TextRow;
 
 pub(super) struct Recopy<'a> {
     client: &'a Client,
-    slot: &'a str,
     chunks: ChunkSource<'a>,
     pub tracker: Tracker<Position>,
     requests: u64,
@@ -39,19 +38,21 @@ enum Step {
 }
 
 impl<'a> Recopy<'a> {
-    pub fn new(
-        client: &'a Client,
-        slot: &'a str,
-        chunks: ChunkSource<'a>,
-        tracker: Tracker<Position>,
-        requests: u64,
-    ) -> Self {
-        Self { client, slot, chunks, tracker, requests, step: Step::Idle, recent: VecDeque::new() }
+    pub fn new(client: &'a Client, chunks: ChunkSource<'a>, tracker: Tracker<Position>, requests: u64) -> Self {
+        Self { client, chunks, tracker, requests, step: Step::Idle, recent: VecDeque::new() }
     }
 
     /// Whether a snapshot has yet to begin, and so will mend whatever the log gets wrong now.
     pub fn is_pending(&self) -> bool {
         self.tracker.planned.request < self.requests
+    }
+
+    /// Sees to it that a snapshot has yet to begin. Returns the number of requests, if that has risen.
+    pub fn request(&mut self) -> Option<u64> {
+        (!self.is_pending()).then(|| {
+            self.requests = self.tracker.planned.request + 1;
+            self.requests
+        })
     }
 
     fn has_rows_to_copy(&self) -> bool {
@@ -65,7 +66,7 @@ impl<'a> Recopy<'a> {
     /// Sends a marker if a snapshot needs one. The first snapshot is ready when any arrives.
     pub async fn prompt(&mut self) -> Result<()> {
         if matches!(self.step, Step::Idle) && (!self.tracker.planned.ready || self.has_rows_to_copy()) {
-            self.step = Step::Awaiting { marker: self.send_marker().await?, chunk: None };
+            self.step = Step::Awaiting { marker: self.chunks.send_marker().await?, chunk: None };
         }
         Ok(())
     }
@@ -86,7 +87,7 @@ impl<'a> Recopy<'a> {
         }
         let rows = self.chunks.next(&mut self.tracker.planned).await?;
         let chunk = rows.into_iter().map(|row| (self.chunks.key_of(&row), row)).collect();
-        self.step = Step::Awaiting { marker: self.send_marker().await?, chunk: Some(chunk) };
+        self.step = Step::Awaiting { marker: self.chunks.send_marker().await?, chunk: Some(chunk) };
         Ok(begins)
     }
 
@@ -122,12 +123,6 @@ impl<'a> Recopy<'a> {
         self.step = if self.has_rows_to_copy() { Step::AtMarker } else { Step::Idle };
         let rows = chunk.unwrap_or_default().into_values().map(SourceEvent::Row);
         Some(rows.chain([if ends { SourceEvent::Sweep } else { SourceEvent::Checkpoint }]).collect())
-    }
-
-    async fn send_marker(&self) -> Result<Lsn> {
-        let query = "SELECT pg_logical_emit_message(true, 'metasrv', $1)";
-        let lsn: PgLsn = self.client.query_typed_one(query, &[(&self.slot, Type::TEXT)]).await?.try_get(0)?;
-        Ok(Lsn(lsn.into()))
     }
 
     /// A transaction reaches the log before queries see it, and long before if it waits for a standby. A chunk that is

@@ -3,14 +3,14 @@
 
 use std::path::Path;
 
-use metasrv_catalog::job::{ChangeEvent, Connection, Lsn};
+use metasrv_catalog::job::{ChangeEvent, Connection, Lsn, ReplicaIdentity};
 use metasrv_pg::{Endpoint, Failed, Version};
-use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
+use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig};
 
 use super::pgoutput::{Decoder, Projection};
 use crate::error::LOGIN_FIX;
 use crate::limits::{LOG_BUFFER_MESSAGES, SLOT_FEEDBACK_INTERVAL};
-use crate::{Error, Result, postgres};
+use crate::{Error, ErrorKind, Obstacle, Result, postgres};
 
 pub struct ChangeStream {
     client: ReplicationClient,
@@ -24,6 +24,10 @@ pub enum Received {
     Event(ChangeEvent, usize),
     /// Every transaction that committed before this has been sent.
     Reached(Lsn),
+    /// An update that left a large value as it was, and whose old row was not logged whole.
+    Incomplete,
+    /// The OID of a partition, ahead of its first change. The change itself comes as the partitioned table's.
+    OtherRelation(u32, ReplicaIdentity),
 }
 
 impl ChangeStream {
@@ -68,15 +72,17 @@ impl ChangeStream {
 
     /// Cancel-safe.
     pub async fn next(&mut self) -> Result<Received> {
+        self.receive().await.map_err(|error| match error.kind {
+            ErrorKind::Refused => Error { obstacle: Some(Obstacle::Log), ..error },
+            _ => error,
+        })
+    }
+
+    async fn receive(&mut self) -> Result<Received> {
         loop {
             let message = self.client.recv().await?.ok_or_else(|| Error::passing("the source ended replication"))?;
-            let bytes = match &message {
-                ReplicationEvent::KeepAlive { wal_end, .. } => return Ok(Received::Reached(Lsn(wal_end.0))),
-                ReplicationEvent::XLogData { data, .. } | ReplicationEvent::Message { content: data, .. } => data.len(),
-                _ => 0,
-            };
-            if let Some(event) = self.decoder.decode(message)? {
-                return Ok(Received::Event(event, bytes));
+            if let Some(received) = self.decoder.decode(message)? {
+                return Ok(received);
             }
         }
     }
@@ -101,6 +107,7 @@ impl From<PgWireError> for Error {
                 Some((message, code)) => Self::of_postgres(code, message),
                 None => Self::of_postgres("", &text),
             },
+            PgWireError::MessageTooLarge { .. } => Self::refused(error.to_string(), "Make the row smaller"),
             PgWireError::Auth(_) => Self::refused(format!("replication failed: {error}"), LOGIN_FIX),
             _ => Self::passing(format!("replication failed: {error}")),
         }

@@ -18,6 +18,8 @@ pub(super) struct Status(Mutex<State>);
 #[derive(Default)]
 struct State {
     snapshot: SnapshotAssignment,
+    /// How many snapshots have been asked for, by anyone.
+    requests: u64,
     /// Every region has the changes before this.
     reached: Lsn,
     slot: Option<Slot>,
@@ -35,10 +37,29 @@ impl Drop for Waiting {
 }
 
 impl Status {
-    pub fn start_from(&self, snapshot: &SnapshotAssignment, lsn: Lsn) {
+    pub fn resumed(&self, snapshot: &SnapshotAssignment, requests: u64) {
         let mut state = self.0.lock();
-        state.snapshot.clone_from(snapshot);
-        state.reached = state.reached.max(lsn);
+        (state.snapshot, state.requests) = (snapshot.clone(), requests);
+    }
+
+    /// A new slot may begin before where the old one had come.
+    pub fn start_from(&self, lsn: Lsn, is_new_slot: bool) {
+        let mut state = self.0.lock();
+        state.reached = if is_new_slot { lsn } else { state.reached.max(lsn) };
+    }
+
+    pub fn requested(&self, requests: u64) {
+        self.0.lock().requests = requests;
+    }
+
+    /// Whether a snapshot has been asked for, and no region has any of it.
+    pub fn is_pending(&self) -> bool {
+        let state = self.0.lock();
+        state.snapshot.request < state.requests
+    }
+
+    pub fn confirmed(&self) -> Lsn {
+        self.0.lock().slot.map_or(Lsn::default(), |slot| slot.confirmed)
     }
 
     /// A chunk or a marker is sunk.
@@ -73,9 +94,8 @@ impl Status {
     }
 
     pub fn report(&self, job: &Job) -> ActorStatus {
-        let State { snapshot, reached, slot, health, waits } = &*self.0.lock();
-        let requests = job.source().map_or(0, |source| source.snapshot_requests);
-        let has_copied = snapshot.ready && snapshot.splits.is_empty() && snapshot.request >= requests;
+        let State { snapshot, requests, reached, slot, health, waits } = &*self.0.lock();
+        let has_copied = snapshot.ready && snapshot.splits.is_empty() && snapshot.request >= *requests;
         let status = ActorStatus {
             state: if has_copied { ActorState::Running } else { ActorState::Snapshotting },
             lag_bytes: slot.map_or(0, |slot| slot.log_end.0.saturating_sub(slot.confirmed.max(*reached).0)),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::job::{ChangeEvent, Epoch, EventRow, EventType, InputState, Position};
+use metasrv_catalog::job::{ChangeEvent, Epoch, EventRow, EventType, InputState, Lsn, Position, SourceFragment};
 use metasrv_catalog::{Route, Table};
 use metasrv_types::{DataType, Router, StateTableId, Value, quote_identifier};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::driver::SourceEvent;
+use super::progress::Progress;
 use super::status::Status;
 use crate::limits::{OUTBOX_FULL_PAUSE, REGION_WRITE_BYTES};
 use crate::regions::{Batch, Regions, RegionsError, RegionsErrorKind, TextRow, Write, WriteOp};
@@ -19,10 +20,15 @@ use crate::{Error, Result};
 
 /// The channels are bounded by the window of whoever drives the writer.
 pub(super) struct Writer {
+    /// The fragment's two counts of requests.
+    snapshot_requests: u64,
+    operator_request: u64,
+    /// Stored with each batch.
+    pub progress: Progress,
+    status: Arc<Status>,
     layout: Layout,
     lanes: Vec<Lane>,
     reports: UnboundedReceiver<Report>,
-    progress: Arc<str>,
     batches_sent: u64,
     _tasks: JoinSet<()>,
 }
@@ -60,7 +66,7 @@ pub(super) struct Input {
 
 impl Writer {
     /// `opened` is in the order of the table's routes.
-    pub fn new(feed: Feed<'_>, input: &Input, opened: &[InputState], progress: String) -> Result<Self> {
+    pub fn new(feed: Feed<'_>, input: &Input, opened: &[InputState], progress: Progress) -> Result<Self> {
         let (reporter, reports) = unbounded_channel();
         let (mut lanes, mut tasks) = (Vec::new(), JoinSet::new());
         for (index, (route, state)) in feed.table.routes.iter().zip(opened).enumerate() {
@@ -69,11 +75,25 @@ impl Writer {
             lanes.push(Lane { parts, start: state.position, stored: 0, writes: Vec::new(), bytes: 0 });
         }
         let layout = Layout::new(feed.table, feed.key())?;
-        Ok(Self { layout, lanes, reports, progress: progress.into(), batches_sent: 0, _tasks: tasks })
-    }
-
-    pub fn set_progress(&mut self, progress: String) {
-        self.progress = progress.into();
+        // A truncate that a log since given up brought to only some regions must reach the rest, or sinks would wait.
+        let truncate = opened.iter().filter_map(|input| input.truncated).max();
+        if let Some(truncate) = truncate.filter(|at| at.lsn < progress.history.start) {
+            let behind = lanes.iter_mut().filter(|lane| lane.start < truncate);
+            behind.for_each(|lane| lane.push(Lsn::default(), WriteOp::Truncate(truncate), false));
+        }
+        let status = input.status.clone();
+        let SourceFragment { snapshot_requests, operator_request, .. } = *feed.source;
+        Ok(Self {
+            snapshot_requests,
+            operator_request,
+            progress,
+            status,
+            layout,
+            lanes,
+            reports,
+            batches_sent: 0,
+            _tasks: tasks,
+        })
     }
 
     /// Adds to the next batch. Returns whether the event was a row, an edge or a change of rows.
@@ -84,17 +104,27 @@ impl Writer {
             SourceEvent::Edge(edge) => edge.into_row(),
             SourceEvent::Mark | SourceEvent::Sweep => {
                 let op = if matches!(event, SourceEvent::Mark) { WriteOp::Mark } else { WriteOp::Sweep };
-                self.lanes.iter_mut().for_each(|lane| lane.push(position, op.clone(), true));
+                self.lanes.iter_mut().for_each(|lane| lane.push(position.lsn, op.clone(), true));
+                self.progress.operator_request = self.operator_request;
+                return Ok(false);
+            }
+            SourceEvent::Transaction(commit) => {
+                self.progress.history.last = self.progress.history.last.max(Some(commit));
+                return Ok(false);
+            }
+            SourceEvent::Requested(requests) => {
+                self.progress.own_requests = requests - self.snapshot_requests;
                 return Ok(false);
             }
             SourceEvent::Checkpoint => return Ok(false),
         };
         let region = self.layout.region_of(|index| row[index].as_deref())?;
-        self.lanes[region].push(position, WriteOp::Upsert(row), true);
+        self.lanes[region].push(position.lsn, WriteOp::Upsert(row), true);
         Ok(true)
     }
 
     fn add_change(&mut self, position: Position, change: ChangeEvent) -> Result<bool> {
+        let (lsn, position) = (position.lsn, self.progress.history.in_regions(position));
         let (old, new) = match change.event_type {
             EventType::Insert { data, .. } => (None, Some(data)),
             EventType::Update { old_data, new_data, .. } => {
@@ -102,7 +132,7 @@ impl Writer {
             }
             EventType::Delete { old_data, .. } => (Some(old_data), None),
             EventType::Truncate { .. } => {
-                self.lanes.iter_mut().for_each(|lane| lane.push_change(position, WriteOp::Truncate(position)));
+                self.lanes.iter_mut().for_each(|lane| lane.push_change(position, lsn, WriteOp::Truncate(position)));
                 return Ok(true);
             }
             _ => return Ok(false),
@@ -110,14 +140,14 @@ impl Writer {
         let old = old.map(|old| self.layout.place_key(old)).transpose()?;
         match (old, new.map(|new| self.layout.place_row(new)).transpose()?) {
             (Some((from, old_key)), Some((to, row))) if from == to => {
-                self.lanes[to].push_change(position, WriteOp::Rekey { old_key, row });
+                self.lanes[to].push_change(position, lsn, WriteOp::Rekey { old_key, row });
             }
             (old, new) => {
                 if let Some((region, key)) = old {
-                    self.lanes[region].push_change(position, WriteOp::Delete(key));
+                    self.lanes[region].push_change(position, lsn, WriteOp::Delete(key));
                 }
                 if let Some((region, row)) = new {
-                    self.lanes[region].push_change(position, WriteOp::Upsert(row));
+                    self.lanes[region].push_change(position, lsn, WriteOp::Upsert(row));
                 }
             }
         }
@@ -127,12 +157,15 @@ impl Writer {
     /// Sends every region its share, even if that is empty. Returns the batch's number and size.
     pub fn send(&mut self, position: Position) -> (u64, usize) {
         self.batches_sent += 1;
+        self.progress.history.confirmed = self.status.confirmed();
+        let (position, progress) =
+            (self.progress.history.in_regions(position), Arc::<str>::from(self.progress.to_json()));
         let (number, mut total) = (self.batches_sent, 0);
         for lane in &mut self.lanes {
             let (writes, bytes) = (std::mem::take(&mut lane.writes), std::mem::take(&mut lane.bytes));
             total += bytes;
             // A task that has ended has reported why.
-            lane.parts.send(Part { number, position, progress: self.progress.clone(), writes, bytes }).ok();
+            lane.parts.send(Part { number, position, progress: progress.clone(), writes, bytes }).ok();
         }
         (number, total)
     }
@@ -160,18 +193,18 @@ impl Writer {
 }
 
 impl Lane {
-    fn push_change(&mut self, position: Position, op: WriteOp) {
+    fn push_change(&mut self, position: Position, lsn: Lsn, op: WriteOp) {
         if position > self.start {
-            self.push(position, op, false);
+            self.push(lsn, op, false);
         }
     }
 
-    fn push(&mut self, position: Position, op: WriteOp, snapshot: bool) {
+    fn push(&mut self, lsn: Lsn, op: WriteOp, snapshot: bool) {
         self.bytes += size_of::<Write>();
         if let WriteOp::Upsert(row) | WriteOp::Rekey { row, .. } | WriteOp::Delete(row) = &op {
             self.bytes += row_bytes(row);
         }
-        self.writes.push(Write { op, lsn: position.lsn, snapshot });
+        self.writes.push(Write { op, lsn, snapshot });
     }
 }
 

@@ -22,7 +22,7 @@ pub enum Request {
     Write(Batch),
     OpenCursor,
     Read { after: u64, wait: Duration },
-    Acknowledge { through: u64 },
+    Acknowledge { through: u64, vouches: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +93,8 @@ impl<T: Transport> Regions for T {
         epoch: Epoch,
         through: u64,
     ) -> Result<(), RegionsError> {
-        self.access(route, Access { state, epoch, request: Request::Acknowledge { through } }).await.map(drop)
+        let request = Request::Acknowledge { through, vouches: true };
+        self.access(route, Access { state, epoch, request }).await.map(drop)
     }
 }
 

@@ -123,6 +123,9 @@ pub struct CursorState {
     /// the table's regions by then. A region that lacks the highest truncate will still get it, so a reader ignores
     /// that region's records up to and including that truncate.
     pub truncated: Vec<(StateTableId, Position)>,
+    /// The last offset that the region has vouched for. A reader uses no record before that is stored. So a reader that
+    /// is further has records which the region has lost, even if others have since been written in their place.
+    pub vouched: Option<u64>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

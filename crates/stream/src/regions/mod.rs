@@ -48,7 +48,8 @@ pub trait Regions: Send + Sync {
         wait: Duration,
     ) -> Result<OutboxPage, RegionsError>;
 
-    /// Lets the region forget the records up to offset `through`.
+    /// Lets the region forget the records up to offset `through`, and has it [vouch](CursorState::vouched) for all that
+    /// it has now.
     async fn acknowledge(
         &self,
         route: Route,

@@ -47,6 +47,9 @@ pub(super) struct Cursor {
     pub offsets: Offsets,
     /// As the output has them. Only a refresh changes them, so a column that is renamed upstream keeps its name.
     pub columns: Vec<RegionColumn>,
+    /// The offsets are of the cursor that the sink had after this many snapshots.
+    #[serde(default)]
+    pub snapshots: u64,
 }
 
 /// How rows of one upstream schema are written.
@@ -59,15 +62,19 @@ pub(super) struct Shape {
 
 impl Cursor {
     pub fn first(definition: &Definition, sink: &SinkSchema) -> Result<Self> {
-        let schema = definition.merge.table.region_schema();
+        let (schema, snapshots) = (definition.merge.table.region_schema(), definition.merge.snapshots);
         if sink.refresh_through.is_some() {
-            return Ok(Self { offsets: Offsets::new(), columns: schema.columns });
+            return Ok(Self { offsets: Offsets::new(), columns: schema.columns, snapshots });
         }
         let column = |id: &ColumnId| {
             let missing = || definition.broken(format!("table {} has no column {id}", definition.merge.table.name));
             schema.column(*id).cloned().ok_or_else(missing)
         };
-        Ok(Self { offsets: Offsets::new(), columns: sink.columns.iter().map(column).collect::<Result<_>>()? })
+        Ok(Self {
+            offsets: Offsets::new(),
+            columns: sink.columns.iter().map(column).collect::<Result<_>>()?,
+            snapshots,
+        })
     }
 
     /// The shape for the table as the definition has it.

@@ -100,7 +100,7 @@ impl JsonlOutput<'_> {
     }
 
     fn cursor_at(&self, offsets: Offsets) -> Cursor {
-        Cursor { offsets, columns: self.commit.cursor.columns.clone() }
+        Cursor { offsets, columns: self.commit.cursor.columns.clone(), snapshots: self.sink.definition.merge.snapshots }
     }
 }
 
@@ -110,13 +110,17 @@ impl Output for JsonlOutput<'_> {
         self.commit.cursor.offsets.clone()
     }
 
+    fn is_outdated(&self) -> bool {
+        self.commit.cursor.snapshots != self.sink.definition.merge.snapshots
+    }
+
     async fn reshape(&mut self, schema: &Arc<RegionSchema>) -> Result<Projection> {
         let shape = self.commit.cursor.shape(&self.sink.definition, &self.sink.schema, schema)?;
         self.table = self.sink.event_table(&shape);
         if differ(&self.commit.cursor.columns, &shape.columns) {
             let columns = shape.columns.iter().map(event_column).collect();
             let event = ChangeEvent::new(EventType::Relation { table: self.table.clone(), columns }, Lsn(0));
-            self.append([event], Cursor { offsets: self.offsets(), columns: shape.columns }).await?;
+            self.append([event], Cursor { columns: shape.columns, ..self.cursor_at(self.offsets()) }).await?;
         }
         Ok(shape.projection)
     }

@@ -31,6 +31,17 @@ pub(super) struct Cursors {
     pub epoch: Epoch,
 }
 
+impl Cursors {
+    /// Reads a page for use, so the region must first vouch for it.
+    async fn take(&self, route: Route, after: u64, wait: Duration) -> Result<OutboxPage, RegionsError> {
+        let page = self.regions.read(route, self.id, self.epoch, after, wait).await?;
+        if !page.records.is_empty() {
+            self.regions.acknowledge(route, self.id, self.epoch, 0).await?;
+        }
+        Ok(page)
+    }
+}
+
 pub(super) enum Event {
     /// Rows of [`Merge::schema`]. With none, only the offsets have moved.
     Changes(Vec<Change<TextRow>>),
@@ -54,6 +65,7 @@ pub(super) struct Merge {
 struct Input {
     route: Route,
     copied_rows: u64,
+    vouched: Option<u64>,
     /// The last record taken.
     offset: u64,
     /// Of the record after `offset`.
@@ -79,6 +91,7 @@ impl Merge {
         let inputs = table.routes.iter().zip(states).map(|(route, state)| Input {
             route: *route,
             copied_rows: state.copied_rows,
+            vouched: state.vouched,
             offset: state.acknowledged,
             schema: schema.clone(),
             page: VecDeque::new(),
@@ -90,12 +103,27 @@ impl Merge {
         Ok(Self { inputs: inputs.collect(), definition, cursors, schema, reads: JoinSet::new(), turn: 0 })
     }
 
-    pub async fn seek(&mut self, offsets: &Offsets) -> Result<()> {
+    /// Only measures the lag.
+    pub async fn peek(&mut self) -> Result<()> {
+        let Cursors { regions, id, epoch } = &self.cursors;
+        for input in &mut self.inputs {
+            input.fill(regions.read(input.route, *id, *epoch, input.offset, Duration::ZERO).await?);
+        }
+        Ok(())
+    }
+
+    pub async fn seek(&mut self, offsets: &Offsets, furthest: &Offsets) -> Result<()> {
         for input in &mut self.inputs {
             let (region, acknowledged) = (input.route.region, input.offset);
             input.offset = offsets.get(&region).copied().unwrap_or(0);
+            if input.vouched.is_some_and(|vouched| furthest.get(&region).is_some_and(|offset| *offset > vouched)) {
+                let table = &self.definition.merge.table.name;
+                let cause =
+                    format!("region {region} of {table} has gone back in time, and lacks changes that the sink has");
+                return Err(self.definition.diverged(cause));
+            }
             if input.offset < acknowledged {
-                return Err(self.definition.broken(format!(
+                return Err(self.definition.diverged(format!(
                     "the sink's output has gone back to record {} of region {region}, after it had stored {acknowledged}",
                     input.offset
                 )));
@@ -104,6 +132,12 @@ impl Merge {
                 input.missed.clear();
             }
         }
+        // A region that has never vouched for anything must do so, or a copy of it could not be told to be older.
+        let Cursors { regions, id, epoch } = &self.cursors;
+        let unvouched: Vec<_> =
+            self.inputs.iter().filter(|it| it.vouched.is_none()).map(|it| (it.route, it.offset)).collect();
+        try_join_all(unvouched.into_iter().map(|(route, offset)| regions.acknowledge(route, *id, *epoch, offset)))
+            .await?;
         self.read(Duration::ZERO);
         while let Some(read) = self.reads.join_next().await {
             self.receive(read)?;
@@ -201,7 +235,7 @@ impl Merge {
     fn take_truncate(&mut self) -> Result<Event> {
         if self.inputs.windows(2).any(|pair| pair[0].truncate() != pair[1].truncate()) {
             let table = &self.definition.merge.table.name;
-            return Err(self.definition.broken(format!("a truncate of {table} reached only some of its regions")));
+            return Err(self.definition.diverged(format!("a truncate of {table} reached only some of its regions")));
         }
         let lsn = self.inputs.iter_mut().filter_map(Input::pop).map(|record| record.lsn).max();
         Ok(Event::Truncate(lsn.unwrap_or_default()))
@@ -214,8 +248,8 @@ impl Merge {
     fn read(&mut self, wait: Duration) {
         for (index, input) in self.inputs.iter_mut().enumerate() {
             if input.page.is_empty() && !std::mem::replace(&mut input.is_reading, true) {
-                let (Cursors { regions, id, epoch }, route, after) = (self.cursors.clone(), input.route, input.offset);
-                self.reads.spawn(async move { (index, regions.read(route, id, epoch, after, wait).await) });
+                let (cursors, route, after) = (self.cursors.clone(), input.route, input.offset);
+                self.reads.spawn(async move { (index, cursors.take(route, after, wait).await) });
             }
         }
     }
@@ -223,9 +257,8 @@ impl Merge {
     /// An input that waits for the others has no read in flight. Reading its page again updates its lag, and notices if
     /// its cursor is gone.
     async fn read_again(&mut self) -> Result<()> {
-        let Cursors { regions, id, epoch } = &self.cursors;
         for input in self.inputs.iter_mut().filter(|input| !input.page.is_empty()) {
-            input.fill(regions.read(input.route, *id, *epoch, input.offset, Duration::ZERO).await?);
+            input.fill(self.cursors.take(input.route, input.offset, Duration::ZERO).await?);
         }
         Ok(())
     }

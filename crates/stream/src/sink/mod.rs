@@ -9,7 +9,6 @@ mod jsonl;
 mod merge;
 mod postgres;
 mod project;
-mod statements;
 mod table;
 
 use std::collections::BTreeMap;
@@ -65,8 +64,15 @@ trait Target: Send + Sync {
 
 /// An open target. After an error it is dropped.
 #[async_trait]
-trait Output: Send {
+trait Output: Send + Sync {
+    /// Where to go on from.
     fn offsets(&self) -> Offsets;
+    /// The furthest that any part of the output has come.
+    fn furthest(&self) -> Offsets {
+        self.offsets()
+    }
+    /// Whether it holds what the sink wrote before its last snapshot. The first write must then be a truncate.
+    fn is_outdated(&self) -> bool;
     /// Comes first, and after each barrier. It may have been given the same schema before a crash.
     async fn reshape(&mut self, schema: &Arc<RegionSchema>) -> Result<Projection>;
     async fn write(&mut self, changes: Vec<Change>, offsets: Offsets) -> Result<()>;
@@ -83,6 +89,20 @@ struct Definition {
 }
 
 impl Definition {
+    /// For an error after which the output can no longer be told to match the table.
+    fn diverged(&self, cause: impl Into<String>) -> Error {
+        Error::refused(cause, format!("To write the output anew, run: metasrv job snapshot {}", self.name))
+    }
+
+    /// Why the sink is to remove its rows.
+    fn why_emptied(&self, is_outdated: bool) -> String {
+        if is_outdated {
+            "a snapshot was asked for".to_owned()
+        } else {
+            format!("{} was truncated", self.merge.table.name)
+        }
+    }
+
     /// For an error that no retry can mend.
     fn broken(&self, cause: impl Into<String>) -> Error {
         Error::refused(cause, format!("Drop the sink, and create it again. Run: DROP SINK {}", self.name))
@@ -108,8 +128,10 @@ impl Sink {
             merge: merge.clone(),
             project: job.project().cloned(),
         });
-        let status =
-            Mutex::new((ActorStatus { state: ActorState::Running, ..idle_status(job, actor) }, Health::default()));
+        // Until its output is open, a sink that was asked for a snapshot cannot tell whether that is done.
+        let state = if merge.snapshots > 0 { ActorState::Snapshotting } else { ActorState::Running };
+        let status = ActorStatus { state, ..idle_status(job, actor) };
+        let status = Mutex::new((status, Health::default()));
         Ok(Self { target: target(definition.clone(), sink.clone(), &regions, folders), definition, regions, status })
     }
 
@@ -143,8 +165,12 @@ impl Sink {
         let cursors = Cursors { regions: self.regions.clone(), id: self.definition.merge.cursor, epoch };
         let mut merge = Merge::open(self.definition.clone(), cursors.clone()).await?;
         let output = self.target.open(epoch).await;
-        // With its output out of reach, a sink can still tell how far behind it is.
-        merge.seek(&output.as_ref().map_or_else(|_| merge.offsets(), |output| output.offsets())).await?;
+        match &output {
+            Ok(output) if output.is_outdated() => merge.seek(&Offsets::new(), &Offsets::new()).await?,
+            Ok(output) => merge.seek(&output.offsets(), &output.furthest()).await?,
+            // With its output out of reach, a sink can still tell how far behind it is.
+            Err(_) => merge.peek().await?,
+        }
         self.measure(&merge);
         let (stored, to_acknowledge) = watch::channel(merge.offsets());
         tokio::try_join!(self.carry(merge, output?, stored), self.acknowledge(cursors, to_acknowledge)).map(drop)
@@ -156,7 +182,11 @@ impl Sink {
         mut output: Box<dyn Output + '_>,
         stored: watch::Sender<Offsets>,
     ) -> Result<()> {
+        if output.is_outdated() {
+            output.truncate(Lsn::default(), Offsets::new()).await?;
+        }
         let mut projection = output.reshape(merge.schema()).await?;
+        self.status.lock().0.state = state_of(&merge);
         loop {
             match merge.next().await? {
                 Event::Schema => projection = output.reshape(merge.schema()).await?,
@@ -200,9 +230,13 @@ impl Sink {
         let (status, health) = &mut *self.status.lock();
         health.recovered();
         status.snapshot = merge.copy_status();
-        status.state = if status.snapshot.is_some() { ActorState::Snapshotting } else { ActorState::Running };
+        status.state = state_of(merge);
         status.error = wait.map(Into::into);
     }
+}
+
+fn state_of(merge: &Merge) -> ActorState {
+    if merge.copy_status().is_some() { ActorState::Snapshotting } else { ActorState::Running }
 }
 
 fn target(

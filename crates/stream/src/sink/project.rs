@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use metasrv_catalog::region::RegionSchema;
-use metasrv_types::{BoundExpr, DataType, Expr, PureContext, Scope, Value, ValueError};
+use metasrv_types::{BoundExpr, CastContext, DataType, Expr, PureContext, Scope, Value, ValueError};
 
 use super::{Change, Definition};
 use crate::error::{Error, Result, with_key};
@@ -19,6 +19,8 @@ pub(super) enum Cell<'a> {
 enum BoundCell {
     Copy(usize),
     Compute(BoundExpr),
+    /// With the expression's own type, and the column's. Only a cast in the query may round or cut a value.
+    Assign(BoundExpr, [DataType; 2]),
 }
 
 pub(super) struct Projection {
@@ -46,9 +48,15 @@ impl Projection {
         };
         let filter = definition.project.as_ref().and_then(|project| project.filter.as_ref());
         let filter = filter.map(|filter| bind(filter, &DataType::Boolean)).transpose()?;
+        let types: Vec<_> = schema.columns.iter().map(|it| (name(it.id), &it.data_type)).collect();
         let cells = cells.into_iter().map(|cell| match cell {
             Cell::Copy(position) => Ok(BoundCell::Copy(position)),
-            Cell::Compute(expr, target) => bind(expr, target).map(BoundCell::Compute),
+            Cell::Compute(expr, target) => match expr.data_type(&types) {
+                Ok(own) if !own.widens_to(target) && !expr.columns().is_empty() => {
+                    Ok(BoundCell::Assign(bind(expr, &own)?, [own, target.clone()]))
+                }
+                _ => bind(expr, target).map(BoundCell::Compute),
+            },
         });
         Ok(Self {
             definition: definition.clone(),
@@ -85,6 +93,11 @@ impl Projection {
         let value = |cell: &BoundCell| match cell {
             BoundCell::Copy(position) => Ok(row[*position].clone()),
             BoundCell::Compute(expr) => expr.evaluate(&row, &mut PureContext),
+            BoundCell::Assign(expr, [from, to]) => {
+                let value = expr.evaluate(&row, &mut PureContext)?;
+                let stored = value.cast(from, to, CastContext::Assignment)?;
+                value.check_kept(from, &stored, to).map(|()| stored)
+            }
         };
         self.cells.iter().map(value).collect::<Result<_, _>>().map(Some)
     }

@@ -143,6 +143,7 @@ impl Target for TableSink {
                 "" => Progress::default(),
                 json => decode(json, &format!("region {}", route.region))?,
             };
+            let progress = Progress { has_written: progress.has_written && !state.is_emptied, ..progress };
             lanes.push(Lane { route: *route, position: state.position, progress, writes: Vec::new() });
         }
         let key = self.table.primary_key().into_iter().flat_map(|key| &key.columns);
@@ -176,13 +177,17 @@ impl Lane {
     }
 
     /// `None` if the region has come this far already.
-    fn batch(&mut self, offsets: &Offsets, version: u64) -> Option<(Route, Batch)> {
+    fn batch(&mut self, offsets: &Offsets, version: u64, snapshots: u64) -> Option<(Route, Batch)> {
+        // The number of snapshots leads the position, which must rise although the offsets start again.
+        if self.position.lsn != Lsn(snapshots) {
+            self.progress.offsets.clear();
+        }
         for (region, offset) in offsets {
             let reached = self.progress.offsets.entry(*region).or_default();
             *reached = (*reached).max(*offset);
         }
         self.progress.has_written |= !self.writes.is_empty();
-        let position = Position { lsn: Lsn(0), change: self.progress.offsets.values().sum() };
+        let position = Position { lsn: Lsn(snapshots), change: self.progress.offsets.values().sum() };
         let (follows, writes) = (std::mem::replace(&mut self.position, position), std::mem::take(&mut self.writes));
         let batch = Batch { follows, position, version, progress: encode(&self.progress), writes };
         (position > follows).then_some((self.route, batch))
@@ -190,6 +195,15 @@ impl Lane {
 }
 
 impl TableOutput<'_> {
+    /// For each upstream region, one of the offsets that the target's regions have reached.
+    fn reached(&self, pick: fn(std::vec::IntoIter<u64>) -> Option<u64>) -> Offsets {
+        let of = |route: &Route| {
+            let reached = self.lanes.iter().map(|lane| lane.progress.offsets.get(&route.region).copied().unwrap_or(0));
+            (route.region, pick(Vec::from_iter(reached).into_iter()).unwrap_or(0))
+        };
+        self.sink.definition.merge.table.routes.iter().map(of).collect()
+    }
+
     /// The index of the row's region, and the whole row.
     fn complete(&self, projected: &[Value]) -> Result<(usize, TextRow)> {
         let value = |fill: &Fill| match fill {
@@ -229,11 +243,15 @@ impl TableOutput<'_> {
 #[async_trait]
 impl Output for TableOutput<'_> {
     fn offsets(&self) -> Offsets {
-        let lowest = |route: &Route| {
-            let reached = self.lanes.iter().map(|lane| lane.progress.offsets.get(&route.region).copied().unwrap_or(0));
-            (route.region, reached.min().unwrap_or(0))
-        };
-        self.sink.definition.merge.table.routes.iter().map(lowest).collect()
+        self.reached(Iterator::min)
+    }
+
+    fn furthest(&self) -> Offsets {
+        self.reached(Iterator::max)
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.position.lsn != Lsn(self.sink.definition.merge.snapshots))
     }
 
     async fn reshape(&mut self, schema: &Arc<RegionSchema>) -> Result<Projection> {
@@ -244,9 +262,9 @@ impl Output for TableOutput<'_> {
         for change in changes {
             self.route(change)?;
         }
-        let (TableSink { regions, table, input, .. }, epoch) = (self.sink, self.epoch);
-        let batches: Vec<_> =
-            self.lanes.iter_mut().filter_map(|lane| lane.batch(&offsets, table.region_version)).collect();
+        let (TableSink { definition, regions, table, input, .. }, epoch) = (self.sink, self.epoch);
+        let batch = |lane: &mut Lane| lane.batch(&offsets, table.region_version, definition.merge.snapshots);
+        let batches: Vec<_> = self.lanes.iter_mut().filter_map(batch).collect();
         try_join_all(batches.iter().map(|(route, batch)| regions.write(*route, *input, epoch, batch))).await?;
         Ok(())
     }
@@ -256,9 +274,9 @@ impl Output for TableOutput<'_> {
             return self.write(Vec::new(), offsets).await;
         }
         let (definition, table) = (&self.sink.definition, &self.sink.table.name);
-        let (upstream, sink) = (&definition.merge.table.name, &definition.name);
-        let cause = format!("{upstream} was truncated, and the sink cannot tell its own rows in {table} from others");
-        let fix = format!("Drop the sink, clear its rows from {table}, and create it again. Run: DROP SINK {sink}");
+        let event = definition.why_emptied(self.is_outdated());
+        let cause = format!("{event}, and the sink cannot tell its own rows in {table} from others");
+        let fix = format!("If all of them may go, run: TRUNCATE {table};");
         Err(Error::refused(cause, fix))
     }
 }

@@ -1,5 +1,7 @@
 //! A PostgreSQL source: whether it can feed a job, and the publication and slot that a job keeps there.
 
+mod publication;
+mod server;
 mod shape;
 mod slot;
 mod table;
@@ -9,18 +11,18 @@ use std::path::Path;
 use metasrv_catalog::Table;
 use metasrv_catalog::job::{Connection, Job, SourceDescription, SourceFragment, SourceQuery};
 use metasrv_pg::Profile;
-use metasrv_types::quote_identifier;
+use metasrv_types::{quote_identifier, quote_literal};
 use tokio::time::{Instant, timeout_at};
-use tokio_postgres::Client;
-use tokio_postgres::types::Type;
 
+pub(crate) use publication::keep_harmless;
+pub(crate) use server::check_server;
 pub(crate) use shape::Shape;
 pub(crate) use slot::Slot;
-pub(crate) use table::TableFacts;
+pub(crate) use table::{TableFacts, run_at_source};
 
 use crate::limits::{DESCRIBE_TIMEOUT, SOURCE_IDLE_TRANSACTION_TIMEOUT, SOURCE_LOCK_TIMEOUT};
 use crate::postgres::Session;
-use crate::{Error, Result, postgres};
+use crate::{Error, Obstacle, Result, postgres};
 
 /// Refuses a source that cannot feed a job, or that does not answer in time.
 pub async fn describe(query: &SourceQuery, secrets: Option<&Path>) -> Result<SourceDescription> {
@@ -33,13 +35,13 @@ pub async fn describe(query: &SourceQuery, secrets: Option<&Path>) -> Result<Sou
     described
 }
 
-async fn read_description(client: &Client, query: &SourceQuery) -> Result<SourceDescription> {
+async fn read_description(client: &Session, query: &SourceQuery) -> Result<SourceDescription> {
     check_server(client).await?;
     if let Some(name) = &query.slot
-        && Slot::load(client, name).await?.is_none()
+        && !publication::exists(client, name).await?
     {
-        let fix = "A source can move only to an address of the same database, or of a copy that has its slots";
-        return Err(Error::refused(format!("the database has no replication slot {name}"), fix));
+        let fix = "A source can move only to an address of the same database, or of a copy of it";
+        return Err(Error::refused(format!("the database has no publication {name}"), fix));
     }
     let Some(name) = &query.table else { return Ok(SourceDescription::default()) };
     Ok(SourceDescription { table: Some(TableFacts::load(client, name, None).await?.describe()) })
@@ -48,19 +50,32 @@ async fn read_description(client: &Client, query: &SourceQuery) -> Result<Source
 /// Makes the job's publication and then its slot, since decoding fails on log that is older than the publication.
 pub async fn provision(job: &Job, secrets: Option<&Path>) -> Result<()> {
     let feed = Feed::of(job)?;
-    let slot = feed.slot()?;
-    let client = connect_checked(&feed.source.connection, secrets).await?;
+    let (client, slot) = (publish(feed, secrets).await?, feed.slot()?);
+    if Slot::load(&client, slot).await?.is_some() {
+        return Ok(());
+    }
+    // The reader may start much later, and must know what has changed since the start of its log.
+    let shape = quote_literal(&Shape::load(&client, feed).await?.0.to_json());
+    client.batch_execute(&format!("COMMENT ON PUBLICATION {slot} IS {shape}")).await?;
+    slot::create(&client, slot).await
+}
+
+/// Gives up what the job has not read. Making a slot waits for the open transactions, so that whatever a copy cannot yet
+/// see is in the new log. Advancing the old slot would not.
+pub(crate) async fn renew(feed: Feed<'_>, secrets: Option<&Path>) -> Result<()> {
+    let (client, slot) = (publish(feed, secrets).await?, feed.slot()?);
+    slot::remove(&client, slot).await?;
+    slot::create(&client, slot).await
+}
+
+/// Returns a session that holds the slot's lock.
+async fn publish(feed: Feed<'_>, secrets: Option<&Path>) -> Result<Session> {
+    let (client, slot) = (connect_checked(&feed.source.connection, secrets).await?, feed.slot()?);
     slot::lock(&client, slot).await?;
     let facts = TableFacts::load(&client, &feed.source.table, Some(slot)).await?;
     facts.check_feeds(feed)?;
-    if facts.publication.is_none() {
-        facts.check_publishable()?;
-        let statement = format!("CREATE PUBLICATION {slot} FOR TABLE ONLY {}", postgres::quoted(&feed.source.table));
-        client.batch_execute(&statement).await?;
-    } else {
-        facts.membership(feed)?;
-    }
-    slot::create(&client, slot).await
+    publication::publish(&client, feed, &facts).await?;
+    Ok(client)
 }
 
 /// Removes the job's slot and publication, ending any reader of them.
@@ -81,11 +96,7 @@ pub async fn release(job: &Job, secrets: Option<&Path>) -> Result<()> {
 pub async fn check(job: &Job, secrets: Option<&Path>) -> Result<()> {
     let feed = Feed::of(job)?;
     let client = connect_checked(&feed.source.connection, secrets).await?;
-    TableFacts::load(&client, &feed.source.table, None).await?.check_feeds(feed)?;
-    if feed.source.split.is_some() {
-        Slot::require(&client, feed.slot()?).await?;
-    }
-    Ok(())
+    TableFacts::load(&client, &feed.source.table, None).await?.check_feeds(feed)
 }
 
 /// The two ends of a table's job.
@@ -110,14 +121,13 @@ impl<'a> Feed<'a> {
         if is_plain { Ok(name) } else { Err(malformed(&format!("{name:?} cannot name a slot"))) }
     }
 
-    /// How a fix ends when the table may have missed changes.
-    pub fn snapshot_fix(self) -> String {
-        format!("then copy the table again with: metasrv job snapshot {}", self.table.name)
+    pub fn snapshot_command(self) -> String {
+        format!("metasrv job snapshot {}", self.table.name)
     }
 
-    /// An error that a new snapshot mends.
-    pub fn outdated(self, cause: String) -> Error {
-        Error::refused(cause, format!("Make sure that the table can hold the source's rows, {}", self.snapshot_fix()))
+    pub fn blocked(self, obstacle: Obstacle, cause: impl Into<String>) -> Error {
+        let fix = format!("To make the table equal to the source as it is now, run: {}", self.snapshot_command());
+        Error { obstacle: Some(obstacle), ..Error::refused(cause, fix) }
     }
 
     pub fn key(self) -> &'a [String] {
@@ -125,10 +135,9 @@ impl<'a> Feed<'a> {
     }
 }
 
-pub(crate) const RECREATE_FIX: &str = "Drop the streamed table and create it again, which copies the source afresh";
-
 pub(crate) fn malformed(problem: &str) -> Error {
-    Error::refused(format!("the job cannot run: {problem}"), RECREATE_FIX)
+    let fix = "Drop the streamed table and create it again, which copies the source afresh";
+    Error::refused(format!("the job cannot run: {problem}"), fix)
 }
 
 /// A session with a source, as a job's reader has it.
@@ -137,7 +146,8 @@ pub async fn connect(connection: &Connection, secrets: Option<&Path>) -> Result<
         lock_timeout: SOURCE_LOCK_TIMEOUT,
         idle_transaction_timeout: SOURCE_IDLE_TRANSACTION_TIMEOUT,
         // A marker reaches the reader only once it is flushed, and need not wait for a standby.
-        settings: &[("synchronous_commit", "local"), ("default_transaction_read_only", "off")],
+        // Compiling the query of a table's facts would take far longer than running it.
+        settings: &[("synchronous_commit", "local"), ("default_transaction_read_only", "off"), ("jit", "off")],
     };
     postgres::connect(connection, secrets, &PROFILE).await
 }
@@ -146,24 +156,4 @@ async fn connect_checked(connection: &Connection, secrets: Option<&Path>) -> Res
     let client = connect(connection, secrets).await?;
     check_server(&client).await?;
     Ok(client)
-}
-
-async fn check_server(client: &Client) -> Result<()> {
-    const QUERY: &str = "
-        SELECT current_setting('wal_level'), rolname::text, rolsuper OR rolreplication OR EXISTS (
-                   SELECT FROM pg_roles hosted WHERE rolname = $1 AND pg_has_role(hosted.oid, 'MEMBER'))
-        FROM pg_roles WHERE rolname = session_user";
-    // Amazon RDS grants the right through a role.
-    let row = client.query_typed_one(QUERY, &[(&"rds_replication", Type::TEXT)]).await?;
-    let (wal_level, user): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
-    let user = quote_identifier(user);
-    if wal_level != "logical" {
-        let fix = "Run this at the source, and then restart it: ALTER SYSTEM SET wal_level = logical;";
-        return Err(Error::refused(format!("the source has wal_level = {wal_level}"), fix));
-    }
-    if !row.try_get::<_, bool>(2)? {
-        let fix = format!("Run at the source: ALTER ROLE {user} REPLICATION;");
-        return Err(Error::refused(format!("user {user} may not replicate"), fix));
-    }
-    Ok(())
 }

@@ -1,16 +1,18 @@
 //! A job's replication slot.
 
 use metasrv_catalog::job::Lsn;
+use metasrv_pg::Version;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{PgLsn, Type};
 
-use super::RECREATE_FIX;
+use super::Feed;
 use crate::limits::{SLOT_RELEASE_POLL, SOURCE_LOCK_TIMEOUT};
-use crate::{Error, Result};
+use crate::postgres::Session;
+use crate::{Error, Obstacle, Result};
 
-const OF_THIS_DATABASE: &str = "FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()";
+const OF_THIS_DATABASE: &str = "FROM pg_replication_slots s WHERE slot_name = $1 AND database = current_database()";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slot {
@@ -20,13 +22,15 @@ pub(crate) struct Slot {
     pub log_end: Lsn,
     pub retained_bytes: u64,
     pub is_active: bool,
-    is_lost: bool,
+    /// Why the source has given up its log, if it has.
+    loss: Option<&'static str>,
 }
 
 impl Slot {
     pub async fn load(client: &Client, name: &str) -> Result<Option<Self>> {
         let query = format!(
-            "SELECT confirmed_flush_lsn, restart_lsn, active, wal_status = 'lost', pg_current_wal_flush_lsn()
+            "SELECT confirmed_flush_lsn, restart_lsn, active, coalesce(to_jsonb(s) ->> 'invalidation_reason', wal_status),
+                    pg_current_wal_flush_lsn()
              {OF_THIS_DATABASE}"
         );
         let Some(row) = client.query_typed_opt(&query, &[(&name, Type::TEXT)]).await? else { return Ok(None) };
@@ -37,54 +41,50 @@ impl Slot {
             log_end,
             retained_bytes: lsn(1)?.map_or(0, |restart| log_end.0.saturating_sub(restart.0)),
             is_active: row.try_get(2)?,
-            is_lost: row.try_get::<_, Option<bool>>(3)?.unwrap_or(false),
+            loss: match row.try_get::<_, Option<&str>>(3)? {
+                None | Some("reserved" | "extended" | "unreserved") => None,
+                Some("lost" | "wal_removed") => Some("it fell behind max_slot_wal_keep_size"),
+                Some("idle_timeout") => Some("it was unused for longer than idle_replication_slot_timeout"),
+                Some(_) => Some("see its invalidation_reason in pg_replication_slots"),
+            },
         }))
     }
 
-    /// The slot, which must still have its log.
-    pub async fn require(client: &Client, name: &str) -> Result<Self> {
-        match Self::load(client, name).await? {
-            None => {
-                let cause = format!("replication slot {name} is missing at the source, and with it the unread changes");
-                Err(Error::refused(cause, RECREATE_FIX))
-            }
-            Some(Self { is_lost: true, .. }) => {
-                let cause = format!("replication slot {name} fell behind max_slot_wal_keep_size and lost its log");
-                Err(Error::refused(cause, RECREATE_FIX))
-            }
-            Some(slot) => Ok(slot),
-        }
+    /// The job's slot, which must still have its log.
+    pub async fn require(client: &Client, feed: Feed<'_>) -> Result<Self> {
+        let name = feed.slot()?;
+        let problem = match Self::load(client, name).await? {
+            None => "is missing at the source, and with it the unread changes".to_owned(),
+            Some(Self { loss: Some(reason), .. }) => format!("has lost its log: {reason}"),
+            Some(slot) => return Ok(slot),
+        };
+        Err(feed.blocked(Obstacle::Gap, format!("replication slot {name} {problem}")))
     }
 
     /// Like [`Self::require`], once whoever reads the slot has been ended.
-    pub async fn take(client: &Client, name: &str) -> Result<Self> {
+    pub async fn take(client: &Client, feed: Feed<'_>) -> Result<Self> {
         let deadline = Instant::now() + SOURCE_LOCK_TIMEOUT;
         loop {
-            let slot = Self::require(client, name).await?;
+            let slot = Self::require(client, feed).await?;
             if !slot.is_active {
                 return Ok(slot);
             }
-            evict(client, name, deadline).await?;
+            evict(client, feed.slot()?, deadline).await?;
         }
     }
 
-    /// Checks that the slot can send all that follows `lowest`, in the log that led to `highest`.
-    pub fn check_covers(&self, name: &str, lowest: Lsn, highest: Lsn) -> Result<()> {
-        let Self { confirmed, log_end, .. } = *self;
-        if confirmed > lowest {
-            let cause = format!(
-                "replication slot {name} is at {confirmed}, beyond a region at {lowest}: it was recreated or read by \
-                 someone else, and the changes in between are lost"
-            );
-            return Err(Error::refused(cause, RECREATE_FIX));
+    /// Checks that the slot can send all that follows `lowest`.
+    pub fn check_covers(&self, feed: Feed<'_>, lowest: Lsn) -> Result<()> {
+        if self.confirmed <= lowest {
+            return Ok(());
         }
-        if highest > log_end {
-            let cause = format!(
-                "the source's log ends at {log_end}, before a region at {highest}: it is another server, or was restored"
-            );
-            return Err(Error::refused(cause, RECREATE_FIX));
-        }
-        Ok(())
+        let cause = format!(
+            "replication slot {} is at {}, beyond a region at {lowest}. Either that region went back in time, or the \
+             slot was recreated or read by someone else",
+            feed.slot()?,
+            self.confirmed
+        );
+        Err(feed.blocked(Obstacle::Gap, cause))
     }
 }
 
@@ -94,12 +94,11 @@ pub(super) async fn lock(client: &Client, name: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn create(client: &Client, name: &str) -> Result<()> {
-    if Slot::load(client, name).await?.is_some() {
-        return Ok(());
-    }
-    match client.query_typed("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", &[(&name, Type::NAME)]).await
-    {
+/// Where it can, it makes a failover slot, which standbys copy, so that the job outlives a switchover.
+pub(super) async fn create(client: &Session, name: &str) -> Result<()> {
+    let failover = if client.version() >= Version(17) { ", failover => true" } else { "" };
+    let query = format!("SELECT pg_create_logical_replication_slot($1, 'pgoutput'{failover})");
+    match client.query_typed(&query, &[(&name, Type::NAME)]).await {
         Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
             let cause = format!("replication slot {name} cannot be made until the source's open transactions end");
             Err(Error { cause, ..error.into() })

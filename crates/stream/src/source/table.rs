@@ -1,13 +1,15 @@
 //! A source table as the source's catalog has it now, and the reasons for which it cannot feed a job.
 
+use metasrv_catalog::Column;
 use metasrv_catalog::job::{ExternalName, SourceColumn, SourceTable};
-use metasrv_types::{DataType, TypeName, quote_identifier};
+use metasrv_types::{DataType, quote_identifier};
 use serde::Deserialize;
-use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
-use super::{Feed, RECREATE_FIX};
-use crate::{Error, Result, postgres};
+use super::Feed;
+use super::publication::PUBLISHES_GENERATED;
+use crate::postgres::Session;
+use crate::{Error, Obstacle, Result, postgres};
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct TableFacts {
@@ -17,11 +19,19 @@ pub(crate) struct TableFacts {
     pub oid: u32,
     pub columns: Vec<ColumnFacts>,
     pub publication: Option<Publication>,
-    primary_key: Option<PrimaryKey>,
+    pub primary_key: Option<PrimaryKey>,
+    /// Those that hold rows.
+    pub partitions: Vec<Partition>,
+    pub partitions_version: String,
+    search_path: Vec<String>,
+    #[serde(skip)]
+    counts_cents: bool,
+    #[serde(skip)]
+    publishes_generated: bool,
     foreign_keys: Vec<Vec<i16>>,
     kind: char,
     is_logged: bool,
-    has_full_identity: bool,
+    identity: char,
     has_row_security: bool,
     user: String,
     database: String,
@@ -38,32 +48,53 @@ pub(crate) struct ColumnFacts {
     pub type_oid: u32,
     pub type_modifier: i32,
     not_null: bool,
-    is_generated: bool,
-    /// Set if the type, or the type behind a domain, is built in.
-    base_type: Option<String>,
+    /// `s` for stored, `v` for virtual, or empty.
+    generated: String,
+    /// The type, or the type behind a domain.
+    base_type: String,
+    /// The same without its modifier.
+    pub cast_type: String,
+    is_built_in: bool,
+    has_money: bool,
+    pub version: String,
+    pub type_version: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-struct PrimaryKey {
+pub(crate) struct Partition {
+    pub oid: u32,
+    pub name: String,
+    is_logged: bool,
+    pub identity: char,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct PrimaryKey {
+    pub oid: u32,
     name: String,
     columns: Vec<i16>,
     is_deferrable: bool,
+    /// The schemas and names of the operators by which its index tells "at most" and "greater".
+    operators: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Publication {
+    pub version: String,
+    /// Its comment.
+    pub first_shape: Option<String>,
     has_every_action: bool,
     /// Set if it has the whole table. It is another number each time the table is added.
     membership: Option<u32>,
 }
 
-fn run_at_source(cause: String, statement: String) -> Error {
+pub(crate) fn run_at_source(cause: String, statement: String) -> Error {
     Error::refused(cause, format!("Run at the source: {statement};"))
 }
 
 impl TableFacts {
     /// Refuses a table that no job could follow.
-    pub async fn load(client: &Client, table: &ExternalName, publication: Option<&str>) -> Result<Self> {
+    pub async fn load(client: &Session, table: &ExternalName, publication: Option<&str>) -> Result<Self> {
         let name = postgres::quoted(table);
         let (schema, relation) = (&table.schema, &table.name);
         let parameters = [(schema as _, Type::TEXT), (relation as _, Type::TEXT), (&publication as _, Type::TEXT)];
@@ -80,8 +111,10 @@ impl TableFacts {
         let facts = serde_json::from_str(row.try_get(0)?).map_err(|error| {
             Error::refused(format!("the source's catalog cannot be read: {error}"), "Use stock PostgreSQL 14 or later")
         })?;
-        let facts = Self { name, ..facts };
+        let mut facts = Self { name, publishes_generated: client.version() >= PUBLISHES_GENERATED, ..facts };
+        facts.counts_cents = !facts.columns.iter().any(|it| it.has_money) || postgres::counts_cents(&**client).await?;
         facts.check_logging()?;
+        facts.check_partitions()?;
         facts.check_rights(schema)?;
         Ok(facts)
     }
@@ -92,14 +125,7 @@ impl TableFacts {
             Err(run_at_source(format!("source table {name} {problem}"), format!("ALTER TABLE {name} {action}")))
         };
         match &self.primary_key {
-            _ if self.kind == 'p' => Err(Error::refused(
-                format!(
-                    "source table {name} is partitioned, and PostgreSQL does not publish the rows that come and go \
-                     with a partition"
-                ),
-                "Stream each partition into a table of its own",
-            )),
-            _ if self.kind != 'r' => {
+            _ if !matches!(self.kind, 'r' | 'p') => {
                 Err(Error::refused(format!("{name} is not a table at the source"), "Name an ordinary table"))
             }
             _ if !self.is_logged => alter("is unlogged", "SET LOGGED"),
@@ -110,9 +136,49 @@ impl TableFacts {
                 let (key, columns) = (quote_identifier(&key.name), columns.join(", "));
                 alter("has a deferrable primary key", &format!("DROP CONSTRAINT {key}, ADD PRIMARY KEY ({columns})"))
             }
-            _ if !self.has_full_identity => alter("does not log whole old rows", "REPLICA IDENTITY FULL"),
-            _ => Ok(()),
+            Some(key) if key.operators.iter().any(|(_, name)| !["<=", ">"].contains(&name.as_str())) => {
+                let cause = format!("the primary key of source table {name} has a type without the operators <= and >");
+                Err(Error::refused(cause, "Give the table a key of another type"))
+            }
+            _ if self.identity != 'f' && !self.is_partitioned() => {
+                alter("does not log whole old rows", "REPLICA IDENTITY FULL")
+            }
+            _ => match self.columns.iter().find(|column| column.generated == "v") {
+                Some(ColumnFacts { name, .. }) => {
+                    let name = quote_identifier(name);
+                    let problem = format!(
+                        "has the virtual generated column {name}, so a publication would block its updates and deletes"
+                    );
+                    alter(&problem, &format!("DROP COLUMN {name}"))
+                }
+                None => Ok(()),
+            },
         }
+    }
+
+    /// A new partition does not inherit a replica identity, and logs only its old keys. That mostly does.
+    fn check_partitions(&self) -> Result<()> {
+        for Partition { name, is_logged, identity, .. } in &self.partitions {
+            let (problem, action) = match identity {
+                _ if !is_logged => ("is unlogged", "SET LOGGED"),
+                'f' | 'd' => continue,
+                _ => ("does not log whole old rows", "REPLICA IDENTITY FULL"),
+            };
+            let cause = format!("partition {name} of source table {} {problem}", self.name);
+            return Err(run_at_source(cause, format!("ALTER TABLE {name} {action}")));
+        }
+        Ok(())
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        self.kind == 'p'
+    }
+
+    /// A search path on which the key's own operators are found. Without them PostgreSQL may compare by a cast.
+    pub fn search_path(&self) -> String {
+        let of_key = self.primary_key.iter().flat_map(|key| &key.operators).map(|(schema, _)| schema);
+        let schemas = self.search_path.iter().chain(of_key.filter(|schema| *schema != "pg_catalog"));
+        schemas.map(|schema| quote_identifier(schema)).chain(["pg_temp".into()]).collect::<Vec<_>>().join(", ")
     }
 
     fn check_rights(&self, schema: &str) -> Result<()> {
@@ -147,27 +213,39 @@ impl TableFacts {
         if key.len() != streamed_key.len() || !streamed_key.iter().all(|column| key.contains(&column.as_str())) {
             let (key, streamed_key) = (key.join(", "), streamed_key.join(", "));
             let cause = format!("the primary key of source table {name} is ({key}), not ({streamed_key})");
-            return Err(Error::refused(cause, format!("The keys must have the same columns. {RECREATE_FIX}")));
+            let fix = "Give the source table its old key, or drop the streamed table and create it again";
+            return Err(Error::refused(cause, fix));
         }
-        for used in &feed.table.columns {
-            let column = quote_identifier(&used.name);
-            let (problem, fix) = match self.column(&used.name) {
-                None => ("does not exist", format!("If it is gone, run: ALTER TABLE {streamed} DROP COLUMN {column};")),
-                Some(ColumnFacts { is_generated: true, .. }) => (
-                    "is generated, and PostgreSQL does not publish such columns",
-                    format!(
-                        "List the streamed table's columns without it, or run at the source: \
-                         ALTER TABLE {name} ALTER COLUMN {column} DROP EXPRESSION;"
-                    ),
-                ),
-                Some(_) => continue,
-            };
-            return Err(Error::refused(format!("column {column} of source table {name} {problem}"), fix));
+        // A replacement is checked like this too, so one statement must mend every column.
+        let misfits: Vec<_> = feed.table.columns.iter().filter_map(|used| self.misfit(feed, used)).collect();
+        if let Some((cause, _)) = misfits.first() {
+            let actions: Vec<_> = misfits.iter().map(|(_, action)| action.as_str()).collect();
+            let fix = format!("Change it back at the source, or run: ALTER TABLE {streamed} {};", actions.join(", "));
+            return Err(Error::refused(cause, fix));
         }
         if feed.source.relation {
             self.ends(feed)?;
         }
         Ok(())
+    }
+
+    /// Why a column of the streamed table cannot be fed, and the action of `ALTER TABLE` that mends that.
+    fn misfit(&self, feed: Feed<'_>, used: &Column) -> Option<(String, String)> {
+        let (name, own) = (quote_identifier(&used.name), &used.data_type);
+        let (subject, drop) = (format!("column {name} of source table {}", self.name), format!("DROP COLUMN {name}"));
+        let Some(found) = self.column(&used.name) else { return Some((format!("{subject} does not exist"), drop)) };
+        let theirs = found.data_type();
+        if !found.generated.is_empty() && !self.publishes_generated {
+            Some((format!("{subject} is generated, and PostgreSQL publishes such columns only from version 18"), drop))
+        } else if found.has_money && !self.counts_cents {
+            Some((format!("{subject} is money in a currency that is not counted in cents"), drop))
+        } else if own.holds(&theirs) {
+            None
+        } else {
+            let is_retyped = own.widens_to(&theirs) || feed.key().contains(&used.name);
+            let action = if is_retyped { format!("ALTER {name} TYPE") } else { format!("{drop}, ADD COLUMN {name}") };
+            Some((format!("{subject} is {theirs}, which {own} cannot hold"), format!("{action} {theirs}")))
+        }
     }
 
     /// The columns by which a join table refers to each of the two tables that it joins.
@@ -188,19 +266,12 @@ impl TableFacts {
     /// The table's membership of the job's publication, which must send its every change.
     pub fn membership(&self, feed: Feed<'_>) -> Result<u32> {
         let (name, publication) = (&self.name, feed.slot()?);
-        let statement = match self.publication {
-            Some(Publication { has_every_action: true, membership: Some(membership) }) => return Ok(membership),
-            Some(Publication { has_every_action: true, .. }) => format!("SET TABLE ONLY {name}"),
-            Some(_) => "SET (publish = 'insert, update, delete, truncate')".to_owned(),
-            None => {
-                let cause = format!("publication {publication} is missing at the source");
-                return Err(Error::refused(cause, RECREATE_FIX));
-            }
+        let problem = match self.publication {
+            Some(Publication { has_every_action: true, membership: Some(membership), .. }) => return Ok(membership),
+            Some(_) => format!("does not send every change of source table {name}"),
+            None => "is missing at the source".to_owned(),
         };
-        Err(Error::refused(
-            format!("publication {publication} does not send every change of source table {name}"),
-            format!("Run at the source: ALTER PUBLICATION {publication} {statement}; {}", feed.snapshot_fix()),
-        ))
+        Err(feed.blocked(Obstacle::Gap, format!("publication {publication} {problem}")))
     }
 
     pub fn column(&self, name: &str) -> Option<&ColumnFacts> {
@@ -220,7 +291,7 @@ impl TableFacts {
     pub fn describe(&self) -> SourceTable {
         let column = |column: &ColumnFacts| SourceColumn {
             name: column.name.clone(),
-            data_type: column.base_type.as_deref().and_then(builtin).unwrap_or(DataType::Text).type_name(),
+            data_type: column.data_type().type_name(),
             not_null: column.not_null,
         };
         let primary_key = self.key().into_iter().map(str::to_owned).collect();
@@ -228,15 +299,9 @@ impl TableFacts {
     }
 }
 
-/// Reads what `format_type` prints, such as `timestamp(3) with time zone[]`.
-fn builtin(formatted: &str) -> Option<DataType> {
-    let element = formatted.trim_end_matches("[]");
-    let (head, rest) = element.split_once('(').unwrap_or((element, ")"));
-    let (modifiers, tail) = rest.split_once(')')?;
-    let name = TypeName {
-        modifiers: modifiers.split_terminator(',').map(|number| number.parse().ok()).collect::<Option<_>>()?,
-        array_dimensions: (element != formatted).into(),
-        ..TypeName::new(format!("{head}{tail}"))
-    };
-    name.builtin().ok()?
+impl ColumnFacts {
+    /// A type that is not built in arrives as text.
+    fn data_type(&self) -> DataType {
+        postgres::builtin(&self.base_type).filter(|_| self.is_built_in).unwrap_or(DataType::Text)
+    }
 }

@@ -38,7 +38,8 @@ struct Shared {
     changed: Notify,
 }
 
-struct Region {
+#[derive(Clone)]
+pub struct Region {
     schema: Arc<RegionSchema>,
     ledger: Option<String>,
     rows: BTreeMap<Vec<u8>, Vec<Value>>,
@@ -47,7 +48,7 @@ struct Region {
     trouble: Trouble,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Trouble {
     delay: Duration,
     error: Option<RegionsError>,
@@ -112,6 +113,16 @@ impl MemoryRegions {
 
     pub fn outbox_bytes(&self, id: RegionId) -> u64 {
         self.with(id, |region| region.run(id, async |tables| Ok(tables.outbox_bytes())))
+    }
+
+    #[allow(dead_code, reason = "the datanode's tests copy real files")]
+    pub fn copy(&self, region: RegionId) -> Region {
+        self.0.regions.lock()[&region].clone()
+    }
+
+    #[allow(dead_code, reason = "the datanode's tests copy real files")]
+    pub fn put_back(&self, region: RegionId, copy: Region) {
+        self.0.regions.lock().insert(region, copy);
     }
 
     /// Delays every call of an actor.

@@ -1,6 +1,7 @@
 //! Column types: PostgreSQL's built-in types with their modifiers, arrays and enums.
 
 mod builtin;
+mod widening;
 
 use std::fmt;
 use std::sync::Arc;

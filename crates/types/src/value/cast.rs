@@ -2,7 +2,7 @@
 
 use super::calendar::{self, DAY_MICROS};
 use super::error::{Result, overflow};
-use super::{Interval, Numeric, Value, ValueError, float};
+use super::{Interval, Numeric, Value, ValueError, encode_key, float};
 use crate::{DataType, OpaqueType};
 
 /// Where a cast happens. Each context allows all that the ones before it allow.
@@ -101,6 +101,16 @@ impl Value {
             return Err(no_cast(from, to));
         }
         self.clone().convert(from, to)?.constrain(to, context)
+    }
+
+    /// Refuses a `stored` value of type `to` from which this one, of type `from`, cannot be got back. It was then rounded
+    /// or cut, and another value might have come to the same.
+    pub fn check_kept(&self, from: &DataType, stored: &Self, to: &DataType) -> Result<()> {
+        let is_same = |back: Result<Self>| back.is_ok_and(|back| encode_key([&back]) == encode_key([self]));
+        let is_kept = *to.element() == DataType::Jsonb
+            || is_same(stored.cast(to, from, CastContext::Explicit))
+            || is_same(Self::parse(from, &stored.to_string()));
+        is_kept.then_some(()).ok_or_else(|| ValueError::invalid(format!("type {to} would round or cut a {from} value")))
     }
 
     /// Changes the type, leaving the target's length or precision to [`Value::constrain`].

@@ -151,7 +151,12 @@ async fn a_seal_holds_until_a_later_start(mut rig: Rig) {
     let mut old = rig.attach_both().await;
     old.write(&["+1|a"]).await;
     let seal = rig.stream_call(StreamAction::Seal { state: INPUT, regions: vec![rig.region()] });
-    let state = InputState { region: rig.region(), position: old.position, progress: "at 0/1+0".into() };
+    let state = InputState {
+        region: rig.region(),
+        position: old.position,
+        progress: "at 0/1+0".into(),
+        ..InputState::default()
+    };
     assert_eq!(rig.node.stream_state(seal.clone()).await.unwrap(), [state]);
     rig.restart().await;
 

@@ -103,7 +103,13 @@ ALTER TABLE sales ADD total numeric NOT NULL DEFAULT 0;
 ALTER TABLE sales RENAME count TO amount;
 --> InUse: cannot rename column count of table sales: source shop feeds it. Drop the column, and add it again as the source has it
 ALTER TABLE sales ALTER count TYPE text;
---> InUse: cannot change the type of column count of table sales: source shop feeds it. Drop the column, and add it again as the source has it
+--> table sales
+-->   - count bigint default 0
+-->   + count text default 0
+--> job sales
+-->   - read public.orders at postgres://app@db/shop secret shop snapshots 2
+-->   + read public.orders at postgres://app@db/shop secret shop snapshots 3
+--> 2 region(s) of sales: version 8
 ALTER TABLE sales DROP CONSTRAINT orders_pkey;
 --> InUse: cannot change the primary key of table sales: source shop feeds the table by it. First run: ALTER TABLE sales DROP CONNECTOR
 CREATE UNIQUE INDEX ON sales (id, count);
@@ -118,8 +124,8 @@ ALTER SOURCE shop SET (url = 'postgres://app@new/shop');
 -->   - postgres://app@db/shop secret shop
 -->   + postgres://app@new/shop secret shop
 --> job sales
--->   - read public.orders at postgres://app@db/shop secret shop snapshots 2
--->   + read public.orders at postgres://app@new/shop secret shop snapshots 2
+-->   - read public.orders at postgres://app@db/shop secret shop snapshots 3
+-->   + read public.orders at postgres://app@new/shop secret shop snapshots 3
 --> job follows
 -->   - read public.follows at postgres://app@db/shop secret shop as edges snapshots 1
 -->   + read public.follows at postgres://app@new/shop secret shop as edges snapshots 1
@@ -128,13 +134,13 @@ ALTER SOURCE IF EXISTS absent RESET (password_secret);
 --> warning: source absent does not exist, skipping
 ALTER TABLE sales DROP CONNECTOR;
 --> job sales
--->   - read public.orders at postgres://app@new/shop secret shop snapshots 2
+-->   - read public.orders at postgres://app@new/shop secret shop snapshots 3
 ALTER TABLE sales DROP CONNECTOR;
 --> Invalid: table sales has no connector to drop: no source feeds it
 TRUNCATE sales;
 --> table sales
 --> job sales
---> 2 region(s) of sales: version 8; truncate
+--> 2 region(s) of sales: version 9; truncate
 --> loses all rows of table sales
 ALTER SOURCE shop RESET (password_secret);
 --> source shop

@@ -59,6 +59,7 @@ impl<S: Storage> StateTables<'_, S> {
             }
         }
         let input = self.ledger.input(id)?;
+        input.is_emptied &= batch.writes.is_empty();
         input.position = batch.position;
         input.progress.clone_from(&batch.progress);
         Ok(())

@@ -39,6 +39,8 @@ pub(super) struct Input {
     pub progress: String,
     pub truncated: Option<Position>,
     pub has_marks: bool,
+    #[serde(default)]
+    pub is_emptied: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -49,6 +51,9 @@ pub(super) struct Cursor {
     pub copy: Extent,
     pub acknowledged: u64,
     pub truncated: Vec<(StateTableId, Position)>,
+    /// `None` while the reader is one that does not ask for it.
+    #[serde(default)]
+    pub vouched: Option<u64>,
 }
 
 /// All that was ever written to a log.
@@ -187,8 +192,12 @@ impl Cursor {
         self.start + offset.saturating_sub(self.copy.records)
     }
 
+    pub fn last_offset(&self, outbox: Extent) -> u64 {
+        self.copy.records + outbox.records - self.start
+    }
+
     pub fn check_offset(&self, offset: u64, outbox: Extent) -> Result<()> {
-        let (first, last) = (self.acknowledged, self.copy.records + outbox.records - self.start);
+        let (first, last) = (self.acknowledged, self.last_offset(outbox));
         if (first..=last).contains(&offset) {
             return Ok(());
         }

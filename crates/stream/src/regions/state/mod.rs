@@ -108,16 +108,17 @@ impl<'a, S: Storage> StateTables<'a, S> {
             Request::OpenCursor => {
                 let cursor = self.ledger.cursor(id)?;
                 cursor.holder.open(epoch)?;
-                let (acknowledged, truncated) = (cursor.acknowledged, cursor.truncated.clone());
-                Reply::Cursor(CursorState { acknowledged, copied_rows: cursor.copy.records, truncated })
+                let (acknowledged, truncated, vouched) =
+                    (cursor.acknowledged, cursor.truncated.clone(), cursor.vouched);
+                Reply::Cursor(CursorState { acknowledged, copied_rows: cursor.copy.records, truncated, vouched })
             }
             Request::Read { after, .. } => {
                 self.ledger.cursor(id)?.holder.check(epoch)?;
                 return Ok(Reply::Page(self.read(id, *after).await?));
             }
-            Request::Acknowledge { through } => {
+            Request::Acknowledge { through, vouches } => {
                 self.ledger.cursor(id)?.holder.check(epoch)?;
-                self.acknowledge(id, *through).await?;
+                self.acknowledge(id, *through, *vouches).await?;
                 Reply::Done
             }
         };
@@ -130,8 +131,8 @@ impl<'a, S: Storage> StateTables<'a, S> {
     }
 
     fn input_state(&mut self, id: StateTableId) -> Result<InputState, RegionsError> {
-        let input = self.ledger.input(id)?;
-        Ok(InputState { region: self.region, position: input.position, progress: input.progress.clone() })
+        let Input { position, ref progress, truncated, is_emptied, .. } = *self.ledger.input(id)?;
+        Ok(InputState { region: self.region, position, progress: progress.clone(), truncated, is_emptied })
     }
 
     async fn save(&mut self) -> Result<(), S::Error> {

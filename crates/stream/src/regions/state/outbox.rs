@@ -44,6 +44,7 @@ impl<S: Storage> StateTables<'_, S> {
                 self.clear_marks(input).await?;
             }
         }
+        self.ledger.inputs.values_mut().for_each(|input| input.is_emptied |= truncated);
         let truncate = truncated.then(|| OutboxChange::Truncate(TruncateId::Statement(id.to_owned())));
         let barrier = (from.version != schema.version).then(|| OutboxChange::Barrier(schema.clone()));
         let record = |change| OutboxRecord { change, lsn: Lsn(0), snapshot: false };
@@ -150,13 +151,14 @@ impl<S: Storage> StateTables<'_, S> {
         Ok((records, extent.bytes.saturating_sub(end_bytes)))
     }
 
-    pub(super) async fn acknowledge(&mut self, id: StateTableId, through: u64) -> Result<(), S::Error> {
+    pub(super) async fn acknowledge(&mut self, id: StateTableId, through: u64, vouches: bool) -> Result<(), S::Error> {
         let written = self.ledger.outbox.written;
         let cursor = self.ledger.cursor(id)?;
+        cursor.check_offset(through.max(cursor.acknowledged), written)?;
+        cursor.vouched = vouches.then(|| cursor.last_offset(written));
         if through <= cursor.acknowledged {
             return Ok(());
         }
-        cursor.check_offset(through, written)?;
         if std::mem::replace(&mut cursor.acknowledged, through) < cursor.copy.records {
             self.storage.trim(Log::Copy(id), through).await?;
         }
@@ -200,6 +202,6 @@ fn key_types(schema: &RegionSchema) -> Vec<(ColumnId, &DataType)> {
 fn damaged() -> RegionsError {
     RegionsError::new(
         RegionsErrorKind::BadData,
-        "records are missing from its outbox. Drop the sink and create it again",
+        "records are missing from its outbox. Have the sink start over with `metasrv job snapshot`",
     )
 }

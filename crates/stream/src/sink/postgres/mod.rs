@@ -3,7 +3,10 @@
 //! Its cursor is a row of `metasrv_sink_cursors`, in the copy's schema. Every transaction begins by updating that row
 //! under the actor's epoch, so a predecessor that still runs on another node can commit nothing.
 
-use std::collections::BTreeMap;
+mod statements;
+mod table;
+mod writer;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,14 +14,15 @@ use async_trait::async_trait;
 use metasrv_catalog::job::{Connection, Epoch, ExternalName, Lsn, SinkSchema};
 use metasrv_catalog::region::RegionSchema;
 use metasrv_pg::Profile;
-use metasrv_types::{Value, encode_key, quote_identifier};
+use metasrv_types::quote_identifier;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, GenericClient, Statement, Transaction};
+use tokio_postgres::{Client, GenericClient, Transaction};
 
+use self::statements::Layout;
+use self::table::TargetFacts;
+use self::writer::Writer;
 use super::cursor::{Cursor, Shape, decode, differ, encode};
 use super::project::Projection;
-use super::statements::Layout;
 use super::{Change, Definition, Offsets, Output, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::{SINK_IDLE_TRANSACTION_TIMEOUT, SINK_LOCK_TIMEOUT};
@@ -26,9 +30,6 @@ use crate::postgres::{Session, connect, quoted};
 
 const CURSORS: &str = "metasrv_sink_cursors";
 const LOCK_CURSORS: &str = "SELECT pg_advisory_xact_lock(hashtext('metasrv_sink_cursors'))";
-const COLUMNS: &str =
-    "SELECT attname::text, format_type(atttypid, -1), attnotnull AND NOT atthasdef AND attidentity = ''
-    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
 
 pub(super) struct PostgresSink {
     pub definition: Arc<Definition>,
@@ -60,32 +61,15 @@ impl PostgresSink {
         })
     }
 
-    /// Checks that the table can take the rows, and returns its type for each column.
-    async fn check_table(&self, client: &(impl GenericClient + Sync), layout: &Layout<'_>) -> Result<Vec<String>> {
+    /// Checks that the table can take the rows.
+    async fn check_table(&self, client: &(impl GenericClient + Sync), layout: &Layout<'_>) -> Result<TargetFacts> {
         let table = layout.table;
-        let rows = client.query(COLUMNS, &[&table]).await?;
         if !exists(client, table).await? {
             return Err(self.definition.broken(format!("PostgreSQL table {table} is gone")));
         }
-        let mut found: BTreeMap<String, (String, bool)> =
-            rows.iter().map(|row| (row.get(0), (row.get(1), row.get(2)))).collect();
-        let mut types = Vec::new();
-        for column in layout.columns {
-            let name = quote_identifier(&column.name);
-            let Some((data_type, _)) = found.remove(&column.name) else {
-                let fix = format!("In PostgreSQL, run: ALTER TABLE {table} ADD COLUMN {name} {}", column.data_type);
-                return Err(Error::refused(format!("PostgreSQL table {table} has no column {name}"), fix));
-            };
-            types.push(data_type);
-        }
-        if let Some((name, _)) = found.iter().find(|(_, (_, is_required))| *is_required) {
-            let name = quote_identifier(name);
-            let cause = format!("PostgreSQL table {table} requires column {name}, which the sink does not write");
-            let fix = format!("In PostgreSQL, run: ALTER TABLE {table} ALTER COLUMN {name} DROP NOT NULL");
-            return Err(Error::refused(cause, fix));
-        }
+        let facts = TargetFacts::load(client, layout).await?;
         match client.batch_execute(&layout.rehearse()).await {
-            Ok(()) => Ok(types),
+            Ok(()) => Ok(facts),
             Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
                 let key = layout.key_names();
                 let fix = format!("In PostgreSQL, run: ALTER TABLE {table} ADD UNIQUE ({key})");
@@ -142,7 +126,12 @@ impl PostgresSink {
     }
 
     fn failure(&self, error: tokio_postgres::Error) -> Error {
-        let error = Error::from(error);
+        // Changes from different regions come in any order, and a snapshot's in that of the key.
+        let is_clash = error.code() == Some(&SqlState::UNIQUE_VIOLATION);
+        let mut error = Error::from(error);
+        if is_clash {
+            error.fix = format!("Drop that key in PostgreSQL, or run: metasrv job snapshot {}", self.definition.name);
+        }
         Error { cause: format!("cannot write table {}: {}", quoted(&self.table), error.cause), ..error }
     }
 
@@ -234,16 +223,14 @@ struct PostgresOutput<'a> {
     writer: Option<Writer>,
 }
 
-struct Writer {
-    key: Vec<usize>,
-    upsert: Statement,
-    delete: Option<Statement>,
-}
-
 #[async_trait]
 impl Output for PostgresOutput<'_> {
     fn offsets(&self) -> Offsets {
         self.cursor.offsets.clone()
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.cursor.snapshots != self.sink.definition.merge.snapshots
     }
 
     async fn reshape(&mut self, schema: &Arc<RegionSchema>) -> Result<Projection> {
@@ -256,36 +243,26 @@ impl Output for PostgresOutput<'_> {
             transaction.batch_execute(&layout.alter(&old)).await.map_err(|error| sink.failure(error))?;
             transaction.commit().await?;
         }
-        let types = sink.check_table(&*self.client, &layout).await?;
-        let types: Vec<_> = types.iter().map(String::as_str).collect();
-        let upsert = self.client.prepare(&layout.upsert(&types)).await?;
-        let delete = match layout.key {
-            [] => None,
-            _ => Some(self.client.prepare(&layout.delete(&types)).await?),
-        };
-        self.writer = Some(Writer { key: layout.key.to_vec(), upsert, delete });
+        let facts = sink.check_table(&*self.client, &layout).await?;
+        self.writer = Some(Writer::prepare(&self.client, &layout, schema, facts).await?);
         Ok(shape.projection)
     }
 
     async fn write(&mut self, changes: Vec<Change>, offsets: Offsets) -> Result<()> {
         let (sink, writer) = (self.sink, self.writer.as_ref().expect("reshape comes first"));
-        let (deleted, written) = net(changes, &writer.key);
         self.cursor.offsets = offsets;
         let transaction = sink.begin(&mut self.client, &self.epoch, &self.cursor).await?;
-        if let Some(delete) = &writer.delete {
-            execute(&transaction, delete, &deleted).await.map_err(|error| sink.failure(error))?;
-        }
-        execute(&transaction, &writer.upsert, &written).await.map_err(|error| sink.failure(error))?;
+        writer.write(&transaction, changes, |error| sink.failure(error)).await?;
         transaction.commit().await.map_err(|error| sink.failure(error))
     }
 
     async fn truncate(&mut self, _: Lsn, offsets: Offsets) -> Result<()> {
         let (sink, table) = (self.sink, quoted(&self.sink.table));
-        self.cursor.offsets = offsets;
+        let event = sink.definition.why_emptied(self.is_outdated());
+        (self.cursor.offsets, self.cursor.snapshots) = (offsets, sink.definition.merge.snapshots);
         let transaction = sink.begin(&mut self.client, &self.epoch, &self.cursor).await?;
         if self.had_rows && has_rows(&transaction, &table).await? {
-            let upstream = &sink.definition.merge.table.name;
-            let cause = format!("{upstream} was truncated, and PostgreSQL table {table} had rows before the sink");
+            let cause = format!("{event}, and PostgreSQL table {table} had rows before the sink");
             return Err(Error::refused(cause, format!("If they may go too, run in PostgreSQL: TRUNCATE {table}")));
         }
         // Unlike TRUNCATE, this needs no further right and waits for no reader.
@@ -295,35 +272,6 @@ impl Output for PostgresOutput<'_> {
         self.had_rows = false;
         transaction.commit().await.map_err(|error| sink.failure(error))
     }
-}
-
-/// The keys to delete and the rows to write, such that no key is among them twice.
-fn net(changes: Vec<Change>, key: &[usize]) -> (Vec<Vec<Value>>, Vec<Vec<Value>>) {
-    if key.is_empty() {
-        return (Vec::new(), changes.into_iter().filter_map(|change| change.new).collect());
-    }
-    let key_of = |row: &[Value]| key.iter().map(|position| row[*position].clone()).collect::<Vec<_>>();
-    let mut last = BTreeMap::new();
-    for Change { old, new, .. } in changes {
-        for (row, stays) in old.map(|row| (row, false)).into_iter().chain(new.map(|row| (row, true))) {
-            last.insert(encode_key(key.iter().map(|position| &row[*position])), (row, stays));
-        }
-    }
-    let (written, deleted): (Vec<_>, Vec<_>) = last.into_values().partition(|(_, stays)| *stays);
-    (deleted.iter().map(|(row, _)| key_of(row)).collect(), written.into_iter().map(|(row, _)| row).collect())
-}
-
-/// Passes the rows as one array for each column.
-async fn execute(
-    transaction: &Transaction<'_>,
-    statement: &Statement,
-    rows: &[Vec<Value>],
-) -> Result<(), tokio_postgres::Error> {
-    let Some(first) = rows.first() else { return Ok(()) };
-    let column = |index: usize| rows.iter().map(|row| row[index].to_text()).collect::<Vec<_>>();
-    let arrays: Vec<_> = (0..first.len()).map(column).collect();
-    let parameters: Vec<_> = arrays.iter().map(|array| array as &(dyn ToSql + Sync)).collect();
-    transaction.execute(statement, &parameters).await.map(drop)
 }
 
 async fn exists(client: &(impl GenericClient + Sync), table: &str) -> Result<bool> {

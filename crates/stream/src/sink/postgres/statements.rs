@@ -39,13 +39,19 @@ impl Layout<'_> {
             Some(_) => "NULL".to_owned(),
             None => format!("NULL::{}", column.data_type),
         });
-        format!("EXPLAIN {}; EXPLAIN DELETE FROM {}", self.insert(&format!("VALUES ({})", list(nulls))), self.table)
+        format!(
+            "EXPLAIN {}; EXPLAIN DELETE FROM {}",
+            self.insert(&format!("VALUES ({})", list(nulls)), &[]),
+            self.table
+        )
     }
 
     /// Takes an array of texts for each column. `types` are the table's own, without modifiers: a cast to a length
     /// would cut a value short where an assignment refuses it.
-    pub fn upsert(&self, types: &[&str]) -> String {
-        self.insert(&unnest(types.iter().copied()))
+    ///
+    /// A row that meets another spelling of its key in one of the `loose` columns is left out of the count.
+    pub fn upsert(&self, types: &[&str], loose: &[usize]) -> String {
+        self.insert(&unnest(types.iter().copied()), loose)
     }
 
     /// Takes an array of texts for each column of the key.
@@ -76,13 +82,18 @@ impl Layout<'_> {
         actions.iter().map(|action| format!("ALTER TABLE {} {action};", self.table)).collect()
     }
 
-    fn insert(&self, rows: &str) -> String {
-        let others = self.all().filter(|index| !self.key.contains(index));
+    fn insert(&self, rows: &str, loose: &[usize]) -> String {
+        let is_same =
+            |index: &usize| format!(" AND target.{0}::text COLLATE \"C\" = excluded.{0}::text", self.name(*index));
+        let others = self.all().filter(|index| !self.key.contains(index) || loose.contains(index));
         let assignments = list(others.map(|index| format!("{0} = excluded.{0}", self.name(index))));
         let on_conflict = match (self.key_names().as_str(), assignments.as_str()) {
             ("", _) => String::new(),
             (key, "") => format!("ON CONFLICT ({key}) DO NOTHING"),
-            (key, _) => format!("ON CONFLICT ({key}) DO UPDATE SET {assignments}"),
+            (key, _) => {
+                let condition: String = loose.iter().map(is_same).collect();
+                format!("ON CONFLICT ({key}) DO UPDATE SET {assignments} WHERE true{condition}")
+            }
         };
         let names = list(self.all().map(|index| self.name(index)));
         format!("INSERT INTO {} AS target ({names}) OVERRIDING SYSTEM VALUE {rows} {on_conflict}", self.table)

@@ -121,7 +121,7 @@ async fn a_crash_of_the_source_loses_and_repeats_nothing() {
     rig.sql("UPDATE t SET n = n + 1; UPDATE t SET n = n + 1").await;
     rig.until_equal(&running).await;
     rig.server.restart();
-    rig.client = source::connect(&rig.source.connection, None).await.unwrap();
+    rig.reconnect().await;
     rig.sql("UPDATE t SET n = n + 1").await;
     rig.until_equal(&running).await;
     assert_eq!(count_steps(&rig).await, 30);

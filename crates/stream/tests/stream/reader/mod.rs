@@ -2,7 +2,10 @@
 
 mod events;
 mod flow;
+mod forks;
+mod harm;
 mod hosted;
+mod partitions;
 mod rig;
 mod snapshots;
 mod source_changes;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use metasrv_catalog::job::*;
 use metasrv_catalog::region::*;
@@ -11,7 +11,7 @@ use metasrv_catalog::*;
 use metasrv_stream::reader::Reader;
 use metasrv_stream::regions::{OutboxRecord, Regions, TextRow};
 use metasrv_stream::{Error, postgres, source};
-use metasrv_testing::{PATIENCE, Postgres, until_async};
+use metasrv_testing::{PATIENCE, Postgres};
 use metasrv_types::*;
 use tokio::task::JoinHandle;
 use tokio_postgres::SimpleQueryMessage;
@@ -57,6 +57,7 @@ impl Rig {
             relation: false,
             split: Some(SplitAssignment { slot: SLOT.into(), boundary: Position::default() }),
             snapshot_requests: 1,
+            operator_request: 0,
             snapshot: SnapshotAssignment::default(),
         };
         let table = Table::new(TableId(1), QualifiedName::new("default", "public", "t"));
@@ -70,6 +71,10 @@ impl Rig {
         rig.define(script).await;
         rig.provision().await.unwrap();
         rig
+    }
+
+    pub async fn three_rows() -> Self {
+        Self::new(&format!("{COUNTERS}; INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)")).await
     }
 
     pub async fn define(&mut self, script: &str) {
@@ -146,6 +151,17 @@ impl Rig {
         running
     }
 
+    /// What `job snapshot` does to the job.
+    pub fn order_snapshot(&mut self) {
+        self.source.snapshot_requests += 1;
+        self.source.operator_request = self.source.snapshot_requests;
+    }
+
+    /// After a restart of the server.
+    pub async fn reconnect(&mut self) {
+        self.client = source::connect(&self.source.connection, None).await.unwrap();
+    }
+
     /// Seals the regions and gives a new reader what a replacement would.
     pub fn reassign(&mut self) {
         let fence = self.fence();
@@ -195,9 +211,8 @@ impl Rig {
     }
 
     pub async fn until_equal(&self, running: &Running) {
-        running.until(|status| status.state == ActorState::Running && status.error.is_none()).await;
         let expected = self.source_rows().await;
-        until_async(PATIENCE, async || self.rows() == expected).await;
+        running.until(|it| it.state == ActorState::Running && it.error.is_none() && self.rows() == expected).await;
     }
 
     /// Runs `statement` over and over, with `{i}` counting up, until the result is awaited.
@@ -252,7 +267,11 @@ impl Running {
     }
 
     pub async fn until(&self, condition: impl Fn(&ActorStatus) -> bool) {
-        until_async(PATIENCE, async || condition(&self.reader.status())).await;
+        let deadline = Instant::now() + PATIENCE;
+        while !condition(&self.reader.status()) {
+            assert!(Instant::now() < deadline, "it stays at {:?}", self.reader.status());
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 
     pub async fn until_stopped_by(&self, cause: &str) -> JobError {

@@ -203,3 +203,40 @@ async fn a_join_table_is_copied_as_edges_and_any_other_is_refused() {
     rig.sql("DELETE FROM t WHERE fan = star").await;
     rig.until_equal(&running).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_key_is_compared_by_its_own_operators_wherever_they_lie() {
+    let mut rig = Rig::empty().await;
+    rig.define(
+        "CREATE SCHEMA hidden; CREATE EXTENSION citext SCHEMA hidden; CREATE EXTENSION ltree SCHEMA hidden;
+         CREATE TYPE pair AS (a int, b text);
+         CREATE TABLE t (name hidden.citext, path hidden.ltree, pair pair, code char(3), v \"char\",
+                         PRIMARY KEY (name, path, pair, code));
+         INSERT INTO t SELECT CASE WHEN i % 10 = 3 THEN 'User' ELSE 'user' END || i / 200, ('a.' || i / 50)::hidden.ltree,
+                              (i / 20, 'x y')::pair, i % 20, '' FROM generate_series(1, 6000) i",
+    )
+    .await;
+    rig.provision().await.unwrap();
+    rig.run().await.stop().await;
+    assert_eq!(rig.rows().len(), 6000);
+    rig.order_snapshot();
+    rig.run().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_first_copy_keeps_no_row_that_a_crash_of_the_source_takes_back() {
+    let mut rig = Rig::new(&format!("{COUNTERS}; INSERT INTO t SELECT generate_series(1, 20000), 0")).await;
+    rig.server.admin_sql("postgres", "ALTER SYSTEM SET wal_writer_delay = '10s'; SELECT pg_reload_conf()");
+    rig.sql("BEGIN; SET LOCAL synchronous_commit = off; INSERT INTO t VALUES (0, 0); COMMIT").await;
+    let committed = rig.value("SELECT pg_current_wal_insert_lsn()").await;
+    rig.regions.slow(REGIONS[0], Duration::from_millis(300));
+    let running = rig.start();
+    until_async(PATIENCE, async || !rig.rows().is_empty()).await;
+    assert_eq!(rig.value(&format!("SELECT pg_current_wal_flush_lsn() >= '{committed}'")).await, "t");
+    rig.server.restart();
+    rig.reconnect().await;
+    rig.regions.slow(REGIONS[0], Duration::ZERO);
+    rig.until_equal(&running).await;
+}

@@ -32,9 +32,11 @@ async fn each_refusal_prints_a_statement_that_mends_it() {
     rig.server.admin_sql(&rig.database, "ALTER TABLE t OWNER TO app");
     rig.define("").await;
     rig.server.admin_sql(&rig.database, "ALTER TABLE t OWNER TO postgres; GRANT SELECT ON t TO app");
-    for cause in ["is generated", "may not publish"] {
-        apply_fix(&rig, rig.provision().await.unwrap_err(), cause);
+    if rig.server.version() < 18 {
+        assert!(rig.provision().await.unwrap_err().fix.ends_with("ALTER TABLE default.public.t DROP COLUMN twice;"));
+        rig.table.columns.pop();
     }
+    apply_fix(&rig, rig.provision().await.unwrap_err(), "may not publish");
     rig.provision().await.unwrap();
 }
 
@@ -43,10 +45,10 @@ async fn each_refusal_prints_a_statement_that_mends_it() {
 async fn what_cannot_feed_a_job_is_refused_by_name() {
     let rig = Rig::empty().await;
     assert_eq!(rig.describe().await.unwrap_err().cause, "table public.t does not exist at the source");
-    rig.sql("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id); ALTER TABLE t REPLICA IDENTITY FULL").await;
-    assert!(rig.describe().await.unwrap_err().cause.contains("public.t is partitioned"));
+    rig.sql("CREATE VIEW t AS SELECT 1 id").await;
+    assert!(rig.describe().await.unwrap_err().cause.contains("public.t is not a table"));
     let moved = SourceQuery { table: None, slot: Some("absent".into()), ..rig.query() };
-    assert_eq!(source::describe(&moved, None).await.unwrap_err().cause, "the database has no replication slot absent");
+    assert_eq!(source::describe(&moved, None).await.unwrap_err().cause, "the database has no publication absent");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -73,7 +75,8 @@ async fn columns_are_described_as_built_in_types() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_password_comes_from_the_secrets_folder_and_is_never_shown() {
-    const PASSWORD: &str = "s3cret p@ss'wörd";
+    // SCRAM normalizes the space and the accent.
+    const PASSWORD: &str = "s3cret\u{a0}p@ss'wo\u{308}rd";
     let mut rig = Rig::new(&format!("{COUNTERS}; INSERT INTO t VALUES (1, 1)")).await;
     rig.server.admin_sql("postgres", &format!("ALTER ROLE app PASSWORD '{}'", PASSWORD.replace('\'', "''")));
     let rules = rig.server.admin_sql("postgres", "SHOW hba_file");
@@ -110,4 +113,16 @@ async fn a_password_comes_from_the_secrets_folder_and_is_never_shown() {
         () = until_async(PATIENCE, async || reader.status().state == ActorState::Running) => {}
     }
     assert_eq!(rig.rows(), rig.source_rows().await);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn money_in_a_currency_without_cents_is_refused() {
+    let mut rig =
+        Rig::new("CREATE TABLE t (id int PRIMARY KEY, price money[]); INSERT INTO t VALUES (1, '{10}')").await;
+    rig.run().await.stop().await;
+    rig.server.restart_with_yen();
+    rig.server.admin_sql("postgres", "ALTER ROLE app SET lc_monetary = 'yen'");
+    let error = rig.start().until_stopped_by("not counted in cents").await;
+    assert!(error.fix.contains("DROP COLUMN price"), "{error:?}");
 }

@@ -3,12 +3,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metasrv_catalog::job::*;
+use metasrv_stream::regions::WriteOp;
 use metasrv_stream::{Folders, Host};
 use metasrv_testing::{PATIENCE, Postgres, until_async};
 use metasrv_types::*;
 
 use super::merge::alter_three_times;
-use super::rig::{CURSOR, Rig, table};
+use super::rig::{CURSOR, Rig, row, table};
 
 const COPY: &str = r#""the ""copy""""#;
 
@@ -212,4 +213,68 @@ async fn a_sink_whose_target_is_gone_says_so_and_can_be_dropped() {
 
     rig.release(&job).await;
     assert_eq!(server.tables(), [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn rows_that_trade_a_unique_value_are_written_in_their_order() {
+    let (rig, server) = (Rig::new(), Server::new());
+    server.sql("CREATE TABLE {copy} (id bigint PRIMARY KEY, total int UNIQUE)");
+    let job = server.job(&rig, false);
+    rig.prepare(&job).await;
+    for row in ["3|10", "6|20", "3|0", "6|10", "3|20"] {
+        rig.put(row).await;
+    }
+    rig.delete(6).await;
+    rig.put("0|10").await;
+    rig.start(&job).await;
+    rig.drained().await;
+    assert_eq!(server.rows(), ["0|10", "3|20"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_table_that_would_round_a_value_or_merge_two_keys_stops_the_sink() {
+    let orders = table("orders", &[("id", DataType::Text), ("total", DataType::Numeric(None))], 0..3);
+    let (rig, server) = (Rig::over(orders), Server::new());
+    server.sql("CREATE EXTENSION citext; CREATE TABLE {copy} (id citext PRIMARY KEY, total numeric)");
+    let put = async |text| rig.write(0, WriteOp::Upsert(row(text)), false).await;
+    rig.create(&server.job(&rig, false)).await;
+    put("a|1.5").await;
+    rig.drained().await;
+
+    server.sql("ALTER TABLE {copy} ALTER total TYPE numeric(8, 1)");
+    put("a|1.55").await;
+    rig.reports(ActorState::Stopped, "would round or cut").await;
+    assert_eq!(server.rows(), ["a|1.5"]);
+    server.sql(rig.status().error.unwrap().fix.strip_prefix("In PostgreSQL, run: ").unwrap());
+    until_async(PATIENCE, async || server.rows() == ["a|1.55"]).await;
+
+    put("A|2").await;
+    rig.reports(ActorState::Stopped, "two different keys").await;
+    assert_eq!(server.rows(), ["a|1.55"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_region_that_went_back_stops_the_sink_until_a_snapshot_even_if_its_outbox_has_grown_again() {
+    let (rig, server) = (Rig::new(), Server::new());
+    let mut job = server.job(&rig, false);
+    rig.create(&job).await;
+    rig.put("0|1").await;
+    rig.drained().await;
+    let older = rig.regions.copy(RegionId(0));
+    rig.put("3|1").await;
+    rig.drained().await;
+    rig.stop(&job).await;
+
+    rig.regions.put_back(RegionId(0), older);
+    for row in ["6|2", "9|2"] {
+        rig.put(row).await;
+        rig.start(&job).await;
+        rig.reports(ActorState::Stopped, "has gone back in time").await;
+    }
+    assert_eq!(server.rows(), ["0|1", "3|1"]);
+    rig.snapshot(&mut job).await;
+    until_async(PATIENCE, async || server.rows() == ["0|1", "6|2", "9|2"]).await;
 }

@@ -87,7 +87,12 @@ impl Rig {
     }
 
     pub fn job(&self, project: Option<ProjectFragment>, sink: SinkFragment) -> Job {
-        let merge = MergeFragment { upstream: FragmentId(1), table: Arc::new(self.orders.clone()), cursor: CURSOR };
+        let merge = MergeFragment {
+            upstream: FragmentId(1),
+            table: Arc::new(self.orders.clone()),
+            cursor: CURSOR,
+            snapshots: 0,
+        };
         let kinds =
             [Some(FragmentKind::Merge(merge)), project.map(FragmentKind::Project), Some(FragmentKind::Sink(sink))];
         let fragments = kinds.into_iter().flatten().zip(10..).map(|(kind, id)| Fragment { id: FragmentId(id), kind });
@@ -135,6 +140,18 @@ impl Rig {
 
     pub async fn stop(&self, job: &Job) {
         self.run(|job| StreamAction::Stop { job: job.id, actor: job.actor().unwrap() }, job).await.unwrap();
+    }
+
+    /// What `job snapshot` does to a sink.
+    pub async fn snapshot(&self, job: &mut Job) {
+        let FragmentKind::Merge(merge) = &mut job.fragments[0].kind else { panic!("a sink starts with a merge") };
+        let old = std::mem::replace(&mut merge.cursor, StateTableId(100 + merge.snapshots));
+        merge.snapshots += 1;
+        for route in &self.orders.routes {
+            self.regions.detach(route.region, old);
+            self.regions.attach(route.region, merge.cursor, StateTableKind::Cursor);
+        }
+        self.start(job).await;
     }
 
     pub async fn undo(&self, job: &Job) {
