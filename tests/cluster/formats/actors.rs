@@ -35,7 +35,7 @@ fn finish(fixture: &Path, type_name: &str, step: &str) -> Cluster {
     let mut cluster = unpack(fixture);
     cluster.servers[0].restart();
     let cli = cluster.cli();
-    let procedure = unfinished(&cli).into_iter().find(|procedure| kind(procedure) == type_name).unwrap();
+    let procedure = cli.ok(&["procedure", "list"]).into_iter().find(|procedure| kind(procedure) == type_name).unwrap();
     assert_eq!(procedure["step"], step);
     for _ in 0..2 {
         cluster.add_node(&Engine::Sqlite);

@@ -22,7 +22,7 @@ const TYPES: &str = "AdoptTable AlterEnum AlterSequence AlterTable ClearPoison C
     DropRegions DropSchema DropSequence DropSink DropTable Insert MigrateRegion RecoverJob RemoveNode RenameIndex Repair \
     ReplaceStreamJob Script SnapshotJob Truncate";
 /// They wait behind others, and then find nothing to do.
-const REFUSED: [&str; 2] = ["ClearPoison", "SnapshotJob"];
+const REFUSED: [&str; 1] = ["ClearPoison"];
 
 /// The folder of a fixture. Under scripts/record-fixtures, `record` first fills it anew.
 fn fixture(name: &str, record: fn(&Path)) -> PathBuf {

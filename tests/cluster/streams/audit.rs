@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 /// A version of a row that came or went. An update is two of them.
 struct Half {
     id: u64,
-    n: u64,
+    n: Value,
     added: bool,
 }
 
@@ -22,7 +22,7 @@ pub fn read(path: &Path) -> Vec<Value> {
 fn halves(event: &Value) -> Vec<Half> {
     let half = |(field, added): (&str, bool)| {
         let row = event.get(field)?;
-        Some(Half { id: row["id"].as_u64().unwrap(), n: row["n"].as_u64().unwrap(), added })
+        Some(Half { id: row["id"].as_u64().unwrap(), n: row["n"].clone(), added })
     };
     [("old_data", false), ("new_data", true), ("data", true)].into_iter().filter_map(half).collect()
 }
@@ -35,7 +35,7 @@ pub fn replay(events: &[Value]) -> Vec<Value> {
             rows.clear();
         }
         for Half { id, n, added } in halves(event) {
-            let before = if added { rows.insert(id, n) } else { rows.remove(&id) };
+            let before = if added { rows.insert(id, n.clone()) } else { rows.remove(&id) };
             assert_eq!(before, (!added).then_some(n), "the row before {event}");
         }
     }

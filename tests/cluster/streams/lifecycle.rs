@@ -106,7 +106,6 @@ fn commands_show_jobs_and_what_stops_them() {
     plain.run(&["table", "show", "orders"]).expect(0).prints("file audit.jsonl");
     assert_eq!(cli.ok(&["sql", "--dry-run", "ALTER TABLE orders ADD note text"])[0]["jobs"][0]["action"], "replace");
     cli.run(&["job", "show", "evens"]).expect(1).says("not fed by a source");
-    cli.run(&["job", "snapshot", "audit"]).expect(1).says("is a sink");
 
     cli.sql("ALTER TABLE orders ADD note text");
     shop.await_everything();

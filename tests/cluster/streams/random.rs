@@ -173,7 +173,7 @@ impl Bench {
             let jobs = self.cli.ok(&["job", "list"]);
             for job in jobs.iter().filter(|job| job["state"] == "stopped") {
                 // A job takes a moment to notice that its fix has been made.
-                let fix = text(&job["error"], "fix");
+                let fix = text(job, "fix");
                 if advised.get(&fix).is_none_or(|at| at.elapsed() > Duration::from_secs(4)) {
                     self.history.push(format!("{} is stopped: {}", job["name"], job["error"]));
                     self.follow(&fix);
