@@ -65,6 +65,8 @@ tests:
       - { series: 'metasrv_jobs{job="m", state="stopped"}', values: 1x20 }
       - { series: 'metasrv_job_lag_bytes{job="m", name="orders"}', values: 268435456x20 }
       - { series: 'metasrv_job_retained_wal_bytes{job="m", name="orders"}', values: 8589934592x20 }
+      - { series: 'metasrv_shards{job="m", state="unreachable"}', values: 1x20 }
+      - { series: 'metasrv_shards{job="m", state="drifted"}', values: 1x20 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -83,6 +85,8 @@ tests:
           - { labels: '{alertname="MetasrvJobStopped"}', value: 1 }
           - { labels: '{alertname="MetasrvJobLagging"}', value: 1 }
           - { labels: '{alertname="MetasrvJobRetainsWal"}', value: 1 }
+          - { labels: '{alertname="MetasrvShardUnreachable"}', value: 1 }
+          - { labels: '{alertname="MetasrvShardDrifted"}', value: 1 }
     alert_rule_test:
       - alertname: MetasrvJobLagging
         eval_time: 20m

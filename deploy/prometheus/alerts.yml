@@ -136,3 +136,27 @@ groups:
         annotations:
           summary: "Job {{ $labels.name }} keeps {{ $value | humanize1024 }}B of log at its source"
           runbook: docs/operations.md#a-job-is-stopped-or-behind
+      - alert: MetasrvShardUnreachable
+        expr: max by (job) (metasrv_shards{state="unreachable"}) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Shards that are unreachable: {{ $value }}. Run: metasrv shard list"
+          runbook: docs/operations.md#a-shard-differs
+      - alert: MetasrvShardDrifted
+        expr: max by (job) (metasrv_shards{state="drifted"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Shards that are drifted: {{ $value }}. Run: metasrv shard list"
+          runbook: docs/operations.md#a-shard-differs
+      - alert: MetasrvShardBehind
+        expr: max by (job) (metasrv_shards{state="behind"}) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Shards that are behind: {{ $value }}. Run: metasrv shard list"
+          runbook: docs/operations.md#a-shard-differs

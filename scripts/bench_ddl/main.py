@@ -4,6 +4,7 @@ import argparse
 import signal
 import sys
 
+import fleets
 import growth
 import speed
 from report import Report
@@ -12,6 +13,7 @@ MEASURES = {
     measure.__name__: measure
     for measure in (speed.rate, speed.shards, speed.wide, speed.schema)
     + (growth.tables, growth.churn, growth.nodes, growth.queue)
+    + (fleets.history, fleets.readers, fleets.tenants)
 }
 SETTINGS = """
 METASRV_BIN  the binary, by default target/release/metasrv: cargo build --release --features etcd

@@ -104,8 +104,8 @@ class Site(ExitStack):
         etcd.await_log("ready to serve client requests")
         return etcd
 
-    def start_postgres(self, name: str) -> str:
-        """A server with default settings, and its URL."""
+    def start_postgres(self, name: str, *settings: str) -> str:
+        """A server with default settings but for these, and its URL."""
         data, address = self.folder / name, self.address()
         data.mkdir()
         as_owner: list[Word] = []
@@ -115,7 +115,8 @@ class Site(ExitStack):
             as_owner = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
         run(*as_owner, postgres_program("initdb"), "-D", data, "--no-sync", "-U", "bench", "-E", "UTF8", "--locale=C")
         (data / "pg_hba.conf").write_text("host all all 127.0.0.0/8 trust\n")
-        flags = "-D", data, "-h", self.host, "-p", address.rpartition(":")[2], "-k", ""
+        flags: list[Word] = ["-D", data, "-h", self.host, "-p", address.rpartition(":")[2], "-k", ""]
+        flags += [f"--{setting}" for setting in settings]
         postgres = self.start(name, address, *as_owner, postgres_program("postgres"), *flags, stop=signal.SIGQUIT)
         postgres.await_log("ready to accept connections")
         return f"postgres://bench@{address}/postgres"

@@ -13,6 +13,7 @@ mod drain;
 mod drift;
 mod failover;
 mod files;
+mod fleets;
 mod foreign_keys;
 mod formats;
 mod grpcurl;

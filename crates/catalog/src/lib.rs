@@ -2,6 +2,7 @@
 
 mod catalog;
 mod change;
+pub mod fleet;
 pub mod job;
 mod limits;
 mod object;

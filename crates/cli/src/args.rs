@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use crate::commands::fleet::{FleetArgs, ShardCommand};
+use crate::commands::migrate::{MigrateArgs, MigrationCommand};
 use crate::commands::recovery::{DropRegionsArgs, RepairArgs, RestoreArgs, ResumeJobArgs};
 use crate::limits::{MAX_BENCH_CLIENTS, MAX_DEV_DATANODES, MAX_DURATION};
 use crate::security::{Credentials, GuardArgs};
@@ -89,6 +91,14 @@ pub(crate) enum Command {
 pub(crate) enum ClientCommand {
     /// Run DDL: one statement, or a whole file as one transaction
     Sql(SqlArgs),
+    /// Apply a folder of migrations: each file that is not yet applied, as one change
+    Migrate(MigrateArgs),
+    /// Inspect the migrations that are applied
+    #[command(subcommand)]
+    Migration(MigrationCommand),
+    /// Add, list and remove a fleet's shards
+    #[command(subcommand)]
+    Shard(ShardCommand),
     /// Write and read a table's rows, as JSON Lines
     #[command(subcommand)]
     Rows(RowsCommand),
@@ -116,10 +126,10 @@ pub(crate) enum ClientCommand {
     /// Inspect locks
     #[command(subcommand)]
     Lock(LockCommand),
-    /// Inspect and clear poison, which marks a table whose regions may differ
+    /// Inspect and clear poison, which marks a table or a fleet whose parts may differ
     #[command(subcommand)]
     Poison(PoisonCommand),
-    /// Bring every region of a table in line with the catalog, and lift its poison
+    /// Bring a table's regions, or a fleet's shards, in line with the catalog, and lift the poison
     Repair(RepairArgs),
     /// Write one consistent copy of the metadata to a file, while DDL runs
     Backup { file: PathBuf },
@@ -129,7 +139,7 @@ pub(crate) enum ClientCommand {
         #[arg(long)]
         postgres: bool,
     },
-    /// Compare the catalog with what the engines really hold; exit 1 if they differ
+    /// Compare the catalog with what the engines and shards really hold; exit 1 if they differ
     Verify,
     /// Run a SELECT over procedures, locks, nodes, tables and jobs
     Query(crate::commands::query::QueryArgs),
@@ -256,6 +266,8 @@ pub(crate) struct SqlArgs {
     /// Skip and list what metasrv does not run (functions, triggers, views...), and what needs it, in place of refusing the file
     #[arg(long)]
     pub(crate) skip_unsupported: bool,
+    #[command(flatten)]
+    pub(crate) fleet: FleetArgs,
     #[command(flatten)]
     pub(crate) submit: SubmitArgs,
 }

@@ -58,3 +58,7 @@ pub(crate) const BENCH_ALTERS_PER_TABLE: u64 = 2_000;
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 /// How often a backup starts over after losing its leader.
 pub(crate) const BACKUP_ATTEMPTS: usize = 5;
+/// The most entries that a folder of migrations may have, how deep Flyway's may lie, and how much text they may hold.
+pub(crate) const MAX_MIGRATION_ENTRIES: usize = 100_000;
+pub(crate) const MAX_MIGRATION_DEPTH: usize = 16;
+pub(crate) const MAX_MIGRATIONS_BYTES: usize = 1 << 30;

@@ -9,6 +9,7 @@ mod error;
 mod input;
 mod limits;
 mod logging;
+mod migrations;
 mod node_http;
 mod output;
 mod process;

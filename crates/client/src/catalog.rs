@@ -51,8 +51,13 @@ impl Client {
 
     /// Compares the catalog with what the engines really hold. No findings means that they agree.
     pub async fn verify(&self) -> Result<Vec<Finding>> {
-        let pages =
-            self.list(VerifyRequest::default(), |to, request| async move { to.catalog().verify(request).await });
+        self.verify_database("").await
+    }
+
+    /// The same for one fleet alone, or, given a managed database, for all but the fleets.
+    pub async fn verify_database(&self, database: &str) -> Result<Vec<Finding>> {
+        let request = VerifyRequest { database: database.to_owned() };
+        let pages = self.list(request, |to, request| async { to.catalog().verify(request).await });
         Ok(pages.await?.into_iter().flat_map(|page| page.findings).collect())
     }
 

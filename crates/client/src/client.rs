@@ -9,6 +9,7 @@ use metasrv_proto::status::{is_not_leader, is_retryable};
 use metasrv_proto::v1::catalog_service_client::CatalogServiceClient;
 use metasrv_proto::v1::cluster_service_client::ClusterServiceClient;
 use metasrv_proto::v1::ddl_service_client::DdlServiceClient;
+use metasrv_proto::v1::fleet_service_client::FleetServiceClient;
 use metasrv_proto::v1::job_service_client::JobServiceClient;
 use metasrv_proto::v1::procedure_service_client::ProcedureServiceClient;
 use metasrv_proto::v1::recovery_service_client::RecoveryServiceClient;
@@ -63,6 +64,10 @@ impl Services {
 
     pub(crate) fn catalog(self) -> CatalogServiceClient<Channel> {
         CatalogServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn fleets(self) -> FleetServiceClient<Channel> {
+        FleetServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub(crate) fn jobs(self) -> JobServiceClient<Channel> {

@@ -94,6 +94,6 @@ impl Client {
     }
 }
 
-fn effect(request_id: &str, dry_run: bool) -> Effect<'_> {
+pub(crate) fn effect(request_id: &str, dry_run: bool) -> Effect<'_> {
     if dry_run { Effect::None } else { Effect::Change { request_id: Some(request_id) } }
 }

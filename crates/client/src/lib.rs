@@ -52,6 +52,7 @@ mod cluster;
 mod connect;
 mod ddl;
 mod error;
+mod fleet;
 mod job;
 mod leader;
 mod limits;

@@ -24,6 +24,7 @@ mod references;
 mod row_function;
 mod run;
 mod service;
+mod shards;
 mod sqlite;
 mod state;
 mod trial;

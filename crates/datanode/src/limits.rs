@@ -152,3 +152,20 @@ const _: () = assert!(MAX_COLUMNS < SQLITE_MAX_COLUMNS);
 const _: () = assert!(HEARTBEAT_TIMEOUT.as_secs() + PROBE_TIMEOUT.as_secs() < POSTGRES_OWNER_SILENCE.as_secs());
 const _: () = assert!(OUTBOX_WAIT.as_secs() < DRAIN_TIMEOUT.as_secs());
 const _: () = assert!(MOVE_LONGEST_PAUSE.as_secs() < REGION_WAIT.as_secs());
+
+/// How long a call about a shard waits for its order to end, before it answers with how that stands.
+pub(crate) const SHARD_CALL_SLICE: Duration = Duration::from_millis(200);
+/// How often a statement that runs on a shard is checked for what blocks it.
+pub(crate) const SHARD_WATCH_PERIOD: Duration = Duration::from_millis(50);
+/// How long a change waits for a lock on a shard, with the application queued behind it.
+pub(crate) const SHARD_LOCK_WAIT: Duration = Duration::from_millis(200);
+/// PostgreSQL cancels an autovacuum only for a statement that has waited `deadlock_timeout`, by default a second.
+pub(crate) const SHARD_AUTOVACUUM_WAIT: Duration = Duration::from_millis(1_200);
+/// After this long without a call from the leader, an order is given up and its open transaction rolled back.
+pub(crate) const SHARD_LEADER_SILENCE: Duration = Duration::from_secs(10);
+/// PostgreSQL itself ends a wait for a lock, or an open transaction, after this long, should the datanode freeze.
+pub(crate) const SHARD_NODE_SILENCE: Duration = Duration::from_secs(15);
+/// An unused connection to a shard is closed after this long, so that it holds up no `DROP DATABASE`.
+pub(crate) const SHARD_IDLE_TIME: Duration = Duration::from_secs(3);
+/// The same between two parts of a file, which may share temporary tables.
+pub(crate) const SHARD_SEQUEL_TIME: Duration = Duration::from_secs(600);

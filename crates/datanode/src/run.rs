@@ -21,6 +21,7 @@ use crate::limits::{DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, SWEEP_PERIOD};
 use crate::moves::MoveService;
 use crate::references::KeyService;
 use crate::service::Service;
+use crate::shards::Shards;
 use crate::state::StateService;
 use crate::{Datanode, heartbeat};
 
@@ -78,8 +79,10 @@ impl Datanode {
         }
         client.iter().for_each(|client| self.references().ask(client.clone(), self.connector()));
         let regions = client.clone().map_or_else(|| self.regions_at(Vec::new()), |client| self.regions(client));
+        let shards = Shards::server(self.clone(), folders.secrets.clone());
         let host = Host::new(regions, folders);
         let (routes, health) = self.routes(host.clone())?;
+        let routes = routes.add_service(shards);
         let (incoming, routes) = self.guard().grpc(listener, routes);
         let stop = shutdown.child_token();
         let server = Server::builder().add_routes(routes).serve_with_incoming_shutdown(incoming, stop.cancelled());

@@ -39,6 +39,14 @@ impl Error {
         Self::Refused { source: PlanError::new(kind, message) }
     }
 
+    /// For problems in what is left of a request after `count` statements.
+    pub(crate) fn after_statements(mut self, count: usize) -> Self {
+        if let Self::Problems { problems } = &mut self {
+            problems.iter_mut().for_each(|problem| problem.statement += count);
+        }
+        self
+    }
+
     pub(crate) fn unreadable(key: &str, reason: impl ToString) -> Self {
         metasrv_procedure::Error::Unreadable { key: key.to_owned(), reason: reason.to_string() }.into()
     }

@@ -7,10 +7,12 @@
 //!
 //! | Module | Holds |
 //! |---|---|
-//! | `state` | a term's data: the catalog, the nodes and the sequences, and how they are stored |
+//! | `migration` | a database's log of changes, and which migration may come next |
+//! | `state` | a term's data: the catalog, the nodes, the sequences and the shards, and how they are stored |
 //! | `datanodes` | every call to a datanode, and the one reading of their errors |
 //! | `poison`, `common` | what a poison records, and what all procedures share |
 //! | `change` | a transaction: Plan, Stage, Commit and Finish |
+//! | `fleet` | the same phases on a fleet's shards, and what an operator runs on those |
 //! | `operations`, `verify` | what an operator runs: move, drain, repair, restart a job, and compare |
 //! | `backup`, `restore`, `upgrade` | a store that comes from a backup, went back in time, or is from an earlier release |
 //! | `leader` | what a server calls |
@@ -20,8 +22,10 @@ mod change;
 mod common;
 mod datanodes;
 mod error;
+mod fleet;
 mod leader;
 mod limits;
+mod migration;
 mod operations;
 mod options;
 mod poison;
@@ -35,10 +39,13 @@ mod verify;
 pub use backup::{BACKUP_SIGNATURE, Backup, BackupError, BackupSummary, check_backup, restore_backup};
 pub use common::{TYPE_PREFIX, refusal_in};
 pub use error::{Error, Problem, Result};
+pub use fleet::{Difference, FleetRequest, Manner, ShardActivity, shard_activity, shown_dump};
 pub use leader::Leader;
 pub use metasrv_procedure as procedure;
+pub use migration::{Direction, Migration, MigrationInfo};
 pub use operations::JobInfo;
 pub use options::Options;
 pub use request::{Origin, Request, Statement, Transaction};
 pub use state::{CatalogUpdate, CatalogWatch, Finding, FindingKind, Heartbeat, JobSighting, NodeInfo};
+pub use state::{FleetStatus, ShardStatus, Standing};
 pub use transport::{Datanodes, TextRow};

@@ -69,3 +69,26 @@ const _: () = assert!(MAX_CHANGE_KEYS + 16 <= metasrv_kv::MAX_WRITE_KEYS);
 
 /// Before a drop, a node is asked about this many regions at a time, so that each answer comes soon.
 pub(crate) const DROP_CHECK_REGIONS: usize = 64;
+
+pub(crate) const MAX_FLEET_SHARDS: usize = 10_000;
+/// The text of a fleet's latest changes, which is kept to bring shards forward.
+pub(crate) const MAX_KEPT_SCRIPT_BYTES: usize = 128 << 20;
+/// The version, file name or checksum of a migration.
+pub(crate) const MAX_MIGRATION_TEXT_BYTES: usize = 1_024;
+/// The shards that a procedure shows at once, and whose times it keeps.
+pub(crate) const MAX_SHOWN_SHARDS: usize = 100;
+/// The differences that `verify` names for one shard.
+pub(crate) const MAX_SHARD_DIFFERENCES: usize = 200;
+/// The shards of one site that one call surveys.
+pub(crate) const SURVEY_SHARDS: usize = 1_000;
+/// The entries that one commit takes from the shards' logs.
+pub(crate) const MAX_ADOPTED_ENTRIES: usize = 48;
+/// How long a datanode has to say how an order stands, and how many nodes are tried for one site.
+pub(crate) const SHARD_CALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const SHARD_CALL_NODES: usize = 3;
+/// How often a staged site is told that the leader is still there.
+pub(crate) const STAGED_POLL_PERIOD: Duration = Duration::from_secs(1);
+/// The first and the longest pause after a change has given way to the application.
+pub(crate) const LOCK_BACKOFF: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(3));
+/// How often an idle fleet's shards are looked at, for the metrics and the console.
+pub(crate) const FLEET_CHECK_PERIOD: Duration = Duration::from_secs(15);

@@ -7,7 +7,7 @@ use metasrv_catalog::{Catalog, Settings, Task};
 use metasrv_procedure::Submission;
 use serde::{Deserialize, Serialize};
 
-use crate::TYPE_PREFIX;
+use crate::{Migration, TYPE_PREFIX};
 
 /// One task, and where in a file it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +66,8 @@ pub struct Request {
     pub source: String,
     /// Kept with the result.
     pub warnings: Vec<String>,
+    /// The database whose log is to record it, and as what. There must then be a transaction, if only an empty one.
+    pub migration: Option<(String, Migration)>,
 }
 
 impl Request {
@@ -73,6 +75,10 @@ impl Request {
     /// upgrade, so these bytes never change.
     pub(crate) fn fingerprint(&self) -> Vec<u8> {
         let statements = || self.transactions.iter().flat_map(|it| &it.statements);
+        if self.migration.is_some() {
+            let tasks: Vec<_> = statements().map(|it| (&it.task, &it.settings)).collect();
+            return serde_json::to_vec(&(&self.migration, tasks)).expect("tasks serialize");
+        }
         if statements().any(|it| !it.settings.is_default()) {
             let tasks: Vec<_> = statements().map(|it| (&it.task, &it.settings)).collect();
             return serde_json::to_vec(&tasks).expect("tasks serialize");

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use metasrv_catalog::Route;
+use metasrv_catalog::fleet::{ShardCall, ShardReply};
 use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
 use metasrv_catalog::region::{
     MoveCall, MoveProgress, NodeMarks, RegionCall, RegionError, RegionErrorKind, RegionOutcome, RegionReport, StoreMark,
@@ -81,6 +82,11 @@ pub trait Datanodes: Send + Sync {
     /// Moving regions is optional too.
     async fn move_regions(&self, _address: &str, _call: MoveCall) -> Result<MoveProgress, RegionError> {
         Err(RegionError::new(RegionErrorKind::Failed, "the datanode cannot move regions"))
+    }
+
+    /// So is reaching the shards of fleets.
+    async fn shards(&self, _address: &str, _call: ShardCall) -> Result<ShardReply, RegionError> {
+        Err(RegionError::new(RegionErrorKind::Failed, "the datanode does not serve fleets"))
     }
 }
 

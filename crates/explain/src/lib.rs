@@ -8,5 +8,5 @@ mod procedure;
 mod words;
 
 pub use job::{FragmentLine, fragments, job_state};
-pub use procedure::{Hindrance, Move, cancel_outlook, hindrance, meaning, next_moves, standing};
+pub use procedure::{Hindrance, Move, awaits_canary, cancel_outlook, hindrance, meaning, next_moves, standing};
 pub use words::{count, join, shell_word, sql_line};

@@ -46,7 +46,7 @@ pub fn meaning(state: State) -> &'static str {
         State::Failed => "refused before any effect",
         State::RolledBack => "wholly undone",
         State::Partial => "stopped partway; what was done stays done",
-        State::Poisoned => "unable to finish, so its table needs a repair",
+        State::Poisoned => "unable to finish, so it needs a repair",
         State::Abandoned => "ended by an operator",
         _ => "in a state that this version does not know",
     }
@@ -60,9 +60,18 @@ pub fn standing(procedure: &Procedure) -> &'static str {
     }
 }
 
+fn keeps_work(procedure: &Procedure) -> bool {
+    procedure.keeps_work || procedure.progress.is_some()
+}
+
+/// Whether it is a rollout that waits for an operator's word on its canary.
+pub fn awaits_canary(procedure: &Procedure) -> bool {
+    procedure.state() == State::Paused && procedure.step == "CanaryDone" && !procedure.undoing
+}
+
 /// Whether a live procedure can be cancelled, and with what result.
 pub fn cancel_outlook(procedure: &Procedure) -> &'static str {
-    match (procedure.cancellable, procedure.progress.is_some()) {
+    match (procedure.cancellable, keeps_work(procedure)) {
         _ if procedure.undoing => "no need: it is being undone",
         (true, false) => "yes: it would be wholly undone",
         (true, true) => "yes: what is done would stay done",
@@ -74,6 +83,10 @@ pub fn cancel_outlook(procedure: &Procedure) -> &'static str {
 /// What holds up a live procedure, if anything does.
 pub fn hindrance(procedure: &Procedure) -> Option<Hindrance<'_>> {
     let (step, cause) = (&procedure.step, procedure.error.as_deref());
+    if let Some(shard) = procedure.shards.iter().find(|shard| shard.blocker.is_some()) {
+        let predicate = format!("waits for a lock on shard {}", shard.shard);
+        return Some(Hindrance { predicate, cause: shard.blocker.as_deref() });
+    }
     let (predicate, cause) = match procedure.state() {
         State::Paused if procedure.undoing => ("is paused while undoing its work".to_owned(), cause),
         State::Paused => (format!("is paused at step {step}"), cause),
@@ -120,12 +133,13 @@ pub fn next_moves(procedure: &Procedure) -> Vec<Move> {
         // One repair lifts all of a procedure's poisons, but not every table that it names has one.
         State::Poisoned => match &procedure.tables[..] {
             [table] => offer("Once the cause is mended", format!("repair {}", shell_word(table))),
+            [] => offer("Once the cause is mended, run the remedy in", "poison list".to_owned()),
             _ => offer("Once the cause is mended, repair any one of its tables in", "poison list".to_owned()),
         },
         _ => {}
     }
     if procedure.cancellable && !procedure.undoing {
-        offer(if procedure.progress.is_some() { "Stop it" } else { "Undo it" }, format!("procedure cancel {id}"));
+        offer(if keeps_work(procedure) { "Stop it" } else { "Undo it" }, format!("procedure cancel {id}"));
     }
     if state == State::Paused {
         offer("As a last resort", format!("procedure abandon {id} --reason TEXT"));

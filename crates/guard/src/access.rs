@@ -57,6 +57,11 @@ const METHODS: &[(&str, Access)] = &[
     ("/metasrv.v1.DdlService/Execute", Admin),
     ("/metasrv.v1.DdlService/ExecuteSql", Admin),
     ("/metasrv.v1.DdlService/Repair", Admin),
+    ("/metasrv.v1.FleetService/AddShard", Admin),
+    ("/metasrv.v1.FleetService/ListMigrations", Read),
+    ("/metasrv.v1.FleetService/ListShards", Read),
+    ("/metasrv.v1.FleetService/RemoveShard", Admin),
+    ("/metasrv.v1.FleetService/RepairFleet", Admin),
     ("/metasrv.v1.JobService/GetJob", Read),
     ("/metasrv.v1.JobService/ListJobs", Read),
     ("/metasrv.v1.JobService/SnapshotJob", Admin),
@@ -93,6 +98,7 @@ const METHODS: &[(&str, Access)] = &[
     ("/metasrv.v1.RegionService/PutRows", Write),
     ("/metasrv.v1.RegionService/ScanRows", Read),
     ("/metasrv.v1.RegionStreamService/Access", Node),
+    ("/metasrv.v1.ShardService/Execute", Admin),
 ];
 
 impl Access {

@@ -24,7 +24,7 @@ pub use identity::Identity;
 pub use locale::Locale;
 pub use pool::{Lease, Pool};
 pub use replication::Endpoint;
-pub use session::{Session, TextRow, text_row};
+pub use session::{Session, TextRow, cells, text_row};
 pub use settings::{Profile, Version};
 pub use ssl::Failed;
 pub use target::Target;

@@ -140,7 +140,8 @@ pub fn text_row(row: &SimpleQueryRow) -> Result<TextRow, tokio_postgres::Error> 
     (0..row.len()).map(|position| Ok(row.try_get(position)?.map(str::to_owned))).collect()
 }
 
-pub(crate) fn cells<const N: usize>(row: TextRow) -> [String; N] {
+/// With nulls as empty strings.
+pub fn cells<const N: usize>(row: TextRow) -> [String; N] {
     let mut cells = row.into_iter();
     std::array::from_fn(|_| cells.next().flatten().unwrap_or_default())
 }

@@ -68,11 +68,14 @@ impl<'a> Draft<'a> {
     }
 
     pub fn require_database(&self, name: &str) -> Result {
-        if self.catalog.database(name).is_none() {
-            let name = quote_identifier(name);
-            refuse!(NotFound, "database {name} does not exist. Create it with: CREATE DATABASE {name}");
+        let (database, name) = (self.catalog.database(name), quote_identifier(name));
+        match database {
+            None => refuse!(NotFound, "database {name} does not exist. Create it with: CREATE DATABASE {name}"),
+            Some(database) if database.fleet => {
+                refuse!(Invalid, "database {name} is a fleet, whose shards run SQL themselves. Name it with --db")
+            }
+            Some(_) => Ok(()),
         }
-        Ok(())
     }
 
     pub fn require_schema(&self, name: &SchemaName) -> Result {

@@ -10,7 +10,7 @@ use super::error::{Result, refusal, refuse};
 use super::{Environment, Planner};
 
 pub(super) fn new_database(name: &str, environment: &mut dyn Environment) -> [Object; 2] {
-    let database = Database { id: ObjectId(environment.next_id()), name: name.to_owned(), comment: None };
+    let database = Database { id: ObjectId(environment.next_id()), name: name.to_owned(), comment: None, fleet: false };
     [Object::Database(Arc::new(database)), new_schema(SchemaName::new(name, DEFAULT_SCHEMA), environment)]
 }
 
@@ -23,6 +23,12 @@ impl Planner<'_> {
         if self.draft.catalog.database(&task.name).is_some() {
             let exists = refusal!(AlreadyExists, "database {} already exists", DatabaseName(&task.name));
             return self.skip_if(task.if_not_exists, exists);
+        }
+        if task.fleet {
+            let id = ObjectId(self.environment.next_id());
+            let fleet = Database { id, name: task.name.clone(), comment: None, fleet: true };
+            self.draft.put(Object::Database(Arc::new(fleet)));
+            return Ok(());
         }
         for object in new_database(&task.name, self.environment) {
             self.draft.put(object);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use metasrv_kv::{Term, WriteBatch};
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::live::Live;
 use crate::manager::{Shared, Staged};
@@ -77,6 +78,11 @@ impl Context {
         self.staged.get_mut().point_of_no_return = true;
     }
 
+    /// Says, from this step's commit on, whether a rollback leaves some of the work in place. If so it ends `partial`.
+    pub fn keep_work(&mut self, keeps: bool) {
+        self.staged.get_mut().keeps_work = Some(keeps);
+    }
+
     /// Poisons all the procedure's poison keys in this step's commit. They clear when it is done or rolled back.
     pub fn set_poison(&mut self, cause: impl Into<String>) {
         self.staged.get_mut().poison.set = Some(cause.into());
@@ -96,6 +102,13 @@ impl Context {
     /// each change goes to every watcher, so report a few times a second at most.
     pub fn report_progress(&self, done: u64, total: u64) {
         self.set_progress(Some(Progress { done, total }));
+    }
+
+    /// Like [`report_progress`](Self::report_progress), for anything else that the step is doing, as
+    /// [`ProcedureInfo::report`].
+    pub fn report(&self, report: Value) {
+        self.live.lock().report = Some(Arc::new(report));
+        self.shared.publish(&self.live);
     }
 
     fn set_progress(&self, progress: Option<Progress>) {
@@ -149,6 +162,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        self.live.lock().report = None;
         self.set_progress(None);
         for sequence in &self.fences {
             self.shared.fences.lock().retire(*sequence);

@@ -119,6 +119,8 @@ pub struct ProcedureInfo {
     pub activity: Option<String>,
     /// What the running step last [reported](crate::Context::report_progress).
     pub progress: Option<Progress>,
+    /// Whatever else the running step last [reported](crate::Context::report).
+    pub report: Option<Arc<Value>>,
     /// Attempts of that step, or of the rollback.
     pub attempts: u32,
     /// The last error, or why it stopped.
@@ -133,6 +135,8 @@ pub struct ProcedureInfo {
     pub undoing: bool,
     /// Whether it can only go forward.
     pub past_point_of_no_return: bool,
+    /// Whether a cancel would leave some of its work in place.
+    pub keeps_work: bool,
     /// When it was submitted.
     pub submitted_ms: u64,
     /// When it reached its step.
@@ -228,6 +232,7 @@ impl ProcedureInfo {
             step: body.step.clone(),
             activity: body.activity.clone(),
             progress: None,
+            report: None,
             attempts: body.attempts,
             error: body.error.clone().or_else(|| body.undoing.clone()),
             blocked_by: Vec::new(),
@@ -235,6 +240,7 @@ impl ProcedureInfo {
             cancellable: body.end.is_none() && record.can_turn_back() && !record.all_children_done(),
             undoing: body.undoing.is_some(),
             past_point_of_no_return: body.past_point_of_no_return,
+            keeps_work: body.keeps_work,
             submitted_ms: body.submitted_ms,
             step_since_ms: body.step_since_ms,
             next_attempt_ms: None,

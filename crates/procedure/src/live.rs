@@ -30,6 +30,7 @@ pub(crate) struct LiveState {
     pub(crate) next_attempt_ms: Option<u64>,
     /// What the running step last reported. It is never stored.
     pub(crate) progress: Option<Progress>,
+    pub(crate) report: Option<Arc<serde_json::Value>>,
     pub(crate) on_stored: Vec<oneshot::Sender<()>>,
     pub(crate) on_end: Vec<oneshot::Sender<Arc<ProcedureInfo>>>,
 }
@@ -45,6 +46,7 @@ impl Live {
             written: stored,
             next_attempt_ms: None,
             progress: None,
+            report: None,
             on_stored: Vec::new(),
             on_end: Vec::new(),
         };

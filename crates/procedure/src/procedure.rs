@@ -139,6 +139,11 @@ pub enum Status {
     /// The step changed nothing, and found that it needs locks which the procedure does not [hold](Context::holds). The
     /// procedure lets go of its locks, queues for those and these together, and then runs the step again.
     Relock(LockKey),
+    /// There is another step, which runs once an operator resumes the procedure. It keeps its locks meanwhile.
+    Paused {
+        /// What the operator is to decide.
+        reason: String,
+    },
     /// It cannot go on. It frees its locks and keeps its poison keys.
     Poisoned {
         /// What went wrong, and where.

@@ -73,6 +73,9 @@ pub(crate) struct Body {
     pub(crate) forgets_dump: bool,
     #[serde(default, skip_serializing_if = "is_false")]
     pub(crate) past_point_of_no_return: bool,
+    /// Its rollback leaves some of its work in place.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub(crate) keeps_work: bool,
     #[serde(default, skip_serializing_if = "is_false")]
     pub(crate) cancelled: bool,
     /// Set once it turns back: the failure or the cancel that made it.
@@ -337,7 +340,8 @@ impl Record {
 
     /// Whether a rollback leaves nothing: a child that failed by itself, or left something, makes it `partial`.
     pub(crate) fn ends_wholly_undone(&self) -> bool {
-        self.body.children.iter().filter_map(|child| child.ended).all(|state| state.is_undone() && self.body.cancelled)
+        let mut children = self.body.children.iter().filter_map(|child| child.ended);
+        !self.body.keeps_work && children.all(|state| state.is_undone() && self.body.cancelled)
     }
 
     pub(crate) fn parent(&self) -> Option<ProcedureId> {
@@ -395,6 +399,7 @@ impl Body {
             outlasts_failed_children: false,
             forgets_dump: false,
             past_point_of_no_return: false,
+            keeps_work: false,
             cancelled: false,
             undoing: None,
             paused: false,

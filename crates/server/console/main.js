@@ -3,6 +3,7 @@
 import { installControls } from "./controls.js";
 import { byId, h, update } from "./dom.js";
 import { capitalized, clock } from "./format.js";
+import { fleet, fleets } from "./pages/fleets.js";
 import { job, jobs } from "./pages/jobs.js";
 import { overview } from "./pages/overview.js";
 import { poisons } from "./pages/poisons.js";
@@ -23,7 +24,9 @@ const LATE_MS = 3000;
 const GIVE_UP_MS = 8000;
 
 /** @type {Map<string, (view: View<never>) => Drawn>} */
-const PAGES = new Map(Object.entries({ overview, procedures, procedure, waits, poisons, tables, table, jobs, job }));
+const PAGES = new Map(
+  Object.entries({ overview, procedures, procedure, waits, poisons, fleets, fleet, tables, table, jobs, job }),
+);
 
 /** @type {{ name: string, at: number } | null} The page on the screen, and when its data was made. */
 let shown = null;

@@ -8,11 +8,11 @@ import { href, hrefWith } from "./route.js";
 const TONES = {
   bad: [
     ...["poisoned", "abandoned", "down", "unreachable", "removed", "lost", "stalled", "stopped"],
-    ...["store_behind", "node_behind", "twin", "foreign", "missing", "damaged", "outdated"],
+    ...["store_behind", "node_behind", "twin", "foreign", "missing", "damaged", "outdated", "drifted"],
   ],
-  warn: ["paused", "retrying", "retry", "rolling_back", "partial", "slow", "held_up", "empty"],
-  busy: ["running", "snapshotting", "changing", "point_of_no_return"],
-  good: ["done", "alive", "step"],
+  warn: ["paused", "retrying", "retry", "rolling_back", "partial", "slow", "held_up", "empty", "behind", "blocked"],
+  busy: ["running", "snapshotting", "changing", "point_of_no_return", "staged", "rolling", "undoing"],
+  good: ["done", "alive", "step", "current", "applied"],
 };
 
 /**

@@ -119,6 +119,7 @@ interface ProcedurePage {
   droppedEvents: number;
   children: Slice<{ id: string; summary: string; state: string | null }>;
   regions: Slice<{ id: string; table: string; node: Host }>;
+  shards: ShardActivity[];
   sql: LongText | null;
   dump: LongText | null;
   output: LongText | null;
@@ -169,4 +170,50 @@ interface JobPage {
   concern: Concern | null;
   fragments: { id: number; kind: string; upstream: number[]; job: string; detail: string }[];
   related: Job[];
+}
+
+interface ShardActivity {
+  shard: string;
+  state: string;
+  line: number;
+  statement: string;
+  millis: number;
+  blocker: string | null;
+  blocks_reads: string[];
+  blocks_writes: string[];
+  rewrites: string[];
+}
+
+interface Fleet {
+  name: string;
+  states: [state: string, shards: number][];
+  newest: string | null;
+  seen: number | null;
+}
+
+interface Migration {
+  version: string;
+  file: string;
+  state: string;
+  at: number;
+  by: string;
+  procedure: string;
+}
+
+interface Shard {
+  name: string;
+  url: string;
+  schema: string | null;
+  state: string;
+  /** For each charted migration. Null if that is unknown. */
+  has: (boolean | null)[];
+}
+
+interface FleetPage {
+  name: string;
+  seen: number | null;
+  concerns: Concern[];
+  charted: Migration[];
+  shards: Slice<Shard>;
+  migrations: Slice<Migration>;
 }

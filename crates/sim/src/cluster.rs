@@ -4,14 +4,16 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use metasrv_catalog::job::Connection;
 use metasrv_catalog::region::EngineKind;
 use metasrv_catalog::{Catalog, Table};
-use metasrv_ddl::{Error, Leader, NodeInfo, Options, Origin, Request, Statement, Transaction};
+use metasrv_ddl::{Error, FleetRequest, Leader, Manner, NodeInfo, Options, Origin, Request, Statement, Transaction};
 use metasrv_kv::{Backend, Store};
 use metasrv_procedure::{Clock, ProcedureId, ProcedureInfo, State};
 use metasrv_types::{DEFAULT_DATABASE, NodeId, QualifiedName, RegionId};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::fleet::FLEET;
 use crate::world::{self, Trap, Weather, World};
 use crate::{Effect, Mishap, Model, Refusal, Sabotage};
 
@@ -60,6 +62,14 @@ pub enum Ask {
     Migrate(RegionId, NodeId),
     Drain(NodeId),
     Undrain(NodeId),
+    /// These three are about the fleet `app`.
+    AddShard {
+        name: String,
+        url: String,
+        schema: Option<String>,
+    },
+    OnFleet(String, Manner),
+    RepairFleet,
 }
 
 impl From<&str> for Ask {
@@ -105,6 +115,16 @@ impl Ask {
             Self::Migrate(region, node) => leader.migrate_region(*region, *node, origin).await,
             Self::Drain(node) => leader.drain_node(*node, origin).await,
             Self::Undrain(node) => leader.undrain_node(*node, origin).await,
+            Self::AddShard { name, url, schema } => {
+                let connection = Connection { url: url.clone(), password_secret: None };
+                leader.add_shard(FLEET.into(), name.clone(), connection, schema.clone(), origin).await
+            }
+            Self::OnFleet(text, manner) => {
+                let (script, sql) = metasrv_sql::split_for_shards(text, "").expect("the text is valid");
+                let (database, scripts, manner) = (FLEET.into(), vec![script], manner.clone());
+                leader.change_fleet(FleetRequest { database, scripts, manner, ..Default::default() }, sql, origin).await
+            }
+            Self::RepairFleet => leader.repair_fleet(FLEET.into(), false, origin).await,
         }
     }
 }

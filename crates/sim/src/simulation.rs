@@ -46,6 +46,10 @@ pub async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Re
     };
     let is_sound = outcome.is_ok() && sabotage.is_none() && cluster.violations().is_empty();
     let outcome = if is_sound { storage::befall(&cluster).await } else { outcome };
+    report(&cluster, outcome)
+}
+
+pub(crate) fn report(cluster: &Cluster, outcome: Result<(), String>) -> Report {
     let journal = &mut cluster.world.lock().journal;
     outcome.unwrap_or_else(|failure| journal.violation(failure));
     Report {
@@ -68,7 +72,7 @@ async fn storm(cluster: &Cluster, workload: &Workload<'_>) {
     }
 }
 
-async fn calm(cluster: &Cluster, workload: &Workload<'_>) {
+pub(crate) async fn calm(cluster: &Cluster, workload: &Workload<'_>) {
     cluster.set_latency(0);
     workload.restore_nodes();
     sleep(LONGEST_DELAY).await;

@@ -11,9 +11,11 @@ mod parse;
 mod passwords;
 mod redact;
 mod script;
+mod shards;
 mod split;
 
 pub use dump::{Dialect, dump};
 pub use limits::MAX_SCRIPT_BYTES;
 pub use passwords::mask_passwords;
 pub use script::{Problem, ProblemKind, Script, Statement, Transaction, Warning, parse};
+pub use shards::split_for_shards;

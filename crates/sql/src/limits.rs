@@ -15,6 +15,9 @@ pub(crate) const MAX_NESTING_LEVELS: usize = 100;
 /// Each statement carries the search path.
 pub(crate) const MAX_SEARCH_PATH_SCHEMAS: usize = 32;
 
+/// The strings of one statement that are masked in a shard's messages.
+pub(crate) const MAX_SECRETS: usize = 100;
+
 /// Longer names are cut, as in PostgreSQL.
 pub(crate) const MAX_IDENTIFIER_BYTES: usize = 63;
 /// How much of a statement or token is quoted in messages.

@@ -74,6 +74,13 @@ pub enum ProblemKind {
     TooLarge,
 }
 
+impl From<Refusal> for Problem {
+    fn from(Refusal { kind, at, message }: Refusal) -> Self {
+        let (line, column) = (at.line as u32, at.column as u32);
+        Self { kind, line, column, message, text: String::new(), row_access: RowAccess::None }
+    }
+}
+
 /// Parses a script. Names without a database are taken to be in `database`.
 pub fn parse(text: &str, database: &str) -> Script {
     let mut script = Script::default();

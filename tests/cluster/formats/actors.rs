@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::record::pack;
 use super::steps::relay::{Relay, hold};
-use super::{fixture, kind, unfinished, unpack};
+use super::{fixture, kind, unpack};
 use crate::backup::{await_ddl, back_up, new_store, restore_into};
 use crate::harness::{Cluster, Engine, text};
 

@@ -3,6 +3,7 @@
 //! Every call blocks, and panics on failure. A [`Cluster`] stops its processes and removes its files when it is dropped.
 
 mod cli;
+mod guide;
 mod keys;
 mod shards;
 
@@ -17,6 +18,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::cli::{Cli, LIVE_STATES, Outcome, Running};
+pub use self::guide::follow_guide;
 pub use self::keys::Keys;
 pub(crate) use self::shards::on_both_engines;
 pub use self::shards::{Kind, Region, Shards};

@@ -33,6 +33,9 @@ pub struct Database {
     pub name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    /// Its shards are the user's own PostgreSQL databases or schemas, and the catalog holds nothing inside it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fleet: bool,
 }
 
 /// A namespace for tables, indexes, sequences and enums.

@@ -55,12 +55,14 @@ pub enum Task {
     DropSink(DropObjects),
 }
 
-/// Creates a database with its `public` schema.
+/// Creates a database with its `public` schema, or a fleet with no shards.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CreateDatabase {
     pub name: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub if_not_exists: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fleet: bool,
 }
 
 /// Without `cascade`, the database may hold nothing but an empty `public` schema.

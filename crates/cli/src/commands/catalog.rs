@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use metasrv_client::v1::finding::Kind;
 use metasrv_client::v1::{DumpRequest, Finding, ListRegionsRequest, Name, Poison, RepairRequest};
+use metasrv_types::DatabaseName;
 use serde::Serialize;
 use serde_json::json;
 
@@ -73,21 +74,27 @@ pub(crate) struct FindingLine {
     detail: String,
 }
 
+fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Orphan => "orphan",
+        Kind::Missing => "missing",
+        Kind::Drifted => "drifted",
+        Kind::Unreachable => "unreachable",
+        Kind::Damaged => "damaged",
+        Kind::Outdated => "outdated",
+        Kind::NodeBehind => "node_behind",
+        Kind::Twin => "twin",
+        Kind::StoreBehind => "store_behind",
+        Kind::Foreign => "foreign",
+        Kind::ShardBehind => "behind",
+        Kind::ShardAhead => "ahead",
+        _ => "other",
+    }
+}
+
 impl From<Finding> for FindingLine {
     fn from(finding: Finding) -> Self {
-        let kind = match finding.kind() {
-            Kind::Orphan => "orphan",
-            Kind::Missing => "missing",
-            Kind::Drifted => "drifted",
-            Kind::Unreachable => "unreachable",
-            Kind::Damaged => "damaged",
-            Kind::Outdated => "outdated",
-            Kind::NodeBehind => "node_behind",
-            Kind::Twin => "twin",
-            Kind::StoreBehind => "store_behind",
-            Kind::Foreign => "foreign",
-            _ => "other",
-        };
+        let kind = kind_name(finding.kind());
         let table = finding.table.as_ref().map(|name| qualified(Some(name)));
         Self { kind, node: finding.node_id, region: finding.region_id, table, detail: finding.detail }
     }
@@ -108,14 +115,50 @@ impl Listed for FindingLine {
     }
 }
 
+#[derive(Serialize)]
+struct ShardFindingLine {
+    kind: &'static str,
+    database: String,
+    shard: String,
+    object: Option<String>,
+    detail: String,
+}
+
+impl From<Finding> for ShardFindingLine {
+    fn from(finding: Finding) -> Self {
+        let (kind, Finding { database, shard, object, detail, .. }) = (kind_name(finding.kind()), finding);
+        Self { kind, database, shard, object, detail }
+    }
+}
+
+impl Listed for ShardFindingLine {
+    const HEADER: &'static [&'static str] = &["KIND", "FLEET", "SHARD", "DETAIL"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.kind.into(), self.database.clone(), self.shard.clone(), self.detail.clone()]
+    }
+}
+
 pub(super) async fn verify(context: &Context) -> Result {
-    let findings: Vec<_> = context.read(context.client.verify()).await?.into_iter().map(FindingLine::from).collect();
-    if findings.is_empty() {
+    let all = context.read(context.client.verify_database(context.db.as_deref().unwrap_or_default())).await?;
+    if all.is_empty() {
         return no_difference(context).await;
     }
+    let (program, mut error) =
+        (&context.program, Error::failed(format!("verify found {}", count(all.len(), "problem"))));
+    let (of_regions, of_shards): (Vec<_>, Vec<_>) = all.into_iter().partition(|finding| finding.shard.is_empty());
+    if let Some(Finding { database, .. }) = of_shards.iter().find(|finding| finding.object.is_some()) {
+        let adopt = format!("{program} --db {} repair --adopt", shell_word(database));
+        error = error.and(format!("Undo each difference by hand, or make every shard alike and run: {adopt}"));
+    }
+    if !of_shards.is_empty() {
+        context.output.list(&Vec::from_iter(of_shards.into_iter().map(ShardFindingLine::from)), "")?;
+    }
+    let findings: Vec<_> = of_regions.into_iter().map(FindingLine::from).collect();
+    if findings.is_empty() {
+        return Err(error);
+    }
     context.output.list(&findings, "")?;
-    let mut error = Error::failed(format!("verify found {}", count(findings.len(), "problem")));
-    let program = &context.program;
     if let Some(region) = findings.iter().filter(|finding| finding.kind == "orphan").find_map(|finding| finding.region)
     {
         error = error.and(format!(
@@ -146,20 +189,29 @@ async fn no_difference(context: &Context) -> Result {
     // In this order, a poison whose procedure is absent from the locks, and which is still set, was left behind.
     let earlier: BTreeSet<_> =
         context.read(context.client.poisons()).await?.into_iter().map(|poison| poison.procedure_id).collect();
-    let locks = context.read(context.client.locks()).await?;
+    let fleet =
+        super::fleet::is_fleet(context).await?.then(|| format!("database/{}", DatabaseName(context.database())));
+    let is_concerned = |key: &String| fleet.as_ref().is_none_or(|fleet| fleet == key);
+    let mut locks = context.read(context.client.locks()).await?;
+    locks.retain(|lock| is_concerned(&lock.key));
     let working: BTreeSet<_> =
         locks.iter().filter(|lock| lock.held && lock.exclusive).map(|lock| &lock.procedure_id).collect();
     let mut poisons = context.read(context.client.poisons()).await?;
+    poisons.retain(|poison| is_concerned(&poison.key));
     poisons.retain(|poison| earlier.contains(&poison.procedure_id) && !working.contains(&poison.procedure_id));
     if let Some(Poison { key, remedy, .. }) = poisons.first() {
         let found = format!("verify found no difference, but {} is poisoned. {}", one_line(key), one_line(remedy));
         return Err(Error::failed(found).and(format!("See every poison with: {} poison list", context.program)));
     }
     if working.is_empty() {
-        return context.output.list::<FindingLine>(&[], "ok: the datanodes hold exactly what the catalog says");
+        let verdict = match fleet {
+            Some(_) => "ok: every shard has the schema that the last change left",
+            None => "ok: the datanodes hold exactly what the catalog says",
+        };
+        return context.output.list::<FindingLine>(&[], verdict);
     }
     note(format_args!(
-        "verify found no difference, and left out the regions of {} under way. See: {} procedure list",
+        "verify found no difference, and left out the regions and shards of {} under way. See: {} procedure list",
         count(working.len(), "procedure"),
         context.program
     ));

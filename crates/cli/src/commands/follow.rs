@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use metasrv_client::v1::{Procedure, ProcedureState, SubmitOptions};
+use metasrv_explain::awaits_canary;
 use serde::Serialize;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::fleet::ActivityLine;
 use super::procedure_view::{self as view, Brief};
 use super::reporter::Reporter;
 use super::{Context, reach};
@@ -40,8 +42,8 @@ pub(super) struct Wait<'a> {
 }
 
 /// A procedure as last seen, and why the wait ended early if it did.
-struct Seen {
-    procedure: Procedure,
+pub(super) struct Seen {
+    pub(super) procedure: Procedure,
     cut_short: Option<String>,
 }
 
@@ -100,8 +102,11 @@ impl<'a> Wait<'a> {
     /// Follows a procedure that this command started, and prints how it ended. `warnings` are the request's own.
     pub(super) async fn conclude(&self, procedure: Procedure, args: &SubmitArgs, mut warnings: Vec<String>) -> Result {
         warn(&warnings);
-        let seen = if args.no_wait { Seen { procedure, cut_short: None } } else { self.follow(procedure).await };
+        let seen = self.follow_own(procedure, args).await;
         let procedure = &seen.procedure;
+        if procedure.shards.iter().any(|shard| shard.state == "rehearsed") {
+            self.context.output.list(&ActivityLine::all(&procedure.shards), "")?;
+        }
         let known: HashSet<_> = warnings.iter().collect();
         let later: Vec<_> = procedure.warnings.iter().filter(|warning| !known.contains(warning)).cloned().collect();
         warn(&later);
@@ -123,23 +128,28 @@ impl<'a> Wait<'a> {
     pub(super) async fn attach(&self, id: &str) -> Result {
         let first = self.context.read(self.context.client.wait_for(id, Duration::ZERO));
         let interrupted = || Error::unfinished(format!("interrupted before the state of procedure {id} was known"));
-        let seen = self.follow(self.unless_interrupted(first).await.ok_or_else(interrupted)??).await;
+        let seen = self.follow(self.unless_interrupted(first).await.ok_or_else(interrupted)??, |_| false).await;
         warn(&seen.procedure.warnings);
         self.context.output.item(&Brief::new(&seen.procedure), view::headline(&seen.procedure))?;
         self.verdict(seen).await
     }
 
-    async fn follow(&self, mut procedure: Procedure) -> Seen {
+    /// Follows a procedure that this command started. A rollout's canary is as far as the command goes.
+    pub(super) async fn follow_own(&self, procedure: Procedure, args: &SubmitArgs) -> Seen {
+        if args.no_wait { Seen { procedure, cut_short: None } } else { self.follow(procedure, awaits_canary).await }
+    }
+
+    async fn follow(&self, mut procedure: Procedure, enough: fn(&Procedure) -> bool) -> Seen {
         let mut reporter = Reporter::new(self.context);
         let cut_short = tokio::select! {
             biased;
-            ended = reporter.follow(&mut procedure) => ended.err().map(|error| error.to_string()),
+            ended = reporter.follow(&mut procedure, enough) => ended.err().map(|error| error.to_string()),
             reason = self.over() => Some(reason.to_owned()),
         };
         Seen { procedure, cut_short }
     }
 
-    async fn verdict(&self, Seen { procedure, cut_short }: Seen) -> Result {
+    pub(super) async fn verdict(&self, Seen { procedure, cut_short }: Seen) -> Result {
         let (program, id, state) = (&self.context.program, &procedure.id, procedure.state());
         if let Some(reason) = cut_short {
             let detail = if state == ProcedureState::Running { String::new() } else { format!(" ({})", state.name()) };
@@ -150,6 +160,12 @@ impl<'a> Wait<'a> {
             } else {
                 error
             });
+        }
+        if awaits_canary(&procedure) {
+            let paused = Error::unfinished(procedure.error.as_deref().unwrap_or_default());
+            return Err(paused
+                .and(format!("Go on: {program} procedure resume {id}"))
+                .and(format!("Stop it: {program} procedure cancel {id}")));
         }
         if state == ProcedureState::Done || !state.is_final() {
             return Ok(());

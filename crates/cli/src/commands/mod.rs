@@ -3,8 +3,10 @@
 mod bench;
 pub(crate) mod catalog;
 mod cluster;
+pub(crate) mod fleet;
 mod follow;
 mod job;
+pub(crate) mod migrate;
 mod procedure;
 pub(crate) mod procedure_view;
 pub(crate) mod query;
@@ -38,6 +40,9 @@ pub(crate) async fn run(command: ClientCommand, global: Global, output: Output) 
 async fn dispatch(context: &Context, command: ClientCommand) -> Result {
     match command {
         ClientCommand::Sql(args) => sql::run(context, args).await,
+        ClientCommand::Migrate(args) => migrate::run(context, args).await,
+        ClientCommand::Migration(migrate::MigrationCommand::List) => migrate::list(context).await,
+        ClientCommand::Shard(command) => fleet::run(context, command).await,
         ClientCommand::Rows(RowsCommand::Put { table, file }) => rows::put(context, &table, &file).await,
         ClientCommand::Rows(RowsCommand::Scan { table }) => rows::scan(context, &table).await,
         ClientCommand::Table(TableCommand::List) => table::list(context).await,
@@ -65,8 +70,11 @@ async fn dispatch(context: &Context, command: ClientCommand) -> Result {
         ClientCommand::Poison(PoisonCommand::Clear { key, force, submit }) => {
             procedure::clear_poison(context, key, force, submit).await
         }
-        ClientCommand::Repair(args) if args.adopt => recovery::adopt(context, args).await,
-        ClientCommand::Repair(args) => catalog::repair(context, &args.table, args.lose_data, args.submit).await,
+        ClientCommand::Repair(mut args) => match args.table.take() {
+            None => fleet::repair(context, args.adopt, args.submit).await,
+            Some(table) if args.adopt => recovery::adopt(context, &table, args).await,
+            Some(table) => catalog::repair(context, &table, args.lose_data, args.submit).await,
+        },
         ClientCommand::Backup { file } => recovery::backup(context, &file).await,
         ClientCommand::Region(RegionCommand::Drop(args)) => recovery::drop_regions(context, args).await,
         ClientCommand::Job(JobCommand::Resume(args)) => recovery::resume_job(context, args).await,

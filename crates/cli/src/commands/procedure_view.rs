@@ -11,8 +11,9 @@ use prost_types::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::fleet::ActivityLine;
 use crate::limits::{MAX_CELL_CHARS, MAX_SHOWN_ITEMS, MAX_SHOWN_SQL_CHARS, MAX_SHOWN_SQL_LINES};
-use crate::output::{Listed, count, fields, indent, join, one_line, table};
+use crate::output::{Listed, count, fields, indent, join, listing, one_line, table};
 
 /// A procedure without its history.
 #[derive(Serialize)]
@@ -100,6 +101,7 @@ pub(super) struct Full<'a> {
     brief: Brief<'a>,
     locks: Vec<Value>,
     children: Vec<Value>,
+    shards: Vec<ActivityLine<'a>>,
     events: Vec<Value>,
     dump: Value,
     output: Value,
@@ -112,6 +114,7 @@ impl<'a> Full<'a> {
             brief: Brief::new(procedure),
             locks: procedure.locks.iter().map(|lock| json!({ "key": lock.key, "exclusive": lock.exclusive })).collect(),
             children: procedure.children.iter().map(child).collect(),
+            shards: ActivityLine::all(&procedure.shards),
             events: procedure.events.iter().map(event_line).collect(),
             dump: embedded(&procedure.dump_json),
             output: embedded(&procedure.output_json),
@@ -190,6 +193,8 @@ pub(super) fn next_moves(procedure: &Procedure, program: &str) -> Vec<String> {
 /// `procedure show`, for people. `active` is the descendant that a parent waits for.
 pub(super) fn screen(procedure: &Procedure, active: Option<&Procedure>, program: &str) -> String {
     let mut sections = vec![facts(procedure, active)];
+    let shards = ActivityLine::all(&procedure.shards);
+    sections.extend((!shards.is_empty()).then(|| format!("Shards\n{}", indent(&listing(&shards)))));
     sections.extend(sql_section(&procedure.sql));
     let children = procedure.children.iter().filter(|child| has_started(child));
     let children = children.map(|child| vec![child.id.clone(), child_state(child).to_owned(), clip(&child.summary)]);
@@ -316,7 +321,7 @@ fn time(timestamp: Option<Timestamp>) -> Option<SystemTime> {
     timestamp.filter(|timestamp| (0..253_402_300_000).contains(&timestamp.seconds))?.try_into().ok()
 }
 
-fn rfc3339(timestamp: Option<Timestamp>) -> Option<String> {
+pub(super) fn rfc3339(timestamp: Option<Timestamp>) -> Option<String> {
     Some(humantime::format_rfc3339_millis(time(timestamp)?).to_string())
 }
 

@@ -34,15 +34,16 @@ pub(crate) struct RestoreArgs {
 
 #[derive(Args)]
 pub(crate) struct RepairArgs {
-    pub(super) table: String,
-    /// After a restore: take what the datanodes hold as the truth, and change the catalog
+    /// Without one, the fleet that --db names
+    pub(super) table: Option<String>,
+    /// Take what the datanodes or the shards hold as the truth, as after a restore, and change the catalog
     #[arg(long)]
     pub(super) adopt: bool,
     /// Give the table, which must be empty or not exist, the orphan regions of this table id, as verify shows it
-    #[arg(long, value_name = "TABLE_ID", requires = "adopt")]
+    #[arg(long, value_name = "TABLE_ID", requires = "adopt", requires = "table")]
     from: Option<u64>,
     /// Empty a region that has missed changes, if its rows do not fit them
-    #[arg(long, conflicts_with = "adopt")]
+    #[arg(long, conflicts_with = "adopt", requires = "table")]
     pub(super) lose_data: bool,
     #[command(flatten)]
     pub(super) submit: SubmitArgs,
@@ -152,8 +153,8 @@ fn print(output: &Output, verb: &str, path: &Path, summary: &BackupSummary) -> R
     output.item(&item, one_line(&text))
 }
 
-pub(super) async fn adopt(context: &Context, args: RepairArgs) -> Result {
-    let (table, from_table_id) = (Some(Name::from(&context.table_name(&args.table)?)), args.from);
+pub(super) async fn adopt(context: &Context, table: &str, args: RepairArgs) -> Result {
+    let (table, from_table_id) = (Some(Name::from(&context.table_name(table)?)), args.from);
     let request = |options| AdoptTableRequest { table, from_table_id, options: Some(options) };
     start_and_follow(context, args.submit, async |options| context.client.adopt_table(request(options)).await).await
 }

@@ -29,10 +29,14 @@ impl<'a> Reporter<'a> {
         Self { context, bar: None, last_trouble: None, last_tenth: None }
     }
 
-    /// Keeps `procedure` up to date until it ends.
-    pub(super) async fn follow(&mut self, procedure: &mut Procedure) -> metasrv_client::Result<()> {
+    /// Keeps `procedure` up to date until it ends, or until it has come far `enough`.
+    pub(super) async fn follow(
+        &mut self,
+        procedure: &mut Procedure,
+        enough: fn(&Procedure) -> bool,
+    ) -> metasrv_client::Result<()> {
         let (mut quiet_since, mut child) = (Instant::now(), None);
-        while !procedure.state().is_final() {
+        while !procedure.state().is_final() && !enough(procedure) {
             self.draw(procedure, child.as_ref());
             let before = procedure.progress;
             *procedure = self.context.client.wait_for(&procedure.id, PROGRESS_INTERVAL).await?;
@@ -85,13 +89,17 @@ impl<'a> Reporter<'a> {
 
     fn report(&mut self, procedure: &Procedure) {
         let trouble = view::trouble(procedure);
-        if let Some(text) = trouble.as_ref().filter(|_| trouble != self.last_trouble) {
+        // A change that gives way and tries again meets the same session, which is a little older each time.
+        let gist = trouble.as_ref().map(|text| text.split(", began ").next().unwrap_or_default().to_owned());
+        if let Some(text) = trouble.as_ref().filter(|_| gist != self.last_trouble) {
             let moves = view::next_moves(procedure, &self.context.program);
             let message = moves.iter().fold(text.clone(), |message, line| format!("{message}\n  {line}"));
             let print = || note(&message);
             self.bar.as_ref().map_or_else(print, |bar| bar.suspend(print));
         }
-        self.last_trouble = trouble;
+        if gist.is_some() || procedure.shards.is_empty() {
+            self.last_trouble = gist;
+        }
         if let Some(rows) = procedure.step_progress.filter(|_| self.bar.as_ref().is_none_or(ProgressBar::is_hidden)) {
             let tenth = view::percent(rows) / 10;
             if self.last_tenth.replace(tenth) != Some(tenth) {

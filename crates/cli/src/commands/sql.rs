@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::follow::{Summary, Wait, warn};
 use super::{Context, qualified};
-use crate::args::SqlArgs;
+use crate::args::{SqlArgs, SubmitArgs};
 use crate::error::{Error, Result};
 use crate::input::Source;
 use crate::limits::{MAX_SHOWN_ITEMS, MAX_SQL_BYTES};
@@ -20,16 +20,23 @@ use crate::output::{count, join, note, one_line};
 pub(super) async fn run(context: &Context, args: SqlArgs) -> Result {
     let (sql, file_name) = read(&args)?;
     let request = ExecuteSqlRequest {
-        sql: sql.clone(),
+        sql,
         database: context.database().to_owned(),
-        file_name: file_name.clone(),
+        file_name,
         dry_run: args.dry_run,
         skip_unsupported: args.skip_unsupported,
         list_problems: true,
-        options: None,
+        rollout: args.fleet.rollout(),
+        rehearsal: args.fleet.rehearsal(),
+        ..ExecuteSqlRequest::default()
     };
+    send(context, request, &args.submit).await
+}
+
+pub(super) async fn send(context: &Context, request: ExecuteSqlRequest, submit: &SubmitArgs) -> Result {
+    let (sql, file_name) = (request.sql.clone(), request.file_name.clone());
     let origin = if file_name.is_empty() { "<sql>" } else { &file_name };
-    if args.dry_run {
+    if request.dry_run {
         let response = context.read(context.client.execute_sql(request)).await?;
         return if response.problems.is_empty() {
             dry_run(context, &response)
@@ -40,12 +47,12 @@ pub(super) async fn run(context: &Context, args: SqlArgs) -> Result {
     let wait = Wait::start(context)?;
     let send =
         async |options| context.client.execute_sql(ExecuteSqlRequest { options: Some(options), ..request }).await;
-    let response = wait.submit(&args.submit, send).await?;
+    let response = wait.submit(submit, send).await?;
     if !response.problems.is_empty() {
         return refuse(context, origin, &sql, &response);
     }
     match response.procedure {
-        Some(procedure) => wait.conclude(procedure, &args.submit, response.warnings).await,
+        Some(procedure) => wait.conclude(procedure, submit, response.warnings).await,
         None => {
             warn(&response.warnings);
             let summary = Summary { state: "done", warnings: &response.warnings, ..Summary::default() };

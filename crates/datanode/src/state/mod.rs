@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{StreamExt, stream};
 use metasrv_catalog::job::{InputState, StreamAction, StreamCall};
-use metasrv_catalog::region::{RegionAction, RegionCall, RegionError, RegionErrorKind};
+use metasrv_catalog::region::{Fence, RegionAction, RegionCall, RegionError, RegionErrorKind};
 use metasrv_client::Client;
 use metasrv_stream::regions::limits::MAX_OUTBOX_BYTES;
 use metasrv_stream::regions::state::StateChange;
@@ -55,7 +55,17 @@ impl Datanode {
 
     /// Checks a call's node, term and floor, and raises the node's floor by it.
     pub async fn admit_stream(&self, call: &StreamCall) -> Result<(), RegionError> {
-        self.execute(fencing(call, &[])).await.map(drop)
+        self.admit(&call.cluster_id, call.node, call.fence, call.floor).await
+    }
+
+    pub(crate) async fn admit(
+        &self,
+        cluster: &str,
+        node: NodeId,
+        fence: Fence,
+        floor: Fence,
+    ) -> Result<(), RegionError> {
+        self.execute(fencing(cluster, node, fence, floor, &[])).await.map(drop)
     }
 
     /// Admits a call about a job, and durably shuts out the job's calls with lower fences.
@@ -63,7 +73,7 @@ impl Datanode {
         let id = RegionId(job.0);
         let guard = self.streams().jobs.lock(id).await;
         let guard = guard.map_err(|fault| RegionError::new(fault.kind(), format!("job {job}: {fault}")))?;
-        for outcome in self.execute(fencing(call, &[id])).await? {
+        for outcome in self.execute(fencing(&call.cluster_id, call.node, call.fence, call.floor, &[id])).await? {
             outcome.result?;
         }
         Ok(JobGuard { _guard: guard })
@@ -95,7 +105,7 @@ impl Datanode {
             _ => return Err(RegionError::new(RegionErrorKind::Failed, "the call is not about a state table")),
         };
         self.admit_stream(&call).await?;
-        let call = &Arc::new(fencing(&call, &[]));
+        let call = &Arc::new(fencing(&call.cluster_id, call.node, call.fence, call.floor, &[]));
         let one = |region| async move {
             let changed = self.engine().change_state(call, region, state, change).await;
             self.moves().interrupt(region);
@@ -143,12 +153,12 @@ impl Datanode {
 }
 
 /// A region call that moves fences and does nothing else, since no change has its id.
-fn fencing(call: &StreamCall, regions: &[RegionId]) -> RegionCall {
+fn fencing(cluster_id: &str, node: NodeId, fence: Fence, floor: Fence, regions: &[RegionId]) -> RegionCall {
     RegionCall {
-        cluster_id: call.cluster_id.clone(),
-        node: call.node,
-        fence: call.fence,
-        floor: call.floor,
+        cluster_id: cluster_id.to_owned(),
+        node,
+        fence,
+        floor,
         change_id: "(stream call)".to_owned(),
         action: RegionAction::Undo,
         regions: regions.iter().copied().map(Into::into).collect(),

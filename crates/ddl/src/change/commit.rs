@@ -34,6 +34,8 @@ pub(super) async fn run(
         output["statements"] = count.into();
     }
     change.edits.extend(state.removals_of(&temporary));
+    // First, so that whoever sees the change also finds it in the log.
+    planned.mark.as_ref().map_or(Ok(()), |mark| mark.stage(state, context)).map_err(StepError::fatal)?;
     state.stage_change(context, change.edits, change.sequence_restarts);
     Ok((finish, output))
 }

@@ -14,6 +14,7 @@ mod commit;
 mod create_table;
 mod finish;
 mod kind;
+mod log_mark;
 mod plan;
 mod replace_stream_job;
 mod script;
@@ -28,11 +29,12 @@ use metasrv_plan::{Lock, Resource};
 use metasrv_procedure::{Context, Dump, LockKey, PoisonKey, Procedure, Registry, Status, StepError};
 use metasrv_types::QualifiedName;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) use self::commit::output;
 pub(crate) use self::finish::{Finish, FinishStep};
 pub(crate) use self::kind::Kind;
+pub(crate) use self::log_mark::LogMark;
 use self::plan::Outcome;
 pub(crate) use self::plan::{Checked, Planned, check};
 pub(crate) use self::script::Script;
@@ -48,6 +50,8 @@ pub(crate) enum Step {
     Plan {
         summary: String,
         statements: Arc<[Statement]>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mark: Option<Box<LogMark>>,
     },
     /// A new column numbers the rows that are there, so they are counted first. The statements are then planned again.
     /// Without any, the change is a lone statement's, and needs only its numbers.
@@ -87,7 +91,7 @@ pub(crate) fn register(mut registry: Registry, state: &Arc<TermState>) -> Regist
 impl ChangeProcedure {
     pub fn new(Transaction { statements, sql }: Transaction, summary: String, state: &Arc<TermState>) -> Self {
         let kind = Kind::of(&statements);
-        Self { sql, ..Self::at(kind, Step::Plan { summary, statements: statements.into() }, state) }
+        Self { sql, ..Self::at(kind, Step::Plan { summary, statements: statements.into(), mark: None }, state) }
     }
 
     pub fn at(kind: Kind, step: Step, state: &Arc<TermState>) -> Self {
@@ -98,6 +102,18 @@ impl ChangeProcedure {
     /// With the locks that a check of its statements has found.
     pub fn locking(self, locks: Vec<Lock>) -> Self {
         Self { locks: locks.into(), ..self }
+    }
+
+    /// As a transaction of a migration.
+    pub fn marked(mut self, new: Option<LogMark>) -> Self {
+        if let Step::Plan { mark, .. } = &mut self.step {
+            *mark = new.map(Box::new);
+        }
+        self
+    }
+
+    fn mark(&self) -> Option<&LogMark> {
+        if let Step::Plan { mark, .. } = &self.step { mark.as_deref() } else { self.planned()?.mark.as_deref() }
     }
 
     fn forecast(&self) -> &[Lock] {
@@ -118,16 +134,17 @@ impl ChangeProcedure {
 
     /// Goes on from a plan to the first step that has work.
     async fn follow(&mut self, context: &mut Context, outcome: Outcome) -> Result<Status, StepError> {
+        let mark = self.mark().cloned().map(Box::new);
         let planned = match outcome {
             Outcome::NeedsLocks(locks) => return Ok(Status::Relock(locks)),
             Outcome::NeedsCounts { statements, planned } => {
                 self.state.stage_ids(context);
-                self.step = Step::CountRows { statements, planned: planned.into() };
+                self.step = Step::CountRows { statements, planned: Planned { mark, ..planned }.into() };
                 return Ok(Status::next());
             }
             Outcome::Ready(planned, placements) => {
                 self.placements = placements;
-                Arc::new(planned)
+                Arc::new(Planned { mark, ..planned })
             }
         };
         self.kind = self.kind.for_change(&planned.change);
@@ -187,7 +204,10 @@ impl Procedure for ChangeProcedure {
 
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         match &self.step {
-            Step::Plan { statements, .. } => {
+            Step::Plan { statements, mark, .. } => {
+                if !mark.as_ref().map_or(Ok(true), |mark| mark.is_due(&self.state)).map_err(common::refusal)? {
+                    return Ok(Status::done(json!({ "changed": false, "already_applied": true })));
+                }
                 let outcome = plan::run(&self.state, context, statements, Default::default()).await?;
                 self.follow(context, outcome).await
             }
@@ -272,7 +292,7 @@ impl Procedure for ChangeProcedure {
     }
 
     fn lock_key(&self) -> LockKey {
-        common::lock_key(self.forecast().to_vec())
+        self.mark().into_iter().fold(common::lock_key(self.forecast().to_vec()), |locks, mark| mark.locks(locks))
     }
 
     fn poison_keys(&self) -> Vec<PoisonKey> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use metasrv_catalog::job::Connection;
-use metasrv_catalog::{Change, RegionWork, Task};
+use metasrv_catalog::{Change, Edit, Object, RegionWork, Task};
 use metasrv_plan::{Effect, Fold, Lock, PlanError, PlanErrorKind};
 use metasrv_procedure::{Context, LockKey, Poison, StepError};
 use metasrv_types::{QualifiedName, RegionId};
@@ -28,6 +28,8 @@ pub(crate) struct Planned {
     /// How many statements it sums up, if not just one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub statements: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<Box<super::LogMark>>,
 }
 
 pub(super) enum Outcome {
@@ -112,8 +114,9 @@ pub(super) async fn run(
     }
     failure.map_or(Ok(()), Err)?;
     let (lifted, count) = (fold.lifted().to_vec(), Some(statements.len()).filter(|count| *count != 1));
-    let planned = Planned { change: fold.finish(), lifted, statements: count };
+    let planned = Planned { change: fold.finish(), lifted, statements: count, mark: None };
     check_job_nodes(state, &planned.change).map_err(common::refusal)?;
+    check_dropped_fleets(state, &planned.change).map_err(common::refusal)?;
     state.restore_hook.review_plan(state, context, &planned.change).await?;
     datanodes::require_droppable(state, &planned.change.regions).await?;
     let is_uncounted = planned.change.regions.iter().any(RegionWork::is_uncounted);
@@ -175,6 +178,20 @@ fn check_job_nodes(state: &TermState, change: &Change) -> Result<(), PlanError> 
                 job.name, route.region, route.node
             );
             return Err(PlanError::new(PlanErrorKind::Unsupported, message));
+        }
+    }
+    Ok(())
+}
+
+/// Each shard must be told that it leaves.
+fn check_dropped_fleets(state: &TermState, change: &Change) -> Result<(), PlanError> {
+    for edit in &change.edits {
+        if let Edit::Remove(database @ Object::Database(dropped)) = edit
+            && state.fleets.with_shards().contains(&dropped.id)
+        {
+            let message =
+                format!("cannot drop {database}: it has shards. Let each go first, with: metasrv shard remove");
+            return Err(PlanError::new(PlanErrorKind::InUse, message));
         }
     }
     Ok(())

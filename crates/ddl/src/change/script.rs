@@ -8,15 +8,23 @@ use metasrv_procedure::{Context, Dump, LockKey, Procedure, Status, StepError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::ChangeProcedure;
+use super::{ChangeProcedure, LogMark};
 use crate::Transaction;
 use crate::common::DUMP_VERSION;
 use crate::state::TermState;
 
 #[derive(Serialize, Deserialize)]
 enum Step {
-    Divide { summary: String, transactions: Vec<Transaction> },
-    RunStatements { count: usize },
+    Divide {
+        summary: String,
+        transactions: Vec<Transaction>,
+        /// One for each transaction, if the file is a migration.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        marks: Vec<LogMark>,
+    },
+    RunStatements {
+        count: usize,
+    },
 }
 
 pub(crate) struct Script {
@@ -28,7 +36,14 @@ impl Script {
     pub const TYPE_NAME: &str = "metasrv-procedure::Script";
 
     pub fn new(transactions: Vec<Transaction>, summary: String, state: &Arc<TermState>) -> Self {
-        Self { state: state.clone(), step: Step::Divide { summary, transactions } }
+        Self { state: state.clone(), step: Step::Divide { summary, transactions, marks: Vec::new() } }
+    }
+
+    pub fn marked(mut self, new: Vec<LogMark>) -> Self {
+        if let Step::Divide { marks, .. } = &mut self.step {
+            *marks = new;
+        }
+        self
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
@@ -60,9 +75,11 @@ impl Procedure for Script {
 
     async fn execute(&mut self, _context: &mut Context) -> Result<Status, StepError> {
         match &mut self.step {
-            Step::Divide { transactions, .. } => {
+            Step::Divide { transactions, marks, .. } => {
                 let count = transactions.iter().map(|transaction| transaction.statements.len()).sum();
-                let children = transactions.drain(..).map(|it| Box::new(Self::child(it, &self.state)) as _).collect();
+                let mut marks = std::mem::take(marks).into_iter();
+                let child = |transaction| Box::new(Self::child(transaction, &self.state).marked(marks.next())) as _;
+                let children = transactions.drain(..).map(child).collect();
                 self.step = Step::RunStatements { count };
                 Ok(Status::Suspended { children, concurrency: 1 })
             }

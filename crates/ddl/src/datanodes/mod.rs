@@ -5,6 +5,7 @@ mod errors;
 mod jobs;
 mod moves;
 mod regions;
+mod shards;
 mod sources;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ pub(crate) use self::regions::{
     Work, answers_probe, change_id, dispatch, dispatch_for, drop_regions, exchange_marks, inspect, inspect_data,
     inspect_node, inspect_routes, require_droppable, scan, shut_out_late_calls,
 };
+pub(crate) use self::shards::{ask_about_site, ask_node_about_site};
 pub(crate) use self::sources::{Undescribed, describe};
 use crate::state::TermState;
 
@@ -55,7 +57,7 @@ async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, RegionE
 }
 
 /// A new fence, and the floor that goes with it.
-async fn fences(context: &mut Context) -> Result<(Fence, Fence), StepError> {
+pub(crate) async fn fences(context: &mut Context) -> Result<(Fence, Fence), StepError> {
     let permit = context.fence().await?;
     Ok((Fence { term: permit.term, sequence: permit.sequence }, Fence { term: permit.term, sequence: permit.floor }))
 }

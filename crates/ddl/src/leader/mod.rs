@@ -1,5 +1,6 @@
 //! The leader of one term: what a server calls.
 
+mod fleet;
 mod restore;
 
 use std::collections::BTreeMap;
@@ -12,11 +13,11 @@ use metasrv_catalog::Catalog;
 use metasrv_catalog::region::{Mark, RowRules, StoreMark, enforces_foreign_keys};
 use metasrv_kv::Term;
 use metasrv_plan::{Effect, PlanErrorKind};
-use metasrv_procedure::{Manager, Procedure, ProcedureId, Registry};
+use metasrv_procedure::{Manager, Procedure, ProcedureId, Registry, Submission};
 use metasrv_types::{NodeId, QualifiedName, RegionId, SequenceId};
 use tokio::time::Instant;
 
-use crate::change::{self, ChangeProcedure, Checked, Script};
+use crate::change::{self, ChangeProcedure, Checked, LogMark, Script};
 use crate::limits::{CONCURRENT_CALLS, WITNESS_GAP};
 use crate::operations::{
     self, AcceptStorage, ClearPoison, DrainNode, MigrateRegion, RemoveNode, Repair, Restart, RestartJob, Supervisor,
@@ -49,7 +50,7 @@ impl Leader {
         }
         crate::restore::ask_witnesses(&state).await?;
         state.nodes.start_listening();
-        let registers = [change::register, operations::register, crate::restore::register];
+        let registers = [change::register, crate::fleet::register, operations::register, crate::restore::register];
         let registry = registers.iter().fold(Registry::new(), |registry, register| register(registry, &state));
         let procedures = Manager::start(term, registry, state.options.procedures.clone()).await?;
         let leader = Self { state, procedures };
@@ -73,8 +74,14 @@ impl Leader {
     /// Starts the request's procedure, and returns its id once it is durable.
     pub async fn submit(&self, request: Request) -> Result<ProcedureId> {
         let fingerprint = request.origin.request_id.as_ref().map(|_| request.fingerprint()).unwrap_or_default();
-        let Request { mut transactions, origin, source, warnings } = request;
+        let Request { mut transactions, origin, source, warnings, migration } = request;
+        let by = origin.requester.clone();
         let submission = origin.submission().fingerprint(&fingerprint).warnings(warnings);
+        if let Some((database, migration)) = migration {
+            return self
+                .migrate(LogMark::all(&database, &migration, &by, &transactions), transactions, submission)
+                .await;
+        }
         let count: usize = transactions.iter().map(|transaction| transaction.statements.len()).sum();
         if let [Transaction { statements, .. }] = &mut transactions[..]
             && let [lone] = &mut statements[..]
@@ -103,6 +110,32 @@ impl Leader {
         Ok(self.procedures.submit_boxed(procedure, submission).await?)
     }
 
+    /// Submits the transactions of a migration that are not yet done. Another `migrate` may be running the same file.
+    async fn migrate(
+        &self,
+        mut marks: Vec<LogMark>,
+        mut transactions: Vec<Transaction>,
+        submission: Submission,
+    ) -> Result<ProcedureId> {
+        let due = |marks: &[LogMark]| marks.iter().position(|mark| !matches!(mark.is_due(&self.state), Ok(false)));
+        let first = due(&marks).unwrap_or(marks.len() - 1);
+        // A file that waits for an earlier one is checked only under its locks.
+        if matches!(marks[first].is_due(&self.state), Ok(true))
+            && let Err(refusal) = self.check(&transactions[first..], false).await
+            && due(&marks) == Some(first)
+        {
+            let skipped: usize = transactions[..first].iter().map(|it| it.statements.len()).sum();
+            return self.procedures.find(&submission).await?.ok_or(refusal.after_statements(skipped));
+        }
+        let summary = marks[first].migration.summary();
+        let (mut transactions, mut marks) = (transactions.split_off(first), marks.split_off(first));
+        let procedure: Box<dyn Procedure> = match transactions.len() {
+            1 => Box::new(ChangeProcedure::new(transactions.remove(0), summary, &self.state).marked(marks.pop())),
+            _ => Box::new(Script::new(transactions, summary, &self.state).marked(marks)),
+        };
+        Ok(self.procedures.submit_boxed(procedure, submission).await?)
+    }
+
     /// What each statement would do, or every problem.
     pub async fn dry_run(&self, transactions: &[Transaction]) -> Result<Vec<Effect>> {
         Ok(self.check(transactions, true).await?.effects)
@@ -122,6 +155,9 @@ impl Leader {
 
     /// `key` is as poisons are listed, or a table's name.
     pub async fn clear_poison(&self, key: &str, force: bool, origin: Origin) -> Result<ProcedureId> {
+        if let Some(fleet) = self.fleets()?.into_iter().find(|fleet| crate::fleet::key(fleet) == key) {
+            return self.operate(fleet, crate::fleet::Goal::ClearFleetPoison { force }, origin).await;
+        }
         let table =
             poison::table_of_key(key).map_or_else(|| QualifiedName::parse_in(key, "default"), Ok).map_err(|error| {
                 Error::refused(
@@ -308,7 +344,7 @@ impl Leader {
             biased;
             () = self.state.term.ended() => {}
             _ = crate::restore::run(&self.state, &self.procedures) => {}
-            _ = futures::future::join3(note_silence, resume_waiters, supervise) => {}
+            _ = futures::future::join4(note_silence, resume_waiters, supervise, self.watch_fleets()) => {}
         }
     }
 

@@ -71,7 +71,7 @@ impl CatalogCache {
     }
 
     /// The counter is stored with the checkpoint that first records the id, and no id is used before that.
-    pub(super) fn next_id(&self) -> u64 {
+    pub(crate) fn next_id(&self) -> u64 {
         self.next_id.fetch_add(1, Relaxed)
     }
 
@@ -168,8 +168,10 @@ impl TermState {
                 state.sequences.restart(&change.restarts, revision);
                 state.catalog.apply(change.clone());
                 for edit in change.edits.iter() {
-                    if let Edit::Remove(Object::Sequence(sequence)) = edit {
-                        state.sequences.forget(&state.term, sequence.id);
+                    match edit {
+                        Edit::Remove(Object::Sequence(sequence)) => state.sequences.forget(&state.term, sequence.id),
+                        Edit::Remove(Object::Database(_)) => state.forget_dropped_logs(),
+                        _ => {}
                     }
                 }
             });

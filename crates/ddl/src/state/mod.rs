@@ -4,6 +4,7 @@ mod catalog;
 mod drained;
 mod environment;
 mod findings;
+mod fleets;
 mod heartbeat;
 mod hook;
 mod nodes;
@@ -23,6 +24,9 @@ use catalog::CatalogCache;
 pub(crate) use environment::{LiveEnvironment, Placement};
 use findings::Findings;
 pub use findings::{Finding, FindingKind};
+use fleets::Fleets;
+pub(crate) use fleets::{Fleet, Seen, Shard};
+pub use fleets::{FleetStatus, ShardStatus, Standing};
 pub(crate) use heartbeat::Arrival;
 pub(crate) use hook::RestoreHook;
 use metasrv_catalog::job::{ActorStatus, Job};
@@ -57,6 +61,7 @@ pub(crate) struct TermState {
     pub(crate) sequences: Sequences,
     pub(crate) progress: Arc<Progress>,
     pub(crate) findings: Findings,
+    pub(crate) fleets: Fleets,
     /// Present if the store was ever restored from a backup.
     pub(crate) restored: Option<Restored>,
     pub(crate) restore_hook: &'static dyn RestoreHook,
@@ -81,11 +86,12 @@ impl TermState {
             Progress::load(&term, random.u64(..) ^ salt),
         )
         .await?;
-        let (catalog, nodes, sequences, findings) = futures::future::try_join4(
+        let (catalog, nodes, sequences, findings, fleets) = futures::future::try_join5(
             CatalogCache::load(&term),
             Nodes::load(&term, options.node_timeout),
             Sequences::load(&term, restored.as_ref(), progress.clone()),
             Findings::load(&term),
+            Fleets::load(&term),
         )
         .await?;
         if let Some(change) = catalog.packed.change() {
@@ -106,6 +112,7 @@ impl TermState {
             sequences,
             progress,
             findings,
+            fleets,
             restored,
             restore_hook,
             actors_last_seen,
@@ -119,6 +126,7 @@ impl TermState {
             state.term.commit(batch).await?;
         }
         state.sequences.forget_dropped(&state.term, &state.catalog.read().catalog);
+        state.forget_dropped_logs();
         Ok(state)
     }
 
@@ -139,6 +147,10 @@ impl TermState {
     /// The locks for changing this table and nothing else.
     pub(crate) fn table_locks(&self, table: &QualifiedName) -> Vec<Lock> {
         metasrv_plan::table_locks(&self.catalog.read().catalog, table)
+    }
+
+    pub(crate) fn random_fraction(&self) -> f64 {
+        self.random.lock().f64()
     }
 
     pub(crate) fn now_micros(&self) -> i64 {

@@ -22,6 +22,10 @@ pub(super) const NODES: &str = "ddl/node/";
 pub(super) const REMOVED_NODES: &str = "ddl/removed-node/";
 pub(super) const DRAINED_NODES: &str = "ddl/drained-node/";
 pub(super) const SUSPECT_NODES: &str = "ddl/suspect-node/";
+pub(super) const SHARDS: &str = "ddl/shard/";
+pub(super) const LOG_ENTRIES: &str = "ddl/log-entry/";
+/// Under a database's id: its scripts by id, and the objects that its last change left.
+pub(super) const FLEET_FILES: &str = "ddl/fleet/";
 pub(super) const FINDINGS: &str = "ddl/findings";
 pub(super) const EPOCHS: &str = "ddl/epochs";
 pub(super) const VALUES_SERVED: &str = "ddl/values-served";

@@ -52,7 +52,10 @@ fn malformed_tasks_are_refused() {
         (create(&"é".repeat(32), Vec::new()), "longer than 63 bytes"),
         (create("a\0b", Vec::new()), "NUL"),
         (create("u", vec![integer("")]), "column name is empty"),
-        (Task::CreateDatabase(CreateDatabase { name: String::new(), if_not_exists: true }), "name is empty"),
+        (
+            Task::CreateDatabase(CreateDatabase { name: String::new(), if_not_exists: true, fleet: false }),
+            "name is empty",
+        ),
         (Task::DropTable(DropObjects { names: Vec::new(), if_exists: true, cascade: false }), "names no object"),
         (Task::CreateEnum(CreateEnum { name: name("e"), labels: vec!["\0".into()] }), "NUL"),
         (Task::Comment(Comment { target: CommentTarget::Table(name("t")), text: Some("\0".into()) }), "NUL"),

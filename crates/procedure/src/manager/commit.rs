@@ -25,6 +25,7 @@ pub(crate) struct Staged {
     pub(crate) writes: Vec<StagedWrite>,
     pub(crate) poison: PoisonEdit,
     pub(crate) point_of_no_return: bool,
+    pub(crate) keeps_work: Option<bool>,
     pub(crate) warnings: Vec<String>,
     pub(crate) child_order: Vec<Vec<usize>>,
 }

@@ -139,7 +139,7 @@ impl ManagerState {
         let locked = live.lock();
         let mut info = ProcedureInfo::brief(&locked.record, locked.state());
         info.next_attempt_ms = locked.next_attempt_ms;
-        info.progress = locked.progress;
+        (info.progress, info.report) = (locked.progress, locked.report.clone());
         info.detail = with_detail.then(|| Detail::of(&locked.record));
         let unended = locked.record.body.children.iter().enumerate().filter(|(_, child)| child.ended.is_none());
         let children: Vec<_> = unended.filter_map(|(index, child)| Some((index, self.live.get(&child.id)?))).collect();

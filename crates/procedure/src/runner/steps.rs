@@ -14,6 +14,13 @@ use crate::{Context, Error, LockKey, Procedure, Result, State, Status, StepError
 /// A step that succeeded but whose outcome cannot be stored has failed after all.
 type Outcome = Result<Result<Flow, StepError>>;
 
+/// What a procedure does after a step's checkpoint.
+enum Next {
+    Step,
+    Children(Vec<Child>, usize),
+    Pause(String),
+}
+
 impl Runner {
     pub(super) async fn attempt(&mut self) -> Result<Flow> {
         let Some(mut procedure) = self.procedure.take() else { return Ok(Flow::Continue) };
@@ -51,16 +58,17 @@ impl Runner {
 
     async fn succeed(&mut self, procedure: Box<dyn Procedure>, status: Status, mut staged: Staged) -> Outcome {
         let ending = match status {
-            Status::Executing { persist } => return self.go_on(procedure, staged, persist, None).await,
+            Status::Executing { persist } => return self.go_on(procedure, staged, persist, Next::Step).await,
+            Status::Paused { reason } => return self.go_on(procedure, staged, true, Next::Pause(reason)).await,
             Status::Become(successor) if self.shared.registry.knows(successor.type_name()) => {
-                return self.go_on(successor, staged, true, None).await;
+                return self.go_on(successor, staged, true, Next::Step).await;
             }
             Status::Become(successor) => {
                 return Ok(Err(StepError::fatal(format!("no loader is registered for {:?}", successor.type_name()))));
             }
             Status::Suspended { children, concurrency } => {
                 return match self.describe_children(children, std::mem::take(&mut staged.child_order)) {
-                    Ok(children) => self.go_on(procedure, staged, true, Some((children, concurrency))).await,
+                    Ok(children) => self.go_on(procedure, staged, true, Next::Children(children, concurrency)).await,
                     Err(error) => Ok(Err(error)),
                 };
             }
@@ -102,13 +110,7 @@ impl Runner {
         Ok(Flow::Continue)
     }
 
-    async fn go_on(
-        &mut self,
-        procedure: Box<dyn Procedure>,
-        mut staged: Staged,
-        persist: bool,
-        children: Option<(Vec<Child>, usize)>,
-    ) -> Outcome {
+    async fn go_on(&mut self, procedure: Box<dyn Procedure>, mut staged: Staged, persist: bool, next: Next) -> Outcome {
         let snapshot = match Snapshot::of(&*procedure) {
             Ok(snapshot) => snapshot,
             Err(error) => return Ok(Err(error)),
@@ -119,9 +121,17 @@ impl Runner {
         self.live.change(|record| {
             record.complete_step(now_ms, snapshot, staged.point_of_no_return);
             record.warn(std::mem::take(&mut staged.warnings));
-            if let Some((children, concurrency)) = children {
-                record.body.children.extend(children);
-                record.body.suspended = Some(concurrency.max(1));
+            record.body.keeps_work = staged.keeps_work.unwrap_or(record.body.keeps_work);
+            match next {
+                Next::Step => {}
+                Next::Children(children, concurrency) => {
+                    record.body.children.extend(children);
+                    record.body.suspended = Some(concurrency.max(1));
+                }
+                Next::Pause(reason) => {
+                    record.log(now_ms, "paused", &reason);
+                    (record.body.paused, record.body.error) = (true, Some(clip(reason)));
+                }
             }
         });
         // Until a checkpoint says that a step is done, a recovery may end the procedure with no rollback.
@@ -143,7 +153,8 @@ impl Runner {
 
     async fn end_undone(&mut self, mut staged: Staged) -> Outcome {
         staged.poison.clear_own = true;
-        let ending = self.read(|record| {
+        let ending = self.live.change(|record| {
+            record.body.keeps_work = staged.keeps_work.unwrap_or(record.body.keeps_work);
             let state = if record.ends_wholly_undone() { State::RolledBack } else { State::Partial };
             Ending::stopped(state, record.body.undoing.clone().unwrap_or_default())
         });

@@ -16,7 +16,7 @@ oneof!(Edit = catalog_edit::Edit { Put(_), Remove(_) });
 wrapper!(Object = v1::CatalogObject { object });
 oneof!(Object = catalog_object::Object { Database(_), Schema(_), Table(_), Sequence(_), Enum(_), Source(_), Job(_) });
 
-message!(Database = v1::Database { id, name, comment });
+message!(Database = v1::Database { id, name, comment, fleet });
 message!(Schema = v1::Schema { id, name, comment });
 message!(Enum = v1::Enum { id, name, labels, comment });
 message!(Sequence = v1::Sequence {

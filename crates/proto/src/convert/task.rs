@@ -22,7 +22,7 @@ oneof!(Task = task::Task {
     CreateSource(_), AlterSource(_), DropSource(_), CreateSink(_), DropSink(_),
 } without Update);
 
-message!(CreateDatabase = v1::CreateDatabase { name, if_not_exists });
+message!(CreateDatabase = v1::CreateDatabase { name, if_not_exists, fleet });
 message!(DropDatabase = v1::DropDatabase { name, if_exists, cascade });
 message!(CreateSchema = v1::CreateSchema { name, if_not_exists });
 message!(DropSchema = v1::DropSchema { names, if_exists, cascade });

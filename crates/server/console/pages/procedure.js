@@ -28,6 +28,7 @@ export function procedure({ page, now }) {
   const warnings = page.warnings.map((warning) => h("li", {}, warning));
   const main = [
     standing(page),
+    shards(page),
     sql(page),
     card("Timeline", timeline(page, now)),
     children(page),
@@ -90,6 +91,24 @@ function details(page, now) {
       ["Request id", page.requestId && h("code", {}, page.requestId)],
     ]),
   );
+}
+
+/** @param {ProcedurePage} page */
+function shards({ shards }) {
+  /** @param {ShardActivity} row */
+  const doing = (row) => [
+    row.statement && h("p.sql", {}, h("code", {}, row.statement)),
+    row.blocker && h("p.note", {}, `Line ${row.line} is blocked by ${row.blocker}`),
+    row.blocks_reads.length > 0 && h("p.note", {}, `Blocks reads of ${row.blocks_reads.join(", ")}`),
+    row.blocks_writes.length > 0 && h("p.note", {}, `Blocks writes to ${row.blocks_writes.join(", ")}`),
+    row.rewrites.length > 0 && h("p.note", {}, `Rewrites ${row.rewrites.join(", ")}`),
+  ];
+  const list = table(shards, (row) => row.shard, [
+    ["State", (row) => badge(row.state), "tight"],
+    ["Shard", (row) => [row.shard, doing(row)]],
+    ["Time", (row) => duration(row.millis), "number"],
+  ]);
+  return shards.length > 0 && card("Shards", list);
 }
 
 /** @param {ProcedurePage} page */

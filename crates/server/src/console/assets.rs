@@ -27,6 +27,7 @@ const FILES: &[(&str, &str)] = files![
     "parts.js",
     "route.js",
     "timeline.js",
+    "pages/fleets.js",
     "pages/jobs.js",
     "pages/overview.js",
     "pages/poisons.js",

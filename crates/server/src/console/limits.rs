@@ -24,3 +24,5 @@ pub(super) const MAX_SHOWN_BYTES: usize = 256 << 10;
 pub(super) const MAX_LISTED_SQL_CHARS: usize = 160;
 /// Searches of the catalog that run at once.
 pub(super) const MAX_SEARCHES: usize = 1;
+/// The newest migrations, which a fleet's page sets its shards against.
+pub(super) const CHARTED_MIGRATIONS: usize = 8;

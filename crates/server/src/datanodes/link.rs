@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::sync::OnceLock;
 
 use futures::TryFutureExt;
+use metasrv_catalog::fleet::{ShardCall, ShardReply};
 use metasrv_catalog::region::{NodeMarks, RegionError, RegionErrorKind, RegionReport};
 use metasrv_ddl::TextRow;
 use metasrv_net::{Channel, Connector};
@@ -12,6 +13,7 @@ use metasrv_proto::v1;
 use metasrv_proto::v1::actor_service_client::ActorServiceClient;
 use metasrv_proto::v1::region_move_service_client::RegionMoveServiceClient;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
+use metasrv_proto::v1::shard_service_client::ShardServiceClient;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Endpoint;
 use tonic::{Code, Response, Status, Streaming};
@@ -26,6 +28,7 @@ pub(super) struct Link {
     client: RegionServiceClient<Channel>,
     actors: ActorServiceClient<Channel>,
     moves: RegionMoveServiceClient<Channel>,
+    shards: ShardServiceClient<Channel>,
     broken: CancellationToken,
     cause: OnceLock<RegionError>,
 }
@@ -41,12 +44,14 @@ impl Link {
         let channel = connector.channel(endpoint);
         let actors = ActorServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let moves = RegionMoveServiceClient::new(channel.clone());
+        let shards = ShardServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let client = RegionServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self {
             address: address.to_owned(),
             client,
             actors,
             moves,
+            shards,
             broken: CancellationToken::new(),
             cause: OnceLock::new(),
         })
@@ -120,6 +125,13 @@ impl Link {
 
     pub async fn move_regions(&self, call: v1::MoveCall) -> Result<v1::MoveCallResult> {
         self.optional(self.moves.clone().execute(naming_procedure(call)), "the datanode cannot move regions").await
+    }
+
+    pub async fn shards(&self, call: &ShardCall) -> Result<ShardReply> {
+        let request = v1::ShardMessage { json: serde_json::to_vec(call).expect("a call serializes") };
+        let answer = self.optional(self.shards.clone().execute(request), "the datanode does not serve fleets").await?;
+        let invalid = |error| self.error(RegionErrorKind::Failed, &format!("its answer is invalid: {error}"));
+        serde_json::from_slice(&answer.json).map_err(invalid)?
     }
 
     /// Awaits a call to a service that the node may lack, which `absence` then says.

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use metasrv_catalog::Route;
+use metasrv_catalog::fleet::{ShardCall, ShardReply};
 use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
 use metasrv_catalog::region::{
     MoveCall, MoveProgress, NodeMarks, RegionAction, RegionCall, RegionError, RegionOutcome, RegionReport, StoreMark,
@@ -167,5 +168,9 @@ impl metasrv_ddl::Datanodes for GrpcDatanodes {
 
     async fn move_regions(&self, address: &str, call: MoveCall) -> Result<MoveProgress> {
         self.peer(address)?.link.move_regions((&call).into()).await?.into()
+    }
+
+    async fn shards(&self, address: &str, call: ShardCall) -> Result<ShardReply> {
+        self.peer(address)?.link.shards(&call).await
     }
 }

@@ -98,6 +98,12 @@ impl CatalogService for Api {
         let dialect = if postgres { Dialect::Postgres } else { Dialect::Metasrv };
         let api = self.clone();
         self.stream(|services, sink| async move {
+            if services.leader.is_fleet(&database) {
+                return Err(Refusal::new(
+                    Code::InvalidArgument,
+                    "a fleet's schema is in its shards. Run pg_dump on one",
+                ));
+            }
             let print = async move {
                 // A copy, so that printing holds up no commit.
                 let catalog = services.leader.read(|catalog, _| catalog.clone())?;
@@ -109,10 +115,20 @@ impl CatalogService for Api {
         .await
     }
 
-    async fn verify(&self, _: Request<v1::VerifyRequest>) -> Reply<Self::VerifyStream> {
+    async fn verify(&self, request: Request<v1::VerifyRequest>) -> Reply<Self::VerifyStream> {
+        let database = request.into_inner().database;
         self.stream(|services, sink| async move {
-            let findings = services.leader.verify().await?.into_iter().map(finding);
-            sink.send_pages(findings, |findings| v1::VerifyResponse { findings }).await
+            let (leader, mut findings) = (&services.leader, Vec::new());
+            if !database.is_empty() && leader.read(|catalog, _| catalog.database(&database).is_none())? {
+                return Err(no_database(&database));
+            }
+            if !leader.is_fleet(&database) {
+                findings.extend(leader.verify().await?.into_iter().map(finding));
+            }
+            for fleet in leader.fleets()?.into_iter().filter(|fleet| database.is_empty() || *fleet == database) {
+                findings.extend(leader.verify_fleet(&fleet).await?.into_iter().map(super::fleet::finding));
+            }
+            sink.send_pages(findings.into_iter(), |findings| v1::VerifyResponse { findings }).await
         })
         .await
     }
@@ -238,6 +254,7 @@ fn finding(finding: Finding) -> v1::Finding {
         region_id: finding.region.map(|region| region.0),
         table: finding.table.as_ref().map(Into::into),
         detail: finding.detail,
+        ..Default::default()
     }
 }
 

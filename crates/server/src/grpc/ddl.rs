@@ -25,13 +25,15 @@ use crate::limits::INLINE_REQUEST_BYTES;
 impl DdlService for Api {
     async fn execute_sql(&self, request: Request<v1::ExecuteSqlRequest>) -> Reply<v1::ExecuteResponse> {
         let mut request = request.into_inner();
-        let job = Job {
-            bytes: request.sql.len(),
-            dry_run: request.dry_run,
-            list_problems: request.list_problems,
-            options: request.options.take(),
-        };
-        self.call(|services| self.run(services, job, move || Script::from_sql(&request))).await
+        self.call(|services| async move {
+            if services.leader.is_fleet(&request.database) {
+                return self.run_on_fleet(services, request).await;
+            }
+            let (dry_run, list_problems, options) = (request.dry_run, request.list_problems, request.options.take());
+            let job = Job { bytes: request.sql.len(), dry_run, list_problems, options };
+            self.run(services, job, move || Script::from_sql(&request)).await
+        })
+        .await
     }
 
     async fn execute(&self, request: Request<v1::ExecuteRequest>) -> Reply<v1::ExecuteResponse> {
@@ -114,8 +116,8 @@ async fn start(leader: Leader, mut script: Script, origin: Origin, dry_run: bool
         return Ok((script, plan.map_or(Outcome::Refused, Outcome::Planned)));
     }
     let (source, warnings) = (script.problems.file_name.clone(), script.warnings.clone());
-    let id =
-        script.problems.absorb(leader.submit(metasrv_ddl::Request { transactions, origin, source, warnings }).await)?;
+    let request = metasrv_ddl::Request { transactions, origin, source, warnings, migration: script.migration.take() };
+    let id = script.problems.absorb(leader.submit(request).await)?;
     Ok((script, id.map_or(Outcome::Refused, Outcome::Submitted)))
 }
 

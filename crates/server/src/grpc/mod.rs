@@ -5,6 +5,7 @@ pub(crate) mod catalog;
 mod cluster;
 mod console;
 mod ddl;
+mod fleet;
 mod heavy;
 pub(crate) mod job;
 mod procedure;
@@ -24,6 +25,7 @@ use metasrv_proto::v1::catalog_service_server::{self, CatalogServiceServer};
 use metasrv_proto::v1::cluster_service_server::{self, ClusterServiceServer};
 use metasrv_proto::v1::console_service_server::ConsoleServiceServer;
 use metasrv_proto::v1::ddl_service_server::{self, DdlServiceServer};
+use metasrv_proto::v1::fleet_service_server::{self, FleetServiceServer};
 use metasrv_proto::v1::job_service_server::{self, JobServiceServer};
 use metasrv_proto::v1::procedure_service_server::{self, ProcedureServiceServer};
 use metasrv_proto::v1::recovery_service_server::{self, RecoveryServiceServer};
@@ -40,10 +42,11 @@ use crate::Error;
 use crate::leadership::{Leadership, Role};
 use crate::limits::{CLIENT_PING_INTERVAL, MAX_CALLS_PER_CONNECTION};
 
-const LEADER_SERVICES: [&str; 6] = [
+const LEADER_SERVICES: [&str; 7] = [
     catalog_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
     ddl_service_server::SERVICE_NAME,
+    fleet_service_server::SERVICE_NAME,
     job_service_server::SERVICE_NAME,
     procedure_service_server::SERVICE_NAME,
     recovery_service_server::SERVICE_NAME,
@@ -86,6 +89,7 @@ fn routes(api: Api) -> Routes {
         .add_service(RecoveryServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ConsoleServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(RowRulesServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(FleetServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(JobServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ProcedureServiceServer::new(api).max_decoding_message_size(MAX_REQUEST_BYTES))
         .into_axum_router()

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use metasrv_catalog::Task;
-use metasrv_ddl::{Statement, Transaction};
+use metasrv_ddl::{Direction, Migration, Statement, Transaction};
 use metasrv_proto::v1;
 use metasrv_sql::ProblemKind;
 use metasrv_types::DEFAULT_DATABASE;
@@ -19,6 +19,8 @@ pub(super) struct Script {
     /// Each skip is among them, so that the procedure's record has it too.
     pub warnings: Vec<String>,
     pub skipped: Vec<v1::Problem>,
+    /// With its database.
+    pub migration: Option<(String, Migration)>,
 }
 
 /// What is wrong with a script so far, and what is needed to place anything more.
@@ -32,11 +34,14 @@ pub(super) struct Problems {
 
 impl Script {
     pub fn from_sql(request: &v1::ExecuteSqlRequest) -> Result<Self> {
-        if request.file_name.len() > MAX_FILE_NAME_BYTES {
-            return Err(invalid(format!("file_name is longer than {MAX_FILE_NAME_BYTES} bytes")));
+        check_file_name(&request.file_name)?;
+        if request.rollout.is_some() || request.rehearsal.is_some() {
+            return Err(invalid("only a fleet has rollouts and rehearsals. Name one with --db, or use --dry-run"));
         }
         let database = if request.database.is_empty() { DEFAULT_DATABASE } else { &request.database };
-        let mut parsed = metasrv_sql::parse(&request.sql, database);
+        let migration = request.migration.clone().map(|it| (database.to_owned(), super::fleet::migration(it)));
+        let is_baseline = migration.as_ref().is_some_and(|(_, it)| it.direction == Direction::Baseline);
+        let mut parsed = metasrv_sql::parse(if is_baseline { "" } else { &request.sql }, database);
         let skipped = if request.skip_unsupported { parsed.skip_unsupported() } else { Vec::new() };
         // A procedure keeps only so many warnings, and the parser's, which may tell of lost data, matter most.
         let skips = skipped.iter().map(|skip| format!("line {}: skipped `{}`: {}", skip.line, skip.text, skip.message));
@@ -55,7 +60,13 @@ impl Script {
         if transactions.is_empty() {
             transactions.push(Transaction { statements: statements.collect(), sql: parsed.sql });
         }
-        Ok(Self { transactions, problems, warnings, skipped: skipped.into_iter().map(sql_problem).collect() })
+        Ok(Self {
+            transactions,
+            problems,
+            warnings,
+            skipped: skipped.into_iter().map(sql_problem).collect(),
+            migration,
+        })
     }
 
     pub fn from_tasks(tasks: Vec<v1::Task>) -> Result<Self> {
@@ -75,7 +86,22 @@ impl Script {
     }
 }
 
+pub(super) fn check_file_name(name: &str) -> Result<()> {
+    if name.len() > MAX_FILE_NAME_BYTES {
+        return Err(invalid(format!("file_name is longer than {MAX_FILE_NAME_BYTES} bytes")));
+    }
+    Ok(())
+}
+
 impl Problems {
+    pub fn of(file_name: &str, problem: metasrv_sql::Problem) -> Self {
+        Self {
+            file_name: file_name.into(),
+            places: Vec::new(),
+            found: vec![(sql_code(problem.kind), sql_problem(problem))],
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.found.is_empty()
     }

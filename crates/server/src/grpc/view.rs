@@ -2,11 +2,12 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use metasrv_ddl::ShardActivity;
 use metasrv_procedure::{ChildInfo, Event, LockInfo, Poison, ProcedureInfo, Progress, State};
 use metasrv_proto::v1;
 use prost_types::Timestamp;
 
-fn timestamp(epoch_ms: u64) -> Timestamp {
+pub(super) fn timestamp(epoch_ms: u64) -> Timestamp {
     (UNIX_EPOCH + Duration::from_millis(epoch_ms)).into()
 }
 
@@ -44,6 +45,8 @@ pub(crate) fn procedure(info: &ProcedureInfo) -> v1::Procedure {
         output_json: if info.output.is_null() { String::new() } else { info.output.to_string() },
         undoing: info.undoing,
         past_point_of_no_return: info.past_point_of_no_return,
+        keeps_work: info.keeps_work,
+        shards: metasrv_ddl::shard_activity(info).into_iter().map(shard).collect(),
         ..Default::default()
     }
 }
@@ -60,9 +63,16 @@ pub(super) fn procedure_in_full(info: &ProcedureInfo) -> v1::Procedure {
         locks: detail.locks.iter().map(|(key, exclusive)| v1::LockKey { key: key.to_owned(), exclusive }).collect(),
         children: detail.children.iter().map(child).collect(),
         sql: detail.sql.to_string(),
-        dump_json: serde_json::to_string(&detail.dump).unwrap_or_default(),
+        dump_json: format!(r#"{{"version":{},"state":{}}}"#, detail.dump.version(), metasrv_ddl::shown_dump(info)),
         ..procedure_with_events(info)
     }
+}
+
+fn shard(activity: ShardActivity) -> v1::ShardActivity {
+    let ShardActivity { shard, state, line, statement, millis, blocker, blocks_reads, blocks_writes, rewrites } =
+        activity;
+    let time = Duration::from_millis(millis).try_into().ok();
+    v1::ShardActivity { shard, state, line, statement, time, blocker, blocks_reads, blocks_writes, rewrites }
 }
 
 fn child(child: &ChildInfo) -> v1::Procedure {

@@ -34,6 +34,11 @@ pub(super) fn register(
     register_procedures(&stats, registry);
     register_nodes(&nodes, lost, registry);
     register_jobs(&jobs, registry);
+    let fleets = leader.fleets_last_seen()?;
+    let shards = || fleets.iter().flat_map(|fleet| &fleet.shards);
+    let count = |state| (state, shards().filter(|shard| shard.standing.name() == state).count() as f64);
+    let counts = gauges("state", ["current", "behind", "drifted", "unreachable"].map(count));
+    registry.register("shards", "The shards of fleets, as they were last seen", counts);
     Ok(())
 }
 

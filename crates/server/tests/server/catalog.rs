@@ -48,7 +48,7 @@ async fn a_table_comes_with_what_a_row_client_needs() {
         assert_eq!((region.id, &region.address), (route.region.0, &found.nodes[0].address));
         assert!(region.location.ends_with(&format!("{}.db", region.id)), "{region:?}");
     }
-    assert_eq!(drain(server.catalog().verify(v1::VerifyRequest {}).await).await.unwrap(), []);
+    assert_eq!(drain(server.catalog().verify(v1::VerifyRequest::default()).await).await.unwrap(), []);
 }
 
 #[tokio::test]

@@ -89,7 +89,7 @@ async fn an_abandoned_procedure_leaves_a_poison_that_can_be_cleared() {
     let poisons = async || drain(server.procedures().list_poisons(v1::ListPoisonsRequest {}).await).await.unwrap();
     let poison = poisons().await.remove(0).poisons.remove(0);
     assert_eq!((poison.key.as_str(), &poison.procedure_id), ("table/default.public.t", &id));
-    let findings = drain(server.catalog().verify(v1::VerifyRequest {}).await).await.unwrap().remove(0).findings;
+    let findings = drain(server.catalog().verify(v1::VerifyRequest::default()).await).await.unwrap().remove(0).findings;
     assert_eq!((findings[0].kind(), findings[0].node_id), (v1::finding::Kind::Unreachable, 1));
 
     let clear = v1::ClearPoisonRequest { key: poison.key, force: true, options: waiting() };

@@ -50,7 +50,7 @@ impl<'a> Workload<'a> {
     }
 
     /// A number below `end`.
-    fn draw(&self, end: usize) -> usize {
+    pub(crate) fn draw(&self, end: usize) -> usize {
         self.cluster.world.lock().random.usize(..end)
     }
 
@@ -58,7 +58,7 @@ impl<'a> Workload<'a> {
         (!choices.is_empty()).then(|| choices.swap_remove(self.draw(choices.len())))
     }
 
-    async fn idle(&self, max_ms: usize) {
+    pub(crate) async fn idle(&self, max_ms: usize) {
         sleep(Duration::from_millis(self.draw(max_ms) as u64)).await;
     }
 
@@ -67,7 +67,7 @@ impl<'a> Workload<'a> {
     }
 
     /// Any server that believes that it leads, rightly or not.
-    async fn any_leader(&self) -> Leader {
+    pub(crate) async fn any_leader(&self) -> Leader {
         let claimants = || self.cluster.world.lock().claimants().map(|(_, leader)| leader.clone()).collect();
         self.cluster.until("a leader", async || self.choose(claimants())).await
     }

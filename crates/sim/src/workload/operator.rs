@@ -115,7 +115,7 @@ impl Workload<'_> {
         }
     }
 
-    async fn resume_all(&self) -> Result<(), String> {
+    pub(crate) async fn resume_all(&self) -> Result<(), String> {
         let deadline = Instant::now() + HEALING_TIME;
         loop {
             let leader = self.cluster.leader().await;

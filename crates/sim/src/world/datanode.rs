@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use metasrv_catalog::fleet::{ShardCall, ShardReply, ShardRequest};
 use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQuery, StreamCall};
 use metasrv_catalog::region::{
     Admission, EngineKind, Fence, MoveAction, MoveCall, MoveProgress, NodeMarks, RegionAction, RegionCall,
@@ -56,7 +57,7 @@ pub(crate) struct Node {
     pub(crate) rows: BTreeMap<RegionId, Vec<i64>>,
     pub(crate) marks: NodeMarks,
     /// How often a process has started, on whichever copy of its storage.
-    starts: u64,
+    pub(super) starts: u64,
     /// Its storage was put back, so the leader is right to turn it away. It then exits.
     pub(crate) is_put_back: bool,
     /// The regions whose files are older copies. They take no change until they are mended.
@@ -401,6 +402,12 @@ impl Datanodes for Network {
     async fn move_regions(&self, address: &str, call: MoveCall) -> Result<MoveProgress, RegionError> {
         let (address, effect) = (address.to_owned(), (call.action != MoveAction::Check).then_some(Effect::Move));
         self.send(effect, move |state| state.deliver_move(&address, &call)).await
+    }
+
+    async fn shards(&self, address: &str, call: ShardCall) -> Result<ShardReply, RegionError> {
+        let (address, effect) =
+            (address.to_owned(), matches!(call.request, ShardRequest::Start { .. }).then_some(Effect::Shard));
+        self.send(effect, move |state| state.deliver_to_site(&address, &call)).await
     }
 
     async fn actors(&self, address: &str, cluster_id: &str, id: NodeId) -> Result<Vec<ActorStatus>, RegionError> {

@@ -20,6 +20,8 @@ pub enum Effect {
     Job,
     /// Any call that moves regions.
     Move,
+    /// Any order to a fleet's site.
+    Shard,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

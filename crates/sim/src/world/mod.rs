@@ -5,6 +5,7 @@ mod faults;
 mod ledger;
 mod moves;
 mod server;
+mod sites;
 mod store;
 mod streams;
 
@@ -21,6 +22,7 @@ use metasrv_ddl::Leader;
 use metasrv_types::{ColumnId, NodeId, RegionId, SequenceId, TableId};
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use server::{LEASE_TTL, Server, send_heartbeats, serve};
+pub(crate) use sites::Site;
 pub(crate) use store::Observed;
 use tokio::time::Instant;
 
@@ -35,6 +37,8 @@ pub enum Sabotage {
     NoLockRestoration,
     /// A commit that writes several objects of the catalog leaves one of them out.
     IncompleteCommit,
+    /// A fleet's site obeys an order whatever its ticket.
+    NoSiteFence,
 }
 
 /// What serves values that must all differ. Regions know a serial column's sequence only by the column.
@@ -56,6 +60,8 @@ pub(crate) struct State {
     pub(crate) nodes: Vec<Node>,
     /// The replication slots at the one source.
     pub(crate) slots: BTreeSet<String>,
+    /// The PostgreSQL databases of the one fleet, by URL.
+    pub(crate) sites: BTreeMap<String, Site>,
     written: BTreeMap<RegionId, moves::Written>,
     pub(crate) ledger: Ledger,
     pub(crate) journal: Journal,
@@ -89,6 +95,7 @@ impl World {
             servers: (0..servers).map(|_| Server::default()).collect(),
             nodes: (1..=nodes).map(|id| Node::new(NodeId(id))).collect(),
             slots: BTreeSet::new(),
+            sites: BTreeMap::new(),
             written: BTreeMap::new(),
             ledger: Ledger::default(),
             journal,

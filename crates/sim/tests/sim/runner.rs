@@ -8,15 +8,25 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
-use metasrv_sim::{Report, Sabotage, simulate};
+use metasrv_sim::{Report, Sabotage, simulate, simulate_fleet};
+
+pub type Scenario = fn(u64, Option<Sabotage>, bool) -> Report;
 
 pub fn run(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Report {
+    on_virtual_time(|| simulate(seed, sabotage, traced))
+}
+
+pub fn run_on_fleet(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Report {
+    on_virtual_time(|| simulate_fleet(seed, sabotage, traced))
+}
+
+fn on_virtual_time<F: Future<Output = Report>>(simulation: impl FnOnce() -> F + UnwindSafe) -> Report {
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.expect("a runtime starts").block_on(simulate(seed, sabotage, traced))
+        runtime.expect("a runtime starts").block_on(simulation())
     };
     catch_unwind(run).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map_or("see above", String::as_str);
@@ -46,7 +56,7 @@ pub struct Summary {
     pub coverage: BTreeMap<String, u64>,
 }
 
-pub fn run_all(seeds: Range<u64>) -> Summary {
+pub fn run_all(run: Scenario, seeds: Range<u64>) -> Summary {
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
     let (seeds, summary) = (Mutex::new(seeds), Mutex::new(Summary::default()));
     let next_seed = || seeds.lock().unwrap().next();

@@ -2,7 +2,7 @@
 
 use metasrv_sim::Sabotage;
 
-use crate::runner::{chosen_seeds, number_in, run, run_all};
+use crate::runner::{Scenario, chosen_seeds, number_in, run, run_all, run_on_fleet};
 
 /// What the default seeds must reach, or the workload has gone soft.
 const REACHED: &[&str] = &[
@@ -68,21 +68,31 @@ const REACHED: &[&str] = &[
 
 #[test]
 fn every_seed_passes() {
+    assert_pass("every_seed_passes", run, 200, REACHED);
+}
+
+#[test]
+fn every_seed_on_a_fleet_passes() {
+    let states = ["done", "failed", "rolled_back", "partial", "abandoned"].map(|state| format!("FleetChange {state}"));
+    assert_pass("every_seed_on_a_fleet_passes", run_on_fleet, 60, &states.each_ref().map(String::as_str));
+}
+
+fn assert_pass(test: &str, run: Scenario, quick_seeds: u64, reached: &[&str]) {
     if let Some(seed) = number_in("METASRV_SIM_SEED") {
         let report = run(seed, None, true);
         report.trace.iter().for_each(|line| println!("{line}"));
         return assert!(report.violations.is_empty(), "seed {seed}: {}", report.violations.join("\n"));
     }
-    let seeds = chosen_seeds().unwrap_or(if crate::long() { 0..10_000 } else { 0..200 });
-    let summary = run_all(seeds.clone());
+    let seeds = chosen_seeds().unwrap_or(if crate::long() { 0..10_000 } else { 0..quick_seeds });
+    let summary = run_all(run, seeds.clone());
     println!("seeds {seeds:?} reached {:#?}", summary.coverage);
     for (seed, violation) in summary.failures.iter().take(20) {
         println!("seed {seed}: {violation}");
-        println!("  replay: METASRV_SIM_SEED={seed} cargo test -p metasrv-sim every_seed_passes -- --nocapture");
+        println!("  replay: METASRV_SIM_SEED={seed} cargo test -p metasrv-sim {test} -- --nocapture");
     }
     assert!(summary.failures.is_empty(), "these seeds fail: {:?}", summary.failures.keys());
     if chosen_seeds().is_none() {
-        let missed: Vec<_> = REACHED.iter().filter(|what| !summary.coverage.contains_key(**what)).collect();
+        let missed: Vec<_> = reached.iter().filter(|what| !summary.coverage.contains_key(**what)).collect();
         assert!(missed.is_empty(), "no seed reached {missed:?}");
     }
 }
@@ -92,6 +102,11 @@ fn a_sequence_that_is_dropped_while_a_client_waits_for_it_serves_nothing() {
     for seed in [454, 4307] {
         assert_eq!(run(seed, None, false).violations, Vec::<String>::new(), "seed {seed}");
     }
+}
+
+#[test]
+fn a_shard_that_is_restored_as_a_change_ends_does_not_set_the_fleets_schema() {
+    assert_eq!(run_on_fleet(294, None, false).violations, Vec::<String>::new());
 }
 
 #[test]
@@ -108,7 +123,7 @@ fn a_seed_replays_to_an_identical_trace() {
 }
 
 /// Finds a seed that passes as it is, and shows `symptom` under the sabotage.
-fn assert_caught(sabotage: Sabotage, symptom: &str) {
+fn assert_caught(run: Scenario, sabotage: Sabotage, symptom: &str) {
     let catch = |seed| Some((seed, run(seed, Some(sabotage), false).violations.into_iter().next()?));
     let (seed, violation) = chosen_seeds().unwrap_or(0..2_000).find_map(catch).expect("some seed notices");
     println!("{sabotage:?} is caught by seed {seed}: {violation}");
@@ -118,20 +133,25 @@ fn assert_caught(sabotage: Sabotage, symptom: &str) {
 
 #[test]
 fn a_store_without_its_fence_is_caught() {
-    assert_caught(Sabotage::NoStoreFence, "stale term");
+    assert_caught(run, Sabotage::NoStoreFence, "stale term");
 }
 
 #[test]
 fn datanodes_without_tombstones_are_caught() {
-    assert_caught(Sabotage::NoTombstones, "a late");
+    assert_caught(run, Sabotage::NoTombstones, "a late");
 }
 
 #[test]
 fn a_leader_that_does_not_restore_locks_is_caught() {
-    assert_caught(Sabotage::NoLockRestoration, "overlapped");
+    assert_caught(run, Sabotage::NoLockRestoration, "overlapped");
 }
 
 #[test]
 fn a_commit_that_leaves_out_one_edit_is_caught() {
-    assert_caught(Sabotage::IncompleteCommit, "version");
+    assert_caught(run, Sabotage::IncompleteCommit, "version");
+}
+
+#[test]
+fn a_site_without_its_fence_is_caught() {
+    assert_caught(run_on_fleet, Sabotage::NoSiteFence, "");
 }

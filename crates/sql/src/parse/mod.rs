@@ -31,9 +31,10 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 pub(crate) use session::Session;
+pub(crate) use settings::boolean;
 pub(crate) use unsupported::{RowAccess, row_access};
 use words::Words;
-pub(crate) use words::is_word;
+pub(crate) use words::{fold, is_word};
 
 use crate::error::{Refusal, Result};
 use crate::limits::{MAX_IDENTIFIER_BYTES, MAX_NESTING_LEVELS};

@@ -35,6 +35,7 @@ impl Reader<'_, '_> {
     pub(super) fn create_database(&mut self) -> Result<Task> {
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.database_name()?);
         self.eat("WITH");
+        let fleet = self.consume_token(&Token::LParen) && self.fleet_option()?;
         while let Some(option) = DATABASE_OPTIONS.iter().find(|option| self.eat(option)) {
             self.warn(format!("{option} of a database is ignored"));
             let _ = self.consume_token(&Token::Eq);
@@ -47,7 +48,18 @@ impl Reader<'_, '_> {
                 return Err(Refusal::unsupported(at, "copying a database with TEMPLATE"));
             }
         }
-        Ok(Task::CreateDatabase(CreateDatabase { name, if_not_exists }))
+        Ok(Task::CreateDatabase(CreateDatabase { name, if_not_exists, fleet }))
+    }
+
+    /// Reads `fleet [= true | false])`.
+    fn fleet_option(&mut self) -> Result<bool> {
+        let at = self.here();
+        let is_named = self.eat("FLEET");
+        let value = if self.consume_token(&Token::Eq) { self.parameter_value()? } else { "true".to_owned() };
+        match super::boolean(&value) {
+            Some(fleet) if is_named && self.consume_token(&Token::RParen) => Ok(fleet),
+            _ => Err(Refusal::syntax(at, "the only option of a database in parentheses is: fleet = true")),
+        }
     }
 
     fn database_name(&mut self) -> Result<String> {

@@ -11,7 +11,7 @@ use super::words::{Words, is_word};
 use crate::error::{Refusal, Result};
 
 /// PostgreSQL's spellings of an option's truth.
-pub(super) fn boolean(text: &str) -> Option<bool> {
+pub(crate) fn boolean(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "t" | "on" | "yes" | "y" | "1" => Some(true),
         "false" | "f" | "off" | "no" | "n" | "0" => Some(false),

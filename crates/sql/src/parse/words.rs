@@ -40,7 +40,7 @@ pub(crate) fn is_word(token: &Token, text: &str) -> bool {
 }
 
 /// Folds an unquoted name to lower case, and cuts any name to 63 bytes.
-pub(super) fn fold(text: &str, quote_style: Option<char>) -> String {
+pub(crate) fn fold(text: &str, quote_style: Option<char>) -> String {
     let end = (0..=MAX_IDENTIFIER_BYTES.min(text.len())).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
     if quote_style.is_some() { text[..end].to_owned() } else { text[..end].to_ascii_lowercase() }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::commands::procedure_view::{Brief, event_line};
 use crate::commands::table::ColumnLine;
-use crate::commands::{Context, catalog, cluster, job, procedure, table};
+use crate::commands::{Context, catalog, cluster, fleet, job, migrate, procedure, table};
 use crate::error::{Error, Result};
 
 pub(super) struct Definition {
@@ -32,10 +32,12 @@ enum Source {
     Columns,
     Regions,
     Jobs,
+    Shards,
+    Migrations,
 }
 
 #[rustfmt::skip]
-pub(super) const TABLES: [Definition; 9] = [
+pub(super) const TABLES: [Definition; 11] = [
     Definition { name: "procedures", source: Source::Procedures, columns: &[
         ("id", Text), ("type", Text), ("state", Text), ("step", Text), ("attempts", Integer), ("error", Text),
         ("blocked_by", List), ("summary", Text), ("tables", List), ("parent_id", Text), ("progress", Text),
@@ -75,6 +77,14 @@ pub(super) const TABLES: [Definition; 9] = [
         ("version", Integer), ("node", Integer), ("from", Text), ("to", Text), ("lag_bytes", Integer),
         ("retained_wal_bytes", Integer), ("snapshot", Text), ("error", Text), ("fix", Text),
     ] },
+    Definition { name: "shards", source: Source::Shards, columns: &[
+        ("database", Text), ("name", Text), ("url", Text), ("schema", Text), ("state", Text), ("version", Text),
+        ("position", Integer), ("detail", Text),
+    ] },
+    Definition { name: "migrations", source: Source::Migrations, columns: &[
+        ("database", Text), ("version", Text), ("file", Text), ("checksum", Text), ("state", Text),
+        ("applied_at", Time), ("by", Text), ("procedure_id", Text),
+    ] },
 ];
 
 impl Definition {
@@ -92,6 +102,9 @@ impl Definition {
             Source::Columns => column_rows(context, &columns).await?,
             Source::Regions => rows(&columns, catalog::region_lines(context, None).await?),
             Source::Jobs => rows(&columns, job::job_lines(context).await?),
+            Source::Shards if context.db.is_some() && !fleet::is_fleet(context).await? => Vec::new(),
+            Source::Shards => rows(&columns, fleet::shard_lines(context).await?),
+            Source::Migrations => rows(&columns, migrate::migration_lines(context, context.db.as_deref()).await?),
         };
         Ok(Table { name: self.name, columns, rows })
     }

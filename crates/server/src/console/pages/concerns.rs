@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::procedures::live_counts;
 use super::waits::Waits;
-use super::{Visit, hosts, jobs};
+use super::{Visit, fleets, hosts, jobs};
 use crate::console::limits::{EXAMINED_PER_STATE, MAX_CONCERNS};
 use crate::grpc::refusal::Result;
 use crate::grpc::view;
@@ -83,6 +83,7 @@ pub(super) fn all(
         Group::of("tables", of_regions, |finding| storage(visit, finding)),
         stuck_procedures(visit, oldest)?,
         Group::of("poisons", poisons, |found| poison(visit, &found)),
+        Group::of("shards", fleets::concerns(visit)?, |concern| concern),
         Group::of("jobs", troubled, |concern| concern),
     ])
 }

@@ -4,6 +4,7 @@
 //! numbers cannot hold them all. Times are milliseconds since the Unix epoch, by the leader's clock.
 
 mod concerns;
+mod fleets;
 mod hosts;
 mod jobs;
 mod overview;
@@ -41,6 +42,8 @@ pub(crate) async fn page(services: Arc<LeaderServices>, address: &str, request: 
         "poisons" => concerns::poisons_page(&visit),
         "tables" => tables::list(visit).await,
         "table" => tables::one(&visit),
+        "fleets" => fleets::list(&visit),
+        "fleet" => fleets::one(&visit).await,
         "jobs" => jobs::list(&visit).await,
         "job" => jobs::one(&visit).await,
         _ => Err(Refusal::new(Code::NotFound, format!("the console has no page {name:?}"))),

@@ -54,7 +54,8 @@ pub(super) async fn page(visit: &Visit) -> Result<Value> {
         "children": children,
         "regions": regions(visit, &info, detail)?,
         "sql": detail.filter(|detail| !detail.sql.is_empty()).map(|detail| shown_text(&detail.sql)),
-        "dump": detail.map(|detail| shown_json(detail.dump.json())),
+        "dump": detail.map(|_| shown_json(&metasrv_ddl::shown_dump(&info))),
+        "shards": metasrv_ddl::shard_activity(&info),
         "output": (!info.output.is_null()).then(|| shown_json(&message.output_json)),
         "inFull": format!("{} procedure show {} --json", visit.program, info.id),
     }))
@@ -73,7 +74,7 @@ fn moves(visit: &Visit, info: &ProcedureInfo) -> Result<Vec<Move>> {
     let own = poisons.iter().filter(|poison| poison.procedure_id == info.id || is_left(poison));
     let remedies: Vec<_> = own.take(PAGE_ROWS).map(concerns::remedy).collect();
     Ok(if remedies.is_empty() {
-        vec![Move::remark("Its tables are no longer poisoned, so there is nothing to do.")]
+        vec![Move::remark("Nothing of it is poisoned any more, so there is nothing to do.")]
     } else {
         remedies
     })
