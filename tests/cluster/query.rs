@@ -180,5 +180,5 @@ fn refusals_come_before_any_server_is_asked() {
     Outcome::of(command).expect(1).says("pip install chdb");
     alone().run(&["query", "DROP TABLE nodes"]).expect(1).says("metasrv sql");
     alone().run(&["query"]).expect(2);
-    assert_eq!(alone().ok(&["query", "--schema"]).len(), 9);
+    assert_eq!(alone().ok(&["query", "--schema"]).len(), 11);
 }

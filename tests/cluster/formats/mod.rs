@@ -129,7 +129,8 @@ fn finishes_what_was_in_flight(fixture: &Path) {
     cli.put("events", [json!({ "id": 20 })]);
     let ids = |rows: Vec<Value>| rows.iter().filter_map(|row| row["id"].as_u64()).collect::<BTreeSet<_>>();
     let lines = || fs::read_to_string(cluster.folder().join("sinks/audit.jsonl")).unwrap();
-    let times = |id: u64| lines().lines().filter(|line| line.contains(&format!(r#""id":{id}"#))).count();
+    // The SnapshotJob that was in flight has made the sink start over.
+    let times = |id: u64| lines().rsplit("truncate").next().unwrap().matches(&format!(r#""id":{id}"#)).count();
     until(PATIENCE, || ids(cli.scan("copies")) == BTreeSet::from([1, 10, 20, 30]) && times(20) > 0);
     assert_eq!([20, 30].map(times), [1, 1], "{}", lines());
     cli.put("changed", [json!({})]);

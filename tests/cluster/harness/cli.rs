@@ -158,11 +158,13 @@ impl Cli {
     pub fn assert_settles(&self) {
         let deadline = Instant::now() + PATIENCE;
         let is_live = |procedure: &Value| LIVE_STATES.iter().any(|live| procedure["state"] == *live);
-        while let Some(live) = self.ok(&["procedure", "list"]).into_iter().find(is_live) {
-            assert!(Instant::now() < deadline, "a procedure does not end: {live:#}");
-            self.run(&["procedure", "wait", &text(&live, "id"), "--timeout", "2s"]);
+        // The leader may start a procedure of its own between the two lists.
+        let live = || self.ok(&["procedure", "list"]).iter().find(|it| is_live(it)).map(|it| text(it, "id"));
+        while let Some(id) = live().or_else(|| self.ok(&["lock", "list"]).first().map(|it| text(it, "procedure_id"))) {
+            assert!(Instant::now() < deadline, "a procedure does not end, or keeps a lock: {:#}", self.procedure(&id));
+            self.run(&["procedure", "wait", &id, "--timeout", "2s"]);
         }
-        for words in [&["lock", "list"][..], &["poison", "list"], &["verify"]] {
+        for words in [&["poison", "list"][..], &["verify"]] {
             assert_eq!(self.ok(words), [] as [Value; 0], "{words:?}");
         }
     }

@@ -15,7 +15,7 @@ use crate::harness::Keys;
 const FOR_EVERY_ROLE: &str = "ServerReflectionInfo GetLeader ListNodes";
 const FOR_READ_ONLY: &str = "Dump ExportProcedures GetTable ListDatabases ListRegions ListSchemas ListTables Verify \
     WatchCatalog GetJob ListJobs GetProcedure ListLocks ListPoisons ListProcedures WaitProcedure WatchProcedures \
-    GetPage Identify Inspect ScanRows";
+    GetPage ListShards ListMigrations Identify Inspect ScanRows";
 const FOR_READ_WRITE: &str = "PutRows ReserveSequenceValues";
 const FOR_NODES: &str = "Heartbeat Access Fetch GetRowRules FindKeys";
 
