@@ -234,10 +234,9 @@ python_env() {
 
 # The Python of the examples, which also has their linter and type checker, and the Kubernetes schemas.
 find_python() {
-    local examples requirements
+    local requirements
     if [[ -z ${METASRV_TEST_PYTHON:-} ]]; then
-        examples=$(dirname "${BASH_SOURCE[0]}")/../examples/python
-        mapfile -t requirements < <(grep -hv '^#' "$examples"/requirements{,-dev}.txt)
+        mapfile -t requirements < <(grep -v '^#' "$(dirname "${BASH_SOURCE[0]}")/../python/requirements-dev.txt")
         python_env examples "${requirements[@]}" kubernetes-validate==1.37.0
         METASRV_TEST_PYTHON=$python_env/bin/python
     fi

@@ -3,13 +3,12 @@
 import argparse
 import json
 import sys
-import uuid
 
 import grpc
-from metasrv.v1 import catalog_pb2, catalog_pb2_grpc, ddl_pb2, ddl_pb2_grpc, procedure_pb2, region_pb2, region_pb2_grpc
+import metasrv
+from metasrv.v1 import catalog_pb2, region_pb2
 
 import rows
-from leader import CALL_SECONDS, Leader
 from rows import Row
 
 CREATE_TABLE = """
@@ -29,16 +28,7 @@ def row_hash(texts: Row) -> int:
     return h ^ h >> 33
 
 
-def run_sql(leader: Leader, sql: str) -> None:
-    # The request id is what makes it safe to send again after a failover.
-    options = procedure_pb2.SubmitOptions(request_id=str(uuid.uuid4()), wait=True)
-    request = ddl_pb2.ExecuteSqlRequest(sql=sql, options=options)
-    answer = leader.call(lambda channel: ddl_pb2_grpc.DdlServiceStub(channel).ExecuteSql(request, timeout=CALL_SECONDS))
-    if answer.procedure.state != procedure_pb2.PROCEDURE_STATE_DONE:
-        sys.exit(f"error: procedure {answer.procedure.id} did not succeed: {answer.procedure.error}")
-
-
-def write_and_read(found: catalog_pb2.GetTableResponse, partition: int) -> list[Row]:
+def write_and_read(client: metasrv.Client, found: catalog_pb2.GetTableResponse, partition: int) -> list[Row]:
     """Writes the greetings that belong in one partition, and returns all that it holds."""
     table, route = found.table, found.table.routes[partition]
     own = [rows.to_message(row) for row in GREETINGS if row_hash(row[:1]) % len(table.routes) == partition]
@@ -55,27 +45,26 @@ def write_and_read(found: catalog_pb2.GetTableResponse, partition: int) -> list[
         schema_version=scan.schema_version,
         rows=own,
     )
-    with grpc.insecure_channel(next(node.address for node in found.nodes if node.id == route.node_id)) as channel:
-        regions = region_pb2_grpc.RegionServiceStub(channel)
-        written = regions.PutRows(put, timeout=CALL_SECONDS)
-        if written.HasField("refusal"):
-            sys.exit(f"error: region {route.region_id} refused a row: {written.refusal.reason}")
-        return [rows.from_message(row) for page in regions.ScanRows(scan, timeout=CALL_SECONDS) for row in page.rows]
+    node = next(node.address for node in found.nodes if node.id == route.node_id)
+    written = client.call("RegionService/PutRows", put, region_pb2.PutRowsResponse, node=node)
+    if written.HasField("refusal"):
+        sys.exit(f"error: region {route.region_id} refused a row: {written.refusal.reason}")
+    pages = client.stream("RegionService/ScanRows", scan, region_pb2.ScanRowsResponse, node=node)
+    return [rows.from_message(row) for page in pages for row in page.rows]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--server", default="127.0.0.1:3002", metavar="ADDRS", help="the metadata servers")
-    leader = Leader(parser.parse_args().server)
+    client = metasrv.Client(parser.parse_args().server)
     try:
-        run_sql(leader, CREATE_TABLE)
-        request = catalog_pb2.GetTableRequest(name={"name": "greetings"})
-        found = leader.call(
-            lambda channel: catalog_pb2_grpc.CatalogServiceStub(channel).GetTable(request, timeout=CALL_SECONDS)
-        )
+        client.sql(CREATE_TABLE)
+        found = client.table("greetings")
         for partition, route in enumerate(found.table.routes):
-            for row in write_and_read(found, partition):
+            for row in write_and_read(client, found, partition):
                 print(json.dumps({"region": route.region_id, "node": route.node_id, "row": row}))
+    except metasrv.Error as error:
+        sys.exit(f"error: {error}")
     except grpc.RpcError as error:
         sys.exit(f"error: {error.code().name}: {error.details()}")
 

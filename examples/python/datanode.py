@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from metasrv.v1 import cluster_pb2, cluster_pb2_grpc, common_pb2, region_pb2_grpc
+import metasrv
+from metasrv.v1 import cluster_pb2, common_pb2, region_pb2_grpc
 from metasrv.v1 import region_pb2 as pb
 
 import rows
-from leader import Leader
 from node import Node, RefusalError
 
 HEARTBEAT_SECONDS = 1.0
@@ -90,7 +90,7 @@ class RegionService(region_pb2_grpc.RegionServiceServicer):
             context.abort(STATUSES[refusal.kind], str(refusal))
 
 
-def beat(node: Node, leader: Leader, address: str, path: str, accepted_before: bool) -> bool:
+def beat(node: Node, leader: metasrv.Client, address: str, path: str, accepted_before: bool) -> bool:
     """Sends one heartbeat, and says whether it was accepted. Exits if the cluster refuses the node for good."""
     with node.lock:
         request = cluster_pb2.HeartbeatRequest(
@@ -104,14 +104,11 @@ def beat(node: Node, leader: Leader, address: str, path: str, accepted_before: b
             accepted_before=accepted_before,
         )
     try:
-        answer = leader.call(
-            lambda channel: cluster_pb2_grpc.ClusterServiceStub(channel).Heartbeat(request, timeout=HEARTBEAT_SECONDS),
-            patience=HEARTBEAT_SECONDS,
-        )
-    except grpc.RpcError as error:
-        if error.code() in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT):
-            sys.exit(f"error: node {node.id} cannot join the cluster: {error.details()}")
-        print(f"no heartbeat: {error.details()}", file=sys.stderr)
+        answer = leader.call("ClusterService/Heartbeat", request, cluster_pb2.HeartbeatResponse)
+    except metasrv.Error as error:
+        if error.reason in ("WRONG_STATE", "INVALID"):
+            sys.exit(f"error: node {node.id} cannot join the cluster: {error}")
+        print(f"no heartbeat: {error}", file=sys.stderr)
         return False
     with node.lock:
         node.join(answer.cluster_id)
@@ -140,7 +137,7 @@ def main() -> None:
     print(f"datanode {node.id} is listening on {address}", flush=True)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    leader = Leader(args.server) if args.server else None
+    leader = metasrv.Client(args.server, timeout=HEARTBEAT_SECONDS) if args.server else None
     accepted = False
     try:
         with contextlib.suppress(KeyboardInterrupt):

@@ -23,6 +23,7 @@ class Cluster:
     def __init__(self, site: Site, store: str, nodes: int, engine: str) -> None:
         self.site = site
         self.etcd = site.start_etcd() if store == "etcd" else None
+        self.store = site.start_postgres("store") if store == "postgres" else f"sqlite:{site.folder}/db"
         self.server = self.start_server()
         self.servers = [self.server.address, site.address()] if self.etcd else [self.server.address]
         self.nodes = [self.start_node(number, engine) for number in range(1, nodes + 1)]
@@ -33,7 +34,7 @@ class Cluster:
 
     def start_server(self, address: str | None = None) -> Process:
         address = address or self.site.address()
-        store = f"etcd://{self.etcd.address}{ETCD_PREFIX.decode()}" if self.etcd else f"sqlite:{self.site.folder}/db"
+        store = f"etcd://{self.etcd.address}{ETCD_PREFIX.decode()}" if self.etcd else self.store
         flags = "--json", "--store", store, "--listen", address, "--http", f"{self.site.host}:0"
         server = self.site.start(f"server-{address}", address, BINARY, "server", *flags)
         server.await_log('"address"')

@@ -37,7 +37,9 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help="by default, all")
     parser.add_argument("--runs", type=positive, default=3, help="of each measure (3)")
     parser.add_argument("--seconds", type=positive, default=10, help="of each run that is timed (10)")
-    parser.add_argument("--store", choices=["sqlite", "etcd"], help="by default, both")
+    parser.add_argument(
+        "--store", action="append", choices=["sqlite", "etcd", "postgres"], help="by default, the first two"
+    )
     parser.add_argument(
         "--beside",
         action="append",
@@ -46,7 +48,7 @@ def main() -> None:
         help="a peer: it takes --clients N --seconds S, and its last line is JSON with per_second and p50_ms",
     )
     options = parser.parse_args()
-    options.stores = [options.store] if options.store else ["sqlite", "etcd"]
+    options.stores = options.store or ["sqlite", "etcd"]
     if unknown := set(options.measures) - set(MEASURES):
         parser.error(f"no measure is called {unknown.pop()}. Choose from: {', '.join(MEASURES)}")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("bench-ddl: terminated"))

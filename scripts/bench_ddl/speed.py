@@ -15,7 +15,7 @@ WIDE_REGIONS = 1024
 
 
 def rate(options: Namespace, report: Report) -> None:
-    """Creates a second and latency, on both stores, in turns with the peers"""
+    """Creates a second and latency, on each store, in turns with the peers"""
     for _ in range(options.runs):
         for clients, field, label in LOADS:
             for store in options.stores:
@@ -29,6 +29,8 @@ def rate(options: Namespace, report: Report) -> None:
             for peer in options.beside:
                 output = run(*shlex.split(peer), "--clients", clients, "--seconds", options.seconds)
                 report.add(f"{label}: {os.path.basename(peer)}", json.loads(output.splitlines()[-1])[field])
+    for _, _, label in LOADS if {"postgres", "etcd"} <= set(options.stores) else ():
+        report.add_ratio(f"{label}: postgres over etcd", f"{label}: postgres", f"{label}: etcd")
 
 
 def shards(options: Namespace, report: Report) -> None:

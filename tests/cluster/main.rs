@@ -24,6 +24,8 @@ mod logs;
 mod metrics;
 mod moves;
 mod operating;
+mod program;
+mod python_client;
 mod query;
 mod regions;
 mod rows;

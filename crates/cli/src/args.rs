@@ -164,7 +164,7 @@ pub(crate) struct DevArgs {
 
 #[derive(Args)]
 pub(crate) struct ServerArgs {
-    /// Where the metadata is kept: sqlite:FILE or etcd://ADDR[,ADDR...][/PREFIX]
+    /// Where the metadata is kept: sqlite:FILE, postgres://USER@HOST/DATABASE or etcd://ADDR[,ADDR...][/PREFIX]
     #[arg(long, env = "METASRV_STORE", hide_env_values = true)]
     pub(crate) store: String,
     /// The address at which others reach this server [default: --listen]
@@ -371,6 +371,16 @@ pub(crate) enum LeaderCommand {
 
 #[derive(Subcommand)]
 pub(crate) enum ProcedureCommand {
+    /// Start a procedure of a type that the server's program has registered
+    Submit {
+        #[arg(value_name = "TYPE")]
+        type_name: String,
+        /// What the type takes
+        #[arg(long, value_name = "JSON", default_value = "{}")]
+        input: String,
+        #[command(flatten)]
+        submit: SubmitArgs,
+    },
     /// List live and finished procedures, newest first
     List {
         /// Only those in this state

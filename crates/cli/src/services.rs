@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use metasrv_client::Client;
 use metasrv_datanode::{Datanode, Folders};
+use metasrv_ddl::Extensions;
 use metasrv_guard::Security;
 use metasrv_kv::Store;
 use metasrv_net::internal::make_folder_private;
@@ -28,14 +29,19 @@ use crate::signals::stop_requests;
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_HTTP_ADDRESS: SocketAddr = SocketAddr::new(LOOPBACK, 4000);
 
-pub(crate) async fn server(args: ServerArgs, credentials: &Credentials, output: &Output) -> Result {
+pub(crate) async fn server(
+    args: ServerArgs,
+    extensions: Extensions,
+    credentials: &Credentials,
+    output: &Output,
+) -> Result {
     let mut security = args.service.guard.for_member(credentials, args.service.listen, args.service.http)?;
     security.guard = security.guard.with_host_names(&args.advertise);
     credentials.check_store(&args.store)?;
     let stop = stop_requests()?;
     let Some(store) = stop.run_until_cancelled(open_store(&args.store)).await.transpose()? else { return Ok(()) };
     let listeners = Listeners::for_server(&args.service).await?;
-    let mut options = server_options(&args.service, listeners.advertise(args.advertise)?);
+    let mut options = server_options(&args.service, extensions, listeners.advertise(args.advertise)?);
     options.lease_ttl = args.lease_ttl;
     options.security = security;
     output.item(&listeners.to_json(), format_args!("metasrv server is listening on {listeners}"))?;
@@ -60,7 +66,7 @@ pub(crate) async fn datanode(args: DatanodeArgs, global: &Global, output: &Outpu
     node.run(vec![servers.to_owned()], advertise, folders, listeners.grpc, stop).await.map_err(Error::failed)
 }
 
-pub(crate) async fn dev(args: DevArgs, credentials: &Credentials, output: &Output) -> Result {
+pub(crate) async fn dev(args: DevArgs, extensions: Extensions, credentials: &Credentials, output: &Output) -> Result {
     let (as_server, as_node) = args.service.guard.for_dev(credentials, args.service.listen, args.service.http)?;
     let stop = stop_requests()?;
     let folder = prepare_folder(&args.data_dir, args.datanodes)?;
@@ -77,7 +83,7 @@ pub(crate) async fn dev(args: DevArgs, credentials: &Credentials, output: &Outpu
     );
 
     let mut parts = JoinSet::new();
-    let (mut options, ip) = (server_options(&args.service, address.clone()), listeners.address.ip());
+    let (mut options, ip) = (server_options(&args.service, extensions, address.clone()), listeners.address.ip());
     let nodes = Arc::new(LocalNodes::default());
     options.other_metrics = Some(nodes.clone());
     options.security = as_server;
@@ -187,7 +193,9 @@ async fn open_store(url: &str) -> Result<Store> {
 
 /// A URL that names no kind of store is wrong usage.
 pub(crate) fn store_error(url: &str, error: impl ToString) -> Error {
-    let known = ["sqlite:", "etcd:"].iter().any(|scheme| url.trim().to_ascii_lowercase().starts_with(scheme));
+    let known = ["sqlite:", "etcd:", "postgres:", "postgresql:"]
+        .iter()
+        .any(|scheme| url.trim().to_ascii_lowercase().starts_with(scheme));
     if known { Error::failed(error) } else { Error::usage(error) }
 }
 
@@ -196,9 +204,10 @@ async fn open_node(id: u64, engine: &str, security: Security) -> Result<Datanode
     opened.map_err(|error| if error.is_usage() { Error::usage(error) } else { Error::failed(error) })
 }
 
-fn server_options(args: &ServiceArgs, advertise: String) -> metasrv_server::Options {
+fn server_options(args: &ServiceArgs, extensions: Extensions, advertise: String) -> metasrv_server::Options {
     let mut options = metasrv_server::Options::new(advertise);
     let ddl = &mut options.ddl;
+    ddl.extensions = extensions;
     ddl.node_timeout = args.node_timeout.unwrap_or(ddl.node_timeout);
     ddl.rewrite_timeout = args.rewrite_timeout.unwrap_or(ddl.rewrite_timeout);
     let procedures = &mut ddl.procedures;

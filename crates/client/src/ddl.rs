@@ -81,6 +81,14 @@ impl Client {
         required(sending.await?.procedure, "procedure")
     }
 
+    /// Starts a procedure of a type that the server's program has registered.
+    pub async fn submit_procedure(&self, mut request: crate::v1::SubmitProcedureRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending = self
+            .call(effect(&id, false), request, |to, request| async { to.procedures().submit_procedure(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
     /// Fills in the requester and the request id, and returns the id.
     pub(crate) fn identify(&self, options: &mut Option<SubmitOptions>) -> String {
         let options = options.get_or_insert_default();

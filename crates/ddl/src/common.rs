@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use metasrv_plan::{Lock, PlanError, PlanErrorKind, Resource};
 use metasrv_procedure::{Dump, LockKey, ProcedureInfo, StepError};
-use metasrv_types::QualifiedName;
+use metasrv_types::{QualifiedName, SchemaName};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -32,6 +32,14 @@ pub(crate) fn lock_key(locks: Vec<Lock>) -> LockKey {
         (Resource::Database(_) | Resource::Schema(_), true) => all.exclusive_yielding(resource.to_string()),
         (Resource::File(_) | Resource::Name(_), true) => all.exclusive(resource.to_string()),
     })
+}
+
+/// The locks that a change to a schema takes, or with a name, a change to that table.
+pub fn locks_on(schema: SchemaName, table: Option<&str>) -> LockKey {
+    let name = table.map(|table| Resource::Name(QualifiedName::new(&schema.database, &schema.schema, table)));
+    let outer = [(Resource::Database(schema.database.clone()), false), (Resource::Schema(schema), name.is_none())];
+    let locks = outer.into_iter().chain(name.map(|name| (name, true)));
+    lock_key(locks.map(|(resource, exclusive)| Lock { resource, exclusive }).collect())
 }
 
 /// Refuses a procedure, and keeps the kind of refusal for [`refusal_in`].

@@ -11,6 +11,7 @@
 //! | `state` | a term's data: the catalog, the nodes, the sequences and the shards, and how they are stored |
 //! | `datanodes` | every call to a datanode, and the one reading of their errors |
 //! | `poison`, `common` | what a poison records, and what all procedures share |
+//! | `extension` | a program's own procedure types, and their SQL |
 //! | `change` | a transaction: Plan, Stage, Commit and Finish |
 //! | `fleet` | the same phases on a fleet's shards, and what an operator runs on those |
 //! | `operations`, `verify` | what an operator runs: move, drain, repair, restart a job, and compare |
@@ -22,6 +23,7 @@ mod change;
 mod common;
 mod datanodes;
 mod error;
+mod extension;
 mod fleet;
 mod leader;
 mod limits;
@@ -37,14 +39,16 @@ mod upgrade;
 mod verify;
 
 pub use backup::{BACKUP_SIGNATURE, Backup, BackupError, BackupSummary, check_backup, restore_backup};
-pub use common::{TYPE_PREFIX, refusal_in};
+pub use common::{TYPE_PREFIX, locks_on, refusal_in};
 pub use error::{Error, Problem, Result};
+pub use extension::{Extensions, SqlChild};
 pub use fleet::{Difference, FleetRequest, Manner, ShardActivity, shard_activity, shown_dump};
 pub use leader::Leader;
 pub use metasrv_procedure as procedure;
 pub use migration::{Direction, Migration, MigrationInfo};
 pub use operations::JobInfo;
 pub use options::Options;
+pub use poison::table_poison;
 pub use request::{Origin, Request, Statement, Transaction};
 pub use state::{CatalogUpdate, CatalogWatch, Finding, FindingKind, Heartbeat, JobSighting, NodeInfo};
 pub use state::{FleetStatus, ShardStatus, Standing};

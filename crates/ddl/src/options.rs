@@ -10,6 +10,7 @@ pub struct Options {
     pub node_timeout: Duration,
     /// The time-out of a step that may read or rewrite every row of a table.
     pub rewrite_timeout: Duration,
+    pub extensions: crate::Extensions,
 }
 
 impl Default for Options {
@@ -18,6 +19,7 @@ impl Default for Options {
             procedures: metasrv_procedure::Options::default(),
             node_timeout: Duration::from_secs(4),
             rewrite_timeout: Duration::from_secs(6 * 60 * 60),
+            extensions: crate::Extensions::default(),
         }
     }
 }

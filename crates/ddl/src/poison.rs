@@ -141,6 +141,11 @@ pub(crate) fn unreadable(poison: &Poison, reason: impl std::fmt::Display) -> Ste
     ))
 }
 
+/// For a procedure that touches none of the table's regions itself.
+pub fn table_poison(table: &QualifiedName) -> PoisonKey {
+    PoisonDetail::default().key(table)
+}
+
 /// The table that a lock's or a poison's key stands for. It undoes [`table_key`].
 pub(crate) fn table_of_key(key: &str) -> Option<QualifiedName> {
     key.strip_prefix("table/")?.parse().ok()

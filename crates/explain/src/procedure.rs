@@ -61,7 +61,7 @@ pub fn standing(procedure: &Procedure) -> &'static str {
 }
 
 fn keeps_work(procedure: &Procedure) -> bool {
-    procedure.keeps_work || procedure.progress.is_some()
+    procedure.keeps_work || (procedure.progress.is_some() && !procedure.undoes_children)
 }
 
 /// Whether it is a rollout that waits for an operator's word on its canary.

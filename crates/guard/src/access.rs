@@ -68,6 +68,7 @@ const METHODS: &[(&str, Access)] = &[
     ("/metasrv.v1.ProcedureService/AbandonProcedure", Admin),
     ("/metasrv.v1.ProcedureService/CancelProcedure", Admin),
     ("/metasrv.v1.ProcedureService/ClearPoison", Admin),
+    ("/metasrv.v1.ProcedureService/SubmitProcedure", Admin),
     ("/metasrv.v1.ProcedureService/ExportProcedures", Read),
     ("/metasrv.v1.ProcedureService/GetProcedure", Read),
     ("/metasrv.v1.ProcedureService/ListLocks", Read),

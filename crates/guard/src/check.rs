@@ -12,7 +12,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http_body_util::BodyExt;
 use metasrv_net::Token;
-use tonic::Status;
+use metasrv_proto::status::Reason;
 
 use crate::access::{Access, Role};
 use crate::incoming::{Link, Transport};
@@ -79,15 +79,15 @@ pub(crate) async fn call(
     let path = request.uri().path();
     let access = Access::of_method(path);
     let status = match guard.admit(access.unwrap_or(Access::AnyRole), link.transport, request.headers()) {
-        Ok(Some(_)) if access.is_none() => Status::unimplemented("no role may call this method"),
+        Ok(Some(_)) if access.is_none() => Reason::Unsupported.status("no role may call this method"),
         Ok(caller) => {
             if guard.is_open() || access != Some(Access::Anyone) {
                 link.usage.trust();
             }
             return run(caller, &link, request, next).await;
         }
-        Err(denial @ Denial::WrongRole(..)) => Status::permission_denied(denial.message(&path[1..])),
-        Err(denial) => Status::unauthenticated(denial.message("this call")),
+        Err(denial @ Denial::WrongRole(..)) => Reason::WrongRole.status(denial.message(&path[1..])),
+        Err(denial) => Reason::Unauthenticated.status(denial.message("this call")),
     };
     tracing::debug!(path, "refused a call: {}", status.message());
     status.into_http()

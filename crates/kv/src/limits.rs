@@ -41,6 +41,23 @@ pub(crate) const FILE_LOCK_WAIT: Duration = Duration::from_secs(1);
 /// A lasting failure is logged this often.
 pub(crate) const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
+/// How long opening a store waits to learn of a wrong password or format.
+pub(crate) const OPEN_WAIT: Duration = Duration::from_secs(2);
+
+pub(crate) mod postgres {
+    use std::time::Duration;
+
+    /// So much of a key is indexed as it is, since an entry of a B-tree holds about 2,700 bytes.
+    pub const HEAD_BYTES: usize = 2000;
+    /// Reads at once. Commits and renewals never wait for a connection.
+    pub const READS: usize = 4;
+    pub const IDLE_CONNECTIONS: usize = 8;
+    /// How often a follower looks whether the leader key is free.
+    pub const VACANCY_POLL: Duration = Duration::from_millis(50);
+    /// A snapshot that nobody reads for this long is given up, so that it does not hold vacuum back.
+    pub const SNAPSHOT_IDLE: Duration = Duration::from_secs(300);
+}
+
 #[cfg(feature = "etcd")]
 pub(crate) mod etcd {
     use std::time::Duration;
@@ -48,8 +65,7 @@ pub(crate) mod etcd {
     pub const KEY_PREFIX_BYTES: usize = 256;
     /// A longer reply is not read, and is asked for again with fewer keys.
     pub const REPLY_BYTES: usize = 16 << 20;
-    /// How long opening a store waits to learn of a wrong password or format.
-    pub const OPEN_WAIT: Duration = Duration::from_secs(2);
+    pub(crate) use super::OPEN_WAIT;
     pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
     /// etcd closes a connection that pings more often than every 5 seconds.
     pub const PING_INTERVAL: Duration = Duration::from_secs(6);

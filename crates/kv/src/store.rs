@@ -65,11 +65,12 @@ impl Store {
     /// | URL | Store |
     /// |---|---|
     /// | `sqlite:FILE` | A file, made if it is missing, for one process at a time. |
+    /// | `postgres://USER@HOST:PORT/DATABASE` | The schema `metasrv_store` of a PostgreSQL database, made if it is missing. |
     /// | `etcd://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...][/PREFIX]` | An etcd cluster. Needs the feature `etcd`. |
     ///
     /// For TLS to etcd add `?cacert=FILE`, and for a client certificate `&cert=FILE&key=FILE`.
     ///
-    /// The prefix is `metasrv` by default, and the user and password may be percent-encoded. An etcd that does not
+    /// The prefix is `metasrv` by default, and the user and password may be percent-encoded. A server that does not
     /// answer yet is no error: [`campaign`](Self::campaign) waits for it.
     pub async fn open(url: impl AsRef<str>) -> Result<Self> {
         crate::backend::open(url.as_ref()).await.map(Self::new)

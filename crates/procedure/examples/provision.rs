@@ -49,13 +49,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: provision FOLDER")?);
     std::fs::create_dir_all(&folder)?;
     let store = Store::open(format!("sqlite:{}", folder.join("procedures.db").display())).await?;
-    let term = store.campaign(&Candidate::new("provision")).await?;
     let registry = Registry::new().register("Provision", |dump| dump.read::<Provision>(1));
-    let manager = Manager::start(term, registry, Options::default()).await?;
-
-    // The request id makes a second run find the first one's procedure.
-    let id = manager.submit(Provision { folder, made: 0 }, Submission::new().request_id("first")).await?;
-    let outcome = manager.wait(id).await?;
-    println!("{id} is {}, with {} parts", outcome.state, outcome.output);
+    let provision = async |manager: Manager| {
+        // The request id makes a second run find the first one's procedure.
+        let procedure = Provision { folder: folder.clone(), made: 0 };
+        manager.wait(manager.submit(procedure, Submission::new().request_id("first")).await?).await
+    };
+    let candidate = Candidate::new("provision");
+    let outcome = Manager::lead(&store, &candidate, Options::default(), |_| registry.clone(), provision).await?;
+    println!("{} is {}, with {} parts", outcome.id, outcome.state, outcome.output);
     Ok(())
 }

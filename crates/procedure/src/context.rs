@@ -9,7 +9,10 @@ use serde_json::Value;
 use crate::live::Live;
 use crate::manager::{Shared, Staged};
 use crate::record::Effects;
-use crate::{Fence, Filter, LockKey, Manager, Poison, PoisonKey, ProcedureId, ProcedureInfo, Progress, StepError};
+use crate::{
+    Fence, Filter, LockKey, Manager, Poison, PoisonKey, Procedure, ProcedureId, ProcedureInfo, Progress, State,
+    StepError,
+};
 
 /// Lives for one attempt of one step.
 ///
@@ -124,6 +127,12 @@ impl Context {
         self.staged.get_mut().child_order = after;
     }
 
+    /// For a rollback: runs `child` once the rollback has returned, after those given before. The procedure ends when all
+    /// are done. If one is not, it pauses, and a resume runs the rollback again.
+    pub fn compensate(&mut self, child: Box<dyn Procedure>) {
+        self.staged.get_mut().compensations.push(child);
+    }
+
     /// Whether the procedure has turned back.
     pub fn is_undoing(&self) -> bool {
         self.live.lock().record.body.undoing.is_some()
@@ -132,6 +141,18 @@ impl Context {
     /// Whether the procedure holds all of `locks`.
     pub fn holds(&self, locks: &LockKey) -> bool {
         self.live.lock().record.header.locks.covers(locks)
+    }
+
+    /// The locks that the procedure holds.
+    pub fn locks(&self) -> LockKey {
+        self.live.lock().record.header.locks.clone()
+    }
+
+    /// The locks of the nearest ancestor that holds any. Only those keep other procedures away from this one.
+    pub fn enclosing_locks(&self) -> Option<LockKey> {
+        let scope = self.live.lock().record.lock_scope()?;
+        let ancestor = self.shared.state.lock().live.get(&scope)?.clone();
+        Some(ancestor.lock().record.header.locks.clone())
     }
 
     /// Every poison that is set.
@@ -147,6 +168,11 @@ impl Context {
     /// The ids of this procedure's children so far.
     pub fn children(&self) -> Vec<ProcedureId> {
         self.live.lock().record.body.children.iter().map(|child| child.id).collect()
+    }
+
+    /// How each of those children ended. `None` for one that never started.
+    pub fn child_states(&self) -> Vec<Option<State>> {
+        self.live.lock().record.body.children.iter().map(|child| child.ended).collect()
     }
 
     /// Another procedure, with its detail: a child, say, for its output.

@@ -24,7 +24,9 @@ pub enum Error {
         id: ProcedureId,
     },
     /// The request id belongs to another request.
-    #[snafu(display("request id {request_id:?} was used for a different request (procedure {id}): choose a new one"))]
+    #[snafu(display(
+        "request id {request_id:?} was used for a different request (procedure {id}). Look at that first: a new id runs the work anew"
+    ))]
     RequestIdReused {
         /// The id that was sent again.
         request_id: String,

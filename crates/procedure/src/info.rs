@@ -137,6 +137,8 @@ pub struct ProcedureInfo {
     pub past_point_of_no_return: bool,
     /// Whether a cancel would leave some of its work in place.
     pub keeps_work: bool,
+    /// Whether its rollback undoes what its children have done.
+    pub undoes_children: bool,
     /// When it was submitted.
     pub submitted_ms: u64,
     /// When it reached its step.
@@ -237,10 +239,11 @@ impl ProcedureInfo {
             error: body.error.clone().or_else(|| body.undoing.clone()),
             blocked_by: Vec::new(),
             waiting_for: body.waiting_for.clone(),
-            cancellable: body.end.is_none() && record.can_turn_back() && !record.all_children_done(),
+            cancellable: body.end.is_none() && record.is_cancellable(),
             undoing: body.undoing.is_some(),
             past_point_of_no_return: body.past_point_of_no_return,
             keeps_work: body.keeps_work,
+            undoes_children: body.undoes_children,
             submitted_ms: body.submitted_ms,
             step_since_ms: body.step_since_ms,
             next_attempt_ms: None,

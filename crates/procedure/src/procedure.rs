@@ -36,7 +36,8 @@ pub trait Procedure: Send + 'static {
     /// queues again if it then wants more.
     fn lock_key(&self) -> LockKey;
 
-    /// Undoes every step up to and including the current one, which may or may not have had its effect.
+    /// Undoes every step up to and including the current one, which may or may not have had its effect. That includes
+    /// the children that are done, for which there is [`Context::compensate`].
     async fn rollback(&mut self, _context: &mut Context) -> Result<(), StepError> {
         Err(StepError::fatal(format!("{} has no rollback", self.type_name())))
     }
@@ -97,6 +98,12 @@ pub trait Procedure: Send + 'static {
         false
     }
 
+    /// Whether its rollback leaves the work of its finished children in place. It then ends `partial`, and cannot be
+    /// cancelled once they are all done.
+    fn keeps_finished_children(&self) -> bool {
+        false
+    }
+
     /// The names that lists can be filtered by.
     fn subjects(&self) -> Vec<String> {
         Vec::new()
@@ -124,8 +131,8 @@ pub enum Status {
         /// Without one, the next step must take a fence before it acts, or a rollback after a crash may miss it.
         persist: bool,
     },
-    /// The next step runs once all these are done. If one is not, no more start and the procedure ends `partial`,
-    /// unless it [outlasts failed children](Procedure::outlasts_failed_children).
+    /// The next step runs once all these are done. If one is not, no more start and the procedure rolls back,
+    /// unless it [outlasts failed children](Procedure::outlasts_failed_children). If it cannot, it ends `partial`.
     Suspended {
         /// Started in this order, but for [`Context::order_children`]. If the parent holds locks, they lock only against
         /// each other.
@@ -204,6 +211,10 @@ impl Registry {
     }
 
     pub(crate) fn knows(&self, type_name: &str) -> bool {
+        self.loaders.contains_key(type_name)
+    }
+
+    pub(crate) fn has(&self, type_name: &str) -> bool {
         self.loaders.contains_key(type_name)
     }
 

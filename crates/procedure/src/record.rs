@@ -49,6 +49,9 @@ pub(crate) struct RequestKey {
     pub(crate) id: String,
     /// Tells a resend from another request under the same id.
     pub(crate) digest: u64,
+    /// The version of the dump that the digest is of, if it is of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) version: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +97,12 @@ pub(crate) struct Body {
     pub(crate) warnings: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) children: Vec<Child>,
+    /// Its rollback undoes the children that are done.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub(crate) undoes_children: bool,
+    /// While it waits for the children of its rollback: the index of the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) compensating: Option<usize>,
     /// While it waits for children: how many may be live at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) suspended: Option<usize>,
@@ -330,18 +339,25 @@ impl Record {
     }
 
     pub(crate) fn end_suspension(&mut self) {
-        self.body.suspended = None;
+        (self.body.suspended, self.body.compensating) = (None, None);
         self.body.children.iter_mut().for_each(Child::release);
     }
 
-    pub(crate) fn all_children_done(&self) -> bool {
-        !self.body.children.is_empty() && self.children_done() == self.body.children.len()
+    /// A parent that keeps its children's work has nothing left to stop once they are all done.
+    pub(crate) fn is_cancellable(&self) -> bool {
+        let Body { children, undoes_children, .. } = &self.body;
+        self.can_turn_back() && (*undoes_children || children.is_empty() || self.children_done() < children.len())
     }
 
-    /// Whether a rollback leaves nothing: a child that failed by itself, or left something, makes it `partial`.
+    /// Whether a rollback leaves nothing. Where the children's work is kept, a child that failed by itself also makes it
+    /// `partial`.
     pub(crate) fn ends_wholly_undone(&self) -> bool {
-        let mut children = self.body.children.iter().filter_map(|child| child.ended);
-        !self.body.keeps_work && children.all(|state| state.is_undone() && self.body.cancelled)
+        let Body { children, undoes_children, cancelled, keeps_work, .. } = &self.body;
+        let leaves_nothing = |state: State| match undoes_children {
+            true => state.is_undone() || state == State::Done,
+            false => state.is_undone() && *cancelled,
+        };
+        !keeps_work && children.iter().filter_map(|child| child.ended).all(leaves_nothing)
     }
 
     pub(crate) fn parent(&self) -> Option<ProcedureId> {
@@ -408,6 +424,8 @@ impl Body {
             error: None,
             warnings: Vec::new(),
             children: Vec::new(),
+            undoes_children: false,
+            compensating: None,
             suspended: None,
             stopped_by: None,
             end: None,

@@ -11,10 +11,13 @@ use metasrv_kv::testing::{Call, CallKind, Fault, FaultyBackend};
 use metasrv_kv::{Candidate, Store, Term};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Manager, Options, Procedure, ProcedureInfo, Registry, Result, Submission};
+use crate::{Cancellation, Dump, Error, Manager, Options, Procedure, ProcedureInfo, Registry, Result, Submission};
 
 /// Virtual time after which a procedure counts as stuck.
 const PATIENCE: Duration = Duration::from_secs(3_600);
+
+const FAULTS: [MishapKind; 4] =
+    [MishapKind::CrashBefore, MishapKind::CrashAfter, MishapKind::LostRequest, MishapKind::LostReply];
 
 /// A procedure under test, with the world that it acts on. A fresh one is made for each run.
 #[async_trait]
@@ -54,43 +57,72 @@ pub enum MishapKind {
     LostRequest,
     /// The write applies, and its reply is lost.
     LostReply,
+    /// An operator cancels the procedure. Only [`cancel_at_every_write`] does so.
+    Cancel,
 }
 
-/// Runs the scenario undisturbed, then with each [`MishapKind`] at each write. Returns how many writes there are.
+/// Runs the scenario undisturbed, then with each crash and each loss at each write. Returns how many writes there are.
 ///
 /// # Panics
 /// If a check fails, or the procedure does not end, or it leaves a lock behind.
-pub async fn at_every_write<S: Scenario>(mut scenario: impl FnMut() -> S) -> usize {
-    use MishapKind::*;
-    let writes = run(scenario(), None).await;
+pub async fn at_every_write<S: Scenario>(scenario: impl FnMut() -> S) -> usize {
+    run_all(scenario, &FAULTS, None).await
+}
+
+/// Runs the scenario undisturbed, then with a cancel at each write. Returns how many writes there are.
+///
+/// # Panics
+/// As [`at_every_write`], and if a cancel that promised to undo the procedure does not.
+pub async fn cancel_at_every_write<S: Scenario>(scenario: impl FnMut() -> S) -> usize {
+    run_all(scenario, &[MishapKind::Cancel], None).await
+}
+
+/// [`at_every_write`], from a dump that an earlier build wrote: `{"version":1,"state":...}`, as `procedure show --json`
+/// prints it. The scenario's world must be as that build left it.
+///
+/// # Panics
+/// As [`at_every_write`], and if the dump cannot be loaded.
+pub async fn from_dump<S: Scenario>(json: &str, scenario: impl FnMut() -> S) -> usize {
+    run_all(scenario, &FAULTS, Some(&serde_json::from_str(json).expect("a dump has a version and a state"))).await
+}
+
+async fn run_all<S: Scenario>(mut scenario: impl FnMut() -> S, kinds: &[MishapKind], dump: Option<&Dump>) -> usize {
+    let writes = run(scenario(), None, dump).await;
     for write in 0..writes {
-        for kind in [CrashBefore, CrashAfter, LostRequest, LostReply] {
-            run(scenario(), Some(Mishap { write, kind })).await;
+        for kind in kinds {
+            run(scenario(), Some(Mishap { write, kind: *kind }), dump).await;
         }
     }
     writes
 }
 
-async fn run<S: Scenario>(mut scenario: S, mishap: Option<Mishap>) -> usize {
-    let (writes, crashed) = (Arc::new(AtomicUsize::new(0)), CancellationToken::new());
+/// What the store's script tells the run.
+#[derive(Clone, Default)]
+struct Cues {
+    crashed: CancellationToken,
+    cancel: CancellationToken,
+}
+
+async fn run<S: Scenario>(mut scenario: S, mishap: Option<Mishap>, dump: Option<&Dump>) -> usize {
+    let (writes, cues) = (Arc::new(AtomicUsize::new(0)), Cues::default());
     let healthy = Store::memory();
-    let script = script(mishap, writes.clone(), crashed.clone());
+    let script = script(mishap, writes.clone(), cues.clone());
     let faulty = Store::new(Arc::new(FaultyBackend::new(healthy.backend(), script)));
     let candidate = Candidate::new("test");
 
     let mut term = faulty.campaign(&candidate).await.expect("the memory store elects");
     let first = tokio::select! {
         biased;
-        outcome = serve(&mut scenario, &term) => Some(outcome),
+        outcome = serve(&mut scenario, &term, dump, &cues) => Some(outcome),
         // The pause lets a write that is meant to apply do so.
-        () = async { crashed.cancelled().await; tokio::time::sleep(Duration::from_millis(1)).await } => None,
+        () = async { cues.crashed.cancelled().await; tokio::time::sleep(Duration::from_millis(1)).await } => None,
     };
     let outcome = match first {
         Some(outcome) => outcome,
         None => {
             term.end();
             term = healthy.campaign(&candidate).await.expect("the memory store elects");
-            serve(&mut scenario, &term).await
+            serve(&mut scenario, &term, dump, &cues).await
         }
     };
     let outcome = outcome.unwrap_or_else(|error| panic!("with {mishap:?}: {error}"));
@@ -100,9 +132,9 @@ async fn run<S: Scenario>(mut scenario: S, mishap: Option<Mishap>) -> usize {
     writes
 }
 
-fn script(mishap: Option<Mishap>, writes: Arc<AtomicUsize>, crashed: CancellationToken) -> impl FnMut(&Call) -> Fault {
+fn script(mishap: Option<Mishap>, writes: Arc<AtomicUsize>, cues: Cues) -> impl FnMut(&Call) -> Fault {
     move |call| {
-        if crashed.is_cancelled() {
+        if cues.crashed.is_cancelled() {
             return Fault::HangBefore;
         }
         let write = (call.kind == CallKind::Commit).then(|| writes.fetch_add(1, Ordering::Relaxed));
@@ -110,19 +142,43 @@ fn script(mishap: Option<Mishap>, writes: Arc<AtomicUsize>, crashed: Cancellatio
             None => return Fault::None,
             Some(MishapKind::LostRequest) => return Fault::LoseRequest,
             Some(MishapKind::LostReply) => return Fault::LoseReply,
+            Some(MishapKind::Cancel) => {
+                cues.cancel.cancel();
+                return Fault::None;
+            }
             Some(MishapKind::CrashBefore) => Fault::HangBefore,
             Some(MishapKind::CrashAfter) => Fault::HangAfter,
         };
-        crashed.cancel();
+        cues.crashed.cancel();
         fault
     }
 }
 
-async fn serve<S: Scenario>(scenario: &mut S, term: &Term) -> Result<Arc<ProcedureInfo>> {
-    let manager = Manager::start(term.clone(), scenario.registry(term).await, Options::default()).await?;
-    let id = manager.submit(scenario.procedure(), Submission::new().request_id("test").fingerprint(b"test")).await?;
+async fn serve<S: Scenario>(
+    scenario: &mut S,
+    term: &Term,
+    dump: Option<&Dump>,
+    cues: &Cues,
+) -> Result<Arc<ProcedureInfo>> {
+    let (registry, fresh) = (scenario.registry(term).await, scenario.procedure());
+    let procedure = match dump {
+        Some(dump) => registry.load(fresh.type_name(), dump).unwrap_or_else(|error| panic!("cannot load: {error}")),
+        None => Box::new(fresh),
+    };
+    let manager = Manager::start(term.clone(), registry, Options::default()).await?;
+    let id = manager.submit_boxed(procedure, Submission::new().request_id("test").fingerprint(b"test")).await?;
     let wrong_state = |message| Err(Error::WrongState { message });
-    let Ok(outcome) = tokio::time::timeout(PATIENCE, manager.wait(id)).await else {
+    let ending = async {
+        if let Some(outcome) = cues.cancel.run_until_cancelled(manager.wait(id)).await {
+            return outcome;
+        }
+        let (answer, outcome) = (manager.cancel(id, "test").await?, manager.wait(id).await?);
+        if answer == Cancellation::WillUndo && !outcome.state.is_undone() {
+            return wrong_state(format!("a cancel was to undo it, and it ended {}", outcome.state));
+        }
+        Ok(outcome)
+    };
+    let Ok(outcome) = tokio::time::timeout(PATIENCE, ending).await else {
         let stuck = manager.get(id).await?;
         return wrong_state(format!("it stays {} at step {}: {:?}", stuck.state, stuck.step, stuck.error));
     };

@@ -11,7 +11,7 @@ pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
 /// The longest status message. It travels percent-encoded in a header, and many clients allow 8 KiB for all headers.
-pub const MAX_STATUS_MESSAGE_BYTES: usize = 2048;
+pub const MAX_STATUS_MESSAGE_BYTES: usize = 1536;
 
 /// The most values that one `ReserveSequenceValues` call may ask for.
 pub const MAX_RESERVED_VALUES: u32 = 100_000;
@@ -23,4 +23,4 @@ pub const FIRST_TRIAL_REGION: u64 = 1 << 62;
 pub(crate) const MAX_ADDRESS_BYTES: usize = 253 + 6;
 
 const _: () = assert!(MAX_SQL_REQUEST_BYTES <= MAX_MESSAGE_BYTES);
-const _: () = assert!(3 * MAX_STATUS_MESSAGE_BYTES < 7 << 10);
+const _: () = assert!(3 * MAX_STATUS_MESSAGE_BYTES + MAX_STATUS_MESSAGE_BYTES * 4 / 3 < 7 << 10);

@@ -4,11 +4,70 @@ use std::error::Error as _;
 
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::limits::MAX_STATUS_MESSAGE_BYTES;
 
 /// The response metadata by which a server says that it does not lead. It holds the leader's address, or is empty.
 pub const LEADER_METADATA_KEY: &str = "metasrv-leader";
+
+macro_rules! reasons {
+    ($($reason:ident $name:literal $code:ident,)*) => {
+        /// Why a call was refused, for programs. docs/api.md explains each.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $(#[doc = $name] $reason,)*
+        }
+
+        impl Reason {
+            /// As it stands in `google.rpc.ErrorInfo`. It never changes.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$reason => $name,)* }
+            }
+
+            /// The code of a status with this reason.
+            pub fn code(self) -> Code {
+                match self { $(Self::$reason => Code::$code,)* }
+            }
+
+            /// The reason that a status carries, if this build knows it.
+            pub fn of(status: &Status) -> Option<Self> {
+                match &*status.get_details_error_info()?.reason { $($name => Some(Self::$reason),)* _ => None }
+            }
+        }
+    };
+}
+
+reasons! {
+    Invalid "INVALID" InvalidArgument,
+    SyntaxError "SYNTAX_ERROR" InvalidArgument,
+    Unsupported "UNSUPPORTED" Unimplemented,
+    TooLarge "TOO_LARGE" OutOfRange,
+    NotFound "NOT_FOUND" NotFound,
+    AlreadyExists "ALREADY_EXISTS" AlreadyExists,
+    RequestIdReused "REQUEST_ID_REUSED" AlreadyExists,
+    InUse "IN_USE" FailedPrecondition,
+    NoDatanode "NO_DATANODE" FailedPrecondition,
+    WrongState "WRONG_STATE" FailedPrecondition,
+    Overloaded "OVERLOADED" ResourceExhausted,
+    NotLeader "NOT_LEADER" Unavailable,
+    TermEnded "TERM_ENDED" Unavailable,
+    TooSlow "TOO_SLOW" DeadlineExceeded,
+    Cancelled "CANCELLED" Cancelled,
+    Unauthenticated "UNAUTHENTICATED" Unauthenticated,
+    WrongRole "WRONG_ROLE" PermissionDenied,
+    Damaged "DAMAGED" DataLoss,
+    Internal "INTERNAL" Internal,
+}
+
+impl Reason {
+    /// A [`bounded`] status with this reason among its details.
+    pub fn status(self, message: impl Into<String>) -> Status {
+        let details = ErrorDetails::with_error_info(self.name(), "metasrv", []);
+        Status::with_error_details(self.code(), bounded(self.code(), message).message(), details)
+    }
+}
 
 /// The refusal of a server that does not lead, and the end of a stream whose server has stopped leading.
 pub fn not_leader(leader: Option<&str>) -> Status {
@@ -25,7 +84,7 @@ pub fn no_election(cause: &str) -> Status {
 }
 
 fn pointing_to(leader: Option<&str>, message: String) -> Status {
-    let mut status = bounded(Code::Unavailable, message);
+    let mut status = Reason::NotLeader.status(message);
     let address = leader.and_then(|address| address.parse().ok());
     status.metadata_mut().insert(LEADER_METADATA_KEY, address.unwrap_or(MetadataValue::from_static("")));
     status
@@ -33,7 +92,7 @@ fn pointing_to(leader: Option<&str>, message: String) -> Status {
 
 /// The answer to a call that was under way when the server stopped leading.
 pub fn term_ended() -> Status {
-    Status::unavailable("the server stopped leading, and the outcome is unknown; send the same request again")
+    Reason::TermEnded.status("the server stopped leading, and the outcome is unknown; send the same request again")
 }
 
 /// Whether `status` came from a server that does not lead, in which case the request had no effect.

@@ -30,7 +30,8 @@ pub(crate) async fn run(
         let term = elected.context(CampaignSnafu)?;
         activity.term_won();
         let resigned = CancellationToken::new();
-        let led = stop.run_until_cancelled(lead(&term, options, leadership, activity, &resigned)).await;
+        // Boxed, or every future around it would be as large as a takeover's.
+        let led = stop.run_until_cancelled(Box::pin(lead(&term, options, leadership, activity, &resigned))).await;
         leadership.set_role(if stop.is_cancelled() { Role::Stopped } else { Role::Candidate });
         term.resign().await;
         info!(term = term.number(), "no longer the leader");

@@ -69,3 +69,6 @@ pub(crate) const BATCH_PATIENCE: Duration = Duration::from_millis(20);
 pub(crate) const MAX_BATCH_CALLS: usize = 512;
 /// A batch takes no further call once it is this large.
 pub(crate) const BATCH_BYTES: usize = 1 << 20;
+
+/// The JSON that `procedure submit` takes. It is parsed on the task of its call.
+pub(crate) const MAX_INPUT_BYTES: usize = 1 << 20;

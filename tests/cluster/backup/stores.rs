@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use metasrv_ddl::procedure::Clock;
 use metasrv_kv::Store;
 use metasrv_kv::testing::{CallKind, Fault, FaultyBackend};
-use metasrv_testing::{Etcd, PATIENCE, Signal, free_address, until};
+use metasrv_testing::{Etcd, PATIENCE, Postgres, Signal, free_address, until};
 use serde_json::json;
 
 use super::{await_ddl, back_up, dump, ids, new_store, restore, restore_into};
@@ -19,8 +19,8 @@ const SCHEMA: &str =
     "CREATE TABLE t (id serial PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 4; CREATE DATABASE other";
 
 #[test]
-#[ignore = "needs etcd: run scripts/test"]
-fn a_cluster_whose_etcd_is_wiped_comes_back_and_moves_to_sqlite_and_back() {
+#[ignore = "needs etcd and PostgreSQL: run scripts/test"]
+fn a_cluster_whose_etcd_is_wiped_comes_back_and_moves_through_every_store() {
     let mut etcd = Etcd::start();
     let mut cluster = Cluster::builder().etcd(&etcd.url(), 1).start();
     let cli = cluster.cli();
@@ -34,7 +34,10 @@ fn a_cluster_whose_etcd_is_wiped_comes_back_and_moves_to_sqlite_and_back() {
     etcd.wipe();
     until(PATIENCE, || cluster.nodes.iter().all(|node| node.log().contains("metasrv restore FILE")));
     assert!(cluster.servers[0].terminate().success());
-    for (round, store) in [etcd.url(), new_store(&cluster), format!("{}/again", etcd.url())].iter().enumerate() {
+    let postgres = Postgres::shared();
+    let on_postgres = postgres.url(&postgres.create_database());
+    let stores = [etcd.url(), new_store(&cluster), on_postgres, format!("{}/again", etcd.url())];
+    for (round, store) in stores.iter().enumerate() {
         restore_into(&mut cluster, &file, store, &[]);
         await_ddl(&mut cluster);
         cli.assert_settles();

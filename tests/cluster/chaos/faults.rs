@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use metasrv_testing::{Etcd, EtcdOptions, PATIENCE, Proxy, until};
+use metasrv_testing::{Etcd, EtcdOptions, PATIENCE, Postgres, Proxy, until};
 
 use crate::harness::Cluster;
 
@@ -18,8 +18,8 @@ const QUOTA_BYTES_PER_SECOND: u64 = 64 << 10;
 pub enum Fault {
     KillLeader,
     FreezeLeader,
-    /// The leader's transactions reach etcd late or never, or apply without an answer.
-    CutLeaderFromEtcd,
+    /// The leader's transactions reach the store late or never, or apply without an answer.
+    CutLeaderFromStore,
     /// The same for what clients and datanodes send to the leader.
     CutLeaderFromClients,
     KillNode,
@@ -35,7 +35,7 @@ impl Fault {
     pub const ALL: [Self; 11] = [
         Self::KillLeader,
         Self::FreezeLeader,
-        Self::CutLeaderFromEtcd,
+        Self::CutLeaderFromStore,
         Self::CutLeaderFromClients,
         Self::KillNode,
         Self::FreezeNode,
@@ -55,33 +55,51 @@ impl Fault {
     }
 
     fn ends_a_term(self) -> bool {
-        matches!(self, Self::KillLeader | Self::FreezeLeader | Self::CutLeaderFromEtcd | Self::LoseQuorum)
+        matches!(self, Self::KillLeader | Self::FreezeLeader | Self::CutLeaderFromStore | Self::LoseQuorum)
     }
 }
 
 pub struct Rig {
     pub cluster: Cluster,
-    /// For each server, its own way to each etcd member.
+    /// For each server, its own way to each member of the store.
     links: Vec<Vec<Proxy>>,
-    etcd: Etcd,
+    store: Store,
+}
+
+/// PostgreSQL has one member and no quota, so it is killed for each fault of etcd's.
+enum Store {
+    Etcd(Etcd),
+    Postgres(Postgres),
 }
 
 impl Rig {
-    pub fn start(length: Duration) -> Self {
+    pub fn on_etcd(length: Duration) -> Self {
         let quota_bytes = Some(QUOTA_BYTES + length.as_secs() * QUOTA_BYTES_PER_SECOND);
         let etcd = Etcd::with(&EtcdOptions { members: 3, quota_bytes, ..EtcdOptions::default() });
         let links: Vec<Vec<Proxy>> =
             (0..3).map(|_| etcd.addresses().iter().map(|address| Proxy::start(address)).collect()).collect();
         let url = |links: &Vec<Proxy>| format!("etcd://{}", Vec::from_iter(links.iter().map(Proxy::address)).join(","));
-        let builder = Cluster::builder().stores(links.iter().map(url)).proxied();
-        Self { cluster: builder.server_flags(&["--history-count", "1000000"]).start(), links, etcd }
+        Self::start(links.iter().map(url).collect(), links, Store::Etcd(etcd))
+    }
+
+    pub fn on_postgres(_length: Duration) -> Self {
+        let postgres = Postgres::start();
+        let url = postgres.url(&postgres.create_database());
+        let links: Vec<_> = (0..3).map(|_| vec![Proxy::start(postgres.address())]).collect();
+        let urls = links.iter().map(|links| url.replace(postgres.address(), links[0].address())).collect();
+        Self::start(urls, links, Store::Postgres(postgres))
+    }
+
+    fn start(urls: Vec<String>, links: Vec<Vec<Proxy>>, store: Store) -> Self {
+        let builder = Cluster::builder().stores(urls).proxied();
+        Self { cluster: builder.server_flags(&["--history-count", "1000000"]).start(), links, store }
     }
 
     /// Brings the faults about, leaves them for a while, and heals them.
     pub fn suffer(&mut self, faults: &[Fault], random: &mut Rng) {
         let address = self.cluster.leader().address.clone();
         let leader = self.cluster.servers.iter().position(|server| server.address == address).unwrap();
-        let etcd_leader = self.etcd.leader();
+        let etcd_leader = if let Store::Etcd(etcd) = &mut self.store { etcd.leader() } else { 0 };
         for fault in faults {
             self.inject(*fault, leader, etcd_leader, random);
         }
@@ -97,22 +115,25 @@ impl Rig {
         match fault {
             Fault::KillLeader => self.cluster.servers[leader].kill(),
             Fault::FreezeLeader => self.cluster.servers[leader].freeze(),
-            Fault::CutLeaderFromEtcd => self.links[leader].iter().for_each(cut),
+            Fault::CutLeaderFromStore => self.links[leader].iter().for_each(cut),
             Fault::CutLeaderFromClients => cut(self.cluster.servers[leader].proxy()),
             Fault::KillNode => self.cluster.node(node).kill(),
             Fault::FreezeNode => self.cluster.node(node).freeze(),
             Fault::CutNode => cut(self.cluster.node(node).proxy()),
-            Fault::KillEtcdLeader => self.etcd.member(etcd_leader).kill(),
-            Fault::FreezeEtcdLeader => self.etcd.member(etcd_leader).freeze(),
-            Fault::LoseQuorum => {
-                let survivor = random.usize(..3);
-                (0..3).filter(|member| *member != survivor).for_each(|member| self.etcd.member(member).kill());
-            }
-            Fault::FillQuota => {
-                self.etcd.fill_quota();
-                let servers = &self.cluster.servers;
-                until(PATIENCE, || servers.iter().any(|server| server.http_get("/ready").contains("NOSPACE")));
-            }
+            _ => match &mut self.store {
+                Store::Postgres(postgres) => postgres.stop(),
+                Store::Etcd(etcd) if fault == Fault::KillEtcdLeader => etcd.member(etcd_leader).kill(),
+                Store::Etcd(etcd) if fault == Fault::FreezeEtcdLeader => etcd.member(etcd_leader).freeze(),
+                Store::Etcd(etcd) if fault == Fault::LoseQuorum => {
+                    let survivor = random.usize(..3);
+                    (0..3).filter(|member| *member != survivor).for_each(|member| etcd.member(member).kill());
+                }
+                Store::Etcd(etcd) => {
+                    etcd.fill_quota();
+                    let servers = &self.cluster.servers;
+                    until(PATIENCE, || servers.iter().any(|server| server.http_get("/ready").contains("NOSPACE")));
+                }
+            },
         }
     }
 
@@ -125,16 +146,22 @@ impl Rig {
             }
             proxy.heal();
         }
-        for index in 0..3 {
-            let member = self.etcd.member(index);
-            member.thaw();
-            if !member.is_running() {
-                member.restart();
+        match &mut self.store {
+            Store::Postgres(postgres) if postgres.try_sql("postgres", "SELECT").is_err() => postgres.restart(),
+            Store::Postgres(_) => {}
+            Store::Etcd(etcd) => {
+                for index in 0..3 {
+                    let member = etcd.member(index);
+                    member.thaw();
+                    if !member.is_running() {
+                        member.restart();
+                    }
+                }
+                etcd.wait_until_ready();
+                if faults.contains(&Fault::FillQuota) {
+                    etcd.free_space();
+                }
             }
-        }
-        self.etcd.wait_until_ready();
-        if faults.contains(&Fault::FillQuota) {
-            self.etcd.free_space();
         }
         let killed = |fault| usize::from(faults.contains(&fault));
         for (members, killed) in

@@ -1,4 +1,4 @@
-//! Chaos on real processes: three etcd members, three servers and three datanodes suffer one fault after another under
+//! Chaos on real processes: the store, three servers and three datanodes suffer one fault after another under
 //! a concurrent workload, whose history is then checked.
 //!
 //! A seed fixes the choices of the faults and of each worker. It cannot fix how processes interleave.
@@ -35,11 +35,21 @@ impl Drop for StopOnDrop<'_> {
 #[test]
 #[ignore = "needs etcd: run scripts/test"]
 fn the_history_holds_through_every_fault() {
+    run(Rig::on_etcd);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn the_history_holds_with_the_store_on_postgres() {
+    run(Rig::on_postgres);
+}
+
+fn run(start: fn(Duration) -> Rig) {
     let seed = setting("METASRV_CHAOS_SEED").unwrap_or_else(|| fastrand::u64(..));
     let default_seconds = if long() { LONG_RUN_SECONDS } else { 0 };
     let length = Duration::from_secs(setting("METASRV_CHAOS_SECONDS").unwrap_or(default_seconds));
     println!("METASRV_CHAOS_SEED={seed}");
-    let (mut rig, mut random) = (Rig::start(length), fastrand::Rng::with_seed(seed));
+    let (mut rig, mut random) = (start(length), fastrand::Rng::with_seed(seed));
     let (cli, progress) = (&rig.cluster.cli(), &Progress::default());
     cli.one(&["sql", workload::CREATE_LEDGER, "--request-id", workload::LEDGER]);
 

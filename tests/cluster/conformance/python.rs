@@ -43,18 +43,16 @@ const FAULTS: &[(&[&str], &str, &str)] = &[
 ];
 const FAULTS_IN_A_SHORT_RUN: usize = 4;
 
-/// A copy of the examples, with the code that they generate from proto/.
+/// A copy of the examples, beside the client as pip installs it.
 struct Examples(TempDir);
 
 impl Examples {
     fn build() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        for name in ["client.py", "datanode.py", "leader.py", "node.py", "rows.py"] {
+        for name in ["client.py", "datanode.py", "node.py", "rows.py"] {
             std::fs::copy(Path::new(EXAMPLES).join(name), folder.path().join(name)).unwrap();
         }
-        let mut generate = Command::new(Path::new(EXAMPLES).join("generate"));
-        generate.arg(folder.path()).env("PYTHON", python());
-        Outcome::of(generate).expect(0);
+        crate::python_client::install(folder.path());
         Self(folder)
     }
 

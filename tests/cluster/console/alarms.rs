@@ -114,7 +114,9 @@ fn verify_gives_no_all_clear_beside_a_poison_or_a_change_that_it_left_out() {
     cli.await_state(&id, "paused");
     cluster.heal();
     until(PATIENCE, || cli.run(&["verify"]).code == Some(0));
-    assert!(!cli.plain().run(&["verify"]).says("left out the regions and shards of 1 procedure").stderr.contains("ok:"));
+    assert!(
+        !cli.plain().run(&["verify"]).says("left out the regions and shards of 1 procedure").stderr.contains("ok:")
+    );
 
     cli.ok(&["procedure", "abandon", &id, "--reason", "test"]);
     cli.await_state(&id, "abandoned");

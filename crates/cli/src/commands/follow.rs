@@ -171,7 +171,7 @@ impl<'a> Wait<'a> {
             return Ok(());
         }
         let mut error = Error::failed(procedure.error.as_deref().unwrap_or(view::meaning(state)));
-        if procedure.progress.is_some() {
+        if procedure.progress.is_some() && !procedure.undoes_children {
             let children = self.context.read(self.context.client.procedure(id)).await.map(|full| full.children);
             let children = children.unwrap_or_default();
             let cause = self.only_failure(&procedure, &children).await.map_or(error, Error::failed);

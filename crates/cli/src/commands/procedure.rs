@@ -1,7 +1,9 @@
 //! `procedure`, `lock` and `poison`.
 
 use clap::ValueEnum;
-use metasrv_client::v1::{CancelOutcome, ClearPoisonRequest, ListProceduresRequest, Procedure, ProcedureState};
+use metasrv_client::v1::{
+    CancelOutcome, ClearPoisonRequest, ListProceduresRequest, Procedure, ProcedureState, SubmitProcedureRequest,
+};
 use serde::Serialize;
 
 use super::Context;
@@ -16,6 +18,10 @@ pub(super) async fn run(context: &Context, command: ProcedureCommand) -> Result 
     let client = &context.client;
     match command {
         ProcedureCommand::List { state, table, limit } => list(context, state, table, limit).await,
+        ProcedureCommand::Submit { type_name: r#type, input: input_json, submit } => {
+            let request = |options| SubmitProcedureRequest { r#type, input_json, options: Some(options) };
+            start_and_follow(context, submit, async |options| client.submit_procedure(request(options)).await).await
+        }
         ProcedureCommand::Show { id } => show(context, &id).await,
         ProcedureCommand::Wait { id } => Wait::start(context)?.attach(&id).await,
         ProcedureCommand::Watch => watch(context).await,

@@ -291,7 +291,11 @@ fn tail(title: &str, mut rows: Vec<Vec<String>>) -> Option<String> {
 
 /// What a parent's children are.
 pub(super) fn child_noun(parent: &Procedure) -> &'static str {
-    if parent.r#type.ends_with("::DrainNode") { "move" } else { "transaction" }
+    match parent.r#type.strip_prefix(metasrv_ddl::TYPE_PREFIX) {
+        Some("DrainNode" | "Rebalance") => "move",
+        Some(_) => "transaction",
+        None => "part",
+    }
 }
 
 fn step(procedure: &Procedure) -> String {

@@ -27,7 +27,7 @@ use crate::signals::stop_requests;
 pub(crate) struct RestoreArgs {
     /// What `metasrv backup` wrote
     file: PathBuf,
-    /// The empty store to fill: sqlite:FILE or etcd://ADDR[,ADDR...][/PREFIX]
+    /// The empty store to fill: sqlite:FILE, postgres://USER@HOST/DATABASE or etcd://ADDR[,ADDR...][/PREFIX]
     #[arg(long, env = "METASRV_STORE", hide_env_values = true)]
     store: String,
 }

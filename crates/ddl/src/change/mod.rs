@@ -81,11 +81,15 @@ pub(crate) struct ChangeProcedure {
 
 pub(crate) fn register(mut registry: Registry, state: &Arc<TermState>) -> Registry {
     for kind in Kind::all() {
-        let load =
-            common::loader(state, move |dump, state| Ok(ChangeProcedure::at(kind, dump.read(DUMP_VERSION)?, state)));
+        let load = common::loader(state, move |dump, state| {
+            Ok(ChangeProcedure::at(kind, dump.read_any(1..=DUMP_VERSION)?, state))
+        });
         registry = registry.register(kind.type_name(), load);
     }
-    registry.register(Script::TYPE_NAME, common::loader(state, Script::from_json))
+    let sql = common::loader(state, |dump, state| Ok(Script::child(dump.read(DUMP_VERSION)?, state)));
+    registry
+        .register(Script::TYPE_NAME, common::loader(state, Script::from_json))
+        .register(crate::SqlChild::TYPE_NAME, sql)
 }
 
 impl ChangeProcedure {
@@ -205,6 +209,7 @@ impl Procedure for ChangeProcedure {
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         match &self.step {
             Step::Plan { statements, mark, .. } => {
+                crate::extension::require_enclosed(context)?;
                 if !mark.as_ref().map_or(Ok(true), |mark| mark.is_due(&self.state)).map_err(common::refusal)? {
                     return Ok(Status::done(json!({ "changed": false, "already_applied": true })));
                 }

@@ -47,7 +47,7 @@ impl Script {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), step: dump.read(DUMP_VERSION)? })
+        Ok(Self { state: state.clone(), step: dump.read_any(1..=DUMP_VERSION)? })
     }
 
     pub fn child(transaction: Transaction, state: &Arc<TermState>) -> ChangeProcedure {
@@ -90,6 +90,10 @@ impl Procedure for Script {
     /// Transactions commit one by one, so those that are done stay done.
     async fn rollback(&mut self, _context: &mut Context) -> Result<(), StepError> {
         Ok(())
+    }
+
+    fn keeps_finished_children(&self) -> bool {
+        true
     }
 
     fn rollback_supported(&self) -> bool {

@@ -41,7 +41,7 @@ impl Operation {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        let Request { database, by, goal } = dump.read(DUMP_VERSION)?;
+        let Request { database, by, goal } = dump.read_any(1..=DUMP_VERSION)?;
         Ok(Self::new(database, goal, by, state))
     }
 }

@@ -13,15 +13,15 @@ use metasrv_catalog::Catalog;
 use metasrv_catalog::region::{Mark, RowRules, StoreMark, enforces_foreign_keys};
 use metasrv_kv::Term;
 use metasrv_plan::{Effect, PlanErrorKind};
-use metasrv_procedure::{Manager, Procedure, ProcedureId, Registry, Submission};
+use metasrv_procedure::{Manager, Procedure, ProcedureId, Submission};
 use metasrv_types::{NodeId, QualifiedName, RegionId, SequenceId};
 use tokio::time::Instant;
 
 use crate::change::{self, ChangeProcedure, Checked, LogMark, Script};
 use crate::limits::{CONCURRENT_CALLS, WITNESS_GAP};
 use crate::operations::{
-    self, AcceptStorage, ClearPoison, DrainNode, MigrateRegion, RemoveNode, Repair, Restart, RestartJob, Supervisor,
-    UndrainNode,
+    self, AcceptStorage, ClearPoison, DrainNode, LiftPoison, MigrateRegion, RemoveNode, Repair, Restart, RestartJob,
+    Supervisor, UndrainNode,
 };
 use crate::state::{Arrival, TermState, node_of_resource, node_resource};
 use crate::{
@@ -51,7 +51,9 @@ impl Leader {
         crate::restore::ask_witnesses(&state).await?;
         state.nodes.start_listening();
         let registers = [change::register, crate::fleet::register, operations::register, crate::restore::register];
-        let registry = registers.iter().fold(Registry::new(), |registry, register| register(registry, &state));
+        let registry = registers
+            .iter()
+            .fold(state.options.extensions.registry.clone(), |registry, register| register(registry, &state));
         let procedures = Manager::start(term, registry, state.options.procedures.clone()).await?;
         let leader = Self { state, procedures };
         tokio::spawn(leader.clone().watch_datanodes());
@@ -110,6 +112,16 @@ impl Leader {
         Ok(self.procedures.submit_boxed(procedure, submission).await?)
     }
 
+    /// Starts a procedure of a type that the program has added.
+    pub async fn submit_own(&self, type_name: &str, input: serde_json::Value, origin: Origin) -> Result<ProcedureId> {
+        let submission = origin.submission().fingerprint(format!("submit {type_name:?} {input}").as_bytes());
+        match self.state.options.extensions.start(type_name, &input) {
+            Ok(procedure) => Ok(self.procedures.submit_boxed(procedure, submission).await?),
+            // An earlier build may have taken it.
+            Err(refusal) => self.procedures.find(&submission).await?.ok_or(refusal),
+        }
+    }
+
     /// Submits the transactions of a migration that are not yet done. Another `migrate` may be running the same file.
     async fn migrate(
         &self,
@@ -157,6 +169,15 @@ impl Leader {
     pub async fn clear_poison(&self, key: &str, force: bool, origin: Origin) -> Result<ProcedureId> {
         if let Some(fleet) = self.fleets()?.into_iter().find(|fleet| crate::fleet::key(fleet) == key) {
             return self.operate(fleet, crate::fleet::Goal::ClearFleetPoison { force }, origin).await;
+        }
+        if poison::table_of_key(key).is_none() {
+            let submission = origin.clone().submission().fingerprint(format!("lift {force} {key}").as_bytes());
+            if self.procedures.poisons()?.iter().any(|poison| poison.key == key) {
+                return Ok(self.procedures.submit(LiftPoison { key: key.into(), force }, submission).await?);
+            }
+            if let Ok(Some(id)) = self.procedures.find(&submission).await {
+                return Ok(id);
+            }
         }
         let table =
             poison::table_of_key(key).map_or_else(|| QualifiedName::parse_in(key, "default"), Ok).map_err(|error| {

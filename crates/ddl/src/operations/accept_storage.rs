@@ -26,7 +26,7 @@ impl AcceptStorage {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self::new(dump.read(DUMP_VERSION)?, state))
+        Ok(Self::new(dump.read_any(1..=DUMP_VERSION)?, state))
     }
 }
 

@@ -37,7 +37,7 @@ impl ClearPoison {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), clear: dump.read(DUMP_VERSION)? })
+        Ok(Self { state: state.clone(), clear: dump.read_any(1..=DUMP_VERSION)? })
     }
 
     /// What speaks against clearing. An operator is waiting, so an unreachable node is an objection, and is not retried.

@@ -100,7 +100,7 @@ impl DrainNode {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), stored: dump.read(DUMP_VERSION)? })
+        Ok(Self { state: state.clone(), stored: dump.read_any(1..=DUMP_VERSION)? })
     }
 
     fn on_prepare(&self, context: &mut Context) -> Result<Rounds, StepError> {
@@ -236,6 +236,10 @@ impl Procedure for DrainNode {
             self.state.stage_drained(context, node, None);
         }
         Ok(())
+    }
+
+    fn keeps_finished_children(&self) -> bool {
+        true
     }
 
     fn rollback_supported(&self) -> bool {

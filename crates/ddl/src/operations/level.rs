@@ -42,7 +42,7 @@ impl Missed {
 
     /// Only a change that has committed has the step Finish.
     fn add(&mut self, procedure: &ProcedureInfo, table: &Table, oldest: u64) {
-        let step = procedure.detail.as_ref().and_then(|detail| detail.dump.read(DUMP_VERSION).ok());
+        let step = procedure.detail.as_ref().and_then(|detail| detail.dump.read_any(1..=DUMP_VERSION).ok());
         let Some(Step::Finish { work: finish, .. }) = step else { return };
         for work in &finish.alters {
             let Some(alter) = work.alter().filter(|alter| alter.target.table == table.id) else { continue };

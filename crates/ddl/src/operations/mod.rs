@@ -4,6 +4,7 @@ mod accept_storage;
 mod clear_poison;
 mod drain_node;
 mod level;
+mod lift_poison;
 mod migrate_region;
 mod remove_node;
 mod repair;
@@ -19,6 +20,7 @@ use strum::IntoEnumIterator;
 pub(crate) use self::accept_storage::AcceptStorage;
 pub(crate) use self::clear_poison::ClearPoison;
 pub(crate) use self::drain_node::DrainNode;
+pub(crate) use self::lift_poison::LiftPoison;
 pub(crate) use self::migrate_region::MigrateRegion;
 pub(crate) use self::remove_node::RemoveNode;
 pub(crate) use self::repair::Repair;
@@ -40,6 +42,7 @@ pub(crate) fn register(mut registry: Registry, state: &Arc<TermState>) -> Regist
         .register(UndrainNode::TYPE_NAME, loader(state, UndrainNode::from_json))
         .register(AcceptStorage::TYPE_NAME, loader(state, AcceptStorage::from_json))
         .register(RemoveNode::TYPE_NAME, loader(state, RemoveNode::from_json))
+        .register(LiftPoison::TYPE_NAME, |dump| dump.read::<LiftPoison>(crate::common::DUMP_VERSION))
         .register(Repair::TYPE_NAME, loader(state, Repair::from_json))
         .register(ClearPoison::TYPE_NAME, loader(state, ClearPoison::from_json))
 }

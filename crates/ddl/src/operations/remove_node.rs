@@ -43,7 +43,7 @@ impl RemoveNode {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(match dump.read(DUMP_VERSION)? {
+        Ok(match dump.read_any(1..=DUMP_VERSION)? {
             Stored::Removal { node, lose_data } => Self::new(node, lose_data, state),
             Stored::Node(node) => Self::new(node, true, state),
         })

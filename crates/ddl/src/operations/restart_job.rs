@@ -71,7 +71,7 @@ impl RestartJob {
     }
 
     pub(super) fn from_json(reason: Restart, dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), reason, step: dump.read(DUMP_VERSION)? })
+        Ok(Self { state: state.clone(), reason, step: dump.read_any(1..=DUMP_VERSION)? })
     }
 
     fn name(&self) -> &QualifiedName {

@@ -76,7 +76,7 @@ impl AdoptTable {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), stored: dump.read(DUMP_VERSION)? })
+        Ok(Self { state: state.clone(), stored: dump.read_any(1..=DUMP_VERSION)? })
     }
 
     /// A drop of the table. Its locks cover all that an adoption can change: referring tables, sequences and jobs.

@@ -45,7 +45,7 @@ impl DropRegions {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), step: dump.read(DUMP_VERSION)? })
+        Ok(Self { state: state.clone(), step: dump.read_any(1..=DUMP_VERSION)? })
     }
 
     /// The spare copies of one region. A table's region has some only while the copy at its route is in order.

@@ -38,7 +38,7 @@ impl MarkDiverged {
     }
 
     pub(super) fn from_json(dump: &Dump) -> Result<Self, StepError> {
-        dump.read(DUMP_VERSION)
+        dump.read_any(1..=DUMP_VERSION)
     }
 }
 

@@ -35,7 +35,7 @@ impl StopActors {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), stored: dump.read(DUMP_VERSION)? })
+        Ok(Self { state: state.clone(), stored: dump.read_any(1..=DUMP_VERSION)? })
     }
 }
 

@@ -4,6 +4,7 @@ mod election;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod memory;
+mod postgres;
 mod sqlite;
 
 use std::any::Any;
@@ -208,6 +209,7 @@ pub(crate) async fn open(url: &str) -> Result<Arc<dyn Backend>> {
             "" | ":memory:" => unusable("sqlite:", "it names no file. Write sqlite:FILE"),
             path => Ok(Arc::new(sqlite::SqliteBackend::open(path.as_ref()).await?)),
         },
+        "postgres" | "postgresql" => Ok(Arc::new(postgres::PostgresBackend::open(&format!("postgres:{rest}")).await?)),
         #[cfg(feature = "etcd")]
         "etcd" => Ok(Arc::new(etcd::EtcdBackend::open(rest).await?)),
         #[cfg(not(feature = "etcd"))]
@@ -216,6 +218,9 @@ pub(crate) async fn open(url: &str) -> Result<Arc<dyn Backend>> {
             "this build has no etcd support. Install protoc (Debian: apt-get install protobuf-compiler libprotobuf-dev), \
              then run in metasrv's source folder: cargo install --locked --path . --features etcd",
         ),
-        _ => unusable("URL", "write sqlite:FILE or etcd://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...][/PREFIX]"),
+        _ => unusable(
+            "URL",
+            "write sqlite:FILE, postgres://USER@HOST:PORT/DATABASE or etcd://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...][/PREFIX]",
+        ),
     }
 }

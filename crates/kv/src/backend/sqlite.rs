@@ -245,7 +245,7 @@ fn lock(database: &Path) -> Result<File, Reason> {
             Err(TryLockError::WouldBlock) => {
                 let pid = fs::read_to_string(&path).ok().and_then(|text| text.parse::<u32>().ok());
                 let holder = pid.map(|pid| format!(" (process {pid})")).unwrap_or_default();
-                let advice = "Stop that one, or use an etcd:// store to run several";
+                let advice = "Stop that one, or use a postgres:// or etcd:// store to run several";
                 return Err(format!("it is in use by another server{holder}. {advice}").into());
             }
         }

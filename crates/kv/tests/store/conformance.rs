@@ -28,6 +28,15 @@ macro_rules! suite {
             }
         )*}
 
+        mod postgres {$(
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL: run scripts/test"]
+            async fn $test() {
+                let postgres = metasrv_testing::Postgres::shared();
+                super::$test(metasrv_kv::Store::open(postgres.url(&postgres.create_database())).await.unwrap()).await;
+            }
+        )*}
+
         #[cfg(feature = "etcd")]
         mod etcd {$(
             #[tokio::test]

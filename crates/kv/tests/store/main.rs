@@ -6,6 +6,7 @@ mod etcd;
 #[cfg(feature = "etcd")]
 mod etcd_security;
 mod faults;
+mod postgres;
 mod sqlite;
 mod support;
 
@@ -15,7 +16,7 @@ use metasrv_kv::Store;
 async fn an_unknown_url_is_refused_without_being_repeated() {
     for url in ["", "meta.db", "redis://me:secret@127.0.0.1", "secret:x"] {
         let message = Store::open(url).await.unwrap_err().to_string();
-        assert!(message.contains("write sqlite:FILE or etcd://") && !message.contains("secret"), "{message}");
+        assert!(message.contains("write sqlite:FILE, postgres://") && !message.contains("secret"), "{message}");
     }
 }
 

@@ -15,7 +15,7 @@ use crate::poison::{PoisonEdit, PoisonLists, PoisonTable};
 use crate::record::{End, Record};
 use crate::runner::Signal;
 use crate::stored::{self, Counters};
-use crate::{PoisonKey, ProcedureId, ProcedureInfo, Result, State};
+use crate::{PoisonKey, Procedure, ProcedureId, ProcedureInfo, Result, State};
 
 type StagedWrite = Box<dyn FnOnce(&mut WriteBatch) + Send>;
 
@@ -28,6 +28,7 @@ pub(crate) struct Staged {
     pub(crate) keeps_work: Option<bool>,
     pub(crate) warnings: Vec<String>,
     pub(crate) child_order: Vec<Vec<usize>>,
+    pub(crate) compensations: Vec<Box<dyn Procedure>>,
 }
 
 impl Staged {

@@ -3,6 +3,7 @@
 mod commit;
 mod control;
 mod inspect;
+mod lead;
 mod recovery;
 mod scan;
 mod stats;
@@ -62,7 +63,7 @@ pub(crate) struct Shared {
 pub(crate) struct ManagerState {
     pub(crate) live: HashMap<ProcedureId, Arc<Live>>,
     by_ticket: BTreeMap<Ticket, Arc<Live>>,
-    requests: HashMap<String, (Arc<Live>, u64)>,
+    requests: HashMap<String, (Arc<Live>, u64, Option<u32>)>,
     pub(crate) locks: LockTable,
     pub(crate) poisons: PoisonTable,
     history: History,
@@ -74,7 +75,7 @@ pub(crate) struct ManagerState {
 impl ManagerState {
     fn insert(&mut self, live: &Arc<Live>) {
         if let Some(request) = &live.lock().record.header.request {
-            self.requests.insert(request.id.clone(), (live.clone(), request.digest));
+            self.requests.insert(request.id.clone(), (live.clone(), request.digest, request.version));
         }
         self.live.insert(live.id, live.clone());
         self.by_ticket.insert(live.ticket, live.clone());

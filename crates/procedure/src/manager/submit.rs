@@ -35,6 +35,7 @@ impl Submission {
     }
 
     /// The bytes that tell a resend from another request under the same id. By default, the type and first dump.
+    /// Dumps of different versions cannot be compared, so across an upgrade the type alone counts.
     pub fn fingerprint(self, bytes: &[u8]) -> Self {
         Self { digest: Some(digest(&[bytes])), ..self }
     }
@@ -59,6 +60,8 @@ fn digest(parts: &[&[u8]]) -> u64 {
 struct Accepted {
     id: ProcedureId,
     stored: Option<oneshot::Receiver<()>>,
+    /// The request id, if the first sending had another version of the dump.
+    unconfirmed: Option<String>,
 }
 
 impl Manager {
@@ -79,8 +82,10 @@ impl Manager {
             .map_err(|error| invalid(format!("cannot store the procedure: {error}")))?;
         record.warn(submission.warnings);
         let by_dump = || digest(&[record.header.type_name.as_bytes(), record.body.dump.json().as_bytes()]);
-        let request =
-            submission.request_id.map(|id| RequestKey { id, digest: submission.digest.unwrap_or_else(by_dump) });
+        let version = submission.digest.is_none().then(|| record.body.dump.version());
+        let key = |id| RequestKey { id, digest: submission.digest.unwrap_or_else(by_dump), version };
+        let request = submission.request_id.map(key);
+        let type_name = record.header.type_name.clone();
         // A resend gets its first procedure, whatever the restore policy says.
         let admitted = match &shared.registry.restore_policy {
             Some(restore_policy) => shared.within_term(restore_policy.admit(&record.header.type_name)).await?,
@@ -99,18 +104,25 @@ impl Manager {
                     record.header.request = request;
                     let live = shared.admit(&mut state, record, procedure)?;
                     let stored = live.lock().stored();
-                    Accepted { id: live.id, stored: Some(stored) }
+                    Accepted { id: live.id, stored: Some(stored), unconfirmed: None }
                 }
             }
         };
-        shared.acknowledge(accepted).await
+        let unconfirmed = accepted.unconfirmed.clone();
+        let id = shared.acknowledge(accepted).await?;
+        match unconfirmed {
+            Some(request_id) if shared.get(id).await?.type_name != type_name => {
+                Err(Error::RequestIdReused { request_id, id })
+            }
+            _ => Ok(id),
+        }
     }
 
     /// The procedure that an earlier submission with this request id and [fingerprint](Submission::fingerprint)
     /// started. Use it where a check made before submitting would fail on a resend.
     pub async fn find(&self, submission: &Submission) -> Result<Option<ProcedureId>> {
         let (Some(id), Some(digest)) = (submission.request_id.clone(), submission.digest) else { return Ok(None) };
-        let request = RequestKey { id, digest };
+        let request = RequestKey { id, digest, version: None };
         let in_store = self.shared.find_in_store(&request).await?;
         let found = self.shared.state.lock().find(&request, in_store)?;
         match found {
@@ -122,17 +134,20 @@ impl Manager {
 
 impl ManagerState {
     fn find(&self, request: &RequestKey, in_store: Option<Entry>) -> Result<Option<Accepted>> {
-        let (accepted, digest) = if let Some((live, digest)) = self.requests.get(&request.id) {
-            (Accepted { id: live.id, stored: Some(live.lock().stored()) }, Some(*digest))
+        let (id, stored, digest, version) = if let Some((live, digest, version)) = self.requests.get(&request.id) {
+            (live.id, Some(live.lock().stored()), Some(*digest), *version)
         } else if let Some(entry) = self.history.by_request(&request.id).or(in_store.as_ref()) {
-            (Accepted { id: entry.id, stored: None }, entry.request.as_ref().map(|request| request.digest))
+            let first = entry.request.as_ref();
+            (entry.id, None, first.map(|first| first.digest), first.and_then(|first| first.version))
         } else {
             return Ok(None);
         };
-        if digest != Some(request.digest) {
-            return Err(Error::RequestIdReused { request_id: request.id.clone(), id: accepted.id });
+        let unconfirmed = (digest != Some(request.digest)).then(|| request.id.clone());
+        // Format 1 did not record the version.
+        if unconfirmed.is_some() && request.version.is_none_or(|own| own == version.unwrap_or(1)) {
+            return Err(Error::RequestIdReused { request_id: request.id.clone(), id });
         }
-        Ok(Some(accepted))
+        Ok(Some(Accepted { id, stored, unconfirmed }))
     }
 }
 

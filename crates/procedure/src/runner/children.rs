@@ -60,10 +60,13 @@ impl Runner {
     }
 
     pub(super) async fn supervise(&mut self, concurrency: usize) -> Result<Flow> {
-        if self.find_children().await? && self.read(|record| record.body.cancelled) {
+        let (cancelled, outlasts) = self.read(|record| match record.body.compensating {
+            Some(_) => (false, false),
+            None => (record.body.cancelled, record.body.outlasts_failed_children),
+        });
+        if self.find_children().await? && cancelled {
             self.cancel_children("its parent").await?;
         }
-        let (cancelled, outlasts) = self.read(|record| (record.body.cancelled, record.body.outlasts_failed_children));
         while let Some(tracker) = &self.tracker
             && !(cancelled || (tracker.any_failed && !outlasts))
             && let Some(place) = self.read(|record| tracker.next_to_start(&record.body.children, concurrency))
@@ -88,7 +91,8 @@ impl Runner {
         let children: Vec<_> = self.read(|record| record.body.children.iter().map(|c| (c.id, c.ended)).collect());
         let mut tracker = ChildTracker::default();
         let mut ended = Vec::new();
-        for (index, (id, state)) in children.into_iter().enumerate() {
+        let first = self.read(|record| record.body.compensating.unwrap_or(0));
+        for (index, (id, state)) in children.into_iter().enumerate().skip(first) {
             if let Some(state) = state {
                 tracker.any_failed |= state != State::Done;
             } else if self.shared.state.lock().live.contains_key(&id) {
@@ -140,7 +144,8 @@ impl Runner {
             entry.ended = Some(child.state);
             entry.release();
             record.warn(child.warnings.iter().cloned());
-            if is_first_failure && !record.body.cancelled && !record.body.outlasts_failed_children {
+            let is_overlooked = record.body.cancelled || record.body.outlasts_failed_children;
+            if is_first_failure && (!is_overlooked || record.body.compensating.is_some()) {
                 let error = child.error.as_deref().unwrap_or_default();
                 record.body.stopped_by =
                     Some(clip(format!("{} ({}, {}): {error}", child.summary, child.id, child.state)));
@@ -150,18 +155,33 @@ impl Runner {
     }
 
     async fn end_suspension(&mut self) -> Result<Flow> {
-        self.tracker = None;
+        let any_failed = self.tracker.take().is_some_and(|tracker| tracker.any_failed);
+        if self.read(|record| record.body.compensating.is_some()) {
+            return self.end_compensation(any_failed).await;
+        }
         let (goes_on, stopped_by, can_turn_back) = self.live.change(|record| {
             record.end_suspension();
             let all_done = record.children_done() == record.body.children.len();
-            record.body.cancelled &= !all_done;
-            let goes_on = all_done || (record.body.outlasts_failed_children && !record.body.cancelled);
+            record.body.cancelled &= !all_done || record.body.undoes_children;
+            let goes_on = (all_done || record.body.outlasts_failed_children) && !record.body.cancelled;
             (goes_on, record.body.stopped_by.take().unwrap_or_default(), record.can_turn_back())
         });
         match (goes_on, can_turn_back) {
             (true, _) => Ok(Flow::Continue),
             (false, true) => self.turn_back("rolling_back", &stopped_by).await,
             (false, false) => self.finish(Staged::default(), Ending::stopped(State::Partial, stopped_by)).await,
+        }
+    }
+
+    async fn end_compensation(&mut self, any_failed: bool) -> Result<Flow> {
+        let cause = self.live.change(|record| {
+            record.end_suspension();
+            record.body.stopped_by.take().unwrap_or_default()
+        });
+        let ended = if any_failed { Err(StepError::fatal(cause)) } else { self.end_undone(Staged::default()).await? };
+        match ended {
+            Ok(flow) => Ok(flow),
+            Err(error) => self.pause(format!("the rollback failed: {error}"), None).await,
         }
     }
 
@@ -178,9 +198,14 @@ impl Runner {
         let answers = self.cancel_children("its parent").await?;
         let going_on = answers.iter().filter(|answer| **answer == Cancellation::TooLate).count();
         Ok(self.read(|record| {
-            if record.children_done() + going_on == record.body.children.len() {
+            let undoes = record.body.undoes_children;
+            let is_undone = |answer: &Cancellation| match answer {
+                Cancellation::TooLate => undoes,
+                answer => *answer == Cancellation::WillUndo,
+            };
+            if !undoes && record.children_done() + going_on == record.body.children.len() {
                 Cancellation::TooLate
-            } else if record.ends_wholly_undone() && answers.iter().all(|answer| *answer == Cancellation::WillUndo) {
+            } else if record.ends_wholly_undone() && answers.iter().all(is_undone) {
                 Cancellation::WillUndo
             } else {
                 Cancellation::StopsPartway

@@ -75,7 +75,7 @@ impl Runner {
                 Some(Err(self.cannot_load(record)))
             }
             Command::Cancel if body.undoing.is_some() && !body.paused => Some(Ok(undo_outcome(record))),
-            Command::Cancel if !record.can_turn_back() || record.all_children_done() => Some(Ok(Cancellation::TooLate)),
+            Command::Cancel if !record.is_cancellable() => Some(Ok(Cancellation::TooLate)),
             Command::Pause if body.paused && body.waiting_for.is_none() => Some(ACCEPTED),
             Command::Resume if !body.paused => Some(ACCEPTED),
             Command::Retry if !body.paused && self.backoff_until.is_none() => Some(ACCEPTED),
@@ -144,7 +144,7 @@ impl Runner {
             let flow = self.finish(Staged::default(), Ending::stopped(State::RolledBack, reason)).await?;
             return Ok((flow, Cancellation::WillUndo));
         }
-        if suspended {
+        if suspended && !undoing {
             return Ok((Flow::Continue, self.cancel_with_children(&reason).await?));
         }
         if undoing {

@@ -95,6 +95,11 @@ impl Runner {
     }
 
     async fn run(mut self) {
+        // A paused procedure is loaded only when it is resumed, but an operator should learn now that it cannot be.
+        let is_unknown = self.read(|record| !self.shared.registry.has(&record.header.type_name));
+        if is_unknown && self.procedure.is_none() && self.unloadable.is_none() {
+            self.load();
+        }
         loop {
             let failure = match AssertUnwindSafe(self.nonblocking_turn()).catch_unwind().await {
                 Ok(Ok(Flow::Continue)) => continue,

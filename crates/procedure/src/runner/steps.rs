@@ -48,7 +48,8 @@ impl Runner {
             Ok(Err(_elapsed)) => Err(StepError::retry(format!("the step did not finish within {limit:?}"))),
             Ok(Ok(Err(error))) => Err(error),
             Ok(Ok(Ok(Some(status)))) => self.succeed(procedure, status, staged).await?,
-            Ok(Ok(Ok(None))) => self.end_undone(staged).await?,
+            Ok(Ok(Ok(None))) if staged.compensations.is_empty() => self.end_undone(staged).await?,
+            Ok(Ok(Ok(None))) => self.compensate(procedure, staged).await?,
         };
         match outcome {
             Ok(flow) => Ok(flow),
@@ -95,6 +96,13 @@ impl Runner {
         as_outcome(self.finish(staged, ending).await)
     }
 
+    async fn compensate(&mut self, procedure: Box<dyn Procedure>, mut staged: Staged) -> Outcome {
+        match self.describe_children(std::mem::take(&mut staged.compensations), Vec::new()) {
+            Ok(children) => self.go_on(procedure, staged, true, Next::Children(children, 1)).await,
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
     /// The store must not show it as a holder once others can have its locks, or a failover would give them to both.
     async fn relock(&mut self, procedure: Box<dyn Procedure>, locks: LockKey) -> Result<Flow> {
         self.live.change(|record| {
@@ -125,6 +133,8 @@ impl Runner {
             match next {
                 Next::Step => {}
                 Next::Children(children, concurrency) => {
+                    record.body.undoes_children = !procedure.keeps_finished_children();
+                    record.body.compensating = record.body.undoing.is_some().then_some(record.body.children.len());
                     record.body.children.extend(children);
                     record.body.suspended = Some(concurrency.max(1));
                 }
@@ -151,7 +161,7 @@ impl Runner {
         Ok(Ok(Flow::Continue))
     }
 
-    async fn end_undone(&mut self, mut staged: Staged) -> Outcome {
+    pub(super) async fn end_undone(&mut self, mut staged: Staged) -> Outcome {
         staged.poison.clear_own = true;
         let ending = self.live.change(|record| {
             record.body.keeps_work = staged.keeps_work.unwrap_or(record.body.keeps_work);

@@ -11,4 +11,6 @@ mod locks;
 mod observing;
 mod poison;
 mod recovery;
+mod sagas;
 mod support;
+mod upgrades;

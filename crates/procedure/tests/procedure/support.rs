@@ -37,6 +37,7 @@ pub struct Job {
     pub poisons: Vec<String>,
     pub irreversible: bool,
     pub in_memory: bool,
+    pub is_saga: bool,
     pub type_name: Option<String>,
     #[serde(skip)]
     pub sql: String,
@@ -175,15 +176,25 @@ impl Procedure for Scripted {
 
     async fn rollback(&mut self, context: &mut Context) -> Result<(), StepError> {
         for step in self.job.steps.iter().take(self.job.at + 1).rev() {
-            if let Step::Make(name) = step {
+            if let Step::Make(name) = step
+                && !name.starts_with("undo ")
+            {
                 self.world.act(context, &format!("undo {name}")).await?;
             }
+        }
+        for name in self.world.made().iter().rev().filter(|_| self.job.is_saga) {
+            let undo = job(name, [make(&format!("undo {name}"))]);
+            context.compensate(Box::new(self.world.scripted(undo)));
         }
         Ok(())
     }
 
     fn rollback_supported(&self) -> bool {
         !self.job.irreversible
+    }
+
+    fn keeps_finished_children(&self) -> bool {
+        !self.job.is_saga
     }
 
     fn dump(&self) -> Result<Dump, StepError> {

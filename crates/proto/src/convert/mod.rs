@@ -14,7 +14,7 @@ mod task;
 mod types;
 
 use snafu::Snafu;
-use tonic::{Code, Status};
+use tonic::Status;
 
 /// A message that does not describe a model value.
 #[derive(Clone, Debug, PartialEq, Eq, Snafu)]
@@ -41,6 +41,6 @@ impl InvalidMessage {
 
 impl From<InvalidMessage> for Status {
     fn from(error: InvalidMessage) -> Self {
-        crate::status::bounded(Code::InvalidArgument, error.to_string())
+        crate::status::Reason::Invalid.status(error.to_string())
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
+use metasrv_proto::status::Reason;
 use metasrv_proto::status::{is_retryable, no_election, not_leader, term_ended};
 use prost::Message;
 use tokio::sync::mpsc;
@@ -99,7 +100,7 @@ impl Api {
             async move {
                 let _place = place.map_err(|_| {
                     let message = format!("{limit} watches are open, which is the limit. Close one, or try later");
-                    Refusal::new(Code::ResourceExhausted, message)
+                    Refusal::new(Reason::Overloaded, message)
                 })?;
                 watch.await
             }
@@ -129,7 +130,7 @@ impl<T> Sink<T> {
                      from the last revision or cursor received",
                     self.stall_timeout
                 );
-                Refusal::new(Code::DeadlineExceeded, message)
+                Refusal::new(Reason::TooSlow, message)
             }
         })
     }

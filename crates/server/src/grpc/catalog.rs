@@ -7,11 +7,12 @@ use async_trait::async_trait;
 use metasrv_catalog::{Catalog, Edit, Route, Schema, Table};
 use metasrv_ddl::{CatalogUpdate, Finding, FindingKind, NodeInfo};
 use metasrv_proto::limits::MAX_RESERVED_VALUES;
+use metasrv_proto::status::Reason;
 use metasrv_proto::v1;
 use metasrv_proto::v1::catalog_service_server::CatalogService;
 use metasrv_sql::Dialect;
 use metasrv_types::{DEFAULT_DATABASE, NodeId, QualifiedName, SchemaName, quote_identifier};
-use tonic::{Code, Request};
+use tonic::Request;
 
 use super::api::{Api, Reply, Sink, Stream, take_page};
 use super::refusal::{Refusal, Result};
@@ -99,10 +100,7 @@ impl CatalogService for Api {
         let api = self.clone();
         self.stream(|services, sink| async move {
             if services.leader.is_fleet(&database) {
-                return Err(Refusal::new(
-                    Code::InvalidArgument,
-                    "a fleet's schema is in its shards. Run pg_dump on one",
-                ));
+                return Err(Refusal::new(Reason::Invalid, "a fleet's schema is in its shards. Run pg_dump on one"));
             }
             let print = async move {
                 // A copy, so that printing holds up no commit.
@@ -143,7 +141,7 @@ impl CatalogService for Api {
             if count > MAX_RESERVED_VALUES {
                 let message =
                     format!("cannot reserve {count} values of {name} at once; the limit is {MAX_RESERVED_VALUES}");
-                return Err(Refusal::new(Code::OutOfRange, message));
+                return Err(Refusal::new(Reason::TooLarge, message));
             }
             let values = services.leader.reserve_values(&name, count.max(1) as usize).await?;
             Ok(v1::ReserveSequenceValuesResponse { values })
@@ -175,11 +173,11 @@ impl CatalogService for Api {
 }
 
 pub(super) fn no_database(name: &str) -> Refusal {
-    Refusal::new(Code::NotFound, format!("database {} does not exist", quote_identifier(name)))
+    Refusal::new(Reason::NotFound, format!("database {} does not exist", quote_identifier(name)))
 }
 
 pub(crate) fn table(catalog: &Catalog, name: &QualifiedName) -> Result<Arc<Table>> {
-    let missing = || Refusal::new(Code::NotFound, format!("table {name} does not exist. Run: metasrv table list"));
+    let missing = || Refusal::new(Reason::NotFound, format!("table {name} does not exist. Run: metasrv table list"));
     catalog.table(name).cloned().ok_or_else(missing)
 }
 
@@ -198,7 +196,7 @@ fn tables_in(catalog: &Catalog, database: &str, schema: &str) -> Result<Vec<Arc<
     schemas.retain(|candidate| schema.is_empty() || candidate.name.schema == schema);
     if schemas.is_empty() && !schema.is_empty() && !database.is_empty() {
         return Err(Refusal::new(
-            Code::NotFound,
+            Reason::NotFound,
             format!("schema {} does not exist", SchemaName::new(database, schema)),
         ));
     }

@@ -11,10 +11,10 @@ use metasrv_proto::v1;
 use metasrv_proto::v1::ddl_service_server::DdlService;
 use metasrv_types::QualifiedName;
 use prost::Message;
-use tonic::{Code, Request};
+use tonic::Request;
 
 use super::api::{Api, Reply};
-use super::refusal::{Result, plan_code};
+use super::refusal::{Result, failure};
 use super::script::Script;
 use super::submit::read_options;
 use super::{job, view};
@@ -89,10 +89,8 @@ impl Api {
             Outcome::Submitted(id) => {
                 let procedure = wait.on(services.leader.procedures(), id).await?;
                 if let (State::Failed, Some(error)) = (procedure.state, &procedure.error) {
-                    let refusal =
-                        metasrv_ddl::refusal_in(&procedure).map(|(kind, statement)| (plan_code(kind), statement));
-                    let (code, statement) = refusal.unwrap_or((Code::FailedPrecondition, 0));
-                    script.problems.add(statement, code, error.clone());
+                    let (reason, statement) = failure(&procedure);
+                    script.problems.add(statement, reason, error.clone());
                 }
                 script.warnings = merge(script.warnings, &procedure.warnings);
                 response.procedure = Some(view::procedure(&procedure));

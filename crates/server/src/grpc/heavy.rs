@@ -4,10 +4,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use metasrv_proto::status::Reason;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
-use tonic::Code;
 
 use super::refusal::{Refusal, Result};
 use crate::limits::{HEAVY_PATIENCE, HEAVY_QUEUE_BYTES, LEAST_QUEUED_BYTES, MAX_HEAVY_JOBS, MAX_IDLE_HEAVY_JOBS};
@@ -38,14 +38,14 @@ impl HeavyJobs {
             let message = format!(
                 "too many files, dry runs and dumps wait for their turn: the limit is {count}, or {size} MiB. Try later"
             );
-            Refusal::new(Code::ResourceExhausted, message)
+            Refusal::new(Reason::Overloaded, message)
         })?;
         let turn = self.turns.clone().acquire_owned().await.ok();
         let (runtime, left) = (Handle::current(), CancellationToken::new());
         let _leave = left.clone().drop_guard();
         let work = take_turns(work, turn, self.turns.clone(), self.idle.clone());
         let output = tokio::task::spawn_blocking(move || runtime.block_on(left.run_until_cancelled(work))).await?;
-        output.unwrap_or_else(|| Err(Refusal::new(Code::Cancelled, "the client has left")))
+        output.unwrap_or_else(|| Err(Refusal::new(Reason::Cancelled, "the client has left")))
     }
 }
 
@@ -87,6 +87,8 @@ mod tests {
     use futures::FutureExt;
     use futures::future::join_all;
     use tonic::Status;
+
+    use tonic::Code;
 
     use super::*;
 

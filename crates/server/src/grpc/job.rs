@@ -6,11 +6,12 @@ use async_trait::async_trait;
 use metasrv_catalog::Catalog;
 use metasrv_catalog::job::{Job, JobWork, SinkFragment};
 use metasrv_ddl::JobInfo;
+use metasrv_proto::status::Reason;
 use metasrv_proto::v1;
 use metasrv_proto::v1::job_service_server::JobService;
 use metasrv_proto::v1::planned_work::Action;
 use metasrv_types::QualifiedName;
-use tonic::{Code, Request};
+use tonic::Request;
 
 use super::api::{Api, Reply, Stream};
 use super::catalog::no_database;
@@ -61,7 +62,7 @@ pub(crate) fn no_job(catalog: &Catalog, name: &QualifiedName) -> Refusal {
     } else {
         format!("job {name} does not exist")
     };
-    Refusal::new(Code::NotFound, format!("{cause}. Run: metasrv job list"))
+    Refusal::new(Reason::NotFound, format!("{cause}. Run: metasrv job list"))
 }
 
 pub(crate) fn report(JobInfo { job, status }: &JobInfo) -> v1::JobReport {

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use metasrv_procedure::{Cancellation, Filter};
+use metasrv_proto::status::Reason;
 use metasrv_proto::v1::procedure_service_server::ProcedureService;
 use metasrv_proto::v1::{self, CancelOutcome, ControlProcedureRequest, ControlProcedureResponse};
 use metasrv_types::QualifiedName;
@@ -9,10 +10,10 @@ use prost::Message;
 use tonic::Request;
 
 use super::api::{Api, Reply, Stream, take_page};
-use super::refusal::{Result, invalid};
+use super::refusal::{Refusal, Result, invalid};
 use super::submit::{Wait, who_asks};
 use super::view;
-use crate::limits::{DEFAULT_PAGE_PROCEDURES, MAX_PAGE_PROCEDURES, MAX_UNARY_PAGE_BYTES, PAGE_BYTES};
+use crate::limits::{DEFAULT_PAGE_PROCEDURES, MAX_INPUT_BYTES, MAX_PAGE_PROCEDURES, MAX_UNARY_PAGE_BYTES, PAGE_BYTES};
 
 #[async_trait]
 impl ProcedureService for Api {
@@ -20,6 +21,16 @@ impl ProcedureService for Api {
     type ExportProceduresStream = Stream<v1::ExportProceduresResponse>;
     type ListLocksStream = Stream<v1::ListLocksResponse>;
     type ListPoisonsStream = Stream<v1::ListPoisonsResponse>;
+
+    async fn submit_procedure(&self, request: Request<v1::SubmitProcedureRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::SubmitProcedureRequest { r#type, input_json, options } = request.into_inner();
+        if input_json.len() > MAX_INPUT_BYTES {
+            return Err(Refusal::new(Reason::TooLarge, format!("the input is over {MAX_INPUT_BYTES} bytes")).into());
+        }
+        let input = serde_json::from_str(if input_json.is_empty() { "{}" } else { &input_json });
+        let input = input.map_err(|error| invalid(format!("the input is not JSON: {error}")))?;
+        self.submit(options, |leader, origin| async move { leader.submit_own(&r#type, input, origin).await }).await
+    }
 
     async fn get_procedure(&self, request: Request<v1::GetProcedureRequest>) -> Reply<v1::GetProcedureResponse> {
         self.call(|services| async move {

@@ -1,12 +1,12 @@
-//! The status code of every error.
+//! The reason of every error, and so its status code.
 
 use std::fmt::Display;
 
 use metasrv_plan::PlanErrorKind;
 use metasrv_proto::InvalidMessage;
-use metasrv_proto::status::{bounded, term_ended};
+use metasrv_proto::status::{Reason, term_ended};
 use tokio::task::JoinError;
-use tonic::{Code, Status};
+use tonic::Status;
 
 pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 
@@ -14,9 +14,9 @@ pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 pub(crate) struct Refusal(Status);
 
 impl Refusal {
-    pub fn new(code: Code, message: impl Display) -> Self {
-        let status = bounded(code, message.to_string());
-        if matches!(code, Code::Internal | Code::DataLoss) {
+    pub fn new(reason: Reason, message: impl Display) -> Self {
+        let status = reason.status(message.to_string());
+        if matches!(reason, Reason::Internal | Reason::Damaged) {
             tracing::error!("a call failed: {}", status.message());
         }
         Self(status)
@@ -24,18 +24,24 @@ impl Refusal {
 }
 
 pub(crate) fn invalid(message: impl Display) -> Refusal {
-    Refusal::new(Code::InvalidArgument, message)
+    Refusal::new(Reason::Invalid, message)
 }
 
-pub(super) fn plan_code(kind: PlanErrorKind) -> Code {
+pub(super) fn plan_reason(kind: PlanErrorKind) -> Reason {
     match kind {
-        PlanErrorKind::NotFound => Code::NotFound,
-        PlanErrorKind::AlreadyExists => Code::AlreadyExists,
-        PlanErrorKind::Invalid => Code::InvalidArgument,
-        PlanErrorKind::Unsupported => Code::Unimplemented,
-        PlanErrorKind::TooLarge => Code::OutOfRange,
-        PlanErrorKind::InUse | PlanErrorKind::NoDatanode => Code::FailedPrecondition,
+        PlanErrorKind::NotFound => Reason::NotFound,
+        PlanErrorKind::AlreadyExists => Reason::AlreadyExists,
+        PlanErrorKind::Invalid => Reason::Invalid,
+        PlanErrorKind::Unsupported => Reason::Unsupported,
+        PlanErrorKind::TooLarge => Reason::TooLarge,
+        PlanErrorKind::InUse => Reason::InUse,
+        PlanErrorKind::NoDatanode => Reason::NoDatanode,
     }
+}
+
+/// Why a procedure that ended `failed` was refused, and the index of the statement at fault.
+pub(super) fn failure(procedure: &metasrv_procedure::ProcedureInfo) -> (Reason, usize) {
+    metasrv_ddl::refusal_in(procedure).map_or((Reason::WrongState, 0), |(kind, index)| (plan_reason(kind), index))
 }
 
 impl From<Refusal> for Status {
@@ -58,38 +64,40 @@ impl From<InvalidMessage> for Refusal {
 
 impl From<JoinError> for Refusal {
     fn from(error: JoinError) -> Self {
-        if error.is_panic() { Self::new(Code::Internal, error) } else { Self(term_ended()) }
+        if error.is_panic() { Self::new(Reason::Internal, error) } else { Self(term_ended()) }
     }
 }
 
 impl From<metasrv_ddl::Error> for Refusal {
     fn from(error: metasrv_ddl::Error) -> Self {
         use metasrv_ddl::Error;
-        let code = match error {
+        let reason = match error {
             Error::TermEnded => return Self(term_ended()),
             Error::Procedure { source } => return source.into(),
-            Error::Problems { ref problems } => problems.first().map_or(Code::Internal, |first| plan_code(first.kind)),
-            Error::Refused { ref source } => plan_code(source.kind()),
-            Error::NodeRefused { .. } => Code::FailedPrecondition,
+            Error::Problems { ref problems } => {
+                problems.first().map_or(Reason::Internal, |first| plan_reason(first.kind))
+            }
+            Error::Refused { ref source } => plan_reason(source.kind()),
+            Error::NodeRefused { .. } => Reason::WrongState,
         };
-        Self::new(code, error)
+        Self::new(reason, error)
     }
 }
 
 impl From<metasrv_procedure::Error> for Refusal {
     fn from(error: metasrv_procedure::Error) -> Self {
         use metasrv_procedure::Error;
-        let code = match &error {
+        let reason = match &error {
             Error::TermEnded => return Self(term_ended()),
-            Error::NotFound { .. } => Code::NotFound,
-            Error::RequestIdReused { .. } => Code::AlreadyExists,
-            Error::Overloaded { .. } => Code::ResourceExhausted,
-            Error::Invalid { .. } => Code::InvalidArgument,
-            Error::WrongState { .. } => Code::FailedPrecondition,
-            Error::Unreadable { .. } | Error::Store { source: metasrv_kv::Error::Corrupt { .. } } => Code::DataLoss,
-            Error::Store { source: metasrv_kv::Error::TooLarge { .. } } => Code::OutOfRange,
-            _ => Code::Internal,
+            Error::NotFound { .. } => Reason::NotFound,
+            Error::RequestIdReused { .. } => Reason::RequestIdReused,
+            Error::Overloaded { .. } => Reason::Overloaded,
+            Error::Invalid { .. } => Reason::Invalid,
+            Error::WrongState { .. } => Reason::WrongState,
+            Error::Unreadable { .. } | Error::Store { source: metasrv_kv::Error::Corrupt { .. } } => Reason::Damaged,
+            Error::Store { source: metasrv_kv::Error::TooLarge { .. } } => Reason::TooLarge,
+            _ => Reason::Internal,
         };
-        Self::new(code, error)
+        Self::new(reason, error)
     }
 }

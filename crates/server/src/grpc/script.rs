@@ -4,12 +4,12 @@ use std::fmt::Write;
 
 use metasrv_catalog::Task;
 use metasrv_ddl::{Direction, Migration, Statement, Transaction};
+use metasrv_proto::status::Reason;
 use metasrv_proto::v1;
 use metasrv_sql::ProblemKind;
 use metasrv_types::DEFAULT_DATABASE;
-use tonic::Code;
 
-use super::refusal::{Refusal, Result, invalid, plan_code};
+use super::refusal::{Refusal, Result, invalid, plan_reason};
 use crate::limits::{MAX_FILE_NAME_BYTES, MAX_STATUS_PROBLEMS};
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub(super) struct Problems {
     pub file_name: String,
     /// The line and column of each statement. Empty for typed tasks.
     places: Vec<(u32, u32)>,
-    found: Vec<(Code, v1::Problem)>,
+    found: Vec<(Reason, v1::Problem)>,
 }
 
 impl Script {
@@ -49,7 +49,11 @@ impl Script {
         let problems = Problems {
             file_name: request.file_name.clone(),
             places: parsed.statements.iter().map(|statement| (statement.line, statement.column)).collect(),
-            found: parsed.problems.into_iter().map(|problem| (sql_code(problem.kind), sql_problem(problem))).collect(),
+            found: parsed
+                .problems
+                .into_iter()
+                .map(|problem| (sql_reason(problem.kind), sql_problem(problem)))
+                .collect(),
         };
         let mut statements =
             parsed.statements.into_iter().map(|it| Statement { task: it.task, line: it.line, settings: it.settings });
@@ -98,7 +102,7 @@ impl Problems {
         Self {
             file_name: file_name.into(),
             places: Vec::new(),
-            found: vec![(sql_code(problem.kind), sql_problem(problem))],
+            found: vec![(sql_reason(problem.kind), sql_problem(problem))],
         }
     }
 
@@ -107,7 +111,7 @@ impl Problems {
     }
 
     /// Notes a problem of the statement at `index`.
-    pub fn add(&mut self, index: usize, code: Code, message: String) {
+    pub fn add(&mut self, index: usize, reason: Reason, message: String) {
         let problem = match self.places.get(index) {
             Some(&(line, column)) => {
                 let message = message.strip_prefix(&format!("line {line}: ")).unwrap_or(&message).to_owned();
@@ -115,7 +119,7 @@ impl Problems {
             }
             None => v1::Problem { task_index: Some(index as u32), message, ..Default::default() },
         };
-        self.found.push((code, problem));
+        self.found.push((reason, v1::Problem { reason: reason.name().into(), ..problem }));
     }
 
     /// The value of `result`, or `None` with its problems noted. Any other error is passed on.
@@ -123,24 +127,24 @@ impl Problems {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(metasrv_ddl::Error::Problems { problems }) => {
-                problems.into_iter().for_each(|it| self.add(it.statement, plan_code(it.kind), it.message));
+                problems.into_iter().for_each(|it| self.add(it.statement, plan_reason(it.kind), it.message));
                 Ok(None)
             }
             Err(error) => Err(error.into()),
         }
     }
 
-    /// All of them in file order if they are to be `listed`, or else a refusal with the code of the first.
+    /// All of them in file order if they are to be `listed`, or else a refusal with the reason of the first.
     pub fn report(mut self, listed: bool) -> Result<Vec<v1::Problem>> {
         self.found.sort_by_key(|(_, problem)| (problem.line, problem.column));
         match self.found.first() {
-            Some((code, _)) if !listed => Err(Refusal::new(*code, self.describe())),
+            Some((reason, _)) if !listed => Err(Refusal::new(*reason, self.describe())),
             _ => Ok(self.found.into_iter().map(|(_, problem)| problem).collect()),
         }
     }
 
     fn describe(&self) -> String {
-        let describe = |(_, v1::Problem { line, column, message, task_index, .. }): &(Code, v1::Problem)| match (
+        let describe = |(_, v1::Problem { line, column, message, task_index, .. }): &(Reason, v1::Problem)| match (
             task_index,
             self.file_name.as_str(),
         ) {
@@ -156,14 +160,15 @@ impl Problems {
     }
 }
 
-fn sql_code(kind: ProblemKind) -> Code {
+fn sql_reason(kind: ProblemKind) -> Reason {
     match kind {
-        ProblemKind::Syntax => Code::InvalidArgument,
-        ProblemKind::Unsupported => Code::Unimplemented,
-        ProblemKind::TooLarge => Code::OutOfRange,
+        ProblemKind::Syntax => Reason::SyntaxError,
+        ProblemKind::Unsupported => Reason::Unsupported,
+        ProblemKind::TooLarge => Reason::TooLarge,
     }
 }
 
 fn sql_problem(metasrv_sql::Problem { kind, line, column, message, .. }: metasrv_sql::Problem) -> v1::Problem {
-    v1::Problem { line, column, message, task_index: None, skippable: kind == ProblemKind::Unsupported }
+    let reason = sql_reason(kind).name().into();
+    v1::Problem { line, column, message, reason, task_index: None, skippable: kind == ProblemKind::Unsupported }
 }

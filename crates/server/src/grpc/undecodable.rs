@@ -16,7 +16,7 @@ pub(super) async fn blame_the_request(response: Response) -> Response {
                 let limit = metasrv_types::MAX_EXPR_DEPTH;
                 Status::out_of_range(format!("the request is nested too deeply; an expression may have {limit} levels"))
             } else {
-                metasrv_proto::status::bounded(Code::InvalidArgument, status.message())
+                metasrv_proto::status::Reason::Invalid.status(status.message())
             }
             .into_http()
         }

@@ -46,6 +46,8 @@ pub(crate) fn procedure(info: &ProcedureInfo) -> v1::Procedure {
         undoing: info.undoing,
         past_point_of_no_return: info.past_point_of_no_return,
         keeps_work: info.keeps_work,
+        undoes_children: info.undoes_children,
+        reason: if info.state == State::Failed { super::refusal::failure(info).0.name().into() } else { String::new() },
         shards: metasrv_ddl::shard_activity(info).into_iter().map(shard).collect(),
         ..Default::default()
     }

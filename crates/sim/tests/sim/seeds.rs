@@ -105,8 +105,10 @@ fn a_sequence_that_is_dropped_while_a_client_waits_for_it_serves_nothing() {
 }
 
 #[test]
-fn a_shard_that_is_restored_as_a_change_ends_does_not_set_the_fleets_schema() {
-    assert_eq!(run_on_fleet(294, None, false).violations, Vec::<String>::new());
+fn a_shard_that_is_restored_during_a_change_is_brought_forward() {
+    for seed in [294, 426] {
+        assert_eq!(run_on_fleet(seed, None, false).violations, Vec::<String>::new(), "seed {seed}");
+    }
 }
 
 #[test]
@@ -122,10 +124,11 @@ fn a_seed_replays_to_an_identical_trace() {
     }
 }
 
-/// Finds a seed that passes as it is, and shows `symptom` under the sabotage.
-fn assert_caught(run: Scenario, sabotage: Sabotage, symptom: &str) {
+/// Finds a seed that passes as it is, and shows `symptom` under the sabotage. The search starts at `first`, which was
+/// such a seed, since it may otherwise take minutes.
+fn assert_caught(run: Scenario, sabotage: Sabotage, first: u64, symptom: &str) {
     let catch = |seed| Some((seed, run(seed, Some(sabotage), false).violations.into_iter().next()?));
-    let (seed, violation) = chosen_seeds().unwrap_or(0..2_000).find_map(catch).expect("some seed notices");
+    let (seed, violation) = chosen_seeds().unwrap_or(first..first + 2_000).find_map(catch).expect("some seed notices");
     println!("{sabotage:?} is caught by seed {seed}: {violation}");
     assert!(violation.contains(symptom), "seed {seed}: {violation}");
     assert_eq!(run(seed, None, false).violations, Vec::<String>::new(), "seed {seed}");
@@ -133,25 +136,25 @@ fn assert_caught(run: Scenario, sabotage: Sabotage, symptom: &str) {
 
 #[test]
 fn a_store_without_its_fence_is_caught() {
-    assert_caught(run, Sabotage::NoStoreFence, "stale term");
+    assert_caught(run, Sabotage::NoStoreFence, 0, "stale term");
 }
 
 #[test]
 fn datanodes_without_tombstones_are_caught() {
-    assert_caught(run, Sabotage::NoTombstones, "a late");
+    assert_caught(run, Sabotage::NoTombstones, 0, "a late");
 }
 
 #[test]
 fn a_leader_that_does_not_restore_locks_is_caught() {
-    assert_caught(run, Sabotage::NoLockRestoration, "overlapped");
+    assert_caught(run, Sabotage::NoLockRestoration, 0, "overlapped");
 }
 
 #[test]
 fn a_commit_that_leaves_out_one_edit_is_caught() {
-    assert_caught(run, Sabotage::IncompleteCommit, "version");
+    assert_caught(run, Sabotage::IncompleteCommit, 0, "version");
 }
 
 #[test]
 fn a_site_without_its_fence_is_caught() {
-    assert_caught(run_on_fleet, Sabotage::NoSiteFence, "");
+    assert_caught(run_on_fleet, Sabotage::NoSiteFence, 0, "");
 }

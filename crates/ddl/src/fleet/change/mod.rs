@@ -115,7 +115,7 @@ impl FleetChange {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self { state: state.clone(), change: dump.read(DUMP_VERSION)?, script: None, sql: String::new() })
+        Ok(Self { state: state.clone(), change: dump.read_any(1..=DUMP_VERSION)?, script: None, sql: String::new() })
     }
 
     fn fleet(&self) -> Result<Fleet, StepError> {

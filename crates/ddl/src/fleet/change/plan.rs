@@ -86,7 +86,7 @@ impl FleetChange {
     }
 
     /// Returns once every shard is sound, and has all that is not still being rolled out.
-    async fn level(&self, context: &mut Context, fleet: &Fleet) -> Result<Look, StepError> {
+    pub(super) async fn level(&self, context: &mut Context, fleet: &Fleet) -> Result<Look, StepError> {
         let (mut seen, stored) = tokio::join!(look(&self.state, fleet, Thoroughness::Changed), context.checkpoint());
         stored?;
         seen.require_reachable(fleet)?;

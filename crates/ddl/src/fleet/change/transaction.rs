@@ -31,6 +31,12 @@ impl FleetChange {
         script.statements[span.start..span.end].iter().fold(self.change.done.clone(), |done, it| done.then(&it.text))
     }
 
+    /// Whether a shard was restored since Plan.
+    async fn has_moved_shard(&self, fleet: &Fleet) -> bool {
+        let seen = look(&self.state, fleet, Thoroughness::Records).await;
+        seen.require_known(fleet).is_err() || !seen.lagging(fleet).is_empty()
+    }
+
     pub(super) async fn stage(&mut self, context: &mut Context, fleet: &mut Fleet) -> Result<Status, StepError> {
         let script = self.script(fleet).await?;
         let (span, by) = (self.next_span(&script), &self.change.by);
@@ -54,6 +60,11 @@ impl FleetChange {
                 // The rollback follows a failure at once. An index that is built holds no lock, and is worth keeping.
                 if halted.stop.cause != Cause::Failed && !span.is_alone {
                     orders.settle(&sites, &[]).await;
+                }
+                if halted.stop.cause == Cause::Lost && self.has_moved_shard(fleet).await {
+                    drop(orders);
+                    self.level(context, fleet).await?;
+                    return self.go_to(Step::Stage);
                 }
                 let Cause::RefusesTransaction(index) = halted.stop.cause else {
                     return orders.or_error(Err(halted)).await;

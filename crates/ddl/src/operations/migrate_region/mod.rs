@@ -85,7 +85,7 @@ impl MigrateRegion {
     }
 
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
-        Ok(Self::at(dump.read(DUMP_VERSION)?, state))
+        Ok(Self::at(dump.read_any(1..=DUMP_VERSION)?, state))
     }
 
     fn at(step: Step, state: &Arc<TermState>) -> Self {

@@ -21,9 +21,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use metasrv_ddl::Leader;
 use metasrv_explain::{Move, shell_word};
+use metasrv_proto::status::Reason;
 use metasrv_proto::v1::GetPageRequest;
 use serde_json::{Value, json};
-use tonic::Code;
 
 use super::limits::PAGE_ROWS;
 use crate::grpc::refusal::{Refusal, Result, invalid};
@@ -46,7 +46,7 @@ pub(crate) async fn page(services: Arc<LeaderServices>, address: &str, request: 
         "fleet" => fleets::one(&visit).await,
         "jobs" => jobs::list(&visit).await,
         "job" => jobs::one(&visit).await,
-        _ => Err(Refusal::new(Code::NotFound, format!("the console has no page {name:?}"))),
+        _ => Err(Refusal::new(Reason::NotFound, format!("the console has no page {name:?}"))),
     }?;
     Ok(json!({ "now": now_ms(), "leader": address, "term": services.term.number(), "page": page }).to_string())
 }
