@@ -1,6 +1,9 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t metasrv:0.1.0 .
 
-FROM rust:1.95-slim-bookworm AS build
+ARG RUST_IMAGE=rust:1.95-slim-bookworm
+ARG BASE_IMAGE=debian:bookworm-slim
+
+FROM ${RUST_IMAGE} AS build
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libprotobuf-dev protobuf-compiler \
     && rm -rf /var/lib/apt/lists/*
@@ -10,7 +13,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
     cargo build --locked --release --features etcd --package metasrv --bin metasrv \
     && install --strip target/release/metasrv /metasrv
 
-FROM debian:bookworm-slim
+FROM ${BASE_IMAGE}
 # curl is for health checks and openssl for metasrv-credentials. A new volume takes the owner of its folder here.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl openssl \
@@ -18,7 +21,7 @@ RUN apt-get update \
     && useradd --uid 65532 --no-log-init --home-dir /data --shell /usr/sbin/nologin metasrv \
     && install --directory --owner 65532 --mode 700 /data /credentials /credentials/authority /credentials/server \
         /credentials/datanode /credentials/etcd /credentials/admin /credentials/writer /credentials/reader \
-        /credentials/prometheus
+        /credentials/prometheus /etc/secrets
 COPY deploy/credentials /usr/local/bin/metasrv-credentials
 COPY --from=build /metasrv /usr/local/bin/metasrv
 USER 65532

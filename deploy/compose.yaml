@@ -35,7 +35,7 @@ x-healthcheck: &healthcheck
 
 x-etcd: &etcd
   <<: *service
-  image: quay.io/coreos/etcd:v3.5.21
+  image: quay.io/coreos/etcd:v3.5.33
   entrypoint: [/usr/local/bin/etcd]
   read_only: true
   security_opt: ["no-new-privileges:true"]
@@ -73,6 +73,7 @@ x-datanode: &datanode
     METASRV_LISTEN: 0.0.0.0:3003
     METASRV_ENGINE: sqlite:/data/engine
     METASRV_SINK_DIR: /data/sinks
+    METASRV_SECRETS_DIR: /etc/secrets
     TMPDIR: /data
 
 services:
@@ -98,7 +99,7 @@ services:
     profiles: [cli]
     environment: *client-settings
     tmpfs: [/tmp]
-    volumes: ["admin-credentials:/etc/credentials:ro"]
+    volumes: ["admin-credentials:/etc/credentials:ro", "secrets:/etc/secrets"]
 
   etcd1:
     <<: *etcd
@@ -133,17 +134,17 @@ services:
   datanode1:
     <<: *datanode
     command: [datanode, --id, "1", --advertise, "datanode1:3003"]
-    volumes: ["datanode1:/data", "datanode-credentials:/etc/credentials:ro"]
+    volumes: ["datanode1:/data", "datanode-credentials:/etc/credentials:ro", "secrets:/etc/secrets:ro"]
 
   datanode2:
     <<: *datanode
     command: [datanode, --id, "2", --advertise, "datanode2:3003"]
-    volumes: ["datanode2:/data", "datanode-credentials:/etc/credentials:ro"]
+    volumes: ["datanode2:/data", "datanode-credentials:/etc/credentials:ro", "secrets:/etc/secrets:ro"]
 
   datanode3:
     <<: *datanode
     command: [datanode, --id, "3", --advertise, "datanode3:3003"]
-    volumes: ["datanode3:/data", "datanode-credentials:/etc/credentials:ro"]
+    volumes: ["datanode3:/data", "datanode-credentials:/etc/credentials:ro", "secrets:/etc/secrets:ro"]
 
 volumes:
   authority:
@@ -154,6 +155,7 @@ volumes:
   writer-credentials:
   reader-credentials:
   prometheus-credentials:
+  secrets:
   etcd1:
   etcd2:
   etcd3:

@@ -11,6 +11,7 @@ mod deploy;
 mod differential;
 mod drain;
 mod drift;
+mod dropped;
 mod failover;
 mod files;
 mod fleets;

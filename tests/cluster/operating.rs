@@ -116,3 +116,58 @@ fn a_watch_carries_on_across_a_resignation_and_a_crash() {
     watch.signal(Signal::INT);
     assert_eq!(texts(&watch.finish().expect(0).lines(), "state"), ["done", "done"]);
 }
+
+#[test]
+fn a_freeze_refuses_new_ddl_alone_and_outlasts_its_leader() {
+    let mut cluster = Cluster::start();
+    let cli = cluster.cli();
+    let create = ["sql", "CREATE TABLE t (id int)", "--request-id", "first"];
+    cli.ok(&create);
+    cli.ok(&["freeze", "--reason", "the sale is on"]);
+    cluster.servers[0].restart();
+    cluster.await_nodes();
+    cli.run(&["sql", "DROP TABLE t"]).expect(1).says("the sale is on").says("metasrv unfreeze");
+    cli.ok(&create);
+    cli.sql("INSERT INTO t VALUES (1)");
+    cli.put("t", [json!({ "id": 2 })]);
+    cli.ok(&["repair", "t"]);
+    cli.ok(&["node", "drain", &cli.one(&["region", "list", "t"])["node"].to_string()]);
+    cli.ok(&["unfreeze"]);
+    cli.sql("DROP TABLE t");
+}
+
+#[test]
+#[ignore = "needs etcd: run scripts/test"]
+fn the_list_of_servers_keeps_one_that_died() {
+    let etcd = metasrv_testing::Etcd::start();
+    let mut cluster = Cluster::builder().etcd(&etcd.url(), 3).nodes(1).start();
+    let (cli, version) = (cluster.cli(), env!("CARGO_PKG_VERSION"));
+    let those = |field: &str| {
+        let lines = cli.ok(&["server", "list"]).into_iter().filter(|line| line[field] == true);
+        Vec::from_iter(lines.inspect(|line| assert_eq!(line["version"], version)).map(|line| text(&line, "address")))
+    };
+    metasrv_testing::until(metasrv_testing::PATIENCE, || those("alive").len() == 3);
+    let first = cluster.leader().address.clone();
+    assert_eq!(those("leader"), std::slice::from_ref(&first));
+    assert_eq!(cli.one(&["node", "list"])["version"], version);
+    cli.sql("CREATE TABLE t (id int)");
+    cluster.leader().kill();
+    metasrv_testing::until(metasrv_testing::PATIENCE, || those("alive").len() == 2);
+    assert!(!those("alive").contains(&first) && cli.ok(&["server", "list"]).len() == 3);
+}
+
+#[test]
+fn a_tables_history_reaches_back_past_its_renames() {
+    let cluster = Cluster::start();
+    let cli = cluster.cli();
+    for sql in [
+        "CREATE TABLE a (id int)",
+        "ALTER TABLE a RENAME TO b",
+        "ALTER TABLE b ADD n int",
+        "CREATE TABLE a (other int)",
+    ] {
+        cli.sql(sql);
+    }
+    let found = crate::harness::texts(&cli.ok(&["procedure", "list", "--table", "b"]), "sql");
+    assert_eq!(found, ["ALTER TABLE b ADD n int", "ALTER TABLE a RENAME TO b", "CREATE TABLE a (id int)"]);
+}

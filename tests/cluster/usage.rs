@@ -101,7 +101,7 @@ fn a_password_is_never_shown() {
         run(&["datanode", "--id", &url], &[]).expect(2),
         run(&["datanode", "--config", &broken], &[]).expect(2),
         run(&["node", "list", "--server", &url], &[]).expect(2),
-        run(&["server", "--store", &url], &[]).expect(2),
+        run(&["server", "--listen", "0", "--http", "0", "--store", &url.replace("postgres", "mysql")], &[]).expect(2),
     ] {
         assert!(!outcome.stdout.contains("hunter2") && !outcome.stderr.contains("hunter2"), "{outcome}");
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use metasrv_types::{JobId, QualifiedName, RegionId, SequenceId, TableId};
+use metasrv_types::{JobId, PartitionRule, QualifiedName, RegionId, SequenceId, TableId};
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Job, JobWork, ReplaceStreamJobPlan};
 use crate::object::is_default;
-use crate::region::RegionChange;
+use crate::region::{RegionChange, RegionSchema};
 use crate::{Catalog, Edit, Object, Route, SequencePosition, Table};
 
 /// The whole effect of one transaction.
@@ -28,6 +28,20 @@ pub struct Change {
     pub job_lines: Vec<(JobId, u32)>,
     #[serde(skip_serializing_if = "is_default")]
     pub sequence_restarts: Vec<(SequenceId, SequencePosition)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub repartition: Option<Arc<Repartition>>,
+}
+
+/// New regions that take over the rows of some of a table's old ones. Those are among the change's drops.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Repartition {
+    pub table: QualifiedName,
+    pub schema: Arc<RegionSchema>,
+    pub partition: PartitionRule,
+    /// The region of each partition, whether it is new or stays.
+    pub regions: Vec<RegionId>,
+    pub sources: Vec<Route>,
+    pub targets: Vec<Route>,
 }
 
 impl Change {
@@ -95,11 +109,15 @@ pub struct RegionWork {
     /// For each region, the first number of each serial fill. Empty until the regions have counted their rows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub first_values: Vec<(RegionId, Vec<i64>)>,
+    /// An alter that only raises the version of a dropped table, so that clients stop writing to it. It is not staged,
+    /// since a drop must be possible while a node is down.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hides: bool,
 }
 
 impl RegionWork {
     pub fn new(table: QualifiedName, routes: Vec<Route>, action: WorkAction) -> Self {
-        Self { table, routes, action, is_logical: false, lines: Vec::new(), first_values: Vec::new() }
+        Self { table, routes, action, is_logical: false, lines: Vec::new(), first_values: Vec::new(), hides: false }
     }
 
     /// The action on every region of the table.
@@ -113,6 +131,11 @@ impl RegionWork {
 
     pub fn alter(&self) -> Option<&Arc<RegionChange>> {
         if let WorkAction::Alter(change) = &self.action { Some(change) } else { None }
+    }
+
+    /// Whether it is an alter that regions build beside their rows first.
+    pub fn is_staged(&self) -> bool {
+        self.alter().is_some() && !self.hides
     }
 
     pub fn drops(&self) -> bool {

@@ -33,3 +33,6 @@ const _: () = assert!(MAX_CHANGE_EDITS > MAX_LOGICAL_TABLES, "one change moves a
 
 /// The terms of the store, and the runs of a datanode, whose last marks are kept.
 pub const MAX_HISTORY_EPOCHS: usize = 64;
+
+/// The earlier names by which a table's history is found.
+pub const MAX_FORMER_NAMES: usize = 8;

@@ -13,6 +13,7 @@ use crate::limits::{MAX_BENCH_CLIENTS, MAX_DEV_DATANODES, MAX_DURATION};
 use crate::security::{Credentials, GuardArgs};
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:3002";
+const NOT_A_DURATION: &str = "expected a positive duration, such as 500ms, 30s or 2h";
 
 /// A metadata server that runs DDL as durable procedures
 #[derive(Parser)]
@@ -68,8 +69,14 @@ pub(crate) enum Command {
     },
     /// Run a durable cluster in one process
     Dev(DevArgs),
-    /// Run a metadata server
-    Server(ServerArgs),
+    /// Run a metadata server, or list a cluster's
+    #[command(subcommand_negates_reqs = true)]
+    Server {
+        #[command(subcommand)]
+        command: Option<ServerCommand>,
+        #[command(flatten)]
+        args: ServerArgs,
+    },
     /// Run a datanode
     Datanode(DatanodeArgs),
     /// Fill an empty store from a backup, while no server runs on it
@@ -114,6 +121,27 @@ pub(crate) enum ClientCommand {
     /// Inspect and remove datanodes
     #[command(subcommand)]
     Node(NodeCommand),
+    /// Move regions until the datanodes hold about as many bytes, and as many regions, as each other
+    Rebalance {
+        /// Show the moves, and make none
+        #[arg(long, conflicts_with = "no_wait")]
+        dry_run: bool,
+        #[command(flatten)]
+        submit: SubmitArgs,
+    },
+    /// Refuse new DDL until `unfreeze`. Live procedures, rescue commands, drains and rows go on
+    Freeze {
+        /// Why; whoever is refused sees it
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+        #[command(flatten)]
+        submit: SubmitArgs,
+    },
+    /// Take DDL again
+    Unfreeze(SubmitArgs),
+    /// `server list`, which shares its first word with the service.
+    #[command(skip)]
+    ListServers,
     /// Settle a metadata store that went back in time
     #[command(subcommand)]
     Store(StoreCommand),
@@ -165,8 +193,8 @@ pub(crate) struct DevArgs {
 #[derive(Args)]
 pub(crate) struct ServerArgs {
     /// Where the metadata is kept: sqlite:FILE, postgres://USER@HOST/DATABASE or etcd://ADDR[,ADDR...][/PREFIX]
-    #[arg(long, env = "METASRV_STORE", hide_env_values = true)]
-    pub(crate) store: String,
+    #[arg(long, env = "METASRV_STORE", hide_env_values = true, required = true)]
+    pub(crate) store: Option<String>,
     /// The address at which others reach this server [default: --listen]
     #[arg(long, env = "METASRV_ADVERTISE", value_name = "ADDR")]
     pub(crate) advertise: Option<String>,
@@ -175,6 +203,12 @@ pub(crate) struct ServerArgs {
     pub(crate) lease_ttl: Duration,
     #[command(flatten)]
     pub(crate) service: ServiceArgs,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ServerCommand {
+    /// List the servers, with the leader and each one's version
+    List,
 }
 
 /// What `server` and `dev` share.
@@ -201,6 +235,9 @@ pub(crate) struct ServiceArgs {
     /// How many finished procedures are kept
     #[arg(long, env = "METASRV_HISTORY_COUNT", value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(crate) history_count: Option<u32>,
+    /// How long a dropped table can be brought back; with 0 it goes at once [default: 24h]
+    #[arg(long, env = "METASRV_KEEP_DROPPED", value_name = "DURATION", value_parser = duration_or_zero)]
+    pub(crate) keep_dropped: Option<Duration>,
     /// How long a datanode may be silent before it counts as dead
     #[arg(long, env = "METASRV_NODE_TIMEOUT", value_name = "DURATION", value_parser = duration)]
     pub(crate) node_timeout: Option<Duration>,
@@ -288,7 +325,11 @@ pub(crate) enum RowsCommand {
 #[derive(Subcommand)]
 pub(crate) enum TableCommand {
     /// List the tables of every database, or of --db
-    List,
+    List {
+        /// List those that were dropped, and that UNDROP TABLE can bring back
+        #[arg(long)]
+        dropped: bool,
+    },
     /// Show a table's columns, constraints, indexes and regions, and what its engines do not enforce
     Show { table: String },
 }
@@ -482,14 +523,18 @@ pub(crate) enum Workload {
 
 /// A positive duration such as `500ms` or `2m`. A bare number is seconds.
 fn duration(text: &str) -> Result<Duration, String> {
+    let positive = |duration: Duration| Some(duration).filter(|duration| !duration.is_zero());
+    positive(duration_or_zero(text)?).ok_or_else(|| NOT_A_DURATION.to_owned())
+}
+
+fn duration_or_zero(text: &str) -> Result<Duration, String> {
     let parsed = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text.trim()).ok(),
     };
     match parsed {
         Some(duration) if duration > MAX_DURATION => Err("the limit is 100 years".to_owned()),
-        Some(duration) if !duration.is_zero() => Ok(duration),
-        _ => Err("expected a positive duration, such as 500ms, 30s or 2h".to_owned()),
+        parsed => parsed.ok_or_else(|| NOT_A_DURATION.to_owned()),
     }
 }
 

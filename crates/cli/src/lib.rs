@@ -29,7 +29,7 @@ pub use metasrv_ddl::procedure;
 pub use metasrv_types::quote_identifier;
 use tokio::runtime::Builder;
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, ClientCommand, Command, ServerCommand};
 use crate::error::{Error, Result};
 use crate::output::{Output, note};
 pub use crate::program::{Program, schema_locks, sql, table_locks, table_poison};
@@ -52,7 +52,7 @@ fn main(extensions: Extensions) -> ExitCode {
 }
 
 fn run(Cli { command, global }: Cli, extensions: Extensions) -> Result {
-    let is_service = matches!(command, Command::Server(_) | Command::Datanode(_) | Command::Dev(_));
+    let is_service = matches!(command, Command::Server { command: None, .. } | Command::Datanode(_) | Command::Dev(_));
     logging::start(&global.log, is_service);
     process::keep_files_private();
     if is_service {
@@ -68,7 +68,12 @@ fn run(Cli { command, global }: Cli, extensions: Extensions) -> Result {
         match command {
             Command::Demo { file } => demo::run(file.as_deref(), &output).await,
             Command::Dev(args) => services::dev(args, extensions, &global.credentials, &output).await,
-            Command::Server(args) => services::server(args, extensions, &global.credentials, &output).await,
+            Command::Server { command: None, args } => {
+                services::server(args, extensions, &global.credentials, &output).await
+            }
+            Command::Server { command: Some(ServerCommand::List), .. } => {
+                commands::run(ClientCommand::ListServers, global, output).await
+            }
             Command::Datanode(args) => services::datanode(args, &global, &output).await,
             Command::Restore(args) => commands::recovery::restore(args, &global, &output).await,
             Command::Client(command) => commands::run(command, global, output).await,

@@ -129,6 +129,11 @@ pub(crate) fn one_line(text: &str) -> String {
     result
 }
 
+/// `None` is a size that a node did not tell.
+pub(crate) fn size(bytes: Option<u64>) -> String {
+    bytes.map_or_else(|| "?".to_owned(), |bytes| indicatif::HumanBytes(bytes).to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -37,9 +37,10 @@ pub(crate) async fn server(
 ) -> Result {
     let mut security = args.service.guard.for_member(credentials, args.service.listen, args.service.http)?;
     security.guard = security.guard.with_host_names(&args.advertise);
-    credentials.check_store(&args.store)?;
+    let url = args.store.as_deref().unwrap_or_default();
+    credentials.check_store(url)?;
     let stop = stop_requests()?;
-    let Some(store) = stop.run_until_cancelled(open_store(&args.store)).await.transpose()? else { return Ok(()) };
+    let Some(store) = stop.run_until_cancelled(open_store(url)).await.transpose()? else { return Ok(()) };
     let listeners = Listeners::for_server(&args.service).await?;
     let mut options = server_options(&args.service, extensions, listeners.advertise(args.advertise)?);
     options.lease_ttl = args.lease_ttl;
@@ -210,6 +211,7 @@ fn server_options(args: &ServiceArgs, extensions: Extensions, advertise: String)
     ddl.extensions = extensions;
     ddl.node_timeout = args.node_timeout.unwrap_or(ddl.node_timeout);
     ddl.rewrite_timeout = args.rewrite_timeout.unwrap_or(ddl.rewrite_timeout);
+    ddl.keep_dropped = args.keep_dropped.unwrap_or(ddl.keep_dropped);
     let procedures = &mut ddl.procedures;
     procedures.max_attempts = args.max_attempts.unwrap_or(procedures.max_attempts);
     procedures.step_timeout = args.step_timeout.unwrap_or(procedures.step_timeout);

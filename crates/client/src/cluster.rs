@@ -2,7 +2,7 @@
 
 use metasrv_proto::v1::{
     GetLeaderRequest, GetRowRulesRequest, GetRowRulesResponse, HeartbeatRequest, HeartbeatResponse, Leader,
-    ListNodesRequest, Node, ResignLeaderRequest,
+    ListNodesRequest, ListServersRequest, Node, PlanRebalanceRequest, PlannedMove, ResignLeaderRequest, Server,
 };
 
 use crate::client::{Client, Effect};
@@ -33,10 +33,30 @@ impl Client {
 
     /// Every known datanode, by id.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        let sending = self.call(Effect::None, ListNodesRequest::default(), |to, request| async move {
-            to.cluster().list_nodes(request).await
-        });
+        self.list_nodes(ListNodesRequest::default()).await
+    }
+
+    /// The same, with what the request asks for besides.
+    pub async fn list_nodes(&self, request: ListNodesRequest) -> Result<Vec<Node>> {
+        let sending =
+            self.call(Effect::None, request, |to, request| async move { to.cluster().list_nodes(request).await });
         Ok(sending.await?.nodes)
+    }
+
+    /// The servers that the leader has heard from, by address.
+    pub async fn servers(&self) -> Result<Vec<Server>> {
+        let sending = self.call(Effect::None, ListServersRequest::default(), |to, request| async move {
+            to.cluster().list_servers(request).await
+        });
+        Ok(sending.await?.servers)
+    }
+
+    /// The moves that [`rebalance`](Self::rebalance) would make now.
+    pub async fn plan_rebalance(&self) -> Result<Vec<PlannedMove>> {
+        let sending = self.call(Effect::None, PlanRebalanceRequest::default(), |to, request| async move {
+            to.cluster().plan_rebalance(request).await
+        });
+        Ok(sending.await?.moves)
     }
 
     /// For metasrv's own datanodes: what they must enforce on the rows of a region's table.

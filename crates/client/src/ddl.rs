@@ -1,8 +1,9 @@
 //! The calls that start a procedure.
 
 use metasrv_proto::v1::{
-    ClearPoisonRequest, DrainNodeRequest, ExecuteRequest, ExecuteResponse, ExecuteSqlRequest, MigrateRegionRequest,
-    Procedure, RemoveNodeRequest, RepairRequest, SnapshotJobRequest, SubmitOptions, UndrainNodeRequest,
+    ClearPoisonRequest, DrainNodeRequest, ExecuteRequest, ExecuteResponse, ExecuteSqlRequest, FreezeRequest,
+    MigrateRegionRequest, Procedure, RebalanceRequest, RemoveNodeRequest, RepairRequest, SnapshotJobRequest,
+    SubmitOptions, UndrainNodeRequest, UnfreezeRequest,
 };
 
 use crate::client::{Client, Effect};
@@ -70,6 +71,30 @@ impl Client {
         let id = self.identify(&mut request.options);
         let sending =
             self.call(effect(&id, false), request, |to, request| async { to.cluster().remove_node(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Moves regions until the datanodes are even.
+    pub async fn rebalance(&self, mut request: RebalanceRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.cluster().rebalance(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Has new DDL refused, with the reason given.
+    pub async fn freeze(&self, mut request: FreezeRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.cluster().freeze(request).await });
+        required(sending.await?.procedure, "procedure")
+    }
+
+    /// Lifts a freeze.
+    pub async fn unfreeze(&self, mut request: UnfreezeRequest) -> Result<Procedure> {
+        let id = self.identify(&mut request.options);
+        let sending =
+            self.call(effect(&id, false), request, |to, request| async { to.cluster().unfreeze(request).await });
         required(sending.await?.procedure, "procedure")
     }
 

@@ -75,6 +75,9 @@ pub(crate) trait Engine: Transfer {
     /// key, in any order, and the values are of their types and not null. Unless `is_whole`, a row has no cells.
     async fn find(&self, region: RegionId, version: u64, search: Search) -> Result<Vec<Option<TextRow>>>;
 
+    /// The bytes of each region that takes space of its own, with its indexes.
+    async fn sizes(&self) -> Result<Vec<(RegionId, u64)>>;
+
     /// About how many rows the region has.
     async fn estimate_rows(&self, region: RegionId) -> Result<u64>;
 

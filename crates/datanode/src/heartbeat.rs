@@ -64,6 +64,7 @@ async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: b
         highest_term: node.admission().floor.term,
         accepted_before: was_accepted,
         marks: Some((&marks).into()),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
     };
     let is_final = |code| match code {
         Code::Unauthenticated | Code::PermissionDenied => !was_accepted,
@@ -72,6 +73,7 @@ async fn send(node: &Datanode, client: &Client, advertise: &str, was_accepted: b
     match client.heartbeat(request).await {
         Ok(answer) => match node.join(&answer.cluster_id).await {
             Ok(()) => {
+                node.space().purgeable.lock().clone_from(&answer.purgeable_tables);
                 take_marks(node, marks.runs.last(), answer);
                 Ok(None)
             }

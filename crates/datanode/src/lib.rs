@@ -25,6 +25,7 @@ mod row_function;
 mod run;
 mod service;
 mod shards;
+mod space;
 mod sqlite;
 mod state;
 mod trial;

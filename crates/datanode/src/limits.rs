@@ -80,6 +80,13 @@ pub(crate) const MOVE_AUDITS: usize = 2;
 pub(crate) const MOVE_AUDIT_PAUSE: Duration = Duration::from_millis(20);
 /// How long either side may take to count a region's rows while the region is sealed.
 pub(crate) const MOVE_SEALED_COUNT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The rows that a node holds for the new regions of a repartition before it writes them.
+pub(crate) const GATHER_BUFFER_BYTES: usize = 8 << 20;
+/// How long a repartition keeps writers out for sinks to read the last changes, and how often it looks.
+pub(crate) const GATHER_SINK_WAIT: Duration = Duration::from_secs(2);
+pub(crate) const GATHER_SINK_POLL: Duration = Duration::from_millis(10);
+/// Sizes are used again for this many times as long as they took to measure.
+pub(crate) const SIZES_REUSE_FACTOR: u32 = 10;
 /// A source gives up a copy from which nothing was fetched for this long.
 pub(crate) const MOVE_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the drop of a region that has moved waits for the scans that began before it was sealed.

@@ -78,6 +78,8 @@ pub(crate) fn move_action_name(action: &MoveAction) -> &'static str {
         MoveAction::Check => "move_check",
         MoveAction::Capture => "move_capture",
         MoveAction::Copy(_) => "move_copy",
+        MoveAction::Gather(_) => "move_gather",
+        MoveAction::Close => "move_close",
         MoveAction::Seal => "move_seal",
         MoveAction::Finish => "move_finish",
         MoveAction::Activate => "move_activate",

@@ -22,6 +22,7 @@ use crate::marks::Marks;
 use crate::metrics::Activity;
 use crate::moves::Moves;
 use crate::references::References;
+use crate::space::Space;
 use crate::state::Streams;
 use crate::{postgres, sqlite, trial, validate};
 
@@ -39,6 +40,7 @@ struct Shared {
     trial: RwLock<()>,
     streams: Streams,
     moves: Moves,
+    space: Space,
     references: References,
     activity: Activity,
     security: Security,
@@ -78,6 +80,7 @@ impl Datanode {
             trial: RwLock::default(),
             streams: Streams::default(),
             moves: Moves::default(),
+            space: Space::default(),
             references: References::default(),
             activity: Activity::default(),
             security,
@@ -170,6 +173,10 @@ impl Datanode {
             self.marks().note_write();
         }
         self.0.moves.after_call(&call, &outcomes);
+        if matches!(call.action, RegionAction::Drop | RegionAction::Move(_)) {
+            self.forget_sizes();
+        }
+        outcomes.iter_mut().filter_map(|it| it.result.as_mut().err()).for_each(|it| self.0.space.name_purgeable(it));
         self.stage_references(&call, &mut outcomes).await;
         outcomes.iter().for_each(|outcome| self.0.streams.watchers.wake(outcome.region));
         Ok(outcomes)
@@ -274,6 +281,10 @@ impl Datanode {
 
     pub(crate) fn moves(&self) -> &Moves {
         &self.0.moves
+    }
+
+    pub(crate) fn space(&self) -> &Space {
+        &self.0.space
     }
 
     pub(crate) fn references(&self) -> &References {

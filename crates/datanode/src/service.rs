@@ -122,7 +122,12 @@ impl RegionService for Service {
             Err(Fault::Misfit(Misfit { row, column, reason, .. })) => {
                 Some(v1::RowRefusal { row: row.try_into().unwrap_or(u32::MAX), column, reason })
             }
-            Err(fault) => return Err(rows_status(fault, region)),
+            Err(stale @ Fault::Stale(_)) => return Err(rows_status(stale, region)),
+            Err(fault) => {
+                let mut error = fault.in_region(region);
+                self.node.space().name_purgeable(&mut error);
+                return Err(status(error));
+            }
         };
         Ok(Response::new(v1::PutRowsResponse { refusal }))
     }

@@ -14,7 +14,7 @@
 //! | `extension` | a program's own procedure types, and their SQL |
 //! | `change` | a transaction: Plan, Stage, Commit and Finish |
 //! | `fleet` | the same phases on a fleet's shards, and what an operator runs on those |
-//! | `operations`, `verify` | what an operator runs: move, drain, repair, restart a job, and compare |
+//! | `operations`, `verify` | what an operator runs: move, drain, rebalance, repair, restart a job, and compare |
 //! | `backup`, `restore`, `upgrade` | a store that comes from a backup, went back in time, or is from an earlier release |
 //! | `leader` | what a server calls |
 
@@ -46,10 +46,10 @@ pub use fleet::{Difference, FleetRequest, Manner, ShardActivity, shard_activity,
 pub use leader::Leader;
 pub use metasrv_procedure as procedure;
 pub use migration::{Direction, Migration, MigrationInfo};
-pub use operations::JobInfo;
+pub use operations::{JobInfo, PlannedMove};
 pub use options::Options;
 pub use poison::table_poison;
 pub use request::{Origin, Request, Statement, Transaction};
 pub use state::{CatalogUpdate, CatalogWatch, Finding, FindingKind, Heartbeat, JobSighting, NodeInfo};
-pub use state::{FleetStatus, ShardStatus, Standing};
-pub use transport::{Datanodes, TextRow};
+pub use state::{FleetStatus, Freeze, ServerInfo, ShardStatus, Standing};
+pub use transport::{Datanodes, Sizes, TextRow};

@@ -22,10 +22,33 @@ pub(crate) const CHANGE_LOG_REVISIONS: u64 = 16_384;
 pub(crate) const WATCH_BUFFER_CHANGES: usize = 4_096;
 /// Datanode calls that one step has in flight.
 pub(crate) const CONCURRENT_CALLS: usize = 64;
-/// Regions that one drain moves at once.
+/// The moves that one drain or rebalance runs at once. Each of a rebalance's may take as many regions of its table.
 pub(crate) const CONCURRENT_MOVES: usize = 4;
 /// Regions that one drain moves in all. Its record lists each.
 pub(crate) const MAX_DRAIN_MOVES: usize = 50_000;
+/// A rebalance starts once a node is this far from the mean, in bytes or in regions, and aims for the second.
+pub(crate) const REBALANCE_TRIGGER: f64 = 0.08;
+pub(crate) const REBALANCE_GOAL: f64 = 0.03;
+/// A smaller region is taken to be empty. An empty one takes no space on SQLite, and some pages on PostgreSQL.
+pub(crate) const EMPTY_REGION_BYTES: u64 = 32 << 10;
+/// How often one rebalance measures and moves, since a region changes its size when it is copied.
+pub(crate) const MAX_REBALANCE_ROUNDS: usize = 4;
+/// How long a listing waits for a node's sizes.
+pub(crate) const SIZES_TIMEOUT: Duration = Duration::from_secs(2);
+/// A repartition does not close the old regions while a sink has more than this left to read.
+pub(crate) const CLOSE_SINK_LAG_BYTES: u64 = 1 << 20;
+/// Past this many dropped tables, the oldest are purged early.
+pub(crate) const MAX_DROPPED_TABLES: usize = 50_000;
+/// A purge that failed is tried again after this long.
+pub(crate) const PURGE_RETRY: Duration = Duration::from_secs(600);
+/// The dropped tables that are looked through for a heartbeat's answer, and those that it names.
+pub(crate) const PURGEABLE_EXAMINED: usize = 200;
+pub(crate) const PURGEABLE_NAMED: usize = 3;
+pub(crate) const MAX_FREEZE_REASON_BYTES: usize = 1_000;
+pub(crate) const MAX_SERVERS: usize = 100;
+/// A silent server counts as dead after the first, and is forgotten after the second.
+pub(crate) const SERVER_TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) const SERVER_MEMORY: Duration = Duration::from_secs(3600);
 pub(crate) const MAX_NODES: usize = 10_000;
 /// A node that has been silent for less than this is taken to be restarting, and a statement waits for its answer.
 pub(crate) const NODE_RESTART_WAIT: Duration = Duration::from_secs(60);

@@ -10,6 +10,8 @@ pub struct Options {
     pub node_timeout: Duration,
     /// The time-out of a step that may read or rewrite every row of a table.
     pub rewrite_timeout: Duration,
+    /// How long a dropped table can be brought back. With zero, it goes at once.
+    pub keep_dropped: Duration,
     pub extensions: crate::Extensions,
 }
 
@@ -19,6 +21,7 @@ impl Default for Options {
             procedures: metasrv_procedure::Options::default(),
             node_timeout: Duration::from_secs(4),
             rewrite_timeout: Duration::from_secs(6 * 60 * 60),
+            keep_dropped: Duration::from_secs(24 * 60 * 60),
             extensions: crate::Extensions::default(),
         }
     }

@@ -1,9 +1,10 @@
 //! What a table's poison records. A live procedure's poison keys say the same, so they also tell what it is working on.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use metasrv_catalog::region::{RegionChange, RegionSchema, RegionStep};
-use metasrv_catalog::{Catalog, Object, RegionWork, Route, WorkAction};
+use metasrv_catalog::{Catalog, Object, RegionWork, Repartition, Route, WorkAction};
 use metasrv_plan::table_key;
 use metasrv_procedure::{Poison, PoisonKey, StepError};
 use metasrv_types::{ColumnId, QualifiedName, TableId};
@@ -29,6 +30,12 @@ pub(crate) struct PoisonDetail {
     /// A move that may have left a region sealed, and a copy of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moving: Option<Move>,
+    /// The table's other regions that the same procedure moves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_moving: Vec<Move>,
+    /// One that may have left the old regions closed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repartition: Option<Arc<Repartition>>,
     /// The table changed after the backup that the store was restored from.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub set_by_restore: bool,
@@ -80,6 +87,11 @@ impl PoisonDetail {
         self.regions.dedup();
         let remedy = format!("Run: metasrv repair {}", shell_word(&table.to_string()));
         PoisonKey::new(table_key(table)).remedy(remedy).detail(serde_json::to_value(self).expect("a detail serializes"))
+    }
+
+    pub fn add_repartition(&mut self, plan: &Arc<Repartition>) {
+        self.regions.extend(&plan.targets);
+        self.repartition = Some(plan.clone());
     }
 
     /// `catalog` is as it was before the work.

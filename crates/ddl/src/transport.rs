@@ -1,5 +1,7 @@
 //! How a leader reaches datanodes. A server passes in gRPC, and the simulation its own network.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use metasrv_catalog::Route;
 use metasrv_catalog::fleet::{ShardCall, ShardReply};
@@ -11,6 +13,20 @@ use metasrv_types::{NodeId, RegionId};
 
 /// PostgreSQL's text form of each value of a row.
 pub type TextRow = Vec<Option<String>>;
+
+/// The bytes that a node's regions take.
+#[derive(Clone, Debug, Default)]
+pub struct Sizes {
+    pub total: u64,
+    /// One that takes no space of its own is left out.
+    pub regions: BTreeMap<RegionId, u64>,
+}
+
+impl Sizes {
+    pub fn of(&self, region: RegionId) -> u64 {
+        self.regions.get(&region).copied().unwrap_or(0)
+    }
+}
 
 /// The transport to datanodes. Every transport failure is [`RegionErrorKind::Unavailable`].
 #[async_trait]
@@ -82,6 +98,17 @@ pub trait Datanodes: Send + Sync {
     /// Moving regions is optional too.
     async fn move_regions(&self, _address: &str, _call: MoveCall) -> Result<MoveProgress, RegionError> {
         Err(RegionError::new(RegionErrorKind::Failed, "the datanode cannot move regions"))
+    }
+
+    /// So is telling the sizes of these regions, or of all.
+    async fn measure(
+        &self,
+        _address: &str,
+        _cluster_id: &str,
+        _node: NodeId,
+        _regions: Option<&[RegionId]>,
+    ) -> Result<Sizes, RegionError> {
+        Err(RegionError::new(RegionErrorKind::Failed, "the datanode does not tell its size"))
     }
 
     /// So is reaching the shards of fleets.

@@ -142,7 +142,8 @@ pub fn next_moves(procedure: &Procedure) -> Vec<Move> {
         offer(if keeps_work(procedure) { "Stop it" } else { "Undo it" }, format!("procedure cancel {id}"));
     }
     if state == State::Paused {
-        offer("As a last resort", format!("procedure abandon {id} --reason TEXT"));
+        let reason = shell_word(&format!("given up while paused at {}", procedure.step)).to_string();
+        offer("As a last resort", format!("procedure abandon {id} --reason {reason}"));
     }
     moves
 }

@@ -32,14 +32,18 @@ pub fn adopt(
     let mut memory = Memory::default();
     let mut planner = Planner::new(Draft::new(catalog), &mut memory, environment);
     let id = schema.table;
-    planner.draft.require_schema(&table.name.schema_name())?;
+    if table.dropped.is_none() {
+        planner.draft.require_schema(&table.name.schema_name())?;
+    }
     planner.draft.put(Object::Table(Arc::new(table.clone())));
     sequences.iter().for_each(|sequence| planner.draft.put(sequence.clone()));
     if table.id != id {
         planner.renumber(table, schema)?;
     }
     planner.adopt_columns(schema)?;
-    planner.adopt_enums(schema)?;
+    if table.dropped.is_none() {
+        planner.adopt_enums(schema)?;
+    }
     let adopted = planner.draft.table_mut(id);
     (adopted.region_version, adopted.wal, adopted.routes) = (schema.version, schema.wal, routes);
     if adopted.region_schema() != *schema {
@@ -158,7 +162,7 @@ impl Planner<'_> {
         for edit in self.draft.edits.values() {
             let (id, names) = match edit {
                 Edit::Put(Object::Table(table)) if table.name == before.name => {
-                    let indexes = table.index_names().map(|name| table.name.sibling(name));
+                    let indexes = table.taken_index_names().map(|name| table.name.sibling(name));
                     (before.id.0, indexes.chain([table.name.clone()]).collect())
                 }
                 Edit::Put(Object::Sequence(sequence)) => (sequence.id.0, vec![sequence.name.clone()]),

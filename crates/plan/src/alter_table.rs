@@ -47,6 +47,7 @@ impl Planner<'_> {
             [AlterAction::RenameConstraint { from, to }] => {
                 self.rename_constraint(self.draft.find_table(name)?.id, from, to)
             }
+            [AlterAction::Repartition(rule)] => self.repartition(self.draft.find_table(name)?.id, rule),
             actions => self.run_passes(self.draft.find_table(name)?.id, actions),
         }
     }
@@ -95,6 +96,7 @@ impl Planner<'_> {
             AlterAction::DropConnector => self.drop_connector(table),
             AlterAction::Rename(_)
             | AlterAction::SetSchema(_)
+            | AlterAction::Repartition(_)
             | AlterAction::RenameColumn { .. }
             | AlterAction::RenameConstraint { .. } => {
                 let name = &self.draft.table(table).name;
@@ -142,6 +144,7 @@ fn pass_of(action: &AlterAction) -> Pass {
         | AlterAction::DropConnector
         | AlterAction::Rename(_)
         | AlterAction::SetSchema(_)
+        | AlterAction::Repartition(_)
         | AlterAction::RenameColumn { .. }
         | AlterAction::RenameConstraint { .. } => Pass::Drop,
     }

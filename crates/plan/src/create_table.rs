@@ -63,7 +63,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn set_partition(&mut self, table: TableId, rule: &PartitionRule) -> Result {
+    pub(super) fn set_partition(&mut self, table: TableId, rule: &PartitionRule) -> Result {
         let name = &self.draft.table(table).name;
         let regions = rule.region_count();
         if regions == 0 {

@@ -88,9 +88,10 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// No statement finds a dropped table by the name under which it is kept.
     pub fn relation(&self, name: &QualifiedName) -> Option<Relation<'_>> {
         self.note_read(name);
-        let edited = self.put_objects().find_map(|object| match object {
+        let edited = self.put_objects().filter(|object| !object.is_dropped()).find_map(|object| match object {
             Object::Table(table) if table.name == *name => Some(Relation::Table(table)),
             Object::Table(table) if same_schema(&table.name, name) && table.index_names().any(|n| n == name.name) => {
                 Some(Relation::Index(table))
@@ -98,7 +99,12 @@ impl<'a> Draft<'a> {
             Object::Sequence(sequence) if sequence.name == *name => Some(Relation::Sequence(sequence)),
             _ => None,
         });
-        edited.or_else(|| self.catalog.relation(name).filter(|found| !self.edits.contains_key(&holder(*found))))
+        let stored = || self.catalog.relation(name).filter(|found| !self.edits.contains_key(&holder(*found)));
+        edited.or_else(|| stored().filter(|_| !self.is_name_of_dropped(name)))
+    }
+
+    pub fn is_name_of_dropped(&self, name: &QualifiedName) -> bool {
+        self.catalog.relation(name).and_then(|found| self.object(holder(found))).is_some_and(Object::is_dropped)
     }
 
     pub fn enum_type(&self, name: &QualifiedName) -> Option<&Arc<Enum>> {
@@ -173,7 +179,7 @@ impl<'a> Draft<'a> {
 
     /// Whether a constraint of any table in the schema has the name. No lock is needed: a clash does no harm.
     pub fn has_constraint_named(&self, name: &QualifiedName) -> bool {
-        let has = |object: &Object| matches!(object, Object::Table(t) if same_schema(&t.name, name) && t.constraint(&name.name).is_some());
+        let has = |object: &Object| matches!(object, Object::Table(t) if t.dropped.is_none() && same_schema(&t.name, name) && t.constraint(&name.name).is_some());
         let stored_key = match self.catalog.relation(name) {
             Some(Relation::Index(table)) => table.constraint(&name.name).and_then(|found| found.key()).is_some(),
             _ => false,

@@ -12,11 +12,14 @@ use super::{PlanErrorKind, Planner};
 
 impl Planner<'_> {
     pub(super) fn drop_tables(&mut self, task: &DropObjects) -> Result {
-        // A poisoned name may have no table, after an abandoned create or drop. Dropping it only lifts the poison.
-        let is_leftover =
-            |name: &&_| self.memory.poisoned.contains_key(*name) && self.draft.catalog.table(name).is_none();
-        let task =
-            DropObjects { names: task.names.iter().filter(|name| !is_leftover(name)).cloned().collect(), ..*task };
+        // A poisoned name may have no table, after an abandoned create or drop, or only one that is dropped already.
+        // Dropping it lifts the poison.
+        let catalog = self.draft.catalog;
+        let (leftovers, names): (Vec<_>, _) = task.names.iter().cloned().partition(|name| {
+            self.memory.poisoned.contains_key(name) && catalog.table(name).is_none_or(|it| it.dropped.is_some())
+        });
+        leftovers.iter().filter_map(|name| catalog.table(name)).for_each(|table| self.purge(table.id));
+        let task = DropObjects { names, ..*task };
         let tables = self.find_all(&task, |draft, name| Ok(draft.find_table(name)?.id))?;
         let dependents = self.remove_tables(tables.values().map(|id| self.stored_table(*id)).collect())?;
         tables.keys().try_for_each(|name| self.require_no_logical_tables(name))?;
@@ -55,7 +58,8 @@ impl Planner<'_> {
             }
         }
         let named: BTreeSet<_> = objects.iter().map(|object| object.id()).collect();
-        let logical: Vec<_> = tables.values().flat_map(|table| catalog.logical_tables(&table.name)).collect();
+        let logical = tables.values().flat_map(|table| catalog.logical_tables(&table.name));
+        let logical: Vec<_> = logical.filter(|table| table.dropped.is_none()).collect();
         let unnamed = logical.iter().filter(|table| !named.contains(&table.id.into()));
         let mut dependents: Vec<_> = unnamed.map(|table| format!("logical table {}", table.name)).collect();
         tables.extend(logical.into_iter().map(|table| (table.id, &**table)));
@@ -123,7 +127,9 @@ impl Planner<'_> {
     fn remove_enum(&mut self, id: EnumId) -> Result<Vec<String>> {
         self.draft.only_removes = true;
         self.draft.remove(id);
-        let uses = self.draft.enum_users(id).into_iter().map(|table| self.remove_uses_of_enum(table, id));
+        let mut users = self.draft.enum_users(id);
+        users.retain(|table| self.draft.table(*table).dropped.is_none());
+        let uses = users.into_iter().map(|table| self.remove_uses_of_enum(table, id));
         Ok(uses.collect::<Result<Vec<_>>>()?.concat())
     }
 

@@ -83,7 +83,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn claim_enum_name(&self, name: &QualifiedName) -> Result {
+    pub(super) fn claim_enum_name(&self, name: &QualifiedName) -> Result {
         check_name("type", &name.name)?;
         self.draft.claim(name);
         if matches!(self.draft.relation(name), Some(Relation::Table(_))) {

@@ -23,6 +23,16 @@ pub trait Environment {
     fn place_enforcing(&mut self, regions: usize, _needed: CheckSupport) -> Result<Vec<NodeId>, PlanError> {
         self.place(regions)
     }
+    /// The same for the new regions of a repartition, on nodes that can fill them and enforce this much.
+    fn place_gathering(&mut self, regions: usize, _needed: CheckSupport) -> Result<Vec<NodeId>, PlanError> {
+        self.place(regions)
+    }
+    /// Whether a dropped table is kept for a while.
+    fn keeps_dropped(&self) -> bool;
+    /// False for a node that was removed.
+    fn has_node(&self, _node: NodeId) -> bool {
+        true
+    }
     fn engine(&self, node: NodeId) -> EngineKind;
     fn check_support(&self, node: NodeId) -> CheckSupport {
         CheckSupport::of(self.engine(node), true)
@@ -64,6 +74,7 @@ pub struct ScratchEnvironment {
     uuids: u64,
     positions: BTreeMap<SequenceId, SequencePosition>,
     descriptions: BTreeMap<SourceQuery, SourceDescription>,
+    pub keeps_dropped: bool,
 }
 
 impl Default for ScratchEnvironment {
@@ -77,7 +88,16 @@ impl ScratchEnvironment {
     /// Gives out ids from `first_id`, and places regions on the nodes in turn.
     pub fn new(first_id: u64, nodes: Vec<(NodeId, EngineKind)>) -> Self {
         let (positions, descriptions) = Default::default();
-        Self { next_id: first_id, nodes, placed: 0, now_micros: 0, uuids: 0, positions, descriptions }
+        Self {
+            next_id: first_id,
+            nodes,
+            placed: 0,
+            now_micros: 0,
+            uuids: 0,
+            positions,
+            descriptions,
+            keeps_dropped: false,
+        }
     }
 
     /// Gives out ids above all those in the catalog.
@@ -118,6 +138,10 @@ impl Environment for ScratchEnvironment {
         let turns = self.placed..self.placed + regions;
         self.placed = turns.end;
         Ok(turns.map(|turn| self.nodes[turn % self.nodes.len()].0).collect())
+    }
+
+    fn keeps_dropped(&self) -> bool {
+        self.keeps_dropped
     }
 
     fn engine(&self, node: NodeId) -> EngineKind {

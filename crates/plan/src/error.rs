@@ -25,6 +25,8 @@ pub enum PlanErrorKind {
     InUse,
     TooLarge,
     NoDatanode,
+    /// An operator has stopped all DDL.
+    Frozen,
 }
 
 impl PlanError {

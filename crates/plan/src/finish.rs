@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use metasrv_catalog::job::JobWork;
 use metasrv_catalog::region::{RegionStep, SerialFill};
-use metasrv_catalog::{Edit, Object, Table};
+use metasrv_catalog::{Edit, MAX_FORMER_NAMES, Object, Table};
 use metasrv_types::{ColumnId, SequenceId};
 
 use super::draft::column_of;
@@ -57,7 +57,13 @@ impl Planner<'_> {
     }
 
     fn finish_alter(&mut self, old: &Table, new: &mut Table) {
-        let alters = self.alters_regions(old, new);
+        if old.own_name() != new.own_name() {
+            new.former_names.push((old.own_name(), self.environment.now_micros()));
+            new.former_names.drain(..new.former_names.len().saturating_sub(MAX_FORMER_NAMES));
+        }
+        let is_dropped = old.dropped.is_none() && new.dropped.is_some();
+        self.outcome.data_loss.extend(is_dropped.then(|| format!("all rows of table {}", old.name)));
+        let alters = !is_dropped && self.alters_regions(old, new);
         if alters || self.raised.contains(&new.id) {
             new.region_version = self.memory.next_region_version(new.id);
         }

@@ -25,6 +25,7 @@ mod follow;
 mod foreign_key;
 mod implicit_casts;
 mod index;
+mod keep;
 mod like;
 mod locks;
 mod logical;
@@ -36,6 +37,7 @@ mod portability;
 mod references;
 mod relabel;
 mod rename;
+mod repartition;
 mod replace;
 mod rows;
 mod sequence;
@@ -140,6 +142,7 @@ impl<'a> Planner<'a> {
     fn run(&mut self, task: &Task) -> Result {
         self.claim_subjects(task)?;
         self.edit(task)?;
+        self.keep_dropped(self.environment.keeps_dropped() && !matches!(task, Task::PurgeTable(_)))?;
         self.require_plain_checks(task)?;
         self.keep_shared_partitions()?;
         self.follow_references(task)?;
@@ -154,6 +157,8 @@ impl<'a> Planner<'a> {
             Task::DropSchema(task) => self.drop_schemas(task),
             Task::CreateTable(task) => self.create_table(task),
             Task::DropTable(task) => self.drop_tables(task),
+            Task::UndropTable(task) => self.undrop_table(task),
+            Task::PurgeTable(task) => self.purge_tables(task),
             Task::AlterTable(task) => self.alter_table(task),
             Task::CreateIndex(task) => self.create_index(task),
             Task::RenameIndex(task) => self.rename_index(task),

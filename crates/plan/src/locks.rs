@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use metasrv_catalog::job::SourceQuery;
-use metasrv_catalog::{Catalog, CommentTarget, Edit, MAX_NAME_BYTES, MAX_STATEMENT_NAMES, Object, Table, Task};
+use metasrv_catalog::{
+    Catalog, CommentTarget, Edit, MAX_NAME_BYTES, MAX_STATEMENT_NAMES, Object, PurgeScope, Table, Task,
+};
 use metasrv_types::{DatabaseName, QualifiedName, SchemaName};
 
 use super::draft::Draft;
@@ -53,9 +55,10 @@ pub fn table_key(name: &QualifiedName) -> String {
 /// A schema or database that is held exclusively covers all inside it. A task that would be refused still locks its
 /// own names and the cause. The answer depends on the catalog and on what sources say, so it is only a forecast:
 /// [`Fold::locks`](crate::Fold::locks) has the last word.
-pub fn locks<'t>(catalog: &Catalog, tasks: impl ExactSizeIterator<Item = &'t Task>) -> Vec<Lock> {
+pub fn locks<'t>(catalog: &Catalog, tasks: impl ExactSizeIterator<Item = &'t Task>, keeps_dropped: bool) -> Vec<Lock> {
     let mut memory = Memory::new(catalog.clone(), tasks.len());
     let mut environment = ScratchEnvironment::new(FIRST_SCRATCH_ID, Vec::new());
+    environment.keeps_dropped = keeps_dropped;
     let (mut catalog, mut all, mut edits) = (catalog.clone(), LockSet::default(), BTreeMap::new());
     for task in tasks {
         edits.values().for_each(|edit| catalog.apply(edit));
@@ -189,7 +192,7 @@ impl LockSet {
 
 fn index_names(object: Option<&Object>) -> BTreeSet<QualifiedName> {
     match object {
-        Some(Object::Table(table)) => table.index_names().map(|name| table.name.sibling(name)).collect(),
+        Some(Object::Table(table)) => table.taken_index_names().map(|name| table.name.sibling(name)).collect(),
         _ => BTreeSet::new(),
     }
 }
@@ -199,6 +202,8 @@ enum Subjects<'a> {
     Database(&'a str),
     Schemas(&'a [SchemaName]),
     Names(&'a [QualifiedName]),
+    /// Of dropped tables. Another table may have such a name by now, and their database may be gone.
+    Dropped(&'a [QualifiedName]),
 }
 
 fn subjects(task: &Task) -> Subjects<'_> {
@@ -213,6 +218,9 @@ fn subjects(task: &Task) -> Subjects<'_> {
             Subjects::Names(&task.names)
         }
         Task::DropSource(task) | Task::DropSink(task) => Subjects::Names(&task.names),
+        Task::PurgeTable(task) if task.scope == PurgeScope::Live => Subjects::Names(&task.tables.names),
+        Task::PurgeTable(task) => Subjects::Dropped(&task.tables.names),
+        Task::UndropTable(task) => Subjects::Dropped(from_ref(&task.name)),
         Task::CreateSource(task) => one(&task.name),
         Task::AlterSource(task) => one(&task.name),
         Task::CreateSink(task) => one(&task.name),
@@ -257,6 +265,7 @@ impl Planner<'_> {
                 }
                 names.iter().map(|name| name.database.as_str()).collect()
             }
+            Subjects::Dropped(names) => return check_count(names.len()),
             Subjects::Names(names) => {
                 check_count(names.len())?;
                 for name in names {
@@ -265,8 +274,9 @@ impl Planner<'_> {
                     self.draft.claim(name);
                 }
                 // A poison may outlast its table's database, and dropping the name must still lift it.
-                let is_lifted =
-                    |name: &&_| matches!(task, Task::DropTable(_)) && self.memory.poisoned.contains_key(*name);
+                let is_lifted = |name: &&_| {
+                    matches!(task, Task::DropTable(_) | Task::PurgeTable(_)) && self.memory.poisoned.contains_key(*name)
+                };
                 names.iter().filter(|name| !is_lifted(name)).map(|name| name.database.as_str()).collect()
             }
         };

@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
     /// Refuses to drop a table unless its logical tables go too. `CASCADE` does not reach their rows.
     pub(super) fn require_no_logical_tables(&self, name: &QualifiedName) -> Result {
         let left = self.draft.catalog.logical_tables(name).filter(|it| self.draft.table_if_present(it.id).is_some());
-        let left: Vec<_> = left.map(|table| &table.name).collect();
+        let left: Vec<_> = left.filter(|table| table.dropped.is_none()).map(|table| &table.name).collect();
         if !left.is_empty() {
             refuse!(InUse, "cannot drop table {name}: it is the physical table of {}. Drop those first", list(&left));
         }

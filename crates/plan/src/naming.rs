@@ -78,6 +78,9 @@ impl Planner<'_> {
         match self.draft.relation(name).map(describe) {
             Some(found) if found == format!("a {kind}") => refuse!(AlreadyExists, "{kind} {name} already exists"),
             Some(found) => refuse!(AlreadyExists, "{name} already exists, as {found}"),
+            None if self.draft.is_name_of_dropped(name) => {
+                refuse!(AlreadyExists, "{name} is the name under which a dropped table or its sequence is kept")
+            }
             None => Ok(()),
         }
     }
@@ -110,7 +113,7 @@ fn join_name(table: &str, columns: &str, suffix: &str) -> String {
     }
 }
 
-fn clip(text: &str, max_bytes: usize) -> &str {
+pub(super) fn clip(text: &str, max_bytes: usize) -> &str {
     let end = (0..=max_bytes.min(text.len())).rfind(|end| text.is_char_boundary(*end));
     &text[..end.unwrap_or(0)]
 }

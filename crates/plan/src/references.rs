@@ -144,7 +144,7 @@ impl Planner<'_> {
         })
     }
 
-    fn require_enforceable(&self, table: &Table, constraint: &Constraint, parent: &Table) -> Result {
+    pub(super) fn require_enforceable(&self, table: &Table, constraint: &Constraint, parent: &Table) -> Result {
         let subject = || constraint_of(&table.name, &constraint.name);
         if let Some(node) = self.node_without_foreign_keys([table, parent]) {
             refuse!(

@@ -49,6 +49,7 @@ impl Planner<'_> {
             cycle: false,
             owner: None,
             comment: None,
+            dropped_as: None,
         })));
         self.configure_sequence(id, options, true)?;
         Ok(id)

@@ -32,6 +32,11 @@ impl ProcedureId {
         random.fill(&mut bytes);
         Self(uuid::Builder::from_unix_timestamp_millis(now_ms, &bytes).into_uuid())
     }
+
+    /// Its first 48 bits.
+    pub(crate) fn made_ms(self) -> u64 {
+        self.0.as_u64_pair().0 >> 16
+    }
 }
 
 impl fmt::Display for ProcedureId {

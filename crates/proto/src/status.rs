@@ -49,6 +49,7 @@ reasons! {
     RequestIdReused "REQUEST_ID_REUSED" AlreadyExists,
     InUse "IN_USE" FailedPrecondition,
     NoDatanode "NO_DATANODE" FailedPrecondition,
+    Frozen "FROZEN" FailedPrecondition,
     WrongState "WRONG_STATE" FailedPrecondition,
     Overloaded "OVERLOADED" ResourceExhausted,
     NotLeader "NOT_LEADER" Unavailable,

@@ -1,7 +1,7 @@
 // Asks the server for the current page again and again, draws it, and says so when what is drawn is out of date.
 
 import { installControls } from "./controls.js";
-import { byId, h, update } from "./dom.js";
+import { byId, h, isField, update } from "./dom.js";
 import { capitalized, clock } from "./format.js";
 import { fleet, fleets } from "./pages/fleets.js";
 import { job, jobs } from "./pages/jobs.js";
@@ -9,7 +9,7 @@ import { overview } from "./pages/overview.js";
 import { poisons } from "./pages/poisons.js";
 import { procedure } from "./pages/procedure.js";
 import { procedures } from "./pages/procedures.js";
-import { table, tables } from "./pages/tables.js";
+import { dropped, table, tables } from "./pages/tables.js";
 import { waits } from "./pages/waits.js";
 import { empty } from "./parts.js";
 import { currentRoute } from "./route.js";
@@ -25,13 +25,15 @@ const GIVE_UP_MS = 8000;
 
 /** @type {Map<string, (view: View<never>) => Drawn>} */
 const PAGES = new Map(
-  Object.entries({ overview, procedures, procedure, waits, poisons, fleets, fleet, tables, table, jobs, job }),
+  Object.entries({ overview, procedures, procedure, waits, poisons, fleets, fleet, tables, table, dropped, jobs, job }),
 );
 
 /** @type {{ name: string, at: number } | null} The page on the screen, and when its data was made. */
 let shown = null;
 let request = new AbortController();
 let timer = 0;
+/** @type {number | null} Where to scroll to, once the page is there. */
+let wantedScroll = null;
 
 /** @param {number} delay */
 function refreshIn(delay) {
@@ -56,6 +58,8 @@ async function refresh() {
   if (status === 200 && body.answer && draw) {
     show(name, draw({ ...body.answer, server: body.server ?? "", query }));
     shown = { name, at: body.answer.now };
+    if (wantedScroll !== null) scrollTo(0, wantedScroll);
+    wantedScroll = null;
     showStatus("good", "Live");
   } else if (status === 400 && shown?.name === name) {
     showStatus("warn", "Not filtered", error);
@@ -126,13 +130,24 @@ function showStatus(tone, label, notice) {
 function navigate() {
   const { name } = currentRoute();
   for (const link of document.querySelectorAll("nav a")) {
-    const isCurrent = [name, `${name}s`].includes(link.getAttribute("data-section") ?? "");
+    const sections = name === "dropped" ? ["tables"] : [name, `${name}s`];
+    const isCurrent = sections.includes(link.getAttribute("data-section") ?? "");
     link.ariaCurrent = isCurrent ? "page" : null;
   }
+  wantedScroll = history.state?.scroll ?? null;
   refreshIn(0);
 }
 
+function rememberScroll() {
+  if (shown && wantedScroll === null) history.replaceState({ scroll: scrollY }, "");
+}
+
+// The browser would restore the position while the page is still empty.
+history.scrollRestoration = "manual";
+for (const type of ["scrollend", "click"]) addEventListener(type, rememberScroll);
 addEventListener("hashchange", ({ oldURL }) => {
+  // A field that has the focus keeps its text, which belongs to the address that was left.
+  if (isField(document.activeElement)) document.activeElement.blur();
   const [before, after] = [new URLSearchParams(oldURL.split("?").at(-1)), currentRoute()];
   // Only paging within a page keeps the reader's place.
   const isSameSubject = ["id", "name"].every((key) => (before.get(key) ?? undefined) === after.query[key]);

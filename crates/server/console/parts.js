@@ -10,7 +10,7 @@ const TONES = {
     ...["poisoned", "abandoned", "down", "unreachable", "removed", "lost", "stalled", "stopped"],
     ...["store_behind", "node_behind", "twin", "foreign", "missing", "damaged", "outdated", "drifted"],
   ],
-  warn: ["paused", "retrying", "retry", "rolling_back", "partial", "slow", "held_up", "empty", "behind", "blocked"],
+  warn: ["paused", "retrying", "retry", "rolling_back", "partial", "slow", "held_up", "empty", "behind", "blocked", "frozen"],
   busy: ["running", "snapshotting", "changing", "point_of_no_return", "staged", "rolling", "undoing"],
   good: ["done", "alive", "step", "current", "applied"],
 };
@@ -139,6 +139,15 @@ export function procedureLink(id, text = `…${id.slice(-8)}`) {
 }
 
 /**
+ * A message, with each procedure id in it as a link.
+ * @param {string} message
+ */
+export function withLinks(message) {
+  const parts = message.split(/\b([0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12})\b/);
+  return parts.map((part, index) => (index % 2 === 1 ? procedureLink(part, part) : part));
+}
+
+/**
  * @param {string} page
  * @param {string} name
  */
@@ -218,7 +227,7 @@ export function concern(item, now) {
     `article.concern.${tone(item.label)}`,
     { "data-key": `${item.subject} ${item.procedure}` },
     h("div.gist", {}, badge(item.label), h("h2", {}, subject, ` ${item.predicate}`), h("p.notes", {}, notes)),
-    item.cause && h("p.cause", {}, item.cause),
+    item.cause && h("p.cause", {}, withLinks(item.cause)),
     moves(item.moves),
   );
 }

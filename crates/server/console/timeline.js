@@ -3,7 +3,7 @@
 import { meter } from "./chart.js";
 import { h } from "./dom.js";
 import { capitalized, clock, count, duration, moment, words } from "./format.js";
-import { progress, tone } from "./parts.js";
+import { progress, tone, withLinks } from "./parts.js";
 
 /** @typedef {ProcedureEvent & { from: number, times: number }} Entry It lasts from `from` to `at`. */
 
@@ -20,7 +20,7 @@ export function timeline({ procedure, events, droppedEvents }, now) {
       `li.${tone(kind)}`,
       { "data-key": `${kind} ${from}` },
       h("time", { title: moment(from) }, when),
-      h("div.what", {}, h("strong", {}, text), detail && h("p", {}, detail)),
+      h("div.what", {}, h("strong", {}, text), detail && h("p", {}, withLinks(detail))),
       meter(share(from), share(at), tone(kind)),
       h("span.took", {}, (at > from || kind === "step") && duration(at - from)),
     );

@@ -73,7 +73,9 @@ type Spread = { node: Host; regions: number }[];
 
 interface OverviewPage {
   groups: { kind: string; shown: Concern[]; total: number }[];
-  nodes: { id: string; address: string; engine: string; alive: boolean; drained: boolean; regions: number }[];
+  nodes: { id: string; address: string; engine: string; alive: boolean; drained: boolean; regions: number; bytes: number | null; version: string }[];
+  servers: { address: string; alive: boolean; leader: boolean; version: string }[];
+  dropped: number;
   tables: number;
   live: Record<string, number>;
   oldest: Brief[];
@@ -132,9 +134,19 @@ interface WaitsPage {
 }
 
 interface TablesPage {
-  tables: Slice<{ name: string; version: number; columns: number; spread: Spread; poisoned: boolean }>;
+  tables: Slice<{ name: string; version: number; columns: number; spread: Spread; poisoned: boolean; bytes: number | null }>;
   total: number;
+  dropped: number;
   nodes: string[];
+}
+
+type DroppedPage = Slice<{ name: string; keptAs: string; at: number; until: number; bytes: number | null; spread: Spread; moves: Move[] }>;
+
+/** A constraint or an index. */
+interface Definition {
+  name: string;
+  definition: string;
+  comment: string | null;
 }
 
 interface TablePage {
@@ -148,8 +160,12 @@ interface TablePage {
   jobs: string[];
   concerns: Concern[];
   spread: Spread;
-  regions: Slice<{ id: string; node: Host; address: string; location: string }>;
-  columns: Slice<{ name: string; type: string; nullable: boolean; default: string | null }>;
+  regions: Slice<{ id: string; node: Host; address: string; location: string; bytes: number | null }>;
+  columns: Slice<{ name: string; type: string; nullable: boolean; default: string | null; identity: string | null; comment: string | null }>;
+  constraints: Slice<Definition>;
+  indexes: Slice<Definition>;
+  bytes: number | null;
+  isDropped: boolean;
 }
 
 interface Job {

@@ -14,7 +14,7 @@ use crate::leadership::{LeaderServices, Leadership, Role};
 use crate::limits::STAND_BACK;
 use crate::metrics::Activity;
 use crate::observer::TermObserver;
-use crate::{CampaignSnafu, Error, Options, TakeoverSnafu};
+use crate::{CampaignSnafu, Error, Options, TakeoverSnafu, VERSION, follow};
 
 /// Runs until `stop` fires, or until the store turns out to be one that this server cannot lead.
 pub(crate) async fn run(
@@ -26,7 +26,14 @@ pub(crate) async fn run(
 ) -> Result<(), Error> {
     let candidate = Candidate::new(&options.advertise).lease_ttl(options.lease_ttl);
     let _stopped = StoppedOnDrop(leadership);
-    while let Some(elected) = stop.run_until_cancelled(store.campaign(&candidate)).await {
+    let campaign = async || {
+        tokio::select! {
+            biased;
+            elected = store.campaign(&candidate) => elected,
+            never = follow::run(leadership, &options.security.connector) => match never {},
+        }
+    };
+    while let Some(elected) = stop.run_until_cancelled(campaign()).await {
         let term = elected.context(CampaignSnafu)?;
         activity.term_won();
         let resigned = CancellationToken::new();
@@ -59,6 +66,8 @@ async fn lead(
         Err(_) if !term.is_current() => return Ok(()),
         Err(error) => return Err(error).context(TakeoverSnafu),
     };
+    // A list of servers that is full keeps nobody from leading.
+    let _ = leader.hear_server(&options.advertise, VERSION);
     leadership.set_role(Role::Leader(Arc::new(LeaderServices::new(leader, chart, resigned.clone(), options.streams))));
     info!(term = term.number(), "leading");
     term.ended().await;

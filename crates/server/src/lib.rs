@@ -8,12 +8,14 @@
 mod console;
 mod datanodes;
 mod election;
+mod follow;
 mod grpc;
 mod http;
 mod leadership;
 mod limits;
 mod metrics;
 mod observer;
+mod peer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +31,8 @@ pub use crate::limits::StreamLimits;
 use crate::limits::{DEFAULT_LEASE_TTL, SHUTDOWN_GRACE};
 use crate::metrics::Activity;
 pub use crate::metrics::{METRICS_TYPE, OtherMetrics};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// How a server behaves.
 #[derive(Clone, Debug)]

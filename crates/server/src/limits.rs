@@ -9,6 +9,9 @@ pub(crate) const STAND_BACK: Duration = Duration::from_millis(300);
 pub(crate) const TAKEOVER_WAIT: Duration = Duration::from_secs(1);
 /// A follower asks the store who leads at most this often, however many requests it gets.
 pub(crate) const LEADER_LOOKUP_INTERVAL: Duration = Duration::from_millis(20);
+/// How long the leader holds a follower's call, and how long the follower waits after one that failed.
+pub(crate) const FOLLOW_HOLD: Duration = Duration::from_millis(500);
+pub(crate) const FOLLOW_RETRY: Duration = Duration::from_millis(200);
 /// How long clients get to close their connections at shutdown.
 pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 

@@ -33,7 +33,8 @@ pub struct Setup {
 impl Default for Setup {
     /// Short time-outs and few attempts, so that procedures pause within a short run.
     fn default() -> Self {
-        let mut options = Options { rewrite_timeout: Duration::from_secs(3), ..Options::default() };
+        let mut options =
+            Options { rewrite_timeout: Duration::from_secs(3), keep_dropped: Duration::ZERO, ..Options::default() };
         options.procedures.max_attempts = 4;
         options.procedures.step_timeout = Duration::from_secs(6);
         Self { seed: 0, nodes: 3, options, sabotage: None, traced: false }
@@ -62,6 +63,7 @@ pub enum Ask {
     Migrate(RegionId, NodeId),
     Drain(NodeId),
     Undrain(NodeId),
+    Rebalance,
     /// These three are about the fleet `app`.
     AddShard {
         name: String,
@@ -115,6 +117,7 @@ impl Ask {
             Self::Migrate(region, node) => leader.migrate_region(*region, *node, origin).await,
             Self::Drain(node) => leader.drain_node(*node, origin).await,
             Self::Undrain(node) => leader.undrain_node(*node, origin).await,
+            Self::Rebalance => leader.rebalance(origin).await,
             Self::AddShard { name, url, schema } => {
                 let connection = Connection { url: url.clone(), password_secret: None };
                 leader.add_shard(FLEET.into(), name.clone(), connection, schema.clone(), origin).await

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use metasrv_catalog::job::{Job, SinkFragment};
 use metasrv_catalog::{Catalog, Object};
-use metasrv_types::{DEFAULT_SCHEMA, QualifiedName as Name, SchemaName};
+use metasrv_types::{DEFAULT_DATABASE, DEFAULT_SCHEMA, QualifiedName as Name, SchemaName};
 
-use crate::workload::{FIRST_URL, Kind, Op};
+use crate::workload::{FIRST_URL, KEPT, Kind, Op};
 use crate::world::Node;
 
 /// What a cluster holds, as its users see it.
@@ -15,6 +15,8 @@ pub struct Model {
     databases: BTreeSet<String>,
     schemas: BTreeSet<SchemaName>,
     tables: BTreeMap<Name, Table>,
+    /// [`KEPT`] as it was dropped. The cluster may have purged it.
+    kept: Option<Table>,
     enums: BTreeMap<Name, Vec<String>>,
     /// The increment of each sequence that no column owns.
     sequences: BTreeMap<Name, i64>,
@@ -34,6 +36,10 @@ struct Table {
     physical: Option<Name>,
     /// The key of each row, sorted.
     rows: Vec<i64>,
+}
+
+fn kept_name() -> Name {
+    Name::new(DEFAULT_DATABASE, DEFAULT_SCHEMA, KEPT)
 }
 
 fn require(condition: bool) -> Option<()> {
@@ -74,6 +80,10 @@ impl Model {
             match object {
                 Object::Database(it) => _ = model.databases.insert(it.name.clone()),
                 Object::Schema(it) => _ = model.schemas.insert(it.name.clone()),
+                Object::Table(it) if it.dropped.is_some() && it.own_name() == kept_name() => {
+                    model.kept = Some(Table::observe(it, nodes))
+                }
+                Object::Table(it) if it.dropped.is_some() => {}
                 Object::Table(it) => _ = model.tables.insert(it.name.clone(), Table::observe(it, nodes)),
                 Object::Enum(it) => _ = model.enums.insert(it.name.clone(), it.labels.clone()),
                 Object::Sequence(it) if it.owner.is_some() => {}
@@ -102,12 +112,21 @@ impl Model {
     }
 
     pub(crate) fn forget_rows(&mut self, keys: &[i64]) {
-        self.tables.values_mut().for_each(|table| table.rows.retain(|key| !keys.contains(key)));
+        self.tables.values_mut().chain(&mut self.kept).for_each(|table| table.rows.retain(|key| !keys.contains(key)));
+    }
+
+    pub(crate) fn follow_purges(&mut self, found: &Self) {
+        self.kept.take_if(|_| found.kept.is_none());
     }
 
     /// Applies the statement, or changes nothing and returns false if it must be refused.
     pub(crate) fn apply(&mut self, op: &Op) -> bool {
-        self.try_apply(op).is_some()
+        let before = self.tables.get(&kept_name()).cloned();
+        let is_accepted = self.try_apply(op).is_some();
+        if before.is_some() && !self.tables.contains_key(&kept_name()) {
+            self.kept = before;
+        }
+        is_accepted
     }
 
     fn try_apply(&mut self, op: &Op) -> Option<()> {
@@ -140,6 +159,15 @@ impl Model {
                 require(self.tables.values().all(|other| other.physical.as_ref() != Some(table)))?;
                 self.tables.remove(table)?;
                 self.drop_sinks_without_table();
+            }
+            Op::Undrop => {
+                require(self.is_free(&kept_name()))?;
+                self.tables.insert(kept_name(), self.kept.take()?);
+            }
+            Op::Purge => _ = self.kept.take()?,
+            Op::Repartition { table, regions } => {
+                require(self.tables.values().all(|other| other.physical.as_ref() != Some(table)))?;
+                self.tables.get_mut(table).filter(|table| table.physical.is_none())?.regions = *regions;
             }
             Op::RenameTable { table, to } => {
                 require(self.is_free(&table.sibling(to)))?;

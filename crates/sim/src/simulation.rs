@@ -14,6 +14,8 @@ const CLIENTS: usize = 4;
 const REQUESTS_PER_CLIENT: usize = 8;
 /// The storm ends when the clients are through, or after this long.
 const LONGEST_STORM: Duration = Duration::from_secs(60);
+/// Some seeds keep dropped tables only this long, so that purges run in the storm.
+const BRIEFLY: Duration = Duration::from_secs(3);
 /// Every call that was held has arrived by then, and every call that hangs has timed out.
 pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(11);
 
@@ -28,13 +30,19 @@ pub struct Report {
 
 /// Runs one seed, which decides everything. Give each call a runtime of its own.
 pub async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Report {
-    let cluster = Cluster::start_with(Setup { seed, sabotage, traced, ..Setup::default() }).await;
+    let mut setup = Setup { seed, sabotage, traced, ..Setup::default() };
+    setup.options.keep_dropped = [Duration::ZERO, BRIEFLY, Duration::from_secs(86_400)][seed as usize % 3];
+    let cluster = Cluster::start_with(setup).await;
     let workload = Workload::new(&cluster);
     let run = async {
         storm(&cluster, &workload).await;
         if cluster.violations().is_empty() {
             calm(&cluster, &workload).await;
             workload.heal().await?;
+            // A new leader tries every purge again.
+            cluster.fail_over().await;
+            sleep(2 * BRIEFLY).await;
+            workload.resume_all().await?;
             check::everything(&cluster, &workload.history).await;
         }
         Ok(())

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use metasrv_catalog::Route;
 use metasrv_ddl::{Finding, FindingKind};
+use metasrv_procedure::State;
 use metasrv_types::QualifiedName;
 use tokio::time::sleep;
 
@@ -159,8 +160,14 @@ async fn calm(cluster: &Cluster) {
     sleep(LONGEST_DELAY).await;
 }
 
+/// In a storm, a new leader may have heard from no datanode yet.
 async fn sql(cluster: &Cluster, text: &str) {
-    cluster.done(Ask::Sql { database: DATABASE.into(), text: text.into() }).await;
+    let send = async || {
+        let info = cluster.run(Ask::Sql { database: DATABASE.into(), text: text.into() }).await;
+        Some(info).filter(|info| !info.error.as_ref().is_some_and(|error| error.contains("no datanode")))
+    };
+    let info = cluster.until("a datanode", send).await;
+    assert_eq!(info.state, State::Done, "{text}: {:?}", info.error);
 }
 
 fn name(text: &str) -> QualifiedName {

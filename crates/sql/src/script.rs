@@ -210,7 +210,7 @@ impl Problem {
 fn destroys_data(task: &Task) -> bool {
     match task {
         Task::DropDatabase(_) | Task::DropSchema(_) | Task::DropTable(_) | Task::DropSequence(_) => true,
-        Task::Truncate(_) | Task::Update(_) => true,
+        Task::Truncate(_) | Task::Update(_) | Task::PurgeTable(_) => true,
         Task::DropEnum(drop) | Task::DropSource(drop) => drop.cascade,
         Task::AlterTable(alter) => alter.actions.iter().any(|action| {
             matches!(

@@ -29,7 +29,7 @@ etcd:
   # The HOST:PORT of each member of an etcd of your own. If there are none, the chart runs three.
   external: []
   prefix: metasrv
-  image: quay.io/coreos/etcd:v3.5.21
+  image: quay.io/coreos/etcd:v3.5.33
   secret: ""
   storage: 20Gi
   storageClass: ""

@@ -25,7 +25,7 @@ fn pages_carry_a_strict_policy_and_refuse_bad_parameters_by_name() {
     assert_eq!(page(server, "overview")["groups"][1]["shown"][0]["label"], "empty");
     for (target, code, cause) in [
         ("procedures?state=stuck", 400, "use one of queued"),
-        ("procedures?table=a.b.c.d", 400, "table: invalid name"),
+        ("table?name=a.b.c.d", 400, "name: invalid name"),
         ("procedure", 400, "needs the parameter id"),
         ("procedure?id=0193b1f0-0000-7000-8000-000000000000", 404, "0193b1f0"),
         ("tables?offset=-1", 400, "offset: "),

@@ -4,3 +4,4 @@ mod alarms;
 pub mod api;
 pub mod browser;
 mod pages;
+mod tables;

@@ -147,6 +147,8 @@ impl Builder {
         for (number, store) in (1..).zip(&self.stores) {
             let mut command = command_of(&cluster.program);
             command.args(["server", "--store", store]).args(&self.server_flags).env("METASRV_LEASE_TTL", "2s");
+            // Most tests expect a drop to free its regions at once.
+            command.env("METASRV_KEEP_DROPPED", "0");
             let server = cluster.spawn(command, &format!("server{number}"), str::to_owned);
             cluster.servers.push(server);
         }

@@ -3,6 +3,8 @@
 //! A move is brought to a stage by holding all traffic with the datanodes, and letting it through one piece at a time.
 
 mod owners;
+mod rebalance;
+mod repartition;
 mod writer;
 
 use std::time::{Duration, Instant};

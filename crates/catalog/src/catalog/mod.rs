@@ -1,5 +1,6 @@
 //! Every object in memory, with the indexes that let a plan find names and dependents without a scan.
 
+mod dropped;
 mod jobs;
 mod logical;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use metasrv_types::{EnumId, NodeId, ObjectId, QualifiedName, RegionId, SchemaName, SequenceId, TableId};
 
+use self::dropped::DroppedIndex;
 use self::jobs::JobIndex;
 use crate::job::{Job, Source};
 use crate::{Database, Edit, Enum, Object, Schema, Sequence, Table};
@@ -32,6 +34,7 @@ pub struct Catalog {
     region_counts: BTreeMap<NodeId, usize>,
     table_count: usize,
     jobs: JobIndex,
+    dropped: DroppedIndex,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -116,11 +119,12 @@ impl Catalog {
     pub fn objects_in<'a>(&'a self, schema: &SchemaName) -> impl Iterator<Item = &'a Object> + use<'a> {
         let names = self.namespace(&schema.database, &schema.schema).into_iter();
         names.flat_map(|namespace| namespace.enums.iter().chain(&namespace.relations)).filter_map(|(name, id)| {
-            self.object(*id).filter(|object| !matches!(object, Object::Table(table) if table.name.name != *name))
+            let is_index = |object: &Object| matches!(object, Object::Table(table) if table.name.name != *name);
+            self.object(*id).filter(|object| !is_index(object) && !object.is_dropped())
         })
     }
 
-    /// Every table, in order of id.
+    /// Every table, dropped ones included, in order of id.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.objects().filter_map(as_table)
     }
@@ -131,7 +135,7 @@ impl Catalog {
     }
 
     pub fn table_count(&self) -> usize {
-        self.table_count
+        self.table_count - self.dropped_count()
     }
 
     pub fn relation(&self, name: &QualifiedName) -> Option<Relation<'_>> {
@@ -233,6 +237,7 @@ impl Catalog {
             Object::Table(table) => {
                 self.index_table_names(table, direction);
                 self.index_table_links(table, direction);
+                self.index_dropped(table, direction);
             }
             Object::Sequence(sequence) => {
                 self.index_relation(&sequence.name, id, direction);
@@ -256,10 +261,10 @@ impl Catalog {
 
     fn index_table_names(&mut self, table: &Table, direction: Direction) {
         self.edit_namespace(&table.name.database, &table.name.schema, |namespace| {
-            for name in table.index_names().chain([table.name.name.as_str()]) {
+            for name in table.taken_index_names().chain([table.name.name.as_str()]) {
                 direction.name(&mut namespace.relations, name, table.id.into());
             }
-            for constraint in table.constraints.iter().filter(|constraint| constraint.key().is_none()) {
+            for constraint in table.constraints.iter().filter(|it| it.key().is_none() && table.dropped.is_none()) {
                 if direction.count(namespace.constraint_counts.entry(constraint.name.clone()).or_default()) == 0 {
                     namespace.constraint_counts.remove(&constraint.name);
                 }

@@ -4,6 +4,7 @@
 //! rows checked, without the rest of the catalog. The planner rewrites those references when their target changes.
 
 mod constraint;
+mod dropped;
 mod enforcement;
 mod index;
 mod references;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use constraint::{Constraint, ConstraintKind, Deferral, ForeignKey, Key, ReferentialAction};
+pub use dropped::Dropped;
 pub use enforcement::{CheckSupport, Unenforceable};
 pub use index::{Index, IndexKey, IndexMethod, IndexTarget, StorageOption};
 pub use references::{bound_sequences, enums_in};

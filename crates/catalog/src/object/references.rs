@@ -1,6 +1,6 @@
 //! Every place where a table names a column, a sequence, an enum or another table.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use metasrv_types::{CastType, EnumId, EnumRef, Expr, QualifiedName};
@@ -15,10 +15,15 @@ impl Table {
     }
 
     pub fn enums(&self) -> BTreeSet<EnumId> {
-        let of_columns = self.columns.iter().filter_map(|column| column.data_type.enum_ref()).map(|found| found.id);
+        self.enum_refs().into_keys().collect()
+    }
+
+    /// Its own copy of each enum that it uses.
+    pub fn enum_refs(&self) -> BTreeMap<EnumId, &EnumRef> {
+        let of_columns = self.columns.iter().filter_map(|column| column.data_type.enum_ref());
         let checks = self.constraints.iter().filter_map(Constraint::check);
         let exprs = self.defaults().chain(checks).chain(self.indexes.iter().flat_map(Index::exprs));
-        of_columns.chain(exprs.flat_map(enums_in)).collect()
+        of_columns.chain(exprs.flat_map(enum_refs_in)).map(|found| (found.id, &**found)).collect()
     }
 
     pub fn column_mut(&mut self, name: &str) -> Option<&mut Column> {
@@ -148,8 +153,12 @@ pub fn bound_sequences(expr: &Expr) -> Vec<&QualifiedName> {
 
 /// The enums that the expression casts to.
 pub fn enums_in(expr: &Expr) -> impl Iterator<Item = EnumId> {
+    enum_refs_in(expr).map(|found| found.id)
+}
+
+fn enum_refs_in(expr: &Expr) -> impl Iterator<Item = &Arc<EnumRef>> {
     expr.types().into_iter().filter_map(|target| match target {
-        CastType::Resolved(data_type) => data_type.enum_ref().map(|found| found.id),
+        CastType::Resolved(data_type) => data_type.enum_ref(),
         CastType::Named(_) => None,
     })
 }

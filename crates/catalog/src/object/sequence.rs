@@ -25,6 +25,9 @@ pub struct Sequence {
     pub owner: Option<SequenceOwner>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub comment: Option<String>,
+    /// The name that it had, while its table is [dropped](super::Dropped).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped_as: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use metasrv_types::{ColumnId, DataType, Expr, NodeId, PartitionRule, QualifiedName, RegionId, RowColumn, TableId};
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, ForeignKey, Index, Key, is_default};
+use super::{Constraint, Dropped, ForeignKey, Index, Key, is_default};
 use crate::region::WalOptions;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,11 @@ pub struct Table {
     /// The highest id that a constraint or an index has had.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_constraint_id: u32,
+    /// Its latest earlier names, each with the time at which it gave that up. History lists changes by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub former_names: Vec<(QualifiedName, i64)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped: Option<Box<Dropped>>,
 }
 
 /// The table in whose regions a logical table lives. The two have one partition rule, and their routes the same nodes.
@@ -134,6 +139,8 @@ impl Table {
             comment: None,
             last_column_id: 0,
             last_constraint_id: 0,
+            former_names: Vec::new(),
+            dropped: None,
         }
     }
 

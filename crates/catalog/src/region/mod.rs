@@ -20,7 +20,9 @@ pub use call::{
 pub use change::{ColumnSource, FlatChange, OnConflict, RegionChange, RegionStep, SerialFill};
 pub use entry::{PreparedChange, RegionEffect, RegionEntry, RegionState, Transition};
 pub use mark::{History, Mark, NodeMarks, StoreMark};
-pub use moving::{MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, MoveStep, RegionMove};
+pub use moving::{
+    GatherSource, Gathering, MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, MoveStep, RegionMove,
+};
 pub use references::{Reference, ReferenceCheck, RowRules, StagedReferences, enforces_foreign_keys};
 pub use schema::{
     RegionCheck, RegionColumn, RegionIndex, RegionIndexKey, RegionIndexTarget, RegionKey, RegionSchema, WalOptions,

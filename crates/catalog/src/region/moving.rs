@@ -2,11 +2,13 @@
 //!
 //! The source goes from `Leaving` to `Sealed` and is dropped. The target goes from `Incoming` to `Complete`, and is
 //! activated only once the route names it. So at most one of them ever takes writes.
+//!
+//! A repartition is a move with many sources and many targets, and its sources are `Closed` in place of `Sealed`.
 
 use std::fmt;
 use std::sync::Arc;
 
-use metasrv_types::{NodeId, RegionId};
+use metasrv_types::{NodeId, PartitionRule, RegionId};
 use serde::{Deserialize, Serialize};
 
 use super::entry::Step;
@@ -36,8 +38,12 @@ pub enum MoveAction {
     Capture,
     /// Makes the regions on the target if need be, and copies for a moment. Repeat it until it has caught up.
     Copy(MoveSource),
+    /// Like `Copy`, for new regions that each take a share of the rows of several sources.
+    Gather(Gathering),
     /// Makes the source refuse clients and actors.
     Seal,
+    /// Like `Seal`, but sinks may still read what is left in the outbox.
+    Close,
     /// Copies the rest from a sealed source. If that has not caught up, the copy was lost: go back to `Capture`.
     Finish,
     /// Lets the target serve.
@@ -54,6 +60,26 @@ pub struct MoveSource {
     pub schemas: Vec<Arc<RegionSchema>>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gathering {
+    pub sources: Vec<GatherSource>,
+    /// Of the new regions. The sources have the same columns.
+    pub schema: Arc<RegionSchema>,
+    pub partition: PartitionRule,
+    /// The region of each partition.
+    pub regions: Vec<RegionId>,
+    /// Those of them that are not new, and so can take no row.
+    pub kept: Vec<RegionId>,
+}
+
+/// The sources on one node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GatherSource {
+    pub node: NodeId,
+    pub address: String,
+    pub regions: Vec<RegionId>,
+}
+
 /// The answer to `Copy` and `Finish`. The counts start again if the copy does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MoveProgress {
@@ -61,6 +87,9 @@ pub struct MoveProgress {
     /// The writes since the copy began that the target has yet to take.
     pub lag_bytes: u64,
     pub caught_up: bool,
+    /// About how many rows a `Gather` will copy.
+    #[serde(skip)]
+    pub rows_expected: u64,
 }
 
 /// What a [`MoveAction`] does to one region's entry.
@@ -70,6 +99,7 @@ pub enum MoveStep {
     Capture,
     Receive(Arc<RegionSchema>),
     Seal,
+    Close,
     /// Marks a copy as holding everything that its sealed source holds.
     Complete,
     Activate,
@@ -88,6 +118,7 @@ pub struct RegionMove {
 pub enum MovePhase {
     Leaving,
     Sealed,
+    Closed,
     Incoming,
     Complete,
 }
@@ -97,6 +128,7 @@ impl fmt::Display for RegionMove {
         let phase = match self.phase {
             MovePhase::Leaving => "being copied to another node",
             MovePhase::Sealed => "sealed while it moves to another node",
+            MovePhase::Closed => "closed while its table is repartitioned",
             MovePhase::Incoming => "an unfinished copy from another node",
             MovePhase::Complete => "a copy from another node that is not active yet",
         };
@@ -127,7 +159,9 @@ impl MoveCall {
                 return self.regions.iter().zip(&source.schemas).map(receive).collect();
             }
             MoveAction::Capture => MoveStep::Capture,
+            MoveAction::Gather(gathering) => MoveStep::Receive(gathering.schema.clone()),
             MoveAction::Seal => MoveStep::Seal,
+            MoveAction::Close => MoveStep::Close,
             MoveAction::Finish => MoveStep::Complete,
             MoveAction::Activate => MoveStep::Activate,
             MoveAction::Release => MoveStep::Release,
@@ -176,14 +210,15 @@ impl MoveStep {
             (_, None) => return Err("does not exist".to_owned()),
         };
         let phase = match (self, state.phase_in(id)) {
-            (Self::Capture, Some(Leaving | Sealed)) => Some(Leaving),
+            (Self::Capture, Some(Leaving | Sealed | Closed)) => Some(Leaving),
             (Self::Capture, _) => match state.settled()?.prepared {
                 Some(prepared) => return Err(format!("has change {} prepared and not finished", prepared.id)),
                 None => Some(Leaving),
             },
             (Self::Seal, Some(Leaving | Sealed)) => Some(Sealed),
-            (Self::Seal, _) => return Err("has changed since it was copied".to_owned()),
-            (Self::Release, Some(Leaving | Sealed)) => None,
+            (Self::Close, Some(Leaving | Closed)) => Some(Closed),
+            (Self::Seal | Self::Close, _) => return Err("has changed since it was copied".to_owned()),
+            (Self::Release, Some(Leaving | Sealed | Closed)) => None,
             (Self::Release, _) => return Ok((Some(state.clone()), RegionEffect::None)),
             (Self::Receive(schema), Some(Incoming | Complete)) if *schema == state.schema => Some(Incoming),
             (Self::Receive(_), _) => return Err("is on this node already".to_owned()),

@@ -34,6 +34,8 @@ pub enum Task {
     DropSchema(DropSchema),
     CreateTable(CreateTable),
     DropTable(DropObjects),
+    UndropTable(UndropTable),
+    PurgeTable(PurgeTable),
     AlterTable(AlterTable),
     CreateIndex(CreateIndex),
     RenameIndex(RenameIndex),
@@ -106,6 +108,32 @@ impl DropObjects {
     pub fn new(name: QualifiedName) -> Self {
         Self { names: vec![name], if_exists: false, cascade: false }
     }
+}
+
+/// Brings back the table that was last dropped under this name, or the one that is kept under it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UndropTable {
+    pub name: QualifiedName,
+    /// Another name for it, in its own schema.
+    pub to: Option<String>,
+}
+
+/// Deletes tables for good.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PurgeTable {
+    pub tables: DropObjects,
+    pub scope: PurgeScope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PurgeScope {
+    /// `DROP TABLE ... PURGE`.
+    Live,
+    /// `PURGE TABLE`: all that were dropped under a name, or the one that is kept under it.
+    Dropped,
+    /// The leader's own purge. It passes over a table that is poisoned, or that was dropped after this time.
+    Expired { through_micros: i64 },
 }
 
 /// `COMMENT ON`. No text, or an empty one, removes the comment.

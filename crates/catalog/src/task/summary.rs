@@ -23,6 +23,8 @@ impl Task {
             Self::DropSchema(task) => format!("DROP SCHEMA {}", list(&task.names)),
             Self::CreateTable(task) => format!("CREATE TABLE {}", task.name),
             Self::DropTable(task) => format!("DROP TABLE {}", list(&task.names)),
+            Self::UndropTable(task) => format!("UNDROP TABLE {}", task.name),
+            Self::PurgeTable(task) => format!("PURGE TABLE {}", list(&task.tables.names)),
             Self::AlterTable(task) => format!("ALTER TABLE {}", task.name),
             Self::CreateIndex(task) if task.index.name.is_empty() => format!("CREATE INDEX ON {}", task.table),
             Self::CreateIndex(task) => format!("CREATE INDEX {} ON {}", quote_identifier(&task.index.name), task.table),
@@ -51,6 +53,10 @@ impl Task {
         match self {
             Self::CreateTable(task) => vec![task.name.clone()],
             Self::DropTable(task) => task.names.clone(),
+            Self::UndropTable(task) => {
+                [task.name.clone()].into_iter().chain(task.to.iter().map(|to| task.name.sibling(to))).collect()
+            }
+            Self::PurgeTable(task) => task.tables.names.clone(),
             Self::AlterTable(task) => vec![task.name.clone()],
             Self::CreateIndex(task) => vec![task.table.clone()],
             Self::Truncate(task) => task.names.clone(),

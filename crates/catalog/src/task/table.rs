@@ -185,6 +185,7 @@ pub enum AlterAction {
     SetSchema(String),
     /// Ends the feed from a source. The table keeps its rows.
     DropConnector,
+    Repartition(PartitionRule),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

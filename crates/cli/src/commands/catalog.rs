@@ -12,7 +12,7 @@ use super::follow::start_and_follow;
 use super::{Context, qualified};
 use crate::args::SubmitArgs;
 use crate::error::{Error, Result};
-use crate::output::{Listed, count, note, one_line, shell_word};
+use crate::output::{Listed, count, note, one_line, shell_word, size};
 
 #[derive(Serialize)]
 struct RegionLine {
@@ -21,14 +21,21 @@ struct RegionLine {
     node: u64,
     location: String,
     physical_region: Option<u64>,
+    bytes: Option<u64>,
 }
 
 impl Listed for RegionLine {
-    const HEADER: &'static [&'static str] = &["ID", "TABLE", "NODE", "LOCATION"];
+    const HEADER: &'static [&'static str] = &["ID", "TABLE", "NODE", "LOCATION", "BYTES"];
 
     fn cells(&self) -> Vec<String> {
         let host = self.physical_region.map(|host| format!(" (in region {host})")).unwrap_or_default();
-        vec![self.id.to_string(), format!("{}{host}", self.table), self.node.to_string(), self.location.clone()]
+        vec![
+            self.id.to_string(),
+            format!("{}{host}", self.table),
+            self.node.to_string(),
+            self.location.clone(),
+            size(self.bytes),
+        ]
     }
 }
 
@@ -40,6 +47,7 @@ pub(super) async fn region_lines(context: &Context, table: Option<&str>) -> Resu
     let request = ListRegionsRequest {
         table: table.map(|table| context.table_name(table)).transpose()?.as_ref().map(Name::from),
         database: context.db.clone().unwrap_or_default(),
+        with_bytes: true,
     };
     let regions = context.read(context.client.regions(request)).await?.into_iter().map(|region| RegionLine {
         id: region.id,
@@ -47,6 +55,7 @@ pub(super) async fn region_lines(context: &Context, table: Option<&str>) -> Resu
         node: region.node_id,
         location: region.location,
         physical_region: region.physical_region_id,
+        bytes: region.bytes,
     });
     Ok(regions.collect())
 }

@@ -45,7 +45,8 @@ async fn dispatch(context: &Context, command: ClientCommand) -> Result {
         ClientCommand::Shard(command) => fleet::run(context, command).await,
         ClientCommand::Rows(RowsCommand::Put { table, file }) => rows::put(context, &table, &file).await,
         ClientCommand::Rows(RowsCommand::Scan { table }) => rows::scan(context, &table).await,
-        ClientCommand::Table(TableCommand::List) => table::list(context).await,
+        ClientCommand::Table(TableCommand::List { dropped: false }) => table::list(context).await,
+        ClientCommand::Table(TableCommand::List { dropped: true }) => table::list_dropped(context).await,
         ClientCommand::Table(TableCommand::Show { table }) => table::show(context, &table).await,
         ClientCommand::Region(RegionCommand::List { table }) => catalog::regions(context, table.as_deref()).await,
         ClientCommand::Region(RegionCommand::Migrate { region, to, submit }) => {
@@ -61,6 +62,10 @@ async fn dispatch(context: &Context, command: ClientCommand) -> Result {
             cluster::remove_node(context, node, lose_data).await
         }
         ClientCommand::Node(NodeCommand::Accept(args)) => recovery::accept(context, Some(args.node), args.submit).await,
+        ClientCommand::Rebalance { dry_run, submit } => cluster::rebalance(context, dry_run, submit).await,
+        ClientCommand::Freeze { reason, submit } => cluster::freeze(context, reason, submit).await,
+        ClientCommand::Unfreeze(submit) => cluster::unfreeze(context, submit).await,
+        ClientCommand::ListServers => cluster::servers(context).await,
         ClientCommand::Store(StoreCommand::Accept(submit)) => recovery::accept(context, None, submit).await,
         ClientCommand::Leader(LeaderCommand::Show) => cluster::leader(context).await,
         ClientCommand::Leader(LeaderCommand::Resign) => cluster::resign(context).await,

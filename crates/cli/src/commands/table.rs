@@ -1,14 +1,15 @@
 //! `table list` and `table show`.
 
-use metasrv_catalog::{CheckSupport, Column, Constraint, ConstraintKind, Identity, Index, IndexTarget, Table};
+use metasrv_catalog::{CheckSupport, Column, Index, Table};
 use metasrv_client::v1::{self, JobSummary, ListTablesRequest, Name, Node};
-use metasrv_types::{NodeId, quote_identifier};
+use metasrv_explain::{constraint_text, identity_text, index_text};
+use metasrv_types::NodeId;
 use serde::Serialize;
 
 use super::cluster::engine_name;
 use super::{Context, qualified};
 use crate::error::{Error, Result};
-use crate::output::{Listed, fields, indent, join, listing, one_line};
+use crate::output::{Listed, fields, indent, join, listing, one_line, size};
 
 #[derive(Serialize)]
 struct TableLine {
@@ -43,6 +44,45 @@ pub(super) async fn table_lines(context: &Context) -> Result<Vec<impl Listed>> {
         TableLine { database, schema, name, id, version, region_count, physical_table }
     });
     Ok(tables.collect())
+}
+
+#[derive(Serialize)]
+struct DroppedLine {
+    database: String,
+    schema: String,
+    name: String,
+    id: u64,
+    kept_as: String,
+    dropped_at: String,
+    kept_until: String,
+    bytes: Option<u64>,
+    nodes: Vec<u64>,
+}
+
+impl Listed for DroppedLine {
+    const HEADER: &'static [&'static str] =
+        &["DATABASE", "SCHEMA", "NAME", "KEPT AS", "DROPPED", "KEPT UNTIL", "BYTES", "NODES"];
+
+    fn cells(&self) -> Vec<String> {
+        let texts = [&self.database, &self.schema, &self.name, &self.kept_as, &self.dropped_at, &self.kept_until];
+        texts.into_iter().cloned().chain([size(self.bytes), join(&self.nodes)]).collect()
+    }
+}
+
+pub(super) async fn list_dropped(context: &Context) -> Result {
+    let request =
+        ListTablesRequest { database: context.db.clone().unwrap_or_default(), dropped: true, ..Default::default() };
+    let lines = context.read(context.client.tables(request)).await?.into_iter().map(|table| {
+        let Name { database, schema, name } = table.name.unwrap_or_default();
+        let v1::DroppedTable { kept_as, dropped_at, kept_until, bytes, node_ids } = table.dropped.unwrap_or_default();
+        let [dropped_at, kept_until] = [dropped_at, kept_until].map(|time| {
+            let mut time = time.unwrap_or_default();
+            time.nanos = 0;
+            time.to_string()
+        });
+        DroppedLine { database, schema, name, id: table.id, kept_as, dropped_at, kept_until, bytes, nodes: node_ids }
+    });
+    context.output.list(&Vec::from_iter(lines), "no dropped table is kept")
 }
 
 #[derive(Serialize)]
@@ -83,9 +123,7 @@ impl<'a> ColumnLine<'a> {
             r#type: column.data_type.to_string(),
             nullable: !column.not_null,
             default: column.default.as_ref().map(ToString::to_string),
-            identity: column
-                .identity
-                .map(|identity| if identity == Identity::Always { "always" } else { "by default" }),
+            identity: column.identity.map(identity_text),
             comment: column.comment.as_deref(),
         }
     }
@@ -222,35 +260,4 @@ fn screen(table: &Table, shown: &Shown) -> String {
     sections.push(listing(&shown.regions));
     sections.extend((!shown.jobs.is_empty()).then(|| listing(&shown.jobs)));
     sections.join("\n\n")
-}
-
-fn column_list(columns: &[String]) -> String {
-    join(columns.iter().map(|column| quote_identifier(column)))
-}
-
-/// The gist; `dump` gives every clause.
-fn constraint_text(constraint: &Constraint) -> String {
-    let text = match &constraint.kind {
-        ConstraintKind::PrimaryKey(key) => format!("PRIMARY KEY ({})", column_list(&key.columns)),
-        ConstraintKind::Unique(key) => format!("UNIQUE ({})", column_list(&key.columns)),
-        ConstraintKind::Check(condition) => format!("CHECK ({condition})"),
-        ConstraintKind::ForeignKey(key) => {
-            let (from, to) = (column_list(&key.columns), column_list(&key.referenced_columns));
-            format!("FOREIGN KEY ({from}) REFERENCES {} ({to})", key.referenced_table)
-        }
-    };
-    text + constraint.exemption()
-}
-
-fn index_text(index: &Index) -> String {
-    let keys = index.keys.iter().map(|key| {
-        let order = if key.descending { " DESC" } else { "" };
-        match &key.target {
-            IndexTarget::Column(name) => format!("{}{order}", quote_identifier(name)),
-            IndexTarget::Expression(expr) => format!("({expr}){order}"),
-        }
-    });
-    let unique = if index.unique { "UNIQUE " } else { "" };
-    let predicate = index.predicate.as_ref().map(|predicate| format!(" WHERE {predicate}")).unwrap_or_default();
-    format!("{unique}{} ({}){predicate}", index.method.name(), join(keys))
 }

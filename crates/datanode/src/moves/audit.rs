@@ -64,9 +64,8 @@ pub(super) struct Audits {
 }
 
 impl Audits {
-    pub fn new(regions: &[RegionId], schemas: &[Arc<RegionSchema>]) -> Self {
-        let received =
-            regions.iter().zip(schemas).map(|(region, schema)| (*region, (schema.clone(), Tally::default())));
+    pub fn new(regions: impl Iterator<Item = (RegionId, Arc<RegionSchema>)>) -> Self {
+        let received = regions.map(|(region, schema)| (region, (schema, Tally::default())));
         Self { received: received.collect(), running: JoinSet::new() }
     }
 

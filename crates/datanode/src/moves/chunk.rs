@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use metasrv_catalog::region::{MovePhase, RegionEntry, RegionState};
+use metasrv_catalog::region::{MovePhase, RegionColumn, RegionEntry, RegionState};
 use metasrv_stream::regions::Access;
 use metasrv_stream::regions::state::{Belongings, Chunk, Log, Mark, Storage, ledgers_agree};
-use metasrv_types::{RegionId, StateTableId, Value};
+use metasrv_types::{Notation, RegionId, StateTableId, Value};
 use tokio::sync::mpsc;
 
 use crate::engine::{Batch, TextRow};
@@ -23,6 +23,7 @@ pub(crate) enum CopyChunk {
     Marks(StateTableId, Vec<Mark>),
     End,
     Put(Vec<TextRow>),
+    Delete(Vec<TextRow>),
     Access(Access),
     FinalLedger(String),
 }
@@ -130,6 +131,7 @@ pub(crate) async fn store<S: Storage<Error = Fault>>(
 ) -> Result<()> {
     match chunk {
         CopyChunk::Rows(rows) => storage.upsert(&values(state, rows)?).await,
+        CopyChunk::Delete(keys) => storage.delete(&key_values(state, keys)?).await,
         CopyChunk::Ledger(ledger) => storage.save(Some(ledger)).await,
         CopyChunk::Records(log, records) => storage.append(log, records).await,
         CopyChunk::Marks(input, marks) => storage.mark(input, marks).await,
@@ -144,6 +146,15 @@ pub(crate) async fn store<S: Storage<Error = Fault>>(
 pub(crate) fn values(state: &RegionState, texts: Vec<TextRow>) -> Result<Vec<Vec<Value>>> {
     let Batch { rows, misfit } = Batch::read(state, texts)?;
     misfit.map_or(Ok(rows), Err)
+}
+
+fn key_values(state: &RegionState, keys: Vec<TextRow>) -> Result<Vec<Vec<Value>>> {
+    let schema = &state.schema;
+    let columns = || schema.primary_key.iter().flat_map(|key| &key.columns).filter_map(|id| schema.column(*id));
+    let value = |(column, text): (&RegionColumn, Option<String>)| {
+        text.map_or(Ok(Value::Null), |text| Value::read(&column.data_type, &text, &Notation::STORED))
+    };
+    keys.into_iter().map(|key| columns().zip(key).map(value).collect()).collect::<Result<_, _>>().map_err(Fault::failed)
 }
 
 /// A sink would miss records, or get some twice, from a copy whose offsets differ.

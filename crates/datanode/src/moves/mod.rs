@@ -6,6 +6,8 @@
 
 mod audit;
 mod chunk;
+mod fetcher;
+mod gather;
 mod incoming;
 mod outgoing;
 mod pacer;
@@ -23,12 +25,14 @@ use metasrv_catalog::region::{
     MoveAction, MoveCall, MovePhase, MoveProgress, MoveStep, RegionAction, RegionCall, RegionError, RegionErrorKind,
     RegionOutcome, RegionState,
 };
+use metasrv_stream::regions::state::StateChange;
 use metasrv_stream::regions::{Access, Reply, Request};
 use metasrv_types::RegionId;
 use parking_lot::Mutex;
 
 pub(crate) use self::chunk::{CopyChunk, CopyChunks, Pause, Transfer, check_final, export, receiving, store, values};
-use self::incoming::Incoming;
+use self::gather::Gatherer;
+use self::incoming::{Copier, Incoming};
 use self::outgoing::Outgoing;
 use self::scans::Scans;
 pub(crate) use self::service::MoveService;
@@ -38,29 +42,36 @@ use crate::fault::{Fault, Result};
 use crate::limits::REGIONS_AT_ONCE;
 use crate::locks::RegionLocks;
 
+/// A copy, with the id and the regions of its move.
+type Kept = (String, Vec<RegionId>, Incoming);
+
 #[derive(Default)]
 pub(crate) struct Moves {
     /// Held from before a write until it is spooled, and while a snapshot is pinned.
     write_order: RegionLocks,
-    /// Under each region of the group.
-    outgoing: Mutex<HashMap<RegionId, Arc<Outgoing>>>,
+    /// Under each region of the group. A repartition has a copy for each node that gathers.
+    outgoing: Mutex<HashMap<RegionId, Vec<Arc<Outgoing>>>>,
     /// Under the first region of the group. A call takes its copy out, and puts it back only if it can go on.
-    incoming: Mutex<HashMap<RegionId, Incoming>>,
+    incoming: Mutex<HashMap<RegionId, Kept>>,
     /// Held for the whole of a `Copy` or a `Finish`.
     pulls: RegionLocks,
     scans: Scans,
 }
 
 impl Moves {
-    fn outgoing(&self, region: RegionId) -> Option<Arc<Outgoing>> {
-        self.outgoing.lock().get(&region).cloned()
+    fn outgoing(&self, region: RegionId) -> Vec<Arc<Outgoing>> {
+        self.outgoing.lock().get(&region).cloned().unwrap_or_default()
     }
 
     /// Ends the copy of a region that has changed in a way that the spool does not show.
-    pub fn interrupt(&self, region: RegionId) {
-        if let Some(outgoing) = self.outgoing(region) {
-            outgoing.close();
-        }
+    fn interrupt(&self, region: RegionId) {
+        self.outgoing(region).iter().for_each(|outgoing| outgoing.close());
+    }
+
+    /// A repartition's barrier seals the jobs' inputs. Its copies do not mind, since they read the ledgers last.
+    pub fn after_state_change(&self, region: RegionId, change: StateChange) {
+        let minds = |copy: &&Arc<Outgoing>| copy.gatherer.is_none() || !matches!(change, StateChange::Seal(_));
+        self.outgoing(region).iter().filter(minds).for_each(|copy| copy.close());
     }
 
     pub fn after_call(&self, call: &RegionCall, outcomes: &[RegionOutcome]) {
@@ -68,7 +79,9 @@ impl Moves {
             |error: &RegionError| matches!(error.kind, RegionErrorKind::StaleFence | RegionErrorKind::StaleTerm);
         for RegionOutcome { region, .. } in outcomes.iter().filter(|it| !it.result.as_ref().is_err_and(is_late)) {
             match call.action {
-                RegionAction::Move(MoveStep::Seal) => self.outgoing(*region).iter().for_each(|it| it.pacer.stop()),
+                RegionAction::Move(MoveStep::Seal | MoveStep::Close) => {
+                    self.outgoing(*region).iter().for_each(|it| it.pacer.stop())
+                }
                 RegionAction::Move(MoveStep::Release) => self.interrupt(*region),
                 RegionAction::Move(_) | RegionAction::Undo => {}
                 _ => {
@@ -80,7 +93,7 @@ impl Moves {
     }
 
     pub fn close(&self) {
-        self.outgoing.lock().values().for_each(|outgoing| outgoing.close());
+        self.outgoing.lock().values().flatten().for_each(|outgoing| outgoing.close());
     }
 
     /// Runs a write, and spools it if the region is being copied.
@@ -92,20 +105,21 @@ impl Moves {
         perform: impl FnOnce(W) -> F,
     ) -> Result<T> {
         let paced = self.outgoing(region);
-        let _turn = match &paced {
-            Some(outgoing) => outgoing.turn().await,
-            None => None,
-        };
+        let mut _turns = Vec::new();
+        for outgoing in &paced {
+            _turns.push(outgoing.turn().await);
+        }
         let _order = self.write_order.lock(region).await?;
-        let Some(outgoing) = self.outgoing(region).filter(|outgoing| outgoing.follows(region)) else {
-            return perform(write).await;
-        };
-        let chunk = describe(&write);
+        let mut copies = self.outgoing(region);
+        copies.retain(|outgoing| outgoing.follows(region));
+        let chunks: Vec<_> = copies.iter().map(|_| describe(&write)).collect();
         let result = perform(write).await;
-        match result.as_ref().map(drop).map_err(Fault::kind) {
-            Ok(()) => outgoing.record(region, chunk).await,
-            Err(RegionErrorKind::Unavailable) => outgoing.close(),
-            Err(_) => {}
+        for (outgoing, chunk) in copies.iter().zip(chunks) {
+            match result.as_ref().map(drop).map_err(Fault::kind) {
+                Ok(()) => outgoing.record(region, chunk).await,
+                Err(RegionErrorKind::Unavailable) => outgoing.close(),
+                Err(_) => {}
+            }
         }
         result
     }
@@ -122,7 +136,12 @@ impl Datanode {
     async fn move_here(&self, call: &MoveCall) -> Result<MoveProgress, RegionError> {
         self.check_identity(&call.cluster_id, call.node).await?;
         match (&call.action, call.regions.first()) {
-            (MoveAction::Copy(source), Some(first)) => self.copy(call, source, *first).await,
+            (MoveAction::Copy(source), Some(first)) => {
+                self.copy(call, *first, || Copier::new(self, call, source).map(|it| Incoming::Copy(it.into()))).await
+            }
+            (MoveAction::Gather(plan), Some(first)) => {
+                self.copy(call, *first, || Gatherer::new(self, call, plan).map(|it| Incoming::Gather(it.into()))).await
+            }
             (MoveAction::Finish, Some(first)) => self.finish(call, *first).await,
             _ => self.take_steps(call.region_calls()).await.map(|()| MoveProgress::default()),
         }

@@ -26,6 +26,8 @@ use crate::limits::{MOVE_IDLE_TIMEOUT, MOVE_SLICE, MOVE_SPOOL_BYTES, MOVE_WRITES
 pub(super) struct Outgoing {
     move_id: String,
     copy_id: String,
+    /// Set in a repartition.
+    pub gatherer: Option<u64>,
     regions: Vec<RegionId>,
     /// Filled as fast as the engine reads, so that a slow target does not keep a snapshot pinned.
     snapshots: Spool,
@@ -49,12 +51,17 @@ impl Datanode {
         let first = RegionId(request.region_ids.first().copied().unwrap_or_default());
         let outgoing = match request.page {
             0 => self.start_copy(&request).await.map_err(|fault| fault.in_region(first))?,
-            _ => self.moves().outgoing(first).filter(|it| it.copy_id == request.copy_id).ok_or_else(lost)?,
+            _ => self.moves().outgoing(first).into_iter().find(|it| it.copy_id == request.copy_id).ok_or_else(lost)?,
         };
         let (page, next) = (request.page, request.page.wrapping_add(1));
         outgoing.next_page.compare_exchange(page, next, Ordering::AcqRel, Ordering::Acquire).map_err(|_| lost())?;
         *outgoing.fetched.lock() = Instant::now();
-        let page = outgoing.page(self, request.finishing).await.map_err(|fault| fault.in_region(first));
+        let mut page = outgoing.page(self, &request).await.map_err(|fault| fault.in_region(first));
+        if let (Ok(page), 0, Some(_)) = (&mut page, request.page, outgoing.gatherer) {
+            for region in &outgoing.regions {
+                page.estimated_rows += self.engine().estimate_rows(*region).await.unwrap_or(0);
+            }
+        }
         let failure = outgoing.failure.lock().clone();
         failure.map_or(page, Err)
     }
@@ -67,6 +74,7 @@ impl Datanode {
         let outgoing = Arc::new(Outgoing {
             move_id: request.move_id.clone(),
             copy_id: request.copy_id.clone(),
+            gatherer: request.gathering_node_id,
             regions,
             snapshots: spool()?,
             snapshots_spooled: AtomicBool::new(false),
@@ -82,9 +90,11 @@ impl Datanode {
         });
         let mut all = self.moves().outgoing.lock();
         for region in &outgoing.regions {
-            if let Some(replaced) = all.insert(*region, outgoing.clone()) {
-                replaced.close();
-            }
+            let copies = all.entry(*region).or_default();
+            let is_replaced =
+                |it: &mut Arc<Outgoing>| it.move_id != outgoing.move_id || it.gatherer == outgoing.gatherer;
+            copies.extract_if(.., is_replaced).for_each(|replaced| replaced.close());
+            copies.push(outgoing.clone());
         }
         tokio::spawn(outgoing.clone().run(self.clone()));
         Ok(outgoing)
@@ -142,7 +152,10 @@ impl Outgoing {
             () = self.closed.cancelled() => {}
             () = self.abandoned() => self.close(),
         }
-        node.moves().outgoing.lock().retain(|_, outgoing| !Arc::ptr_eq(outgoing, &self));
+        node.moves().outgoing.lock().retain(|_, copies| {
+            copies.retain(|outgoing| !Arc::ptr_eq(outgoing, &self));
+            !copies.is_empty()
+        });
     }
 
     async fn abandoned(&self) {
@@ -201,10 +214,18 @@ impl Outgoing {
         Ok(())
     }
 
-    async fn page(&self, node: &Datanode, finishing: bool) -> Result<v1::MoveFetchResponse> {
+    async fn page(&self, node: &Datanode, request: &v1::MoveFetchRequest) -> Result<v1::MoveFetchResponse> {
+        let v1::MoveFetchRequest { finishing, snapshots_only, .. } = *request;
         if let Some(records) = self.snapshot_page().await? {
             let (chunks, lag_bytes) = (decode(&records)?, self.writes.bytes());
             return Ok(v1::MoveFetchResponse { pieces: chunks, lag_bytes, ..Default::default() });
+        }
+        if snapshots_only {
+            return Ok(v1::MoveFetchResponse {
+                snapshots_done: true,
+                lag_bytes: self.writes.bytes(),
+                ..Default::default()
+            });
         }
         let sealed = finishing && self.is_sealed(node).await?;
         let records = self.writes.take(MOVE_WRITES_PAGE_BYTES).await?;
@@ -215,7 +236,7 @@ impl Outgoing {
         let mut row_counts = Vec::new();
         if sealed && lag_bytes == 0 {
             let written = self.written.lock().clone();
-            for region in written {
+            for region in written.into_iter().filter(|_| self.gatherer.is_none()) {
                 if node.state(region).await?.is_some_and(|state| has_loose_key(&state.schema)) {
                     row_counts.push((region.0, node.count_sealed(region).await?));
                 }
@@ -227,7 +248,14 @@ impl Outgoing {
             }
         }
         let row_counts = row_counts.into_iter().collect();
-        Ok(v1::MoveFetchResponse { pieces: chunks, snapshots_done: true, lag_bytes, sealed, row_counts })
+        Ok(v1::MoveFetchResponse {
+            pieces: chunks,
+            snapshots_done: true,
+            lag_bytes,
+            sealed,
+            row_counts,
+            estimated_rows: 0,
+        })
     }
 
     /// `None` once the snapshots have all been given. A page is empty if the engine is slow to read.
@@ -254,7 +282,7 @@ impl Outgoing {
     async fn is_sealed(&self, node: &Datanode) -> Result<bool> {
         for &region in &self.regions {
             let _order = node.moves().write_order.lock(region).await?;
-            if node.phase(region, &self.move_id).await? != Some(MovePhase::Sealed) {
+            if !matches!(node.phase(region, &self.move_id).await?, Some(MovePhase::Sealed | MovePhase::Closed)) {
                 return Ok(false);
             }
         }
@@ -268,7 +296,7 @@ fn decode(records: &[Vec<u8>]) -> Result<Vec<v1::MovePiece>> {
 
 fn require_leaving(phase: Option<MovePhase>) -> Result<()> {
     match phase {
-        Some(MovePhase::Leaving | MovePhase::Sealed) => Ok(()),
+        Some(MovePhase::Leaving | MovePhase::Sealed | MovePhase::Closed) => Ok(()),
         _ => Err(Fault::failed("it is not leaving this node in that move")),
     }
 }

@@ -4,11 +4,12 @@ use metasrv_catalog::region::{MoveCall, RegionError, RegionErrorKind};
 use metasrv_proto::limits::MAX_MESSAGE_BYTES;
 use metasrv_proto::v1;
 use metasrv_proto::v1::region_move_service_server::{RegionMoveService, RegionMoveServiceServer};
-use metasrv_types::NodeId;
+use metasrv_types::{NodeId, RegionId};
 use tonic::{Request, Response, Status};
 
 use crate::Datanode;
 use crate::log::{CallLog, move_action_name, procedure_of};
+use crate::node::whole_node;
 use crate::service::status;
 
 pub(crate) struct MoveService(Datanode);
@@ -33,6 +34,17 @@ impl RegionMoveService for MoveService {
             Err(error) => Err(RegionError::new(RegionErrorKind::Failed, format!("malformed call: {error}"))),
         };
         Ok(Response::new(result.into()))
+    }
+
+    async fn measure(&self, request: Request<v1::MeasureRequest>) -> Result<Response<v1::MeasureResponse>, Status> {
+        let v1::MeasureRequest { cluster_id, node_id, all, region_ids } = request.into_inner();
+        self.0.check_identity(&cluster_id, NodeId(node_id)).await.map_err(status)?;
+        let sizes = self.0.sizes().await.map_err(|fault| status(whole_node(fault)))?;
+        let bytes = match all {
+            true => sizes.iter().map(|(region, bytes)| (region.0, *bytes)).collect(),
+            false => region_ids.into_iter().filter_map(|id| Some((id, *sizes.get(&RegionId(id))?))).collect(),
+        };
+        Ok(Response::new(v1::MeasureResponse { total_bytes: sizes.values().sum(), bytes }))
     }
 
     async fn fetch(&self, request: Request<v1::MoveFetchRequest>) -> Result<Response<v1::MoveFetchResponse>, Status> {

@@ -26,6 +26,7 @@ pub(super) fn encode(region: RegionId, chunk: CopyChunk) -> v1::MovePiece {
         }),
         CopyChunk::End => Sent::End(()),
         CopyChunk::Put(texts) => Sent::Put(rows(texts)),
+        CopyChunk::Delete(keys) => Sent::Delete(rows(keys)),
         CopyChunk::Access(access) => {
             Sent::Access(encode_access(String::new(), Route { region, node: NodeId::default() }, access))
         }
@@ -50,6 +51,7 @@ pub(super) fn decode(message: v1::MovePiece) -> Result<CopyChunk, InvalidMessage
         }
         Some(Sent::End(())) => CopyChunk::End,
         Some(Sent::Put(texts)) => CopyChunk::Put(rows(texts)),
+        Some(Sent::Delete(keys)) => CopyChunk::Delete(rows(keys)),
         Some(Sent::Access(access)) => CopyChunk::Access(decode_access(access)?),
         Some(Sent::FinalLedger(ledger)) => CopyChunk::FinalLedger(ledger),
         _ => return Err(InvalidMessage::new("is of a kind that this metasrv does not know").within("piece")),

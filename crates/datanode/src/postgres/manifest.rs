@@ -127,6 +127,17 @@ impl Manifest {
         Ok(session.table(&sql).await?.into_iter().filter_map(|[id]| id.parse().ok().map(RegionId)).collect())
     }
 
+    pub async fn sizes(&self, session: &Session) -> Result<Vec<(RegionId, u64)>> {
+        let sql = format!(
+            "BEGIN;
+             SELECT substr(relname, 2), coalesce(pg_total_relation_size(oid), 0) FROM pg_class
+              WHERE relnamespace = '{}'::regnamespace AND relkind = 'r' AND relname ~ '^r[0-9]+$'",
+            self.namespace
+        );
+        let size = |[id, bytes]: [String; 2]| Some((RegionId(id.parse().ok()?), bytes.parse().ok()?));
+        Ok(session.table(&sql).await?.into_iter().filter_map(size).collect())
+    }
+
     pub async fn close(&self) {
         self.owner.lock().await.take();
     }

@@ -233,6 +233,12 @@ impl Engine for Postgres {
         self.finish(lease, region, result).await
     }
 
+    async fn sizes(&self) -> Result<Vec<(RegionId, u64)>> {
+        let mut lease = self.pool.lease().await?;
+        let sizes = self.manifest.sizes(&lease).await;
+        lease.finish(sizes).await
+    }
+
     async fn estimate_rows(&self, region: RegionId) -> Result<u64> {
         let lease = self.pool.lease().await?;
         let site = self.site(&lease, region);

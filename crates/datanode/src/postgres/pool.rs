@@ -118,7 +118,9 @@ impl From<&DbError> for Fault {
             _ if *state == SqlState::LOCK_NOT_AVAILABLE => Fault::busy(message),
             _ if DRIFT.contains(state) => Fault::drifted(message),
             _ if *state == SqlState::INSUFFICIENT_PRIVILEGE => Fault::failed(message),
-            _ if matches!(*state, SqlState::DISK_FULL | SqlState::CONFIGURATION_LIMIT_EXCEEDED) => Fault::Full(message),
+            _ if matches!(*state, SqlState::DISK_FULL | SqlState::CONFIGURATION_LIMIT_EXCEEDED) => {
+                Fault::Full(format!("{message}. {}", crate::space::way_to_space!()))
+            }
             // Deadlocks and failures to serialize.
             "40" => Fault::busy(message),
             // Connections, a standby or an ended transaction, resources, shutdowns, I/O.

@@ -134,9 +134,13 @@ impl Runner<'_> {
         );
         for (index, [schema]) in record::rows(self.link, &sql).await?.into_iter().enumerate() {
             self.watch.begin(&schema, index);
-            self.drop_indexes(self.built(&schema).await?.into_iter().map(|[name, _]| name)).await?;
-            self.clear_begun(&schema).await?;
+            self.undo_index_build(&schema).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn undo_index_build(&self, schema: &str) -> Result<()> {
+        self.drop_indexes(self.built(schema).await?.into_iter().map(|[name, _]| name)).await?;
+        self.clear_begun(schema).await
     }
 }

@@ -114,6 +114,13 @@ impl Runner<'_> {
                 return Err(moved(schema, &message));
             }
         }
+        // A shard that was restored may still hold the index of a change that has since been undone.
+        let is_stale = |schema| records[schema].begun.as_ref().is_some_and(|begun| *begun != change);
+        if work.mode != Mode::Rehearse {
+            for schema in lacking.iter().filter(|schema| is_stale(*schema)) {
+                self.undo_index_build(schema).await?;
+            }
+        }
         Ok((lacking, begun))
     }
 

@@ -92,6 +92,12 @@ impl Folder {
         Ok(regions)
     }
 
+    /// The length of each region's file, and whether it has a log beside it.
+    pub fn file_sizes(&self) -> Result<Vec<(RegionId, u64, bool)>> {
+        let length = |region, suffix| self.path_with(region, suffix).metadata().map_or(0, |file| file.len());
+        Ok(self.regions()?.into_iter().map(|region| (region, length(region, ""), length(region, "-wal") > 0)).collect())
+    }
+
     /// Takes the region's file, if it has one. The caller holds the region's lock.
     pub fn open(&self, region: RegionId) -> Result<Option<RegionFile>> {
         let path = self.region_path(region);

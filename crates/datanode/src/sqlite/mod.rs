@@ -333,6 +333,18 @@ impl Engine for Sqlite {
         self.with_region(region, move |region| region.find(version, search)).await
     }
 
+    async fn sizes(&self) -> Result<Vec<(RegionId, u64)>> {
+        let storage = self.storage.clone();
+        let mut sizes = Vec::new();
+        for (region, bytes, has_log) in tokio::task::spawn_blocking(move || storage.folder.file_sizes()).await?? {
+            // A log holds both new pages and copies of old ones, so only SQLite knows how large the file will be.
+            let with_log =
+                if has_log { self.with_region(region, |region| region.bytes()).await.ok().flatten() } else { None };
+            sizes.push((region, with_log.unwrap_or(bytes)));
+        }
+        Ok(sizes)
+    }
+
     async fn estimate_rows(&self, region: RegionId) -> Result<u64> {
         self.with_region(region, |region| region.estimate_rows()).await
     }

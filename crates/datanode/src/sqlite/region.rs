@@ -350,6 +350,12 @@ impl<'a> Region<'a> {
         rows::page(&self.file()?.connection, &Layout::new(&schema), start)
     }
 
+    pub fn bytes(&mut self) -> Result<Option<u64>> {
+        const SIZE: &str = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        let size = self.written_file()?.map(|file| file.connection.query_row(SIZE, [], |row| row.get(0)));
+        Ok(size.transpose()?.map(i64::unsigned_abs))
+    }
+
     pub fn entry(&self) -> Option<&RegionEntry> {
         self.entry.as_deref()
     }

@@ -18,7 +18,7 @@ use super::layout;
 use crate::fault::{Fault, Result};
 use crate::limits::{SQLITE_KEPT_LOG_BYTES, SQLITE_MIN_FREE_BYTES, SQLITE_RESERVE_BYTES};
 
-pub(super) const DISK_FULL: &str = "the datanode's disk is full. Free some space there, or drop a table";
+pub(super) const DISK_FULL: &str = concat!("the datanode's disk is full. ", crate::space::way_to_space!());
 
 /// A page in the log, with its header.
 const FRAME_BYTES: u64 = 4096 + 24;

@@ -108,7 +108,7 @@ impl Datanode {
         let call = &Arc::new(fencing(&call.cluster_id, call.node, call.fence, call.floor, &[]));
         let one = |region| async move {
             let changed = self.engine().change_state(call, region, state, change).await;
-            self.moves().interrupt(region);
+            self.moves().after_state_change(region, change);
             self.streams().watchers.wake(region);
             changed.map_err(|fault| fault.in_region(region))
         };

@@ -10,7 +10,7 @@ use metasrv_procedure::{Context, StepError};
 use metasrv_types::{JobId, QualifiedName};
 use serde_json::{Value, json};
 
-use super::{Finish, Planned, replace_stream_job, stage};
+use super::{Finish, Planned, repartition, replace_stream_job, stage};
 use crate::limits::MAX_OUTPUT_TABLES;
 use crate::poison::PoisonDetail;
 use crate::state::TermState;
@@ -22,7 +22,10 @@ pub(super) async fn run(
     planned: &Planned,
 ) -> Result<(Finish, Value), StepError> {
     let mut change = planned.change.clone();
-    replace_stream_job::seal(state, context, &mut change.jobs).await?;
+    match &change.repartition {
+        Some(plan) => repartition::cut_over(state, context, plan, &mut change.jobs).await?,
+        None => replace_stream_job::seal(state, context, &mut change.jobs).await?,
+    }
     change.edits = change.all_edits(&state.catalog.snapshot());
 
     let mut finish = remainder(&change);
@@ -42,7 +45,7 @@ pub(super) async fn run(
 
 /// The tables that a change leaves behind.
 pub(crate) fn output(change: &Change) -> Value {
-    let tables = change.tables().take(MAX_OUTPUT_TABLES);
+    let tables = change.tables().filter(|table| table.dropped.is_none()).take(MAX_OUTPUT_TABLES);
     let tables =
         tables.map(|table| json!({ "name": table.name.to_string(), "id": table.id, "version": table.version }));
     json!({ "changed": true, "tables": tables.collect::<Vec<_>>() })
@@ -61,6 +64,7 @@ fn remainder(change: &Change) -> Finish {
         late_state_tables: stage::late_state_tables(change).into_iter().map(|(_, table)| table.id).collect(),
         jobs: jobs.collect(),
         drops: drops().cloned().collect(),
+        repartition: change.repartition.clone(),
         ..Finish::default()
     };
     for work in &change.jobs {

@@ -39,5 +39,6 @@ pub(super) async fn create_regions(state: &TermState, context: &mut Context, cha
 /// The room that the new regions take on their nodes, for a leader that did not plan them itself.
 pub(super) fn placement(state: &Arc<TermState>, change: &Change) -> Placement {
     let routes = change.regions.iter().filter(|work| work.creates()).flat_map(|work| &work.routes);
+    let routes = routes.chain(change.repartition.iter().flat_map(|plan| &plan.targets));
     Placement::new(state, routes.map(|route| route.node).collect())
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use metasrv_catalog::job::Job;
 use metasrv_catalog::region::{RegionAction, RegionChange, RegionStep};
-use metasrv_catalog::{Catalog, RegionWork, WorkAction};
+use metasrv_catalog::{Catalog, RegionWork, Repartition, WorkAction};
 use metasrv_procedure::{Context, Poison, ProcedureId, StepError};
 use metasrv_types::{QualifiedName, StateTableId};
 use serde::{Deserialize, Serialize};
 
-use crate::datanodes::{self, Answer, Cleanup, Work};
+use super::repartition;
+use crate::datanodes::{self, Answer, Cleanup, Work, refusal_of};
 use crate::limits::MAX_KEPT_ITEMS;
 use crate::poison::{self, Intent, PoisonDetail};
 use crate::state::TermState;
@@ -31,6 +32,8 @@ pub(crate) struct Finish {
     pub drops: Vec<RegionWork>,
     #[serde(skip_serializing_if = "Cleanup::is_empty")]
     pub cleanup: Cleanup,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repartition: Option<Arc<Repartition>>,
     /// Some of it is left from a procedure that was given up.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub was_poisoned: bool,
@@ -47,9 +50,9 @@ impl Finish {
     /// The next step that has work.
     pub fn step_after(&self, done: Option<FinishStep>) -> Option<FinishStep> {
         let steps = [
-            (FinishStep::ApplyRegions, !self.alters.is_empty()),
+            (FinishStep::ApplyRegions, self.alters.iter().any(RegionWork::is_staged) || self.repartition.is_some()),
             (FinishStep::StartActors, !self.jobs.is_empty()),
-            (FinishStep::DropRemains, !self.drops.is_empty() || !self.cleanup.is_empty()),
+            (FinishStep::DropRemains, !self.only_retires() || !self.cleanup.is_empty()),
         ];
         steps.into_iter().find(|(step, has_work)| *has_work && Some(*step) > done).map(|(step, _)| step)
     }
@@ -70,7 +73,12 @@ impl Finish {
                 datanodes::attach(state, context, late).await?;
                 Ok(datanodes::start_actors(state, context, self.jobs.clone()).await?)
             }
-            FinishStep::DropRemains => self.drop_remains(state, context).await,
+            FinishStep::DropRemains => {
+                // A new region may have been lost while an old one's node was down, and then that has the last copy.
+                self.activate(state, context, planner).await?;
+                let dropped = self.drop_remains(state, context).await;
+                self.hide(state, context, planner).await.and(dropped)
+            }
         }
     }
 
@@ -78,13 +86,39 @@ impl Finish {
         // A sink that the change drops must not pass on any of it.
         let dropped: Vec<_> = self.cleanup.dropped.iter().map(Arc::as_ref).collect();
         datanodes::stop_actors(state, context, &dropped).await?;
-        let alters = state.restore_hook.unapplied(state, planner, self.alters.clone()).await?;
+        self.activate(state, context, planner).await?;
+        let staged = self.alters.iter().filter(|work| work.is_staged()).cloned().collect();
+        let alters = state.restore_hook.unapplied(state, planner, staged).await?;
         let applies = alters.iter().filter_map(|work| {
             let apply = Work::of(work, RegionAction::Apply(work.alter()?.clone()));
             Some(Work { first_values: &work.first_values, ..apply })
         });
         let applies: Vec<_> = applies.collect();
         datanodes::dispatch_for(state, context, &datanodes::change_id(planner), &applies).await.map(drop)
+    }
+
+    async fn activate(&self, state: &TermState, context: &mut Context, planner: ProcedureId) -> Answer {
+        let Some(plan) = &self.repartition else { return Ok(()) };
+        repartition::activate(state, context, plan, planner).await
+    }
+
+    /// Has the regions of dropped tables turn their clients away. A broken region must not keep its table from being
+    /// dropped, and takes no writes anyway.
+    async fn hide(&self, state: &TermState, context: &mut Context, planner: ProcedureId) -> Answer {
+        let (id, hidden) = (datanodes::change_id(planner), self.alters.iter().filter(|work| work.hides));
+        let applies: Vec<_> =
+            hidden.filter_map(|work| Some(Work::of(work, RegionAction::Apply(work.alter()?.clone())))).collect();
+        if refusal_of(datanodes::dispatch_for(state, context, &id, &applies).await)?.is_some() {
+            for work in &applies {
+                for route in work.routes.chunks(1) {
+                    let alone = [Work::new(work.table, route, work.action.clone())];
+                    if let Some(cause) = refusal_of(datanodes::dispatch_for(state, context, &id, &alone).await)? {
+                        context.warn(format!("{cause}. Repair the table before an UNDROP, or purge it"));
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Neither half waits for the other: a source that is down must not keep regions, nor a node that is down a slot.
@@ -102,7 +136,7 @@ impl Finish {
 
     /// Whether all that remains to drop is the old side of a replacement.
     pub fn only_retires(&self) -> bool {
-        self.drops.is_empty() && self.cleanup.dropped.is_empty()
+        self.drops.is_empty() && self.cleanup.dropped.is_empty() && !self.alters.iter().any(|work| work.hides)
     }
 
     /// What history keeps of a change that inserted rows: its other steps, for a repair to repeat on a region that has
@@ -144,6 +178,9 @@ impl Finish {
                 detail.unfinished.push(serde_json::to_string(work).expect("work serializes"));
             }
         }
+        if let Some(plan) = &self.repartition {
+            details.entry(plan.table.clone()).or_default().add_repartition(plan);
+        }
         let Cleanup { dropped, undone, retired, disconnected, .. } = self.cleanup.clone();
         let mut share =
             |job: &Job, add: &dyn Fn(&mut Cleanup)| add(&mut details.entry(job.name.clone()).or_default().cleanup);
@@ -157,7 +194,8 @@ impl Finish {
 
     /// Takes back a table's share. Of a change that never committed, that is only what its Stage left behind.
     pub fn add_poison(&mut self, table: &QualifiedName, poison: &Poison, catalog: &Catalog) -> Result<(), StepError> {
-        let PoisonDetail { mut regions, intents, is_committed, cleanup, unfinished, .. } = PoisonDetail::of(poison)?;
+        let PoisonDetail { mut regions, intents, is_committed, cleanup, unfinished, repartition, .. } =
+            PoisonDetail::of(poison)?;
         if is_committed && unfinished.is_empty() && intents.iter().any(|it| matches!(it, Intent::Alter { .. })) {
             return Err(poison::unreadable(poison, "its record could not be read when it was abandoned"));
         }
@@ -167,6 +205,7 @@ impl Finish {
         regions.retain(|route| catalog.table_by_region(route.region).is_none());
         self.drops.extend((!regions.is_empty()).then(|| RegionWork::new(table.clone(), regions, WorkAction::Drop)));
         self.cleanup.extend(cleanup);
+        self.repartition = self.repartition.take().or(repartition.filter(|_| is_committed));
         self.was_poisoned = true;
         Ok(())
     }

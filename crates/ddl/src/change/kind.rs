@@ -11,15 +11,21 @@ use crate::{Statement, TYPE_PREFIX};
 pub(crate) enum Kind {
     /// A lone statement, such as `CreateTable`.
     Statement(TaskKind),
-    /// A lone statement, once its plan turns out to create a job or to replace one.
+    /// A lone statement, once its plan turns out to create a job, to replace one, or to fill new regions.
     CreateStreamJob,
     ReplaceStreamJob,
+    RepartitionTable,
     Transaction,
 }
 
 impl Kind {
     pub fn all() -> impl Iterator<Item = Self> {
-        TaskKind::iter().map(Self::Statement).chain([Self::CreateStreamJob, Self::ReplaceStreamJob, Self::Transaction])
+        TaskKind::iter().map(Self::Statement).chain([
+            Self::CreateStreamJob,
+            Self::ReplaceStreamJob,
+            Self::RepartitionTable,
+            Self::Transaction,
+        ])
     }
 
     pub fn of(statements: &[Statement]) -> Self {
@@ -27,8 +33,9 @@ impl Kind {
     }
 
     pub fn for_change(self, change: &Change) -> Self {
-        let drops = || change.regions.iter().any(|work| work.drops());
+        let drops = || change.regions.iter().any(|work| work.drops() || work.hides);
         match self {
+            _ if change.repartition.is_some() => Self::RepartitionTable,
             Self::Statement(_) if change.replacements().next().is_some() && !drops() => Self::ReplaceStreamJob,
             Self::Statement(_) if change.jobs.iter().any(|work| matches!(work, JobWork::Create(_))) => {
                 Self::CreateStreamJob
@@ -42,6 +49,7 @@ impl Kind {
             Self::Statement(kind) => format!("{TYPE_PREFIX}{kind}"),
             Self::CreateStreamJob => format!("{TYPE_PREFIX}CreateStreamJob"),
             Self::ReplaceStreamJob => format!("{TYPE_PREFIX}ReplaceStreamJob"),
+            Self::RepartitionTable => format!("{TYPE_PREFIX}RepartitionTable"),
             Self::Transaction => format!("{TYPE_PREFIX}Transaction"),
         }
     }
@@ -54,6 +62,7 @@ impl Kind {
             Step::Stage(StageStep::CreateRegions, _) if self != Self::CreateStreamJob => "DatanodeCreateRegions",
             Step::Stage(StageStep::CreateRegions | StageStep::PrepareRegions, _) => "DatanodePrepareRegions",
             Step::Stage(StageStep::BuildActors, _) => "BuildActors",
+            Step::Stage(StageStep::CopyRows, _) => "DatanodeCopyRows",
             Step::Commit(planned) if planned.change.replacements().next().is_some() => "Barrier",
             Step::Commit(_) if creates => "CreateMetadata",
             Step::Commit(_) => "UpdateMetadata",

@@ -7,8 +7,8 @@
 //! | [`commit`] | one store transaction, which is the point of no return | the next leader reads which side it is on |
 //! | [`finish`] | only what no row can refuse: swaps, starts and drops | repeated, or poisoned for `repair` |
 //!
-//! A step with nothing to do is left out, and costs no commit. [`create_table`] and [`replace_stream_job`] hold what is
-//! particular to those two.
+//! A step with nothing to do is left out, and costs no commit. [`create_table`], [`replace_stream_job`] and
+//! [`repartition`] hold what is particular to those.
 
 mod commit;
 mod create_table;
@@ -16,6 +16,7 @@ mod finish;
 mod kind;
 mod log_mark;
 mod plan;
+mod repartition;
 mod replace_stream_job;
 mod script;
 mod stage;
@@ -125,7 +126,7 @@ impl ChangeProcedure {
         self.locks.get_or_init(|| {
             let catalog = self.state.catalog.snapshot();
             let tasks: Vec<_> = statements.iter().map(|statement| statement.forecast(&catalog)).collect();
-            metasrv_plan::locks(&catalog, tasks.iter().map(AsRef::as_ref))
+            metasrv_plan::locks(&catalog, tasks.iter().map(AsRef::as_ref), self.state.keeps_dropped())
         })
     }
 
@@ -249,7 +250,7 @@ impl Procedure for ChangeProcedure {
         let (planned, has_built) = match &self.step {
             Step::Plan { .. } => return Ok(()),
             Step::CountRows { planned, .. } => (planned, false),
-            Step::Stage(step, planned) => (planned, *step == StageStep::BuildActors),
+            Step::Stage(step, planned) => (planned, *step >= StageStep::BuildActors),
             Step::Commit(planned) => {
                 replace_stream_job::unseal(&self.state, context, &planned.change).await?;
                 (planned, true)
@@ -266,7 +267,10 @@ impl Procedure for ChangeProcedure {
     /// From a barrier until its commit, a reader stands still. From the commit until the swap, a table cannot be used.
     async fn before_pause(&mut self, context: &mut Context) -> Result<(), StepError> {
         match &self.step {
-            Step::Commit(planned) => replace_stream_job::unseal(&self.state, context, &planned.change).await,
+            Step::Commit(planned) => match &planned.change.repartition {
+                Some(plan) => Ok(repartition::reopen(&self.state, context, plan).await?),
+                None => replace_stream_job::unseal(&self.state, context, &planned.change).await,
+            },
             Step::Finish { step: step @ FinishStep::ApplyRegions, work, .. } => {
                 Ok(work.run(*step, &self.state, context, context.procedure_id()).await?)
             }

@@ -12,7 +12,7 @@ use metasrv_procedure::Context;
 use metasrv_types::{QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
 
-use super::{create_table, replace_stream_job};
+use super::{create_table, repartition, replace_stream_job};
 use crate::datanodes::{self, Answer, CallError, Cleanup, Work};
 use crate::poison::PoisonDetail;
 use crate::state::TermState;
@@ -22,6 +22,7 @@ pub(crate) enum StageStep {
     CreateRegions,
     PrepareRegions,
     BuildActors,
+    CopyRows,
 }
 
 impl StageStep {
@@ -31,8 +32,9 @@ impl StageStep {
             Self::CreateRegions => change.regions.iter().any(RegionWork::creates),
             Self::PrepareRegions => alters(change).next().is_some(),
             Self::BuildActors => change.created_jobs().next().is_some() || change.replacements().next().is_some(),
+            Self::CopyRows => change.repartition.is_some(),
         };
-        [Self::CreateRegions, Self::PrepareRegions, Self::BuildActors]
+        [Self::CreateRegions, Self::PrepareRegions, Self::BuildActors, Self::CopyRows]
             .into_iter()
             .filter(|step| Some(*step) > done)
             .find(has_work)
@@ -40,7 +42,7 @@ impl StageStep {
 }
 
 fn alters(change: &Change) -> impl Iterator<Item = &RegionWork> {
-    change.regions.iter().filter(|work| work.alter().is_some())
+    change.regions.iter().filter(|work| work.is_staged())
 }
 
 pub(super) async fn run(step: StageStep, state: &TermState, context: &mut Context, change: &Change) -> Answer {
@@ -48,6 +50,10 @@ pub(super) async fn run(step: StageStep, state: &TermState, context: &mut Contex
         StageStep::CreateRegions => create_table::create_regions(state, context, change).await,
         StageStep::PrepareRegions => prepare_regions(state, context, alters(change).collect()).await.map(drop),
         StageStep::BuildActors => build_actors(state, context, change).await,
+        StageStep::CopyRows => match &change.repartition {
+            Some(plan) => repartition::catch_up(state, context, plan).await,
+            None => Ok(()),
+        },
     }
 }
 
@@ -124,6 +130,10 @@ async fn build_actors(state: &TermState, context: &mut Context, change: &Change)
 
 /// Goes to every planned region, since a call that timed out may have landed, or may yet.
 pub(super) async fn undo(state: &Arc<TermState>, context: &mut Context, change: &Change, has_built: bool) -> Answer {
+    let reopened = match &change.repartition {
+        Some(plan) => repartition::undo(state, context, plan).await,
+        None => Ok(()),
+    };
     let mut cleanup = Cleanup::default();
     cleanup.undone.extend(change.created_jobs().filter(|_| has_built).cloned());
     change.replacements().for_each(|plan| replace_stream_job::add_undo(plan, &mut cleanup));
@@ -133,14 +143,14 @@ pub(super) async fn undo(state: &Arc<TermState>, context: &mut Context, change: 
     let catalog = state.catalog.snapshot();
     let of_stored_table =
         |work: &&RegionWork| work.alter().is_some_and(|it| catalog.table_by_id(it.target.table).is_some());
-    let staged = change.regions.iter().filter(of_stored_table).cloned().collect();
+    let staged = alters(change).filter(of_stored_table).cloned().collect();
     let staged = state.restore_hook.unapplied(state, context.procedure_id(), staged).await?;
     let undos: Vec<_> = staged.iter().map(|work| Work::of(work, RegionAction::Undo)).collect();
     let undone = datanodes::dispatch(state, context, &undos).await;
     let dropped =
         datanodes::drop_regions(state, context, change.regions.iter().filter(|it| it.creates()).collect()).await;
     state.stage_change(context, state.removals_of(&cleanup.temporary), Vec::new());
-    undone.and(dropped).and(cleaned)
+    reopened.and(undone).and(dropped).and(cleaned)
 }
 
 /// The tables whose regions or jobs the change touches.
@@ -162,6 +172,9 @@ pub(super) fn poison_details(
     let mut details = BTreeMap::<_, PoisonDetail>::new();
     for work in &change.regions {
         details.entry(stored_name(&work.table, &work.routes)).or_default().add(work, catalog);
+    }
+    if let Some(plan) = &change.repartition {
+        details.entry(plan.table.clone()).or_default().add_repartition(plan);
     }
     for job in change.created_jobs() {
         for StateTable { table, .. } in job.state_tables() {

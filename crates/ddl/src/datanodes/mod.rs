@@ -6,6 +6,7 @@ mod jobs;
 mod moves;
 mod regions;
 mod shards;
+mod sizes;
 mod sources;
 
 use std::collections::BTreeMap;
@@ -22,14 +23,15 @@ pub(crate) use self::jobs::{
     actors_on, attach, build_actor, detach, provision, seal, send_all, start_actors, stop_actors, try_build,
 };
 pub(crate) use self::moves::{
-    Move, check_can_move, copy, drop_copies, drop_moved, end_move, move_call, move_call_timeout, moving_regions,
-    routes_on, undo_move,
+    Move, Order, check_can_move, copy, drop_copies, drop_moved, end_move, move_call, move_call_timeout, move_calls,
+    moving_regions, routes_on, send_orders, source_address, undo_move,
 };
 pub(crate) use self::regions::{
     Work, answers_probe, change_id, dispatch, dispatch_for, drop_regions, exchange_marks, inspect, inspect_data,
     inspect_node, inspect_routes, require_droppable, scan, shut_out_late_calls,
 };
 pub(crate) use self::shards::{ask_about_site, ask_node_about_site};
+pub(crate) use self::sizes::measure;
 pub(crate) use self::sources::{Undescribed, describe};
 use crate::state::TermState;
 

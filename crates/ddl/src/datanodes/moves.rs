@@ -1,8 +1,10 @@
-//! Calls to the two datanodes of a move.
+//! Calls to the datanodes of a move or a repartition.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use metasrv_catalog::Route;
 use metasrv_catalog::region::{
     Fence, MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, RegionAction, RegionError, RegionErrorKind,
@@ -11,14 +13,17 @@ use metasrv_catalog::region::{
 use metasrv_procedure::Context;
 use metasrv_types::{NodeId, QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use super::errors::{Answer, CallError, refusal_of};
+use super::errors::{Answer, CallError, Gravity, refusal_of};
 use super::regions::{Work, dispatch, inspect};
 use super::{fences, within};
 use crate::state::TermState;
 
 /// What each region of a group adds to a call's time-out.
 const TIME_PER_REGION: Duration = Duration::from_millis(20);
+const KEEP_UP_INTERVAL: Duration = Duration::from_millis(20);
 const LIVENESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// One region, with the logical regions that it hosts, on its way between two nodes.
@@ -33,16 +38,27 @@ pub(crate) struct Move {
 }
 
 impl Move {
-    /// The node that an action is for, and what it is asked to do.
-    fn addressee(&self, action: &MoveAction) -> (NodeId, &'static str) {
-        match action {
+    /// The action, for the node that it concerns.
+    fn order(&self, state: &TermState, action: MoveAction) -> Order {
+        let (node, verb) = match action {
             MoveAction::Check | MoveAction::Capture => (self.from, "hand over"),
-            MoveAction::Seal => (self.from, "seal"),
+            MoveAction::Seal | MoveAction::Close => (self.from, "seal"),
             MoveAction::Release => (self.from, "take back"),
-            MoveAction::Copy(_) | MoveAction::Finish => (self.to, "copy"),
+            MoveAction::Copy(_) | MoveAction::Gather(_) | MoveAction::Finish => (self.to, "copy"),
             MoveAction::Activate => (self.to, "activate"),
-        }
+        };
+        let task = format!("{verb} region {} of table {}", self.region, self.table);
+        Order { node, regions: moving_regions(state, self.region), action, task }
     }
+}
+
+/// What one node is to do to some regions.
+pub(crate) struct Order {
+    pub node: NodeId,
+    pub regions: Vec<RegionId>,
+    pub action: MoveAction,
+    /// Follows "did not".
+    pub task: String,
 }
 
 fn removed() -> RegionError {
@@ -77,25 +93,71 @@ pub(crate) async fn check_can_move(state: &TermState, node: NodeId) -> Answer {
     judge(node, &format!("node {node} cannot take part in a move"), answer.map(drop))
 }
 
-/// Sends one action, under a new fence, to the node that it concerns.
+/// Sends one action, under a new fence, to the node that it concerns in each of these moves of one procedure.
+pub(crate) async fn move_calls(
+    state: &TermState,
+    context: &mut Context,
+    moves: &[Move],
+    action: MoveAction,
+) -> Answer<MoveProgress> {
+    let orders = moves.iter().map(|moving| moving.order(state, action.clone())).collect();
+    send_orders(state, context, &moves[0].id, orders).await
+}
+
 pub(crate) async fn move_call(
     state: &TermState,
     context: &mut Context,
     moving: &Move,
     action: MoveAction,
 ) -> Answer<MoveProgress> {
-    let (node, verb) = moving.addressee(&action);
+    move_calls(state, context, std::slice::from_ref(moving), action).await
+}
+
+/// Sends orders for different regions at once, under one new fence, and sums up the answers.
+///
+/// A source paces its writers by its target's fetches. So a target that has caught up goes on fetching while it waits
+/// for the others.
+pub(crate) async fn send_orders(
+    state: &TermState,
+    context: &mut Context,
+    move_id: &str,
+    orders: Vec<Order>,
+) -> Answer<MoveProgress> {
     let (fence, floor) = fences(context).await?;
-    let regions = moving_regions(state, moving.region);
-    let (limit, holds_up_writers) = (move_call_timeout(state, regions.len()), action == MoveAction::Finish);
-    let (cluster_id, move_id) = (state.cluster_id.clone(), moving.id.clone());
-    let call = MoveCall { cluster_id, node, fence, floor, move_id, regions, action };
-    let answer = tokio::select! {
-        biased;
-        answer = send_move(state, call, limit) => answer,
-        silent = until_silent(state, node), if holds_up_writers => Err(silent),
+    let unanswered = &watch::Sender::new(orders.len());
+    let send = |Order { node, regions, action, task }| async move {
+        let (limit, holds_up_writers) = (move_call_timeout(state, regions.len()), action == MoveAction::Finish);
+        let copies = matches!(action, MoveAction::Copy(_) | MoveAction::Gather(_));
+        let (cluster_id, move_id) = (state.cluster_id.clone(), move_id.to_owned());
+        let call = MoveCall { cluster_id, node, fence, floor, move_id, regions, action };
+        let mut answer = tokio::select! {
+            biased;
+            answer = send_move(state, call.clone(), limit) => answer,
+            silent = until_silent(state, node), if holds_up_writers => Err(silent),
+        };
+        unanswered.send_modify(|count| *count -= 1);
+        while copies && answer.as_ref().is_ok_and(|progress| progress.caught_up) {
+            if timeout(KEEP_UP_INTERVAL, unanswered.subscribe().wait_for(|count| *count == 0)).await.is_ok() {
+                break;
+            }
+            answer = send_move(state, call.clone(), limit).await;
+        }
+        (node, task, answer)
     };
-    judge(node, &format!("node {node} did not {verb} region {} of table {}", moving.region, moving.table), answer)
+    let mut answers = join_all(orders.into_iter().map(send)).await;
+    answers.sort_by_key(|(.., answer)| Reverse(answer.as_ref().err().map(Gravity::of)));
+    let mut sum = MoveProgress { caught_up: true, ..MoveProgress::default() };
+    for (node, task, answer) in answers {
+        let MoveProgress { rows_copied, lag_bytes, caught_up, rows_expected } =
+            judge(node, &format!("node {node} did not {task}"), answer)?;
+        sum = MoveProgress {
+            rows_copied: sum.rows_copied + rows_copied,
+            lag_bytes: sum.lag_bytes + lag_bytes,
+            caught_up: sum.caught_up && caught_up,
+            rows_expected: sum.rows_expected + rows_expected,
+        };
+    }
+    Ok(sum)
 }
 
 async fn send_move(state: &TermState, call: MoveCall, limit: Duration) -> Result<MoveProgress, RegionError> {
@@ -113,19 +175,22 @@ async fn until_silent(state: &TermState, node: NodeId) -> RegionError {
     RegionError::new(RegionErrorKind::Unavailable, "its heartbeats have stopped")
 }
 
-/// Has the target copy for a moment.
-pub(crate) async fn copy(state: &TermState, context: &mut Context, moving: &Move) -> Answer<MoveProgress> {
-    let Some(address) = state.nodes.address(moving.from) else {
-        return Err(CallError::Refused(format!(
-            "node {}, which held region {}, was removed",
-            moving.from, moving.region
-        )));
+pub(crate) fn source_address(state: &TermState, Route { region, node }: Route) -> Answer<String> {
+    let removed = || CallError::Refused(format!("node {node}, which held region {region}, was removed"));
+    state.nodes.address(node).ok_or_else(removed)
+}
+
+/// Has the targets copy for a moment.
+pub(crate) async fn copy(state: &TermState, context: &mut Context, moves: &[Move]) -> Answer<MoveProgress> {
+    let order = |moving: &Move| {
+        let address = source_address(state, Route { region: moving.region, node: moving.from })?;
+        let catalog = state.catalog.snapshot();
+        let schemas =
+            catalog.region_group(moving.region).iter().map(|(table, _)| Arc::new(table.region_schema())).collect();
+        Ok(moving.order(state, MoveAction::Copy(MoveSource { node: moving.from, address, schemas })))
     };
-    let schemas = {
-        let cached = state.catalog.read();
-        cached.catalog.region_group(moving.region).iter().map(|(table, _)| Arc::new(table.region_schema())).collect()
-    };
-    move_call(state, context, moving, MoveAction::Copy(MoveSource { node: moving.from, address, schemas })).await
+    let orders = moves.iter().map(order).collect::<Answer<_>>()?;
+    send_orders(state, context, &moves[0].id, orders).await
 }
 
 /// Undoes a move whose route has not changed. Neither node waits for the other, and writers are let in first.

@@ -194,7 +194,7 @@ pub(crate) async fn drop_regions(state: &TermState, context: &mut Context, works
 /// Refuses to drop a region on which someone has built a view or the like. A DROP must stay possible while a node is
 /// down, so a node that does not answer soon is passed over.
 pub(crate) async fn require_droppable(state: &TermState, works: &[RegionWork]) -> Result<(), StepError> {
-    let drops = || works.iter().filter(|work| work.drops());
+    let drops = || works.iter().filter(|work| work.drops() || work.hides);
     let on_postgres = |route: &&Route| state.nodes.engine(route.node) == EngineKind::Postgres;
     let routes: Vec<_> = drops().flat_map(|work| &work.routes).filter(on_postgres).copied().collect();
     let ask = |(node, regions): (NodeId, Vec<RegionId>)| async move {

@@ -33,6 +33,9 @@ impl Leader {
         let fingerprint = serde_json::to_vec(&(&request.database, &checksum, &request.manner, direction));
         let by = origin.requester.clone();
         let submission = origin.submission().fingerprint(&fingerprint.expect("a request serializes"));
+        if let Some(earlier) = self.stop_if_frozen(&submission).await? {
+            return Ok(earlier);
+        }
         let change = FleetChange::new(request, sql, by.clone(), repeats, &self.state);
         let id = self.procedures.submit(change, submission).await?;
         if repeats.is_some()

@@ -1,7 +1,9 @@
 //! The leader of one term: what a server calls.
 
+mod capacity;
 mod fleet;
 mod restore;
+mod servers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -79,6 +81,11 @@ impl Leader {
         let Request { mut transactions, origin, source, warnings, migration } = request;
         let by = origin.requester.clone();
         let submission = origin.submission().fingerprint(&fingerprint).warnings(warnings);
+        if !self.passes_freeze(&transactions)?
+            && let Some(earlier) = self.stop_if_frozen(&submission).await?
+        {
+            return Ok(earlier);
+        }
         if let Some((database, migration)) = migration {
             return self
                 .migrate(LogMark::all(&database, &migration, &by, &transactions), transactions, submission)
@@ -115,6 +122,9 @@ impl Leader {
     /// Starts a procedure of a type that the program has added.
     pub async fn submit_own(&self, type_name: &str, input: serde_json::Value, origin: Origin) -> Result<ProcedureId> {
         let submission = origin.submission().fingerprint(format!("submit {type_name:?} {input}").as_bytes());
+        if let Some(earlier) = self.stop_if_frozen(&submission).await? {
+            return Ok(earlier);
+        }
         match self.state.options.extensions.start(type_name, &input) {
             Ok(procedure) => Ok(self.procedures.submit_boxed(procedure, submission).await?),
             // An earlier build may have taken it.
@@ -361,11 +371,12 @@ impl Leader {
             }
         };
         let supervise = Supervisor::new(self.state.clone(), self.procedures.clone()).run();
+        let purge = operations::purge_expired(&self.state, &self.procedures);
         tokio::select! {
             biased;
             () = self.state.term.ended() => {}
             _ = crate::restore::run(&self.state, &self.procedures) => {}
-            _ = futures::future::join4(note_silence, resume_waiters, supervise, self.watch_fleets()) => {}
+            _ = futures::future::join5(note_silence, resume_waiters, supervise, purge, self.watch_fleets()) => {}
         }
     }
 

@@ -1,11 +1,14 @@
-//! What an operator runs, one procedure to a module, and the supervisor, which restarts jobs unasked.
+//! What an operator runs, one procedure to a module, and what runs unasked: the supervisor of jobs, and the purger.
 
 mod accept_storage;
 mod clear_poison;
 mod drain_node;
+mod freeze;
 mod level;
 mod lift_poison;
 mod migrate_region;
+mod purger;
+mod rebalance;
 mod remove_node;
 mod repair;
 mod restart_job;
@@ -20,8 +23,12 @@ use strum::IntoEnumIterator;
 pub(crate) use self::accept_storage::AcceptStorage;
 pub(crate) use self::clear_poison::ClearPoison;
 pub(crate) use self::drain_node::DrainNode;
+pub(crate) use self::freeze::SetFreeze;
 pub(crate) use self::lift_poison::LiftPoison;
 pub(crate) use self::migrate_region::MigrateRegion;
+pub(crate) use self::purger::purge_expired;
+pub use self::rebalance::PlannedMove;
+pub(crate) use self::rebalance::{Rebalance, plan_rebalance};
 pub(crate) use self::remove_node::RemoveNode;
 pub(crate) use self::repair::Repair;
 pub(crate) use self::restart_job::{Restart, RestartJob};
@@ -36,7 +43,11 @@ pub(crate) fn register(mut registry: Registry, state: &Arc<TermState>) -> Regist
         let load = loader(state, move |dump, state| RestartJob::from_json(reason, dump, state));
         registry = registry.register(reason.type_name(), load);
     }
+    for type_name in SetFreeze::TYPE_NAMES {
+        registry = registry.register(type_name, loader(state, SetFreeze::from_json));
+    }
     registry
+        .register(Rebalance::TYPE_NAME, loader(state, Rebalance::from_json))
         .register(MigrateRegion::TYPE_NAME, loader(state, MigrateRegion::from_json))
         .register(DrainNode::TYPE_NAME, loader(state, DrainNode::from_json))
         .register(UndrainNode::TYPE_NAME, loader(state, UndrainNode::from_json))

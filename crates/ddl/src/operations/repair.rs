@@ -53,6 +53,9 @@ struct Plan {
     finish: Finish,
     /// The tables to mend.
     tables: Vec<Arc<Table>>,
+    /// A repartition that never committed may have left their regions closed.
+    #[serde(default)]
+    reopens: bool,
 }
 
 pub(crate) struct Repair {
@@ -122,6 +125,22 @@ impl Repair {
         Ok(Step::DatanodeSettleMove(moving, touched))
     }
 
+    /// Each move is given the places of all but the other moves' regions.
+    async fn settle_moves(&self, context: &mut Context, first: &Move, touched: &[Route]) -> Answer<Settled> {
+        let poison = context.poisons().into_iter().find(|poison| poison.key == table_key(&first.table));
+        let mut moves = poison.map(|poison| PoisonDetail::glimpse(&poison.detail).also_moving).unwrap_or_default();
+        moves.push(first.clone());
+        for moving in &moves {
+            let others = moves.iter().filter(|other| other.region != moving.region);
+            let others: BTreeSet<_> = others.flat_map(|it| datanodes::moving_regions(&self.state, it.region)).collect();
+            let own: Vec<_> = touched.iter().copied().filter(|route| !others.contains(&route.region)).collect();
+            if let Settled::RoutedBack = migrate_region::settle_move(&self.state, context, moving, &own).await? {
+                return Ok(Settled::RoutedBack);
+            }
+        }
+        Ok(Settled::Wholly)
+    }
+
     async fn on_prepare(&self, context: &mut Context) -> Result<Plan, StepError> {
         let name = &self.stored.table;
         self.state.restore_hook.review_repair(&self.state, context, name).await?;
@@ -142,6 +161,7 @@ impl Repair {
         for (table, poison) in poisons {
             plan.finish.add_poison(&table, poison, &catalog)?;
             plan.tables.extend(catalog.table(&table).cloned());
+            plan.reopens |= plan.finish.repartition.is_none() && PoisonDetail::of(poison)?.repartition.is_some();
             plan.owner = Some(poison.procedure_id);
             plan.poisons.push(poison.key.clone());
         }
@@ -183,7 +203,7 @@ impl Repair {
         edits.extend(plan.tables.iter().filter_map(|table| invalidate_broken_keys(state, context, table, &reports)));
         state.stage_change(context, edits, Vec::new());
         plan.poisons.iter().for_each(|key| context.lift_poison(key));
-        let finished = plan.owner.filter(|_| !plan.finish.alters.is_empty());
+        let finished = plan.owner.filter(|_| !plan.finish.alters.is_empty() || plan.finish.repartition.is_some());
         Ok(match unmended {
             None => Status::done(json!({ "lifted": plan.poisons, "finished": finished })),
             Some(cause) => Status::Partial { cause },
@@ -200,7 +220,7 @@ impl Repair {
         let (state, planner) = (&self.state, plan.owner.unwrap_or(context.procedure_id()));
         let to_finish = Some(datanodes::change_id(planner)).filter(|_| !plan.finish.alters.is_empty());
         for table in &plan.tables {
-            if plan.poisons.is_empty() {
+            if plan.poisons.is_empty() || plan.reopens {
                 migrate_region::end_stray_moves(state, context, table, reports).await?;
             }
             for (index, route) in table.routes.iter().enumerate() {
@@ -348,7 +368,7 @@ impl Procedure for Repair {
             }
             // An unreachable node is retried. A refusal keeps the poison.
             Step::DatanodeSettleMove(moving, touched) => {
-                match migrate_region::settle_move(&self.state, context, moving, touched).await {
+                match self.settle_moves(context, moving, touched).await {
                     Err(CallError::Refused(cause)) => return Ok(Status::Poisoned { cause }),
                     Err(CallError::Interrupted(error)) => return Err(error),
                     Ok(Settled::RoutedBack) => {}

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metasrv_catalog::{Change, DropObjects, Edit, Object, RegionWork, Route, Table, Task, WorkAction};
+use metasrv_catalog::{
+    Change, DropObjects, Edit, Object, PurgeScope, PurgeTable, RegionWork, Route, Table, Task, WorkAction,
+};
 use metasrv_plan::{Fold, check_size, table_key};
 use metasrv_procedure::{Context, Dump, LockKey, Procedure, ProcedureId, Status, StepError};
 use metasrv_types::{QualifiedName, RegionId, TableId};
@@ -15,6 +17,7 @@ use serde_json::json;
 
 use super::drop_regions::ORPHANS_LOCK;
 use super::inventory::{Held, Inventory, first_with_rows, inventory};
+use super::mark::adopt_command;
 use super::orphans;
 use super::orphans::check_placement;
 use super::sequences::{furthest_value, sequences_of};
@@ -81,7 +84,10 @@ impl AdoptTable {
 
     /// A drop of the table. Its locks cover all that an adoption can change: referring tables, sequences and jobs.
     fn drop_task(&self) -> Task {
-        Task::DropTable(DropObjects { names: vec![self.stored.table.clone()], if_exists: true, cascade: true })
+        let tables = DropObjects { names: vec![self.stored.table.clone()], if_exists: true, cascade: true };
+        let is_dropped =
+            self.state.catalog.read().catalog.table(&self.stored.table).is_some_and(|it| it.dropped.is_some());
+        Task::PurgeTable(PurgeTable { tables, scope: if is_dropped { PurgeScope::Dropped } else { PurgeScope::Live } })
     }
 
     /// The catalog's definition, and then those that stopped procedures had planned, which know of new defaults.
@@ -114,8 +120,11 @@ impl AdoptTable {
         let mut definitions = self.definitions(context, request).await;
         let own = definitions.first().map(|known| known.table.clone());
         let takes_orphans = own.as_ref().is_none_or(|own| request.from.is_some_and(|from| from != own.id));
-        let own_routes = own.map_or(Vec::new(), |own| own.routes.clone());
-        let inventory = inventory(state, (!takes_orphans).then(|| regions(&own_routes)).as_deref()).await?;
+        let own_routes = own.as_ref().map_or(Vec::new(), |own| own.routes.clone());
+        let inventory = inventory(state, None).await?;
+        if let Some(own) = own.as_ref().filter(|own| !takes_orphans && inventory.serving_beside(own).is_some()) {
+            return self.release_repartitioned(context, own).map(|()| Vec::new());
+        }
         let known_routes = match takes_orphans {
             false => own_routes.clone(),
             true if definitions.is_empty() && request.from.is_none() && self.has_only_a_poison(context, &inventory) => {
@@ -141,7 +150,11 @@ impl AdoptTable {
                 Definition { table: Arc::new(table), sequences: Vec::new() }
             }
         };
-        let routes = self.routes(context, &inventory, &known_routes);
+        let mut routes = self.routes(context, &inventory, &known_routes);
+        if takes_orphans {
+            orphans::arrange(state, &table, &copies, &mut routes).await?;
+        }
+        let table = self.keep_anew(context, table);
         let adoption = metasrv_plan::adopt(
             &state.catalog.snapshot(),
             &table,
@@ -179,6 +192,33 @@ impl AdoptTable {
             fold.add(&self.drop_task(), 0, &mut LiveEnvironment::new(&self.state)).map_err(common::refusal)?;
         context.warn(format!("no datanode holds table {name} any more, so it is gone from the catalog too"));
         self.stage(context, fold.finish().edits, dropped.warnings)
+    }
+
+    /// Regions do not know their table's partition rule, so those of a later one are adopted as orphans are.
+    fn release_repartitioned(&self, context: &mut Context, table: &Table) -> Result<(), StepError> {
+        let mut fold = Fold::new(self.state.catalog.snapshot(), 1);
+        let dropped =
+            fold.add(&self.drop_task(), 0, &mut LiveEnvironment::new(&self.state)).map_err(common::refusal)?;
+        context.warn(format!(
+            "table {} was repartitioned after the backup. Its rows are untouched, and it has left the catalog. Create it \
+             as it is now, and run: {} --from {}",
+            table.own_name(),
+            adopt_command(&table.own_name()),
+            table.id
+        ));
+        self.stage(context, fold.finish().edits, dropped.warnings)
+    }
+
+    /// A dropped table that has changed since the backup was most likely brought back, so its time starts again.
+    fn keep_anew(&self, context: &mut Context, mut table: Arc<Table>) -> Arc<Table> {
+        if let Some(dropped) = &mut Arc::make_mut(&mut table).dropped {
+            dropped.at_micros = self.state.now_micros();
+            let name = &self.stored.table;
+            context.warn(format!(
+                "table {name} was dropped when the backup was made. To use it, run: UNDROP TABLE {name}"
+            ));
+        }
+        table
     }
 
     /// A logical table stays in the regions where it was created, so a physical table must take its orphans first.
@@ -312,8 +352,11 @@ impl Procedure for AdoptTable {
     }
 
     fn lock_key(&self) -> LockKey {
-        let locks =
-            common::lock_key(metasrv_plan::locks(&self.state.catalog.snapshot(), [&self.drop_task()].into_iter()));
+        let locks = common::lock_key(metasrv_plan::locks(
+            &self.state.catalog.snapshot(),
+            [&self.drop_task()].into_iter(),
+            false,
+        ));
         let exists = self.state.catalog.read().catalog.table(&self.stored.table).is_some();
         match &self.stored.step {
             Step::Adopt(request) if !exists || request.from.is_some() => locks.exclusive(ORPHANS_LOCK),

@@ -1,12 +1,12 @@
 //! What the datanodes hold, wherever the catalog thinks it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt};
-use metasrv_catalog::Route;
 use metasrv_catalog::region::{MovePhase, RegionReport};
+use metasrv_catalog::{Route, Table};
 use metasrv_procedure::StepError;
-use metasrv_types::{NodeId, RegionId};
+use metasrv_types::{NodeId, RegionId, TableId};
 
 use crate::datanodes;
 use crate::limits::CONCURRENT_CALLS;
@@ -29,8 +29,9 @@ impl Held {
     }
 }
 
+/// By region, and the regions that serve for each table.
 #[derive(Default)]
-pub(super) struct Inventory(BTreeMap<RegionId, Vec<Held>>);
+pub(super) struct Inventory(BTreeMap<RegionId, Vec<Held>>, BTreeMap<TableId, Vec<RegionId>>);
 
 impl Inventory {
     pub(super) fn all(&self) -> impl Iterator<Item = &Held> {
@@ -43,6 +44,14 @@ impl Inventory {
 
     pub(super) fn at(&self, route: Route) -> Option<&Held> {
         self.copies(route.region).iter().find(|held| held.route == route)
+    }
+
+    /// A region that serves for the table, at a later version, and that it does not have.
+    pub(super) fn serving_beside(&self, table: &Table) -> Option<RegionId> {
+        let own: BTreeSet<_> = table.routes.iter().map(|route| route.region).collect();
+        let is_later = |held: &Held| held.report.schema.as_ref().is_some_and(|it| it.version > table.region_version);
+        let mut serving = self.1.get(&table.id)?.iter().copied();
+        serving.find(|region| !own.contains(region) && self.copies(*region).iter().any(is_later))
     }
 
     /// The copy that has the region's rows. If none serves, a move's sealed source and its complete copy are equal.
@@ -79,7 +88,11 @@ pub(super) async fn inventory_of(
     for (node, reports) in looks.buffered(CONCURRENT_CALLS).try_collect::<Vec<_>>().await? {
         for report in reports {
             let route = Route { region: report.region, node };
-            inventory.0.entry(route.region).or_default().push(Held { route, report });
+            let held = Held { route, report };
+            if let Some(schema) = held.report.schema.as_ref().filter(|_| held.serves()) {
+                inventory.1.entry(schema.table).or_default().push(route.region);
+            }
+            inventory.0.entry(route.region).or_default().push(held);
         }
     }
     Ok(inventory)

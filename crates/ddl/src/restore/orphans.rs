@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metasrv_catalog::region::RegionSchema;
+use metasrv_catalog::region::{MovePhase, RegionSchema};
 use metasrv_catalog::{Route, Table};
 use metasrv_procedure::StepError;
 use metasrv_types::{PartitionRule, QualifiedName, RegionId, TableId, Value};
@@ -28,7 +28,14 @@ pub(super) fn find(
         None => schema.primary_key.as_ref().is_some_and(|primary| primary.name == key),
     };
     let mut tables = BTreeMap::<TableId, BTreeMap<RegionId, Route>>::new();
-    for Held { route, report } in inventory.all() {
+    // A closed region has been replaced, unless the repartition never got as far as a new one that serves.
+    let replaced = |schema: &RegionSchema| {
+        let is_later = |it: &RegionSchema| it.table == schema.table && it.version > schema.version;
+        inventory.all().any(|held| held.serves() && held.report.schema.as_ref().is_some_and(is_later))
+    };
+    let is_spare =
+        |held: &Held| held.phase() == Some(MovePhase::Closed) && held.report.schema.as_ref().is_some_and(replaced);
+    for Held { route, report } in inventory.all().filter(|held| !is_spare(held)) {
         if let Some(schema) = report.schema.as_ref().filter(|schema| is_wanted(schema)) {
             tables.entry(schema.table).or_default().insert(route.region, *route);
         }
@@ -37,7 +44,6 @@ pub(super) fn find(
     let cached = state.catalog.read();
     tables.retain(|id, routes| cached.catalog.object(*id).is_none() && !routes.keys().any(|id| claimed.contains(id)));
     match (tables.pop_first(), from) {
-        // A table's regions get their ids in the order of its partitions.
         (Some((_, routes)), _) if tables.is_empty() => Ok(routes.into_values().collect()),
         (_, Some(id)) => Err(StepError::refused(format!("no orphan region is of table id {id}. See: metasrv verify"))),
         (_, None) => Err(StepError::refused(format!(
@@ -68,6 +74,32 @@ fn define_first(name: &QualifiedName, id: TableId, regions: usize) -> StepError 
          run: {} --from {id}",
         adopt_command(name)
     ))
+}
+
+/// Puts each region at the partition of its first row. Empty ones take the places that are left, in order of id.
+pub(super) async fn arrange(
+    state: &TermState,
+    table: &Table,
+    copies: &[&Held],
+    routes: &mut Vec<Route>,
+) -> Result<(), StepError> {
+    let mut places = vec![None; routes.len()];
+    for held in copies.iter().filter(|held| held.serves() && routes.len() == table.partition.region_count()) {
+        let Some(schema) = held.report.schema.as_ref().filter(|_| routes.len() > 1) else { continue };
+        let types: Vec<_> = schema.columns.iter().map(|column| (column.name.as_str(), &column.data_type)).collect();
+        let Ok(router) = table.partition.router(&types) else { continue };
+        let place = |row: crate::TextRow| {
+            let value = |((_, data_type), text): (&(_, &_), Option<String>)| Value::parse(data_type, &text?).ok();
+            let values: Vec<_> = types.iter().zip(row).map(|cell| value(cell).unwrap_or(Value::Null)).collect();
+            places[router.route(&values)].get_or_insert(held.route);
+            false
+        };
+        datanodes::scan(state, held.route, schema.version, place).await?;
+    }
+    let placed: BTreeSet<_> = places.iter().flatten().copied().collect();
+    let mut rest = std::mem::take(routes).into_iter().filter(|route| !placed.contains(route));
+    routes.extend(places.into_iter().filter_map(|place| place.or_else(|| rest.next())));
+    Ok(())
 }
 
 /// Refuses a partition rule under which a row would not be found where it lies.

@@ -150,6 +150,10 @@ async fn poison_diverged(
     for table in tables.iter().filter(|table| !poisons.get(&table_key(&table.name)).is_some_and(is_set_by_restore)) {
         let mut differences: Vec<_> =
             table.routes.iter().filter_map(|route| expected.difference(table, *route, inventory)).collect();
+        differences.splice(
+            ..0,
+            inventory.serving_beside(table).map(|it| format!("it was repartitioned, and has a region {it}")),
+        );
         // A procedure that has the table locked or poisoned may be adding a job to it, or removing one.
         let key = table_key(&table.name);
         let is_in_doubt = poisons.get(&key).is_some_and(|poison| !expected.jobless.contains(&poison.procedure_id));

@@ -153,6 +153,20 @@ impl Environment for LiveEnvironment {
         self.place_among(regions, |nodes, node| nodes.check_support(node) >= needed).or_else(|_| self.place(regions))
     }
 
+    fn place_gathering(&mut self, regions: usize, needed: CheckSupport) -> Result<Vec<NodeId>, PlanError> {
+        self.place_among(regions, |nodes, node| {
+            nodes.runs_steps(node) && !nodes.lacks_jobs(node) && nodes.check_support(node) >= needed
+        })
+    }
+
+    fn keeps_dropped(&self) -> bool {
+        self.state.keeps_dropped()
+    }
+
+    fn has_node(&self, node: NodeId) -> bool {
+        self.state.nodes.address(node).is_some()
+    }
+
     fn check_support(&self, node: NodeId) -> CheckSupport {
         self.state.nodes.check_support(node)
     }

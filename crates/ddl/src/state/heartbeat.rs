@@ -32,7 +32,7 @@ impl TermState {
     /// Refuses a heartbeat that is malformed, or of another cluster.
     pub(crate) fn check_heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
         let Heartbeat { node, address, location_template, cluster_id, instance, marks, .. } = heartbeat;
-        let texts = [address, location_template, cluster_id, instance, &marks.lineage];
+        let texts = [address, location_template, cluster_id, instance, &marks.lineage, &heartbeat.version];
         if address.is_empty()
             || texts.iter().any(|text| text.len() > MAX_NODE_TEXT_BYTES)
             || marks.runs.0.len() > MAX_HISTORY_EPOCHS
@@ -66,7 +66,7 @@ impl TermState {
     pub(crate) async fn heartbeat(self: &Arc<Self>, heartbeat: Heartbeat) -> Result<Arrival> {
         let is_stranger = self.joined_after_backup(&heartbeat);
         let Heartbeat { node, address, engine, location_template, instance, runs_jobs, runs_steps, .. } = heartbeat;
-        let Heartbeat { enforces_checks, marks, cluster_id, .. } = heartbeat;
+        let Heartbeat { enforces_checks, marks, cluster_id, version, .. } = heartbeat;
         let has_joined = !cluster_id.is_empty();
         let storage = Storage::of(&marks);
         let mut record = Record {
@@ -77,6 +77,7 @@ impl TermState {
             runs_jobs,
             runs_steps,
             enforces_checks,
+            version,
             alive: true,
             storage,
         };

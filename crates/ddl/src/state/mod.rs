@@ -5,6 +5,7 @@ mod drained;
 mod environment;
 mod findings;
 mod fleets;
+mod freeze;
 mod heartbeat;
 mod hook;
 mod nodes;
@@ -12,6 +13,7 @@ mod packed;
 mod progress;
 pub(crate) mod restored;
 mod sequences;
+mod servers;
 mod storage;
 pub(crate) mod stored;
 mod watch;
@@ -27,6 +29,7 @@ pub use findings::{Finding, FindingKind};
 use fleets::Fleets;
 pub(crate) use fleets::{Fleet, Seen, Shard};
 pub use fleets::{FleetStatus, ShardStatus, Standing};
+pub use freeze::Freeze;
 pub(crate) use heartbeat::Arrival;
 pub(crate) use hook::RestoreHook;
 use metasrv_catalog::job::{ActorStatus, Job};
@@ -40,6 +43,8 @@ use parking_lot::Mutex;
 use progress::Progress;
 use restored::Restored;
 use sequences::Sequences;
+pub use servers::ServerInfo;
+use servers::Servers;
 use stored::Cluster;
 use tokio::time::Instant;
 pub use watch::{CatalogUpdate, CatalogWatch};
@@ -62,6 +67,8 @@ pub(crate) struct TermState {
     pub(crate) progress: Arc<Progress>,
     pub(crate) findings: Findings,
     pub(crate) fleets: Fleets,
+    pub(crate) servers: Servers,
+    pub(crate) freeze: Mutex<Option<Freeze>>,
     /// Present if the store was ever restored from a backup.
     pub(crate) restored: Option<Restored>,
     pub(crate) restore_hook: &'static dyn RestoreHook,
@@ -80,10 +87,12 @@ impl TermState {
         let mut random = fastrand::Rng::with_seed(!options.procedures.seed ^ term.number().rotate_left(32));
         // A store that was wiped or put back is led in the same term again, and perhaps with the same seed.
         let salt = options.procedures.clock.since_epoch().as_micros() as u64;
-        let (restored, cluster, progress) = futures::future::try_join3(
+        let (restored, cluster, progress, servers, freeze) = futures::future::try_join5(
             Restored::load(&term),
             Cluster::read(&term),
             Progress::load(&term, random.u64(..) ^ salt),
+            Servers::load(&term),
+            stored::get(&term, stored::FREEZE),
         )
         .await?;
         let (catalog, nodes, sequences, findings, fleets) = futures::future::try_join5(
@@ -113,6 +122,8 @@ impl TermState {
             progress,
             findings,
             fleets,
+            servers,
+            freeze: Mutex::new(freeze),
             restored,
             restore_hook,
             actors_last_seen,
@@ -138,6 +149,10 @@ impl TermState {
     /// For a step with calls that may take the whole rewrite time-out. They end first, so that errors name a node.
     pub(crate) fn long_step_timeout(&self) -> Duration {
         self.options.rewrite_timeout + self.options.procedures.step_timeout
+    }
+
+    pub(crate) fn keeps_dropped(&self) -> bool {
+        !self.options.keep_dropped.is_zero()
     }
 
     pub(crate) fn jobs_with_actors(&self) -> Vec<Arc<Job>> {

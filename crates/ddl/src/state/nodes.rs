@@ -52,6 +52,7 @@ pub struct Heartbeat {
     pub accepted_before: bool,
     /// Blank if it keeps none.
     pub marks: NodeMarks,
+    pub version: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +65,8 @@ pub struct NodeInfo {
     /// It gets no new regions or actors.
     pub drained: bool,
     pub regions: usize,
+    /// Empty if it does not say.
+    pub version: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -77,6 +80,8 @@ pub(super) struct Record {
     pub runs_steps: bool,
     #[serde(default)]
     pub enforces_checks: bool,
+    #[serde(default)]
+    pub version: String,
     pub alive: bool,
     /// In memory it is ahead of the store by a few seconds.
     #[serde(default)]
@@ -208,6 +213,7 @@ impl Nodes {
             alive: self.is_alive(node),
             drained: self.is_drained(*id),
             regions: region_counts.get(id).copied().unwrap_or(0),
+            version: node.record.version.clone(),
         };
         self.known.lock().iter().filter(|(_, node)| !node.is_removed()).map(describe).collect()
     }

@@ -26,6 +26,8 @@ pub(super) const SHARDS: &str = "ddl/shard/";
 pub(super) const LOG_ENTRIES: &str = "ddl/log-entry/";
 /// Under a database's id: its scripts by id, and the objects that its last change left.
 pub(super) const FLEET_FILES: &str = "ddl/fleet/";
+pub(super) const FREEZE: &str = "ddl/freeze";
+pub(super) const SERVERS: &str = "ddl/servers";
 pub(super) const FINDINGS: &str = "ddl/findings";
 pub(super) const EPOCHS: &str = "ddl/epochs";
 pub(super) const VALUES_SERVED: &str = "ddl/values-served";

@@ -63,6 +63,8 @@ impl CatalogWatch {
             let change = change.filter(|change| change.revision == position + 1);
             self.position = change.as_ref().map(|change| change.revision);
             if let Some(Logged { revision, edits, .. }) = change {
+                let is_plain = !edits.iter().any(|edit| edit.object().is_dropped());
+                let edits = if is_plain { edits } else { edits.iter().filter_map(Edit::for_watchers).collect() };
                 return Ok(CatalogUpdate::Change { revision, edits });
             }
         }
@@ -73,7 +75,7 @@ impl CatalogWatch {
         let revision = cached.revision;
         (self.position, self.subscribed_at) = (Some(revision), revision);
         self.changes = self.state.catalog.changes.subscribe();
-        self.state
-            .if_current(CatalogUpdate::Snapshot { revision, objects: cached.catalog.objects().cloned().collect() })
+        let objects = cached.catalog.objects().filter(|object| !object.is_dropped()).cloned().collect();
+        self.state.if_current(CatalogUpdate::Snapshot { revision, objects })
     }
 }

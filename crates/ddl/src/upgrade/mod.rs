@@ -213,7 +213,7 @@ fn convert_change(
             JobStep::StartActors(work) => switched(FinishStep::StartActors, work),
             JobStep::DropOldActors(work) => switched(FinishStep::DropRemains, work),
         },
-        Kind::Statement(_) | Kind::Transaction => match dump.read(1)? {
+        Kind::Statement(_) | Kind::Transaction | Kind::RepartitionTable => match dump.read(1)? {
             StatementStep::Prepare(statement) => return Ok((Script::child(alone(*statement), state), None)),
             StatementStep::DatanodeCreateRegions(change)
             | StatementStep::DatanodePrepareRegions(OldPlanned { change, .. }) => stage(change),

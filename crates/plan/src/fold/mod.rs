@@ -15,7 +15,10 @@ use std::mem;
 use std::sync::Arc;
 
 use metasrv_catalog::job::JobWork;
-use metasrv_catalog::{Catalog, Change, Edit, Object, Route, SequencePosition, Settings, Table, Task};
+use metasrv_catalog::{
+    Catalog, Change, Edit, Object, PurgeScope, PurgeTable, RegionWork, Repartition, Route, SequencePosition, Settings,
+    Table, Task, WorkAction,
+};
 use metasrv_types::{ObjectId, QualifiedName};
 
 use self::jobs::Jobs;
@@ -58,6 +61,7 @@ pub struct Fold {
     edit_bytes: usize,
     regions: Regions,
     jobs: Jobs,
+    repartition: Option<Arc<Repartition>>,
     locks: LockSet,
     lifted: Vec<QualifiedName>,
     statements: u32,
@@ -135,7 +139,14 @@ impl Fold {
         let mut effect = Effect { regions: Vec::new(), jobs: change.jobs, warnings, data_loss };
         self.jobs.add(&effect.jobs, line, &self.memory.base)?;
         for edit in &change.edits {
-            self.add_edit(edit, before.object(edit.object().id()), line, &mut effect);
+            let old = before.object(edit.object().id());
+            self.add_edit(edit, old, line, &mut effect);
+            // Regions must learn of a new version, even if it comes with no step.
+            if let (Some(Object::Table(old)), Edit::Put(Object::Table(new))) = (old, edit)
+                && old.region_version != new.region_version
+            {
+                self.regions.of(new, environment);
+            }
             self.check_size()?;
         }
         self.unapplied = change.edits;
@@ -165,6 +176,18 @@ impl Fold {
             (_, Edit::Remove(Object::Table(old))) => {
                 effect.regions.push((old.name.clone(), RegionVerb::Drop, old.routes.clone()));
             }
+            (Some(Object::Table(old)), Edit::Put(Object::Table(new)))
+                if old.dropped.is_none() && new.dropped.is_some() =>
+            {
+                effect.regions.push((old.name.clone(), RegionVerb::Drop, old.routes.clone()));
+            }
+            (Some(Object::Table(old)), Edit::Put(Object::Table(new))) => {
+                if let Some(plan) = repartition_of(old, new) {
+                    effect.regions.push((new.name.clone(), RegionVerb::Create, plan.targets.clone()));
+                    effect.regions.push((new.name.clone(), RegionVerb::Drop, plan.sources.clone()));
+                    self.repartition = Some(Arc::new(plan));
+                }
+            }
             _ => {}
         }
         if old.is_some_and(|old| frees_a_name(old, edit)) {
@@ -193,7 +216,10 @@ impl Fold {
     }
 
     pub fn finish(mut self) -> Change {
-        let regions = mem::take(&mut self.regions).finish(&self);
+        let (mut regions, repartition) = (mem::take(&mut self.regions).finish(&self), self.repartition.take());
+        regions.extend(
+            repartition.iter().map(|it| RegionWork::new(it.table.clone(), it.sources.clone(), WorkAction::Drop)),
+        );
         let base = &self.memory.base;
         let mut sequence_restarts = Vec::new();
         for (&id, &position) in &self.memory.positions.0 {
@@ -203,7 +229,7 @@ impl Fold {
                 sequence_restarts.push((id, position));
             }
         }
-        let mut change = Change { regions, sequence_restarts, ..Change::default() };
+        let mut change = Change { regions, sequence_restarts, repartition, ..Change::default() };
         for (id, LastEdit { edit, .. }) in self.edits {
             match (base.object(id), edit) {
                 (old, Edit::Put(new)) if old != Some(&new) => change.edits.push(Edit::Put(new)),
@@ -214,6 +240,22 @@ impl Fold {
         self.jobs.finish(base, &mut change);
         change
     }
+}
+
+fn repartition_of(old: &Table, new: &Table) -> Option<Repartition> {
+    let only_in = |one: &Table, other: &Table| {
+        let known: BTreeSet<_> = other.routes.iter().collect();
+        one.routes.iter().copied().filter(|route| !known.contains(route)).collect::<Vec<_>>()
+    };
+    let targets = (old.routes != new.routes).then(|| only_in(new, old)).filter(|targets| !targets.is_empty())?;
+    Some(Repartition {
+        table: new.name.clone(),
+        schema: Arc::new(new.region_schema()),
+        partition: new.partition.clone(),
+        regions: new.routes.iter().map(|route| route.region).collect(),
+        sources: only_in(old, new),
+        targets,
+    })
 }
 
 /// Whether a generated name that was taken may be free after the edit.
@@ -245,11 +287,18 @@ impl Planner<'_> {
             Edit::Remove(Object::Table(table)) => Some(&table.name),
             _ => None,
         });
-        let named = if let Task::DropTable(drop) = task { &drop.names[..] } else { &[] };
+        let named = match task {
+            Task::DropTable(tables) | Task::PurgeTable(PurgeTable { tables, scope: PurgeScope::Live }) => {
+                &tables.names[..]
+            }
+            _ => &[],
+        };
+        let is_kept = |edit: &Edit| edit.object().is_dropped() && self.draft.only_removes;
+        let is_drop = matches!(task, Task::PurgeTable(_)) || self.draft.edits.values().any(is_kept);
         let dropped: BTreeSet<_> = removed.chain(named).collect();
         for (resource, access) in &locks.0 {
             let Resource::Name(name) = resource else { continue };
-            let is_spared = dropped.contains(name) || (!dropped.is_empty() && *access == Access::Read);
+            let is_spared = dropped.contains(name) || ((is_drop || !dropped.is_empty()) && *access == Access::Read);
             if let Some(message) = poisoned.get(name).filter(|_| !is_spared) {
                 refuse!(InUse, "{message}");
             }

@@ -1,6 +1,6 @@
 //! A transaction's work on regions: each table's steps, and from them one change for each region.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use metasrv_catalog::region::{RegionChange, RegionStep};
@@ -124,7 +124,7 @@ impl Regions {
         let parents = Parents::of(&fold.memory, self.tables.iter().map(|(id, steps)| (*id, &steps.checks)));
         for (id, steps) in std::mem::take(&mut self.tables) {
             if let Some((first, last)) = base.table_by_id(id).or(filled.get(&id)).zip(fold.table(id.into())) {
-                steps.finish(first.region_version, last, &parents, &mut works);
+                steps.finish(first, last, &parents, &mut works);
             }
         }
         for LastEdit { edit, .. } in fold.edits.values() {
@@ -175,10 +175,13 @@ impl Steps {
         own.push(next);
     }
 
-    fn finish(mut self, from_version: u64, table: &Table, parents: &Parents, works: &mut Vec<RegionWork>) {
-        let target = table.region_schema();
-        let (special, rest): (Vec<Route>, _) =
-            table.routes.iter().partition(|route| self.own.contains_key(&route.region));
+    fn finish(mut self, first: &Table, table: &Table, parents: &Parents, works: &mut Vec<RegionWork>) {
+        let (from_version, target) = (first.region_version, table.region_schema());
+        let hides = self.count == 0 && first.dropped.is_none() && table.dropped.is_some();
+        // A repartition's new regions are made at the new version.
+        let stored: BTreeSet<_> = first.routes.iter().collect();
+        let routes = table.routes.iter().filter(|route| stored.contains(route));
+        let (special, rest): (Vec<Route>, _) = routes.partition(|route| self.own.contains_key(&route.region));
         let is_touched = !rest.is_empty() && (!self.shared.is_empty() || target.version != from_version);
         for routes in special.into_iter().map(|route| vec![route]).chain(is_touched.then_some(rest)) {
             let mut steps = self.own.remove(&routes[0].region).unwrap_or_default();
@@ -192,7 +195,12 @@ impl Steps {
             let steps = steps.into_iter().map(|step| step.step).collect();
             let action =
                 WorkAction::Alter(Arc::new(RegionChange { from_version, target: target.clone(), steps, references }));
-            works.push(RegionWork { lines, first_values, ..RegionWork::new(table.name.clone(), routes, action) });
+            works.push(RegionWork {
+                lines,
+                first_values,
+                hides,
+                ..RegionWork::new(table.name.clone(), routes, action)
+            });
         }
     }
 }

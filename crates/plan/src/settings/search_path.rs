@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use metasrv_catalog::{
     AlterAction, Catalog, ColumnAction, ColumnDefinition, CommentTarget, ConstraintDefinition, ConstraintKind,
-    CreateTable, OwnedBy, SequenceAction, SequenceOptions, Settings, SinkTarget, Task,
+    CreateTable, OwnedBy, PurgeScope, SequenceAction, SequenceOptions, Settings, SinkTarget, Task,
 };
 use metasrv_types::{CastType, Expr, QualifiedName, SEARCHED_SCHEMA, SchemaName, TypeName};
 
@@ -48,6 +48,11 @@ impl Search<'_> {
             | Task::DropSequence(task)
             | Task::DropSource(task)
             | Task::DropSink(task) => task.names.iter_mut().for_each(|name| self.relation(name)),
+            Task::PurgeTable(task) if task.scope == PurgeScope::Live => {
+                task.tables.names.iter_mut().for_each(|name| self.relation(name))
+            }
+            Task::PurgeTable(task) => task.tables.names.iter_mut().for_each(|name| self.dropped(name)),
+            Task::UndropTable(task) => self.dropped(&mut task.name),
             Task::DropEnum(task) => task.names.iter_mut().for_each(|name| self.enum_type(name)),
             Task::Truncate(task) => task.names.iter_mut().for_each(|name| self.relation(name)),
             Task::AlterTable(task) => {
@@ -125,6 +130,7 @@ impl Search<'_> {
                 using.iter_mut().for_each(|expr| self.expr(expr));
             }
             AlterAction::AlterColumn { action: ColumnAction::SetDefault(default), .. } => self.expr(default),
+            AlterAction::Repartition(rule) => rule.exprs_mut().iter_mut().for_each(|bound| self.expr(bound)),
             // The rest name only parts of the table. An identity takes neither a type nor an owner.
             _ => {}
         }
@@ -182,6 +188,13 @@ impl Search<'_> {
 
     fn relation(&self, name: &mut QualifiedName) {
         self.find(name, |name| self.draft.relation(name).is_some() || self.new_table.as_ref() == Some(name));
+    }
+
+    fn dropped(&self, name: &mut QualifiedName) {
+        self.find(name, |name| {
+            self.draft.note_read(name);
+            self.draft.catalog.dropped_as(name).next().is_some() || self.draft.is_name_of_dropped(name)
+        });
     }
 
     /// A table is a type too, and so hides an enum of a later schema.

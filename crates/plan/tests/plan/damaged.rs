@@ -40,7 +40,7 @@ fn damaged_sql_is_planned_or_refused() {
         let read = move |sql: &str| {
             let Some(statement) = metasrv_sql::parse(sql, DEFAULT_DATABASE).statements.pop() else { return false };
             let mut environment = ScratchEnvironment::after(catalog, vec![(NodeId(1), EngineKind::Sqlite)]);
-            locks(catalog, [&statement.task].into_iter());
+            locks(catalog, [&statement.task].into_iter(), true);
             let Ok(change) = plan(catalog, &statement.task, &mut environment) else { return false };
             let mut after = catalog.clone();
             environment.apply(&mut after, &change);

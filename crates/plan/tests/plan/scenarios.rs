@@ -116,6 +116,7 @@ fn is_statement(chunk: &str) -> bool {
 
 fn play(script: &str, engine: EngineKind) -> String {
     let mut session = Session::new(engine);
+    session.environment.keeps_dropped = script.contains("UNDROP");
     let mut played = String::new();
     for chunk in chunks(script) {
         played += &chunk;

@@ -51,7 +51,7 @@ impl Session {
     }
 
     pub fn locks(&self, task: &Task) -> Vec<Lock> {
-        locks(&self.catalog, [task].into_iter())
+        locks(&self.catalog, [task].into_iter(), self.environment.keeps_dropped)
     }
 
     pub fn run(&mut self, task: &Task) -> Result<(Change, Effect), PlanError> {
@@ -70,7 +70,7 @@ impl Session {
         }
         let (held, change) = (fold.locks(), fold.finish());
         assert_eq!(change, serde_json::from_str(&serde_json::to_string(&change).unwrap()).unwrap());
-        for held in [held, locks(&self.catalog, tasks.iter())] {
+        for held in [held, locks(&self.catalog, tasks.iter(), self.environment.keeps_dropped)] {
             self.check_locks(&change, &held);
             check_hosts_locked(&change, &held);
         }
@@ -115,6 +115,12 @@ impl Session {
     fn check_regions(&self, change: &Change) {
         for edit in &change.all_edits(&self.catalog) {
             let Edit::Put(Object::Table(new)) = edit else { continue };
+            if let Some(repartition) = change.repartition.as_ref().filter(|it| it.schema.table == new.id) {
+                assert_eq!(*repartition.schema, new.region_schema());
+                assert!(repartition.targets.iter().all(|route| new.routes.contains(route)));
+                assert!(repartition.sources.iter().all(|route| !new.routes.contains(route)));
+                continue;
+            }
             let works = || change.regions.iter().filter(|work| new.routes.contains(&work.routes[0]));
             let first = match (self.catalog.table_by_id(new.id), works().next().map(|work| &work.action)) {
                 (Some(old), _) => {
@@ -171,7 +177,7 @@ fn name_of(object: &Object) -> Option<&QualifiedName> {
 
 fn index_names(object: Option<&Object>) -> BTreeSet<QualifiedName> {
     match object {
-        Some(Object::Table(table)) => table.index_names().map(|name| table.name.sibling(name)).collect(),
+        Some(Object::Table(table)) => table.taken_index_names().map(|name| table.name.sibling(name)).collect(),
         _ => BTreeSet::new(),
     }
 }

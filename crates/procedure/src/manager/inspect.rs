@@ -1,6 +1,7 @@
 //! Reading procedures, locks and poisons.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
@@ -23,8 +24,14 @@ pub struct Filter {
     pub state: Option<State>,
     /// Only those that have not ended.
     pub live_only: bool,
+    /// Only those that ended in any state but `done`.
+    pub unsuccessful: bool,
     /// Only those with this among their subjects.
     pub subject: Option<String>,
+    /// Only those with a subject that contains this, whatever the case of its ASCII letters.
+    pub subject_part: Option<String>,
+    /// Names that the subject had before. Each matches those submitted by its time, in milliseconds since the Unix epoch.
+    pub former_subjects: BTreeMap<String, u64>,
     /// Only those submitted before this [`ProcedureInfo::sequence`], for the next page.
     pub before: Option<u64>,
     /// At most this many.
@@ -33,14 +40,31 @@ pub struct Filter {
 
 impl Default for Filter {
     fn default() -> Self {
-        Self { state: None, live_only: false, subject: None, before: None, limit: 100 }
+        Self {
+            state: None,
+            live_only: false,
+            unsuccessful: false,
+            subject: None,
+            subject_part: None,
+            former_subjects: BTreeMap::new(),
+            before: None,
+            limit: 100,
+        }
     }
 }
 
 impl Filter {
-    fn matches(&self, state: State, subjects: &[String]) -> bool {
+    fn matches(&self, id: ProcedureId, state: State, subjects: &[String]) -> bool {
+        let has_part = |part: &String| {
+            let is_part = |window: &[u8]| window.eq_ignore_ascii_case(part.as_bytes());
+            part.is_empty() || subjects.iter().any(|subject| subject.as_bytes().windows(part.len()).any(is_part))
+        };
+        let is_named = self.subject.as_ref().is_none_or(|name| subjects.contains(name))
+            && self.subject_part.as_ref().is_none_or(has_part);
+        let was_named = |subject| self.former_subjects.get(subject).is_some_and(|until| id.made_ms() <= *until);
         self.state.is_none_or(|wanted| wanted == state)
-            && self.subject.as_ref().is_none_or(|name| subjects.contains(name))
+            && !(self.unsuccessful && (state == State::Done || !state.is_finished()))
+            && (is_named || subjects.iter().any(was_named))
     }
 
     fn needs_history(&self) -> bool {
@@ -168,14 +192,16 @@ impl ManagerState {
     fn select(&self, filter: &Filter) -> Vec<(Ticket, Listed)> {
         let before = filter.before.unwrap_or(Ticket::MAX);
         let live = self.by_ticket.range(..before).rev().map(|(_, live)| live).filter(|live| {
-            let live = live.lock();
-            live.is_stored() && filter.matches(live.state(), &live.record.body.subjects)
+            let (id, live) = (live.id, live.lock());
+            live.is_stored() && filter.matches(id, live.state(), &live.record.body.subjects)
         });
         let describe = |live: &Arc<Live>| (live.ticket, Listed::Live(Arc::new(self.describe(live, false))));
         let mut listed: Vec<_> = live.take(filter.limit).map(describe).collect();
         if filter.needs_history() {
-            let finished =
-                self.history.newest_first(before).filter(|entry| filter.matches(entry.state, &entry.subjects));
+            let finished = self
+                .history
+                .newest_first(before)
+                .filter(|entry| filter.matches(entry.id, entry.state, &entry.subjects));
             listed.extend(finished.take(filter.limit).map(|entry| (entry.ticket, Listed::Finished(entry.id))));
         }
         listed.sort_by_key(|(ticket, _)| Reverse(*ticket));

@@ -145,12 +145,17 @@ macro_rules! expose {
 }
 
 /// A struct and a message: `message!(Route = v1::Route { region as region_id, node as node_id })`.
-/// `where check` runs a `fn(&Model) -> Result<()>` on what was decoded.
+/// The fields `without (a, b)` do not travel. `where check` runs a `fn(&Model) -> Result<()>` on what was decoded.
 macro_rules! message {
-    ($model:ty = $wire:ty { $($field:ident $(as $renamed:ident)?),* $(,)? } $(where $check:ident)?) => {
-        $crate::convert::model::message!(@pairs $model, $wire, $([$field $($renamed)? $field])* $($check)?);
+    (
+        $model:ty = $wire:ty { $($field:ident $(as $renamed:ident)?),* $(,)? }
+        $(without ($($unsent:ident),*))? $(where $check:ident)?
+    ) => {
+        $crate::convert::model::message!(
+            @pairs $model, $wire, ($($($unsent)*)?) $([$field $($renamed)? $field])* $($check)?
+        );
     };
-    (@pairs $model:ty, $wire:ty, $([$field:ident $name:ident $($unused:ident)?])* $($check:ident)?) => {
+    (@pairs $model:ty, $wire:ty, ($($unsent:ident)*) $([$field:ident $name:ident $($unused:ident)?])* $($check:ident)?) => {
         const _: () = {
             use $crate::convert::model::{Model, Result, field};
             type Wire = $wire;
@@ -160,7 +165,7 @@ macro_rules! message {
                     Wire { $($name: self.$field.encode()),* }
                 }
                 fn decode(wire: Wire) -> Result<Self> {
-                    let model = Self { $($field: field(stringify!($name), wire.$name)?),* };
+                    let model = Self { $($field: field(stringify!($name), wire.$name)?,)* $($unsent: Default::default(),)* };
                     $($check(&model)?;)?
                     Ok(model)
                 }
@@ -213,7 +218,7 @@ macro_rules! enumeration {
 macro_rules! oneof {
     (
         $model:ty = $module:ident $(::$path:ident)+ { $($variant:ident $(($hole:tt))? $({ $($fields:tt)* })?),* $(,)? }
-        $(else $unset:ident)? $(without $unsent:ident)?
+        $(else $unset:ident)? $(without ($($unsent:ident),*))?
     ) => {
         const _: () = {
             use $crate::convert::model::{Model, Result, field_name, variant};
@@ -228,7 +233,7 @@ macro_rules! oneof {
                             variant!(encode inner $module $variant $(($hole))? $({ $($fields)* })?),
                         )),)*
                         $(Self::$unset => None,)?
-                        $(Self::$unsent(_) => None,)?
+                        $($(Self::$unsent(_) => None,)*)?
                     }
                 }
 

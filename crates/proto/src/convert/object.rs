@@ -21,13 +21,13 @@ message!(Schema = v1::Schema { id, name, comment });
 message!(Enum = v1::Enum { id, name, labels, comment });
 message!(Sequence = v1::Sequence {
     id, name, data_type as r#type, start, increment, min, max, cache, cycle, owner, comment,
-});
+} without (dropped_as));
 message!(SequenceOwner = v1::sequence::Owner { table as table_id, column as column_id, identity });
 
 message!(Table = v1::Table {
     id, name, version, region_version, columns, constraints, indexes, time_index, partition, routes, wal, comment,
     last_column_id, last_constraint_id, physical,
-} where has_a_route_for_each_partition);
+} without (former_names, dropped) where has_a_route_for_each_partition);
 message!(PhysicalTable = v1::PhysicalTable { name, regions as region_ids });
 message!(Column = v1::Column { id, name, data_type as r#type, not_null, not_null_name, default, identity, collation, comment });
 enumeration!(Identity = v1::Identity { Always, ByDefault });

@@ -12,7 +12,7 @@ use super::model::{Model, Result, enumeration, field, message, oneof, wrapper};
 use crate::v1;
 
 wrapper!(Task = v1::Task { task });
-// UPDATE is SQL only.
+// What is left out is SQL only.
 oneof!(Task = task::Task {
     CreateDatabase(_), DropDatabase(_), CreateSchema(_), DropSchema(_),
     CreateTable(_), DropTable(_), AlterTable(_), Truncate(_), Insert(_), Comment(_),
@@ -20,7 +20,7 @@ oneof!(Task = task::Task {
     CreateSequence(_), AlterSequence(_), DropSequence(_),
     CreateEnum(_), AlterEnum(_), DropEnum(_),
     CreateSource(_), AlterSource(_), DropSource(_), CreateSink(_), DropSink(_),
-} without Update);
+} without (Update, UndropTable, PurgeTable));
 
 message!(CreateDatabase = v1::CreateDatabase { name, if_not_exists, fleet });
 message!(DropDatabase = v1::DropDatabase { name, if_exists, cascade });
@@ -65,7 +65,7 @@ oneof!(AlterAction = alter_action::Action {
     Rename(_),
     SetSchema(_),
     DropConnector,
-});
+} without (Repartition));
 wrapper!(ColumnAction = v1::ColumnAction { action });
 oneof!(ColumnAction = column_action::Action {
     SetType { data_type as r#type, collation, using },

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { bytes, count, number, words } from "../format.js";
 import { ago, badge, card, concern, facts, heading, procedureLink, progressBar, sqlLine, table } from "../parts.js";
 import { href } from "../route.js";
+import { droppedLink } from "./tables.js";
 
 /** @type {Record<string, string>} Where the concerns that do not fit are listed. */
 const FULL_LISTS = {
@@ -43,7 +44,7 @@ export function overview(view) {
       "div.columns",
       {},
       h("div.stack", {}, total === 0 ? calm : concerns, underWay(view)),
-      h("div.stack", {}, cluster(view), card("Throughput", throughput(page, now)), nodes(page)),
+      h("div.stack", {}, cluster(view), card("Throughput", throughput(page, now)), servers(page), nodes(page)),
     ),
   ];
   return { title: total === 0 ? "Overview" : `(${total}) Overview`, content };
@@ -86,16 +87,30 @@ function cluster({ page, leader, term, server }) {
     facts([
       ["Leader", [h("code", {}, leader), ` in term ${term}`]],
       ["This server", server === leader ? "is the leader" : [h("code", {}, server), " follows"]],
-      ["Tables", h("a", { href: href("tables") }, number(page.tables))],
+      ["Tables", [h("a", { href: href("tables") }, number(page.tables)), page.dropped > 0 && [", and ", droppedLink(page.dropped)]]],
       ["Jobs", jobs && jobs.total > 0 && [h("a", { href: href("jobs") }, running), lag, unknown]],
     ]),
   );
 }
 
 /** @param {OverviewPage} page */
+function servers({ servers }) {
+  const rows = servers.map(({ address, alive, leader, version }) =>
+    h(
+      "li",
+      { "data-key": address },
+      h(`span.dot.${alive ? "good" : "bad"}`, {}, `${address}${alive ? "" : ", down"}`),
+      h("span.regions", {}, leader && "leader"),
+      h("small", {}, `version ${version}`),
+    ),
+  );
+  return card("Servers", h("ul.nodes.servers", {}, rows));
+}
+
+/** @param {OverviewPage} page */
 function nodes({ nodes }) {
   const most = Math.max(1, ...nodes.map((node) => node.regions));
-  const rows = nodes.map(({ id, address, engine, alive, drained, regions }) =>
+  const rows = nodes.map(({ id, address, engine, alive, drained, regions, bytes: size, version }) =>
     h(
       "li",
       { "data-key": id },
@@ -105,7 +120,7 @@ function nodes({ nodes }) {
         `Node ${id}${alive ? "" : ", down"}${drained ? ", drained" : ""}`,
       ),
       h("span.regions", {}, count(regions, "region")),
-      h("small", {}, `${address} · ${engine}`),
+      h("small", {}, [address, engine, version, size !== null && bytes(size)].filter(Boolean).join(" · ")),
       meter(0, regions / most, alive ? "busy" : "bad"),
     ),
   );

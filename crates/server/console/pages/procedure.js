@@ -15,8 +15,7 @@ import {
   progress,
   progressBar,
   table,
-  tone,
-} from "../parts.js";
+  tone, withLinks } from "../parts.js";
 import { timeline } from "../timeline.js";
 
 /**
@@ -25,7 +24,7 @@ import { timeline } from "../timeline.js";
  */
 export function procedure({ page, now }) {
   const { summary, id } = page.procedure;
-  const warnings = page.warnings.map((warning) => h("li", {}, warning));
+  const warnings = page.warnings.map((warning) => h("li", {}, withLinks(warning)));
   const main = [
     standing(page),
     shards(page),
@@ -56,13 +55,13 @@ function standing({ procedure: { state, error }, meaning, blockers, heldUpBy, mo
       " ",
       badge(state),
     ),
-    error && h("p.cause", {}, error),
+    error && h("p.cause", {}, withLinks(error)),
   ];
   return h(
     `div.concern.${tone(state)}`,
     {},
     h("div.gist", {}, badge(state), h("h2", {}, capitalized(meaning))),
-    error && h("p.cause", {}, error),
+    error && h("p.cause", {}, withLinks(error)),
     others.map(other),
     moves(next),
   );

@@ -14,6 +14,7 @@ import {
   searchField,
   sqlLine,
   table,
+  withLinks,
 } from "../parts.js";
 import { hrefWith } from "../route.js";
 
@@ -32,8 +33,8 @@ export function procedures({ page, now, query }) {
   const filters = h(
     "div.filters",
     {},
-    searchField("table", "A table's whole name, or a procedure id", query),
-    choiceField("state", "State", query, [["", "any state"], ["live", "any live state"], ...states]),
+    searchField("table", "Part of a table's name, or a procedure id", query),
+    choiceField("state", "State", query, [["", "any state"], ["live", "any live state"], ["unsuccessful", "did not succeed"], ...states]),
   );
   const list = table(page.rows, (row) => row.id, [
     ["State", (row) => badge(row.state), "tight"],
@@ -58,7 +59,7 @@ export function procedures({ page, now, query }) {
 function note({ blockedBy: [blocker], error }) {
   return blocker
     ? h("p.note", {}, "blocked by ", procedureLink(blocker))
-    : error && h("p.note", { title: error }, error);
+    : error && h("p.note", { title: error }, withLinks(error));
 }
 
 /**

@@ -9,10 +9,7 @@ use metasrv_proto::v1::GetPageRequest;
 use metasrv_proto::v1::console_service_client::ConsoleServiceClient;
 use parking_lot::Mutex;
 use tonic::metadata::MetadataMap;
-use tonic::transport::Endpoint;
 use tonic::{Request, Status};
-
-use crate::limits::{NODE_CONNECT_TIMEOUT, NODE_PING_INTERVAL, NODE_PING_TIMEOUT};
 
 pub(super) struct Relay {
     connector: Connector,
@@ -44,12 +41,8 @@ impl Relay {
         if let Some((_, channel)) = last.as_ref().filter(|(known, _)| known == address) {
             return Ok(channel.clone());
         }
-        let endpoint = Endpoint::from_shared(format!("http://{address}"))
-            .map_err(|_| Status::unavailable(format!("the leader's address {address:?} is not HOST:PORT")))?
-            .connect_timeout(NODE_CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(NODE_PING_INTERVAL)
-            .keep_alive_timeout(NODE_PING_TIMEOUT);
-        let channel = self.connector.channel(endpoint);
+        let invalid = || Status::unavailable(format!("the leader's address {address:?} is not HOST:PORT"));
+        let channel = crate::peer::channel(&self.connector, address).ok_or_else(invalid)?;
         *last = Some((address.to_owned(), channel.clone()));
         Ok(channel)
     }

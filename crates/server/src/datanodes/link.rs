@@ -15,11 +15,9 @@ use metasrv_proto::v1::region_move_service_client::RegionMoveServiceClient;
 use metasrv_proto::v1::region_service_client::RegionServiceClient;
 use metasrv_proto::v1::shard_service_client::ShardServiceClient;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Endpoint;
 use tonic::{Code, Response, Status, Streaming};
 
 use super::{Result, naming_procedure};
-use crate::limits::{NODE_CONNECT_TIMEOUT, NODE_PING_INTERVAL, NODE_PING_TIMEOUT};
 
 /// A link that breaks fails all its calls at once, and is replaced. Left to itself, a channel would try to connect
 /// for each queued call in turn.
@@ -36,14 +34,10 @@ pub(super) struct Link {
 impl Link {
     /// Connects on first use.
     pub fn new(address: &str, connector: &Connector) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(format!("http://{address}"))
-            .map_err(|_| RegionError::new(RegionErrorKind::Unavailable, format!("{address:?} is not HOST:PORT")))?
-            .connect_timeout(NODE_CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(NODE_PING_INTERVAL)
-            .keep_alive_timeout(NODE_PING_TIMEOUT);
-        let channel = connector.channel(endpoint);
+        let invalid = || RegionError::new(RegionErrorKind::Unavailable, format!("{address:?} is not HOST:PORT"));
+        let channel = crate::peer::channel(connector, address).ok_or_else(invalid)?;
         let actors = ActorServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let moves = RegionMoveServiceClient::new(channel.clone());
+        let moves = RegionMoveServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let shards = ShardServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let client = RegionServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self {
@@ -125,6 +119,10 @@ impl Link {
 
     pub async fn move_regions(&self, call: v1::MoveCall) -> Result<v1::MoveCallResult> {
         self.optional(self.moves.clone().execute(naming_procedure(call)), "the datanode cannot move regions").await
+    }
+
+    pub async fn measure(&self, request: v1::MeasureRequest) -> Result<v1::MeasureResponse> {
+        self.optional(self.moves.clone().measure(request), "the datanode does not tell its size").await
     }
 
     pub async fn shards(&self, call: &ShardCall) -> Result<ShardReply> {

@@ -18,7 +18,7 @@ use metasrv_catalog::job::{ActorStatus, InputState, SourceDescription, SourceQue
 use metasrv_catalog::region::{
     MoveCall, MoveProgress, NodeMarks, RegionAction, RegionCall, RegionError, RegionOutcome, RegionReport, StoreMark,
 };
-use metasrv_ddl::TextRow;
+use metasrv_ddl::{Sizes, TextRow};
 use metasrv_net::Connector;
 use metasrv_procedure::ProcedureId;
 use metasrv_proto::{PROCEDURE_METADATA_KEY, v1};
@@ -168,6 +168,21 @@ impl metasrv_ddl::Datanodes for GrpcDatanodes {
 
     async fn move_regions(&self, address: &str, call: MoveCall) -> Result<MoveProgress> {
         self.peer(address)?.link.move_regions((&call).into()).await?.into()
+    }
+
+    async fn measure(
+        &self,
+        address: &str,
+        cluster_id: &str,
+        node: NodeId,
+        regions: Option<&[RegionId]>,
+    ) -> Result<Sizes> {
+        let v1::InspectRequest { cluster_id, node_id, all, region_ids, .. } =
+            inspect_request(cluster_id, node, regions, false);
+        let sizes =
+            self.peer(address)?.link.measure(v1::MeasureRequest { cluster_id, node_id, all, region_ids }).await?;
+        let regions = sizes.bytes.into_iter().map(|(region, bytes)| (RegionId(region), bytes)).collect();
+        Ok(Sizes { total: sizes.total_bytes, regions })
     }
 
     async fn shards(&self, address: &str, call: ShardCall) -> Result<ShardReply> {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use metasrv_catalog::{Catalog, Edit, Route, Schema, Table};
-use metasrv_ddl::{CatalogUpdate, Finding, FindingKind, NodeInfo};
+use metasrv_ddl::{CatalogUpdate, Finding, FindingKind, Leader, NodeInfo, Sizes};
 use metasrv_proto::limits::MAX_RESERVED_VALUES;
 use metasrv_proto::status::Reason;
 use metasrv_proto::v1;
@@ -48,10 +49,15 @@ impl CatalogService for Api {
     }
 
     async fn list_tables(&self, request: Request<v1::ListTablesRequest>) -> Reply<Self::ListTablesStream> {
-        let v1::ListTablesRequest { database, schema } = request.into_inner();
+        let v1::ListTablesRequest { database, schema, dropped } = request.into_inner();
         self.stream(|services, sink| async move {
+            let page = |tables| v1::ListTablesResponse { tables };
+            if dropped {
+                let tables = services.leader.read(|catalog, _| dropped_in(catalog, &database, &schema))?;
+                return sink.send_pages(dropped_summaries(&services.leader, &tables).await.into_iter(), page).await;
+            }
             let tables = services.leader.read(|catalog, _| tables_in(catalog, &database, &schema))??;
-            sink.send_pages(tables.into_iter().map(summary), |tables| v1::ListTablesResponse { tables }).await
+            sink.send_pages(tables.into_iter().map(|table| summary(&table)), page).await
         })
         .await
     }
@@ -66,6 +72,11 @@ impl CatalogService for Api {
                     (table, jobs, revision)
                 })
             })??;
+            // Clients write to what this gives them, and such rows would be purged.
+            if table.dropped.is_some() {
+                let message = format!("table {name} was dropped. To bring it back, run: UNDROP TABLE {name}");
+                return Err(Refusal::new(Reason::NotFound, message));
+            }
             let routed: BTreeSet<_> = table.routes.iter().map(|route| route.node).collect();
             let nodes = services.leader.nodes()?;
             Ok(v1::GetTableResponse {
@@ -80,14 +91,17 @@ impl CatalogService for Api {
     }
 
     async fn list_regions(&self, request: Request<v1::ListRegionsRequest>) -> Reply<Self::ListRegionsStream> {
-        let v1::ListRegionsRequest { table: name, database } = request.into_inner();
+        let v1::ListRegionsRequest { table: name, database, with_bytes } = request.into_inner();
         self.stream(|services, sink| async move {
             let tables = match name.map(QualifiedName::try_from).transpose()? {
                 Some(name) => vec![services.leader.read(|catalog, _| table(catalog, &name))??],
-                None => services.leader.read(|catalog, _| tables_in(catalog, &database, ""))??,
+                None => services.leader.read(|catalog, _| {
+                    tables_in(catalog, &database, "").map(|live| [live, dropped_in(catalog, &database, "")].concat())
+                })??,
             };
             let nodes: BTreeMap<_, _> = services.leader.nodes()?.into_iter().map(|node| (node.id, node)).collect();
-            let regions = tables.into_iter().flat_map(move |table| placements(&table, &nodes));
+            let sizes = sizes_of(&services.leader, if with_bytes { &tables } else { &[] }).await;
+            let regions = tables.into_iter().flat_map(move |table| placements(&table, &nodes, &sizes));
             sink.send_pages(regions, |regions| v1::ListRegionsResponse { regions }).await
         })
         .await
@@ -203,7 +217,40 @@ fn tables_in(catalog: &Catalog, database: &str, schema: &str) -> Result<Vec<Arc<
     Ok(schemas.iter().flat_map(|schema| catalog.tables_in(&schema.name)).cloned().collect())
 }
 
-fn summary(table: Arc<Table>) -> v1::TableSummary {
+/// The oldest first. Their database or schema may be gone too.
+fn dropped_in(catalog: &Catalog, database: &str, schema: &str) -> Vec<Arc<Table>> {
+    let is_wanted = |name: &QualifiedName| {
+        (database.is_empty() || name.database == database) && (schema.is_empty() || name.schema == schema)
+    };
+    catalog.dropped_tables().filter(|table| is_wanted(&table.name)).cloned().collect()
+}
+
+pub(crate) async fn sizes_of(leader: &Leader, tables: &[Arc<Table>]) -> BTreeMap<NodeId, Sizes> {
+    leader.region_sizes(&Vec::from_iter(tables.iter().flat_map(|table| table.routes.iter().copied()))).await
+}
+
+/// `None` if a node did not say.
+pub(crate) fn table_bytes(table: &Table, sizes: &BTreeMap<NodeId, Sizes>) -> Option<u64> {
+    table.routes.iter().map(|route| Some(sizes.get(&route.node)?.of(route.region))).sum()
+}
+
+async fn dropped_summaries(leader: &Leader, tables: &[Arc<Table>]) -> Vec<v1::TableSummary> {
+    let sizes = sizes_of(leader, tables).await;
+    let describe = |table: &Arc<Table>| {
+        let dropped_at = UNIX_EPOCH + Duration::from_micros(table.dropped.as_ref()?.at_micros.unsigned_abs());
+        let dropped = v1::DroppedTable {
+            kept_as: table.name.name.clone(),
+            dropped_at: Some(dropped_at.into()),
+            kept_until: Some((dropped_at + leader.keep_dropped()).into()),
+            bytes: table_bytes(table, &sizes),
+            node_ids: BTreeSet::from_iter(table.routes.iter().map(|route| route.node.0)).into_iter().collect(),
+        };
+        Some(v1::TableSummary { name: Some((&table.own_name()).into()), dropped: Some(dropped), ..summary(table) })
+    };
+    tables.iter().filter_map(describe).collect()
+}
+
+fn summary(table: &Table) -> v1::TableSummary {
     v1::TableSummary {
         id: table.id.0,
         name: Some((&table.name).into()),
@@ -211,10 +258,15 @@ fn summary(table: Arc<Table>) -> v1::TableSummary {
         columns: table.columns.len() as u32,
         regions: table.routes.len() as u32,
         physical_table: table.physical.as_ref().map(|physical| (&physical.name).into()),
+        dropped: None,
     }
 }
 
-pub(crate) fn placements(table: &Table, nodes: &BTreeMap<NodeId, NodeInfo>) -> Vec<v1::RegionPlacement> {
+pub(crate) fn placements(
+    table: &Table,
+    nodes: &BTreeMap<NodeId, NodeInfo>,
+    sizes: &BTreeMap<NodeId, Sizes>,
+) -> Vec<v1::RegionPlacement> {
     let placement = |(partition, route): (usize, &Route)| {
         let (node, host) = (nodes.get(&route.node), table.hosts().get(partition));
         let location = |node: &NodeInfo| {
@@ -228,6 +280,7 @@ pub(crate) fn placements(table: &Table, nodes: &BTreeMap<NodeId, NodeInfo>) -> V
             address: node.map(|node| node.address.clone()).unwrap_or_default(),
             location: node.map(location).unwrap_or_default(),
             physical_region_id: host.map(|host| host.0),
+            bytes: sizes.get(&route.node).map(|sizes| sizes.of(route.region)),
         }
     };
     table.routes.iter().enumerate().map(placement).collect()

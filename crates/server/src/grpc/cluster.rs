@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use metasrv_ddl::{Heartbeat, NodeInfo};
+use metasrv_ddl::{Heartbeat, Leader, NodeInfo, ServerInfo};
 use metasrv_proto::v1;
 use metasrv_proto::v1::cluster_service_server::ClusterService;
 use metasrv_types::{NodeId, RegionId};
@@ -12,7 +12,9 @@ use tonic::{Request, Response, Status};
 use super::api::{Api, Reply};
 use super::refusal::{Result, invalid};
 use super::submit::who_asks;
+use crate::VERSION;
 use crate::leadership::Location;
+use crate::limits::FOLLOW_HOLD;
 
 #[async_trait]
 impl ClusterService for Api {
@@ -48,7 +50,7 @@ impl ClusterService for Api {
         Ok(Response::new(v1::ResignLeaderResponse { term }))
     }
 
-    async fn list_nodes(&self, _: Request<v1::ListNodesRequest>) -> Reply<v1::ListNodesResponse> {
+    async fn list_nodes(&self, request: Request<v1::ListNodesRequest>) -> Reply<v1::ListNodesResponse> {
         self.call(|services| async move {
             let leader = &services.leader;
             let mut nodes: BTreeMap<_, _> = leader.nodes()?.iter().map(|info| (info.id, node(info))).collect();
@@ -59,6 +61,10 @@ impl ClusterService for Api {
                 if let Some(node) = nodes.get_mut(&finding.node).filter(|node| node.condition.is_empty()) {
                     node.condition = <&str>::from(finding.kind).to_owned();
                 }
+            }
+            if request.get_ref().with_bytes {
+                let sizes = leader.node_sizes().await;
+                nodes.iter_mut().for_each(|(id, node)| node.bytes = sizes.get(id).map(|sizes| sizes.total));
             }
             Ok(v1::ListNodesResponse { nodes: nodes.into_values().collect() })
         })
@@ -90,18 +96,77 @@ impl ClusterService for Api {
         .await
     }
 
+    async fn rebalance(&self, request: Request<v1::RebalanceRequest>) -> Reply<v1::SubmitResponse> {
+        self.submit(request.into_inner().options, |leader, origin| async move { leader.rebalance(origin).await }).await
+    }
+
+    async fn plan_rebalance(&self, _: Request<v1::PlanRebalanceRequest>) -> Reply<v1::PlanRebalanceResponse> {
+        self.call(|services| async move {
+            let moves = services.leader.plan_rebalance().await?.into_iter().map(|planned| v1::PlannedMove {
+                region_id: planned.region.0,
+                table: Some((&planned.table).into()),
+                from_node_id: planned.from.0,
+                to_node_id: planned.to.0,
+                bytes: planned.bytes,
+            });
+            Ok(v1::PlanRebalanceResponse { moves: moves.collect() })
+        })
+        .await
+    }
+
+    async fn freeze(&self, request: Request<v1::FreezeRequest>) -> Reply<v1::SubmitResponse> {
+        let v1::FreezeRequest { reason, options } = request.into_inner();
+        self.submit(options, |leader, origin| async move { leader.set_freeze(Some(reason), origin).await }).await
+    }
+
+    async fn unfreeze(&self, request: Request<v1::UnfreezeRequest>) -> Reply<v1::SubmitResponse> {
+        let options = request.into_inner().options;
+        self.submit(options, |leader, origin| async move { leader.set_freeze(None, origin).await }).await
+    }
+
+    async fn list_servers(&self, _: Request<v1::ListServersRequest>) -> Reply<v1::ListServersResponse> {
+        self.call(|services| async move {
+            Ok(v1::ListServersResponse { servers: servers(&services.leader, self.leadership.address()).await? })
+        })
+        .await
+    }
+
+    async fn follow(&self, request: Request<v1::FollowRequest>) -> Reply<v1::FollowResponse> {
+        let v1::FollowRequest { address, version } = request.into_inner();
+        self.call(|services| async move {
+            if !metasrv_proto::is_address(&address) {
+                return Err(invalid("a server must give its address as HOST:PORT"));
+            }
+            services.leader.hear_server(self.leadership.address(), VERSION)?;
+            services.leader.hear_server(&address, &version)?;
+            tokio::time::sleep(FOLLOW_HOLD).await;
+            Ok(v1::FollowResponse {})
+        })
+        .await
+    }
+
     async fn heartbeat(&self, request: Request<v1::HeartbeatRequest>) -> Reply<v1::HeartbeatResponse> {
         self.call(|services| async move {
+            let purgeable = services.leader.purgeable_on(NodeId(request.get_ref().node_id))?;
             let (store_mark, run) = services.leader.heartbeat(read_heartbeat(request.into_inner())?).await?;
             Ok(v1::HeartbeatResponse {
                 cluster_id: services.leader.cluster_id().to_owned(),
                 term: services.term.number(),
                 store_mark: store_mark.as_ref().map(Into::into),
                 run: run.as_ref().map(Into::into),
+                purgeable_tables: purgeable.iter().map(ToString::to_string).collect(),
             })
         })
         .await
     }
+}
+
+/// `own` is the leader's address.
+pub(crate) async fn servers(leader: &Leader, own: &str) -> Result<Vec<v1::Server>> {
+    leader.hear_server(own, VERSION)?;
+    let describe =
+        |ServerInfo { address, version, alive }| v1::Server { leader: address == own, address, alive, version };
+    Ok(leader.servers().await?.into_iter().map(describe).collect())
 }
 
 pub(super) fn node(node: &NodeInfo) -> v1::Node {
@@ -113,6 +178,8 @@ pub(super) fn node(node: &NodeInfo) -> v1::Node {
         regions: node.regions as u64,
         engine: v1::EngineKind::from(node.engine).into(),
         condition: String::new(),
+        version: node.version.clone(),
+        bytes: None,
     }
 }
 
@@ -138,6 +205,7 @@ fn read_heartbeat(request: v1::HeartbeatRequest) -> Result<Heartbeat> {
         enforces_checks,
         highest_term,
         accepted_before,
+        version: request.version,
         marks: request.marks.unwrap_or_default().try_into()?,
     })
 }

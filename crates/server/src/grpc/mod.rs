@@ -2,13 +2,13 @@
 
 mod api;
 pub(crate) mod catalog;
-mod cluster;
+pub(crate) mod cluster;
 mod console;
 mod ddl;
 mod fleet;
 mod heavy;
 pub(crate) mod job;
-mod procedure;
+pub(crate) mod procedure;
 mod recovery;
 pub(crate) mod refusal;
 mod row_rules;

@@ -1,6 +1,8 @@
 //! ProcedureService.
 
 use async_trait::async_trait;
+use metasrv_catalog::Table;
+use metasrv_ddl::Leader;
 use metasrv_procedure::{Cancellation, Filter};
 use metasrv_proto::status::Reason;
 use metasrv_proto::v1::procedure_service_server::ProcedureService;
@@ -42,7 +44,7 @@ impl ProcedureService for Api {
 
     async fn list_procedures(&self, request: Request<v1::ListProceduresRequest>) -> Reply<v1::ListProceduresResponse> {
         self.call(|services| async move {
-            let filter = read_filter(request.into_inner())?;
+            let filter = read_filter(&services.leader, request.into_inner())?;
             let found = services.leader.procedures().list(&filter).await?;
             // The filter asks for one more than a page, to learn whether another follows.
             let mut page = found.iter().take(filter.limit - 1).map(|info| view::procedure(info));
@@ -190,7 +192,15 @@ fn signature(ControlProcedureRequest { requester, reason, .. }: &ControlProcedur
     if reason.is_empty() { requester.clone() } else { format!("{requester} ({reason})").trim_start().to_owned() }
 }
 
-fn read_filter(request: v1::ListProceduresRequest) -> Result<Filter> {
+/// Has the filter find what happened to the table under its earlier names too.
+pub(crate) fn include_former_names(filter: &mut Filter, table: &Table) {
+    for (name, until_micros) in &table.former_names {
+        let until = filter.former_subjects.entry(name.to_string()).or_default();
+        *until = (until_micros / 1_000).unsigned_abs().max(*until);
+    }
+}
+
+fn read_filter(leader: &Leader, request: v1::ListProceduresRequest) -> Result<Filter> {
     let v1::ListProceduresRequest { state, table, page_size, page_token } = request;
     let mut filter = Filter::default();
     filter.state = match v1::ProcedureState::try_from(state).map_err(|_| invalid(format!("{state} is not a state")))? {
@@ -198,7 +208,9 @@ fn read_filter(request: v1::ListProceduresRequest) -> Result<Filter> {
         state => Some(state.name().parse()?),
     };
     if !table.is_empty() {
-        filter.subject = Some(table.parse::<QualifiedName>().map_err(invalid)?.to_string());
+        let name = table.parse::<QualifiedName>().map_err(invalid)?;
+        filter.subject = Some(name.to_string());
+        leader.read(|catalog, _| catalog.table(&name).map(|table| include_former_names(&mut filter, table)))?;
     }
     if !page_token.is_empty() {
         filter.before = Some(page_token.parse().map_err(|_| invalid("page_token is not one that this call gave"))?);

@@ -36,6 +36,7 @@ pub(super) fn plan_reason(kind: PlanErrorKind) -> Reason {
         PlanErrorKind::TooLarge => Reason::TooLarge,
         PlanErrorKind::InUse => Reason::InUse,
         PlanErrorKind::NoDatanode => Reason::NoDatanode,
+        PlanErrorKind::Frozen => Reason::Frozen,
     }
 }
 

@@ -58,7 +58,7 @@ async fn listings_are_by_name_and_refuse_what_does_not_exist() {
     server.run("CREATE DATABASE app; CREATE TABLE app.public.z ()").await;
     server.run("CREATE SCHEMA s; CREATE TABLE s.c (); CREATE TABLE b ()").await;
     let tables = async |database: &str, schema: &str| {
-        let request = v1::ListTablesRequest { database: database.into(), schema: schema.into() };
+        let request = v1::ListTablesRequest { database: database.into(), schema: schema.into(), dropped: false };
         let pages = drain(server.catalog().list_tables(request).await).await.map_err(|status| status.code())?;
         Ok(pages.into_iter().flat_map(|page| page.tables).map(|table| table.name.unwrap().name).collect::<String>())
     };

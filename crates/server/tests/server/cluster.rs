@@ -109,6 +109,7 @@ impl Server {
         let address = grpc.local_addr().unwrap().to_string();
         let (http_listener, http) = listen().await;
         let mut options = metasrv_server::Options { lease_ttl: LEASE_TTL, ..metasrv_server::Options::new(&address) };
+        options.ddl.keep_dropped = Duration::ZERO;
         adjust(&mut options);
         let store = store.clone();
         let running = Running::spawn(|shutdown| async {
@@ -174,7 +175,7 @@ impl Server {
     }
 
     pub async fn nodes(&self) -> Result<Vec<v1::Node>, Status> {
-        Ok(self.cluster().list_nodes(v1::ListNodesRequest {}).await?.into_inner().nodes)
+        Ok(self.cluster().list_nodes(v1::ListNodesRequest::default()).await?.into_inner().nodes)
     }
 
     pub async fn await_leading(&self) {

@@ -85,7 +85,12 @@ fn is_whole(object: &Object, catalog: &Catalog) -> bool {
                 |(route, host): (&Route, _)| catalog.region_group(host).first().map(|it| it.1.node) == Some(route.node);
             catalog.table(&table.name) == Some(table)
                 && table.routes.iter().zip(table.hosts().iter().copied()).all(is_hosted)
-                && enums.all(|used| catalog.enum_type(&used.name).is_some_and(|it| it.labels == used.labels))
+                && enums.all(|used| {
+                    catalog
+                        .enum_type(&used.name)
+                        .filter(|it| it.id == used.id)
+                        .map_or(table.dropped.is_some(), |it| it.labels == used.labels)
+                })
                 && sequences.all(|name| catalog.sequence(name).is_some())
         }
     }
@@ -104,6 +109,7 @@ fn belongs(key: &str, catalog: &Catalog) -> bool {
         "ddl/removed-node/",
         "ddl/restore/",
         "ddl/revision",
+        "ddl/servers",
         "ddl/values-served",
         "procedure/counters",
         "procedure/finished/",

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub(crate) use jobs::job_faults;
 pub(crate) use leaks::at_rest;
+use metasrv_catalog::Catalog;
 use metasrv_ddl::{Leader, TYPE_PREFIX};
 use metasrv_procedure::{Filter, ProcedureInfo};
 use tokio::time::sleep;
@@ -32,7 +33,7 @@ pub(crate) async fn everything(cluster: &Cluster, history: &RefCell<History>) {
     at_rest(cluster).await;
     for _ in 0..CATCH_UP_SECONDS {
         sleep(Duration::from_secs(1)).await;
-        if history.borrow().watched.0 == cached {
+        if is_seen(&history.borrow(), &cached) {
             break;
         }
     }
@@ -46,13 +47,18 @@ pub(crate) async fn everything(cluster: &Cluster, history: &RefCell<History>) {
     history.cancels.iter().for_each(|(_, answer)| journal.count(format!("cancel {answer:?}")));
     let outcomes = [
         (cached == stored).then_some(()).ok_or_else(|| "the leader's cache differs from the store".to_owned()),
-        (history.watched.0 == stored).then_some(()).ok_or_else(|| "the watcher's catalog differs".to_owned()),
+        is_seen(&history, &stored).then_some(()).ok_or_else(|| "the watcher's catalog differs".to_owned()),
         history::answers_hold(&history, &ended),
         history::ran_in_submission_order(&ended),
         drains::drained_nodes_are_empty(&nodes, &ended),
         replay::matches_model(&history, &ended, contents),
     ];
     outcomes.into_iter().filter_map(Result::err).for_each(|failure| journal.violation(failure));
+}
+
+/// For a watcher, what is dropped is gone.
+fn is_seen(history: &History, catalog: &Catalog) -> bool {
+    history.watched.0.objects().eq(catalog.objects().filter(|object| !object.is_dropped()))
 }
 
 async fn ended_in_order(leader: &Leader) -> Vec<Arc<ProcedureInfo>> {

@@ -13,7 +13,15 @@ use crate::workload::{History, Op};
 use crate::world::ROW_REFUSES;
 
 /// Refusals that rest on more than the model knows.
-const CIRCUMSTANCES: [&str; 5] = ["poisoned", "no datanode", "is drained", "asked from node", "Put a COMMIT between"];
+const CIRCUMSTANCES: [&str; 7] = [
+    "no dropped table",
+    "it is the physical table of",
+    "poisoned",
+    "no datanode",
+    "is drained",
+    "asked from node",
+    "Put a COMMIT between",
+];
 
 #[derive(Default)]
 struct Replay {
@@ -43,6 +51,7 @@ pub(super) fn matches_model(history: &History, ended: &[Arc<ProcedureInfo>], mut
         }
     }
     replay.model.forget_rows(&history.lost_rows);
+    replay.model.follow_purges(&found);
     found.forget_rows(&history.lost_rows);
     if replay.model == found { Ok(()) } else { Err(format!("expected {:?}\n   found {found:?}", replay.model)) }
 }

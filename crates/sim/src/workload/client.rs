@@ -59,6 +59,7 @@ impl Workload<'_> {
         match &answer {
             Ok(id) => self.history.borrow_mut().acknowledged.push((request_id.into(), *id)),
             Err(Error::Problems { .. }) => {}
+            Err(error) if error.to_string().contains("a rebalance is under way") => {}
             Err(error) => self.cluster.world.lock().journal.violation(format!("{request_id} was refused: {error}")),
         }
         answer.ok()

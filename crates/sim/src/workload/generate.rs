@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use metasrv_types::{DEFAULT_DATABASE, DEFAULT_SCHEMA, QualifiedName as Name, SchemaName};
 
-use super::op::{Kind, Op};
+use super::op::{KEPT, Kind, Op};
 use crate::Model;
 
 const OTHER_DATABASE: &str = "other";
@@ -27,6 +27,7 @@ const MAKERS: &[(u32, Maker)] = &[
     (12, |g| Op::CreateTable { table: g.table(), regions: g.random.usize(1..5), column: g.column(), kind: g.kind() }),
     (8, |g| Op::CreateLogical { table: g.table(), on: g.table() }),
     (4, |g| Op::DropTable(g.table())),
+    (5, |g| Op::Repartition { table: g.table(), regions: g.random.usize(2..6) }),
     (2, |g| Op::RenameTable { table: g.table(), to: g.pick(TABLES) }),
     (8, |g| Op::AddColumn { table: g.table(), column: g.column(), kind: g.kind() }),
     (5, |g| Op::DropColumn { table: g.table(), column: g.column() }),
@@ -46,6 +47,14 @@ const MAKERS: &[(u32, Maker)] = &[
     (1, |g| Op::DropSequence(g.name(&["counter"]))),
 ];
 
+const KEEPING_MAKERS: &[(u32, Maker)] = &[
+    (6, |_| Op::DropTable(public(KEPT))),
+    (12, |_| Op::Undrop),
+    (1, |_| Op::Purge),
+    (3, |g| Op::Insert { table: public(KEPT), keys: [g.unique(), g.unique()] }),
+    (2, |g| Op::Repartition { table: public(KEPT), regions: g.random.usize(2..6) }),
+];
+
 /// Jobs have tables of their own, on which every statement made here is one that a running job can follow.
 const JOB_MAKERS: &[(u32, Maker)] = &[
     (4, |_| Op::CreateSource(public(SOURCE))),
@@ -56,6 +65,7 @@ const JOB_MAKERS: &[(u32, Maker)] = &[
     (20, |g| Op::AddColumn { table: g.public(STREAMED), column: g.column(), kind: Kind::Plain }),
     (15, |g| Op::DropColumn { table: g.public(STREAMED), column: g.column() }),
     (2, |_| Op::Truncate(public(TARGET))),
+    (8, |g| Op::Repartition { table: g.public(STREAMED), regions: g.random.usize(2..5) }),
     (4, |g| Op::DropConnector(g.public(FED))),
     (4, |g| Op::DropTable(g.public(STREAMED))),
     (10, |g| Op::CreateSink { sink: g.public(SINKS), from: g.public(STREAMED), into: None }),
@@ -79,7 +89,7 @@ pub(crate) struct Generator {
 impl Generator {
     pub(crate) fn new(mut random: Rng) -> Self {
         let has_jobs = random.u32(..3) == 0;
-        let makers = MAKERS.iter().chain(JOB_MAKERS.iter().filter(|_| has_jobs));
+        let makers = MAKERS.iter().chain(KEEPING_MAKERS).chain(JOB_MAKERS.iter().filter(|_| has_jobs));
         let makers = makers.map(|(weight, make)| (weight * [1, 1, 1, 5][random.usize(..4)], *make)).collect();
         Self { random, makers, has_jobs, database: DEFAULT_DATABASE, last_unique: 0 }
     }
@@ -92,6 +102,8 @@ impl Generator {
         let mut ops = vec![Op::CreateEnum(public("mood")), table("t0", 3), table("t1", 1)];
         ops.push(Op::CreateIndex { table: public("t1"), index: INDEXES[0].into() });
         ops.push(Op::Insert { table: public("t0"), keys: [-1, -2] });
+        ops.push(Op::CreateTable { table: public(KEPT), regions: 2, column: "a".into(), kind: Kind::Serial });
+        ops.push(Op::Insert { table: public(KEPT), keys: [-3, -4] });
         if self.has_jobs {
             ops.push(Op::CreateSource(public(SOURCE)));
             ops.push(Op::CreateFed { table: public(FED[0]), source: public(SOURCE), regions: 3 });
@@ -124,7 +136,7 @@ impl Generator {
     }
 
     fn op(&mut self) -> Op {
-        // Statements name only schemas, and jobs live in the default database.
+        // Statements name only schemas, and jobs and the kept table live in the default database.
         let makers = &self.makers[..if self.database == DEFAULT_DATABASE { self.makers.len() } else { MAKERS.len() }];
         let (mut draw, mut index) = (self.random.u32(..makers.iter().map(|(weight, _)| weight).sum::<u32>()), 0);
         while let Some(rest) = draw.checked_sub(makers[index].0) {

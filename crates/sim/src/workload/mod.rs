@@ -16,7 +16,7 @@ use metasrv_catalog::Catalog;
 use metasrv_ddl::Leader;
 use metasrv_procedure::{Cancellation, ProcedureId, State};
 use metasrv_types::NodeId;
-pub(crate) use op::{FIRST_URL, Kind, Op};
+pub(crate) use op::{FIRST_URL, KEPT, Kind, Op};
 use tokio::time::sleep;
 
 use crate::Cluster;

@@ -1,4 +1,4 @@
-//! An operator who moves regions and drains nodes, whatever else is going on.
+//! An operator who moves regions, drains nodes and rebalances, whatever else is going on.
 
 use metasrv_catalog::Catalog;
 
@@ -21,6 +21,7 @@ impl Workload<'_> {
             let ask = match (self.draw(8), self.choose(routes.unwrap_or_default())) {
                 (0, _) | (_, None) => Ask::Undrain(self.any_node()),
                 (1, _) => Ask::Drain(self.any_node()),
+                (2, _) => Ask::Rebalance,
                 (_, Some(route)) => Ask::Migrate(route.region, self.any_node_but(route.node)),
             };
             self.submit(&ask, &self.cluster.new_request_id()).await;

@@ -5,6 +5,8 @@ use std::fmt;
 use metasrv_types::{QualifiedName as Name, SchemaName};
 
 pub(crate) const FIRST_URL: &str = "postgres://source/app";
+/// The table that is brought back. It is created once, so that the model need not know which of its drops were kept.
+pub(crate) const KEPT: &str = "u";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
@@ -31,6 +33,13 @@ pub(crate) enum Op {
         on: Name,
     },
     DropTable(Name),
+    /// These two are about [`KEPT`].
+    Undrop,
+    Purge,
+    Repartition {
+        table: Name,
+        regions: usize,
+    },
     RenameTable {
         table: Name,
         to: String,
@@ -137,6 +146,11 @@ impl fmt::Display for Op {
                 write!(f, "CREATE TABLE {} (id int PRIMARY KEY) WITH (on_physical_table = {})", local(table), local(on))
             }
             Self::DropTable(table) => write!(f, "DROP TABLE {} CASCADE", local(table)),
+            Self::Undrop => write!(f, "UNDROP TABLE public.{KEPT}"),
+            Self::Purge => write!(f, "PURGE TABLE public.{KEPT}"),
+            Self::Repartition { table, regions } => {
+                write!(f, "ALTER TABLE {} PARTITION BY HASH (id) PARTITIONS {regions}", local(table))
+            }
             Self::RenameTable { table, to } => write!(f, "ALTER TABLE {} RENAME TO {to}", local(table)),
             Self::AddColumn { table, column, kind } => write!(f, "ALTER TABLE {} ADD {column} {kind}", local(table)),
             Self::DropColumn { table, column } => write!(f, "ALTER TABLE {} DROP COLUMN {column}", local(table)),

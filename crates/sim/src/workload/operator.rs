@@ -96,9 +96,16 @@ impl Workload<'_> {
                 .or_else(|failure| if is_advice(&failure) { Ok(()) } else { Err(failure) })?;
         }
         let findings = self.cluster.ask(async |leader| leader.verify().await).await.map_err(|it| it.to_string())?;
+        let catalog = self.cluster.catalog().await;
         for finding in findings {
+            // A drop goes on past a region that refuses it, with a warning to repair the table.
+            let is_dropped = |name: &QualifiedName| catalog.table(name).is_some_and(|table| table.dropped.is_some());
             let is_lost = finding.kind == FindingKind::Missing && Some(finding.node) == self.lost_node.get();
-            let table = finding.table.clone().filter(|_| is_lost).ok_or(format!("verify finds {finding}"))?;
+            let table = finding
+                .table
+                .clone()
+                .filter(|name| is_lost || is_dropped(name))
+                .ok_or(format!("verify finds {finding}"))?;
             self.rescue(&Ask::Repair(table), &self.cluster.new_request_id()).await?;
         }
         self.cluster.until_jobs_run().await;

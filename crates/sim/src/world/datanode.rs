@@ -11,7 +11,7 @@ use metasrv_catalog::region::{
     RegionChange, RegionDone, RegionEffect, RegionEntry, RegionError, RegionErrorKind, RegionOutcome, RegionReport,
     RegionSchema, RegionStep, RegionTarget, StoreMark,
 };
-use metasrv_ddl::{Datanodes, Heartbeat};
+use metasrv_ddl::{Datanodes, Heartbeat, Sizes};
 use metasrv_kv::testing::Fault;
 use metasrv_types::{ColumnId, NodeId, RegionId, Value};
 use tokio::time::sleep;
@@ -20,6 +20,7 @@ use super::moves::Moves;
 use super::streams::{self, Streams};
 use super::{Counter, Effect, Journal, Sabotage, State, World};
 
+const ROW_BYTES: u64 = 1 << 20;
 const OLDER_COPY: &str = "its file is an older copy";
 pub(crate) const ROW_REFUSES: &str = "a row has no value for the new column";
 
@@ -109,6 +110,7 @@ impl Node {
     pub(crate) fn lose_memory(&mut self) {
         self.streams.lose_memory();
         self.moves.sources.clear();
+        self.moves.gatherings.clear();
         self.starts += 1;
         self.marks.begin_run(self.starts);
     }
@@ -126,6 +128,7 @@ impl Node {
             instance: self.instance.to_string(),
             highest_term: self.admission.as_ref().map_or(0, |admission| admission.floor.term),
             accepted_before: false,
+            version: String::new(),
             marks: self.marks.clone(),
         }
     }
@@ -402,6 +405,16 @@ impl Datanodes for Network {
     async fn move_regions(&self, address: &str, call: MoveCall) -> Result<MoveProgress, RegionError> {
         let (address, effect) = (address.to_owned(), (call.action != MoveAction::Check).then_some(Effect::Move));
         self.send(effect, move |state| state.deliver_move(&address, &call)).await
+    }
+
+    async fn measure(&self, address: &str, _: &str, _: NodeId, _: Option<&[RegionId]>) -> Result<Sizes, RegionError> {
+        let address = address.to_owned();
+        let measure = move |state: &mut State| {
+            let rows = &listening(&mut state.nodes, &address)?.rows;
+            let regions: BTreeMap<_, _> = rows.iter().map(|(id, rows)| (*id, rows.len() as u64 * ROW_BYTES)).collect();
+            Ok(Sizes { total: regions.values().sum(), regions })
+        };
+        self.send(None, measure).await
     }
 
     async fn shards(&self, address: &str, call: ShardCall) -> Result<ShardReply, RegionError> {

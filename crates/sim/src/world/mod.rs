@@ -2,6 +2,7 @@
 
 mod datanode;
 mod faults;
+mod gather;
 mod ledger;
 mod moves;
 mod server;

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
+use metasrv_catalog::Route;
 use metasrv_catalog::region::{
-    MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, RegionError, RegionErrorKind, RegionState,
+    Gathering, MoveAction, MoveCall, MovePhase, MoveProgress, MoveSource, RegionError, RegionErrorKind, RegionState,
 };
 use metasrv_types::{NodeId, RegionId};
 use tokio::time::Instant;
@@ -21,6 +22,9 @@ pub(crate) struct Moves {
     pub(crate) unsupported: bool,
     /// The source of each copy under way. It lives in memory.
     pub(super) sources: BTreeMap<String, NodeId>,
+    pub(super) gatherings: BTreeMap<String, Gathering>,
+    /// The regions from which each one was gathered. Only the checks read it.
+    pub(super) origins: BTreeMap<RegionId, Vec<Route>>,
     /// How many of the client's writes each region holds.
     pub(super) writes: BTreeMap<RegionId, u64>,
 }
@@ -56,14 +60,19 @@ impl State {
         }
         let answer = match &call.action {
             MoveAction::Copy(source) => self.copy(address, call, source),
+            MoveAction::Gather(gathering) => self.gather(address, call, gathering),
+            MoveAction::Finish if node.moves.gatherings.contains_key(&call.move_id) => {
+                self.finish_gathering(address, call)
+            }
             MoveAction::Finish => self.finish(address, call),
             _ => self.take_steps(address, call).map(|()| MoveProgress::default()),
         };
         call.regions.iter().for_each(|region| self.write_to_owner(*region));
+        self.check_gathered();
         answer
     }
 
-    fn take_steps(&mut self, address: &str, call: &MoveCall) -> Result<(), RegionError> {
+    pub(super) fn take_steps(&mut self, address: &str, call: &MoveCall) -> Result<(), RegionError> {
         for step in call.region_calls() {
             self.deliver(address, &step)?.into_iter().try_for_each(|outcome| outcome.result.map(drop))?;
         }
@@ -82,7 +91,7 @@ impl State {
         }
         let has_begun = self.node(call.node).moves.sources.insert(call.move_id.clone(), from.node).is_some();
         let rows_copied = self.transfer(from.node, call);
-        Ok(MoveProgress { rows_copied, lag_bytes: 0, caught_up: has_begun || rows_copied == 0 })
+        Ok(MoveProgress { rows_copied, caught_up: has_begun || rows_copied == 0, ..MoveProgress::default() })
     }
 
     fn finish(&mut self, address: &str, call: &MoveCall) -> Result<MoveProgress, RegionError> {
@@ -92,7 +101,7 @@ impl State {
             return Ok(MoveProgress::default());
         };
         self.take_steps(address, call)?;
-        Ok(MoveProgress { rows_copied: self.transfer(source, call), lag_bytes: 0, caught_up: true })
+        Ok(MoveProgress { rows_copied: self.transfer(source, call), caught_up: true, ..MoveProgress::default() })
     }
 
     /// Returns the number of rows.

@@ -71,11 +71,15 @@ impl State {
             ShardRequest::Start { ticket, order, .. } => {
                 let is_fenced = self.sabotage != Some(Sabotage::NoSiteFence);
                 if !is_fenced || site.orders.get(&id).is_none_or(|(last, ..)| last < ticket) {
-                    let reply = match is_fenced && *ticket < site.ticket {
+                    let is_late = *ticket < site.ticket;
+                    let reply = match is_fenced && is_late {
                         true => stop(Cause::Fenced(site.ticket.fence.term), "a later order has reached it"),
                         false => site.obey(id, *ticket, order),
                     };
                     self.journal.note(format_args!("{}: {ticket:?} {}: {reply:?}", call.connection.url, brief(order)));
+                    if is_late && matches!(&reply, ShardReply::Done(runs) if !runs.is_empty()) {
+                        self.journal.violation(format!("a late order ran on {}", call.connection.url));
+                    }
                     site.orders.insert(id, (*ticket, run, Instant::now(), reply));
                 }
                 ticket
@@ -96,6 +100,14 @@ fn brief(order: &Order) -> String {
             format!("{:?} {:?} {}..{} {:?}", work.mode, work.schemas, work.from, work.to, Vec::from_iter(effects(work)))
         }
         other => format!("{other:?}"),
+    }
+}
+
+impl Shard {
+    fn undo_begun(&mut self, kept: &[String]) {
+        if self.record.as_mut().is_some_and(|it| it.begun.take_if(|begun| !kept.contains(begun)).is_some()) {
+            self.effects.pop();
+        }
     }
 }
 
@@ -148,11 +160,7 @@ impl Site {
                 {
                     work.schemas.iter().for_each(|schema| self.commit(&work, schema));
                 }
-                for Shard { record, effects } in self.shards.values_mut() {
-                    if record.as_mut().is_some_and(|it| it.begun.take_if(|begun| !commit.contains(begun)).is_some()) {
-                        effects.pop();
-                    }
-                }
+                self.shards.values_mut().for_each(|shard| shard.undo_begun(commit));
             }
         }
         ShardReply::Done(Vec::new())
@@ -167,6 +175,10 @@ impl Site {
                 Some(record) if record.position == work.to && record.procedure == work.procedure => {}
                 _ => return stop(Cause::Lost, "it is elsewhere"),
             }
+        }
+        let (change, undoes) = (change_id(&work.procedure, work.to), work.mode != Mode::Rehearse);
+        for (_, shard) in self.shards.iter_mut().filter(|(schema, _)| undoes && lacking.contains(schema)) {
+            shard.undo_begun(std::slice::from_ref(&change));
         }
         if effects(work).next().is_some() && !lacking.is_empty() && (self.refuses || self.is_locked) {
             return if self.refuses { stop(Cause::Failed, "a row refuses") } else { stop(Cause::Blocked, "pid 1") };

@@ -29,7 +29,7 @@ pub(crate) struct Streams {
 pub(crate) struct Held {
     /// Actors that started under a lower fence are refused.
     epoch: Fence,
-    position: u64,
+    pub(super) position: u64,
     progress: Option<ReaderProgress>,
 }
 

@@ -37,10 +37,15 @@ const REACHED: &[&str] = &[
     "MigrateRegion abandoned",
     "MigrateRegion done",
     "MigrateRegion rolled_back",
+    "PurgeTable done",
+    "Rebalance done",
     "RecoverJob done",
     "RemoveNode done",
     "RenameIndex done",
     "Repair done",
+    "RepartitionTable abandoned",
+    "RepartitionTable done",
+    "RepartitionTable rolled_back",
     "ReplaceStreamJob done",
     "ReplaceStreamJob rolled_back",
     "Script done",
@@ -51,6 +56,7 @@ const REACHED: &[&str] = &[
     "Transaction rolled_back",
     "Truncate done",
     "UndrainNode done",
+    "UndropTable done",
     "Update done",
     "cancel TooLate",
     "cancel WillUndo",
@@ -106,7 +112,7 @@ fn a_sequence_that_is_dropped_while_a_client_waits_for_it_serves_nothing() {
 
 #[test]
 fn a_shard_that_is_restored_during_a_change_is_brought_forward() {
-    for seed in [294, 426] {
+    for seed in [294, 426, 495, 1780] {
         assert_eq!(run_on_fleet(seed, None, false).violations, Vec::<String>::new(), "seed {seed}");
     }
 }
@@ -127,10 +133,10 @@ fn a_seed_replays_to_an_identical_trace() {
 /// Finds a seed that passes as it is, and shows `symptom` under the sabotage. The search starts at `first`, which was
 /// such a seed, since it may otherwise take minutes.
 fn assert_caught(run: Scenario, sabotage: Sabotage, first: u64, symptom: &str) {
-    let catch = |seed| Some((seed, run(seed, Some(sabotage), false).violations.into_iter().next()?));
+    let catch =
+        |seed| Some((seed, run(seed, Some(sabotage), false).violations.into_iter().find(|it| it.contains(symptom))?));
     let (seed, violation) = chosen_seeds().unwrap_or(first..first + 2_000).find_map(catch).expect("some seed notices");
     println!("{sabotage:?} is caught by seed {seed}: {violation}");
-    assert!(violation.contains(symptom), "seed {seed}: {violation}");
     assert_eq!(run(seed, None, false).violations, Vec::<String>::new(), "seed {seed}");
 }
 
@@ -156,5 +162,5 @@ fn a_commit_that_leaves_out_one_edit_is_caught() {
 
 #[test]
 fn a_site_without_its_fence_is_caught() {
-    assert_caught(run_on_fleet, Sabotage::NoSiteFence, 0, "");
+    assert_caught(run_on_fleet, Sabotage::NoSiteFence, 0, "a late order");
 }

@@ -27,6 +27,8 @@ impl Reader<'_, '_> {
             vec![self.rename()?]
         } else if self.eat("SET SCHEMA") {
             vec![AlterAction::SetSchema(self.name()?)]
+        } else if self.eat("PARTITION") {
+            vec![AlterAction::Repartition(self.partition()?)]
         } else {
             self.comma_separated(Self::table_action)?.into_iter().flatten().collect()
         };

@@ -114,6 +114,10 @@ impl Reader<'_, '_> {
             self.alter()
         } else if self.eat("DROP") {
             self.drop().map(Some)
+        } else if self.eat("UNDROP") {
+            self.undrop_table().map(Some)
+        } else if self.eat("PURGE") {
+            self.purge_table().map(Some)
         } else if self.eat("INSERT") {
             self.insert().map(Some)
         } else if self.eat("UPDATE") {

@@ -1,7 +1,8 @@
 //! Databases and schemas, and the statements that apply to any object: `DROP` and `COMMENT ON`.
 
 use metasrv_catalog::{
-    Comment, CommentTarget, CreateDatabase, CreateSchema, DropDatabase, DropObjects, DropSchema, Task,
+    Comment, CommentTarget, CreateDatabase, CreateSchema, DropDatabase, DropObjects, DropSchema, PurgeScope,
+    PurgeTable, Task, UndropTable,
 };
 use metasrv_types::SchemaName;
 use sqlparser::tokenizer::Token;
@@ -89,7 +90,12 @@ impl Reader<'_, '_> {
 
     pub(super) fn drop(&mut self) -> Result<Task> {
         if self.eat("TABLE") {
-            self.drop_objects().map(Task::DropTable)
+            let mut tables = self.drop_objects()?;
+            if !self.eat("PURGE") {
+                return Ok(Task::DropTable(tables));
+            }
+            tables.cascade = tables.cascade || self.cascade();
+            Ok(Task::PurgeTable(PurgeTable { tables, scope: PurgeScope::Live }))
         } else if self.eat("INDEX") {
             self.ignore_concurrently();
             self.drop_objects().map(Task::DropIndex)
@@ -109,6 +115,19 @@ impl Reader<'_, '_> {
         } else {
             Err(self.other_object("DROP"))
         }
+    }
+
+    pub(super) fn undrop_table(&mut self) -> Result<Task> {
+        self.expect("TABLE")?;
+        let name = self.qualified_name()?;
+        Ok(Task::UndropTable(UndropTable { name, to: self.after("AS", |parser| parser.name())? }))
+    }
+
+    pub(super) fn purge_table(&mut self) -> Result<Task> {
+        self.expect("TABLE")?;
+        let (if_exists, names) = (self.eat("IF EXISTS"), self.comma_separated(Self::qualified_name)?);
+        let tables = DropObjects { names, if_exists, cascade: false };
+        Ok(Task::PurgeTable(PurgeTable { tables, scope: PurgeScope::Dropped }))
     }
 
     fn drop_objects(&mut self) -> Result<DropObjects> {

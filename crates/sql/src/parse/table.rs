@@ -184,7 +184,7 @@ impl Reader<'_, '_> {
         Ok(true)
     }
 
-    fn partition(&mut self) -> Result<PartitionRule> {
+    pub(super) fn partition(&mut self) -> Result<PartitionRule> {
         let at = self.get_current_token().span.start;
         if self.eat("ON COLUMNS") {
             return Ok(PartitionRule::Range { columns: self.names()?, partitions: self.list(Self::expr)? });

@@ -3,6 +3,7 @@
 mod cover;
 mod ranges;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use cover::Cover;
@@ -92,6 +93,28 @@ impl PartitionRule {
             }
         };
         Ok(Router { positions, method })
+    }
+
+    /// For each partition, the one of `old` that is known to take the same rows.
+    pub fn counterparts(&self, old: &Self, table: Columns<'_>) -> Result<Vec<Option<usize>>> {
+        let count = self.region_count();
+        match (self, old) {
+            _ if self == old || (count, old.region_count()) == (1, 1) => Ok((0..count).map(Some).collect()),
+            (Self::Range { columns, partitions }, Self::Range { columns: same, partitions: earlier })
+                if columns == same =>
+            {
+                let columns: Vec<_> = self.positions(table)?.into_iter().map(|position| table[position]).collect();
+                let bounds = |blocks: Vec<ranges::Block>| {
+                    let keys = |block: ranges::Block| block.into_iter().flatten().map(|cut| cut.key).collect();
+                    blocks.into_iter().map(keys).collect::<BTreeSet<Vec<_>>>()
+                };
+                let earlier: BTreeMap<_, _> =
+                    ranges::of_partitions(&columns, earlier)?.into_iter().map(bounds).zip(0..).collect();
+                let own = ranges::of_partitions(&columns, partitions)?.into_iter();
+                Ok(own.map(|blocks| earlier.get(&bounds(blocks)).copied()).collect())
+            }
+            _ => Ok(vec![None; count]),
+        }
     }
 
     fn positions(&self, table: Columns<'_>) -> Result<Vec<usize>> {

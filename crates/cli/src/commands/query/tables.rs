@@ -58,7 +58,7 @@ pub(super) const TABLES: [Definition; 11] = [
     ] },
     Definition { name: "nodes", source: Source::Nodes, columns: &[
         ("id", Integer), ("address", Text), ("alive", Boolean), ("regions", Integer), ("engine", Text),
-        ("drained", Boolean), ("condition", Text),
+        ("drained", Boolean), ("condition", Text), ("bytes", Integer), ("version", Text),
     ] },
     Definition { name: "tables", source: Source::Tables, columns: &[
         ("database", Text), ("schema", Text), ("name", Text), ("id", Integer), ("version", Integer),
@@ -71,6 +71,7 @@ pub(super) const TABLES: [Definition; 11] = [
     ] },
     Definition { name: "regions", source: Source::Regions, columns: &[
         ("id", Integer), ("table", Text), ("node", Integer), ("location", Text), ("physical_region", Integer),
+        ("bytes", Integer),
     ] },
     Definition { name: "jobs", source: Source::Jobs, columns: &[
         ("database", Text), ("schema", Text), ("name", Text), ("id", Integer), ("kind", Text), ("state", Text),

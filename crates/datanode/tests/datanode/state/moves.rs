@@ -150,7 +150,7 @@ async fn every_kind_of_table_moves_and_moves_back_with_the_writes_made_meanwhile
         pair.source.put(&numbered(0..count, rest)).await;
         let mut rows = pair.source.rows().await;
         for _ in 0..2 {
-            let progress = MoveProgress { rows_copied: rows.len() as u64, lag_bytes: 0, caught_up: true };
+            let progress = MoveProgress { rows_copied: rows.len() as u64, caught_up: true, ..MoveProgress::default() };
             assert_eq!(pair.copy().await.unwrap(), progress);
             pair.source.put(&later).await;
             assert!(pair.source.try_put(&[later[0], "not a number"]).await.unwrap().is_some());

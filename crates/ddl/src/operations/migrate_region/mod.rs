@@ -3,6 +3,8 @@
 //! The route commit is the point of no return. Writes are refused from the seal to the activation, so all that lies
 //! between them is the last of the copy and that one commit.
 //!
+//! For a rebalance it moves several regions of one table side by side, and switches their routes together.
+//!
 //! The catalog's route alone says who owns a region. The source is sealed before the route changes, and the target is
 //! activated after, so whoever finds a move half done reads the route and goes on from there.
 
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use metasrv_catalog::Route;
 use metasrv_catalog::job::Job;
 use metasrv_catalog::region::{MoveAction, MoveProgress};
 use metasrv_procedure::{Context, Dump, LockKey, PoisonKey, Procedure, Status, StepError};
@@ -21,8 +24,10 @@ use metasrv_types::{NodeId, QualifiedName, RegionId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(super) use self::prepare::check_fit;
 pub(super) use self::routes::locks;
 pub(super) use self::settle::{Settled, end_stray_moves, settle_move};
+use super::PlannedMove;
 use super::restart_job::needs_restart;
 use crate::common::{self, DUMP_VERSION};
 use crate::datanodes;
@@ -56,12 +61,22 @@ enum Goal {
         node: NodeId,
         table: QualifiedName,
     },
+    /// These regions of one table, of which the request's is the first.
+    Planned(Vec<PlannedMove>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Moving {
     plan: Move,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    others: Vec<Move>,
     copied: MoveProgress,
+}
+
+impl Moving {
+    fn all(&self) -> Vec<Move> {
+        [&self.plan].into_iter().chain(&self.others).cloned().collect()
+    }
 }
 
 pub(crate) struct MigrateRegion {
@@ -69,7 +84,7 @@ pub(crate) struct MigrateRegion {
     step: Step,
     /// False after any failure or failover, either of which may have left the source sealed.
     source_is_open: bool,
-    placement: Option<Placement>,
+    placements: Vec<Placement>,
 }
 
 impl MigrateRegion {
@@ -84,12 +99,16 @@ impl MigrateRegion {
         Self::at(Step::Prepare(Request { region, goal: Goal::Off { node, table } }), state)
     }
 
+    pub(super) fn planned(moves: Vec<PlannedMove>, state: &Arc<TermState>) -> Self {
+        Self::at(Step::Prepare(Request { region: moves[0].region, goal: Goal::Planned(moves) }), state)
+    }
+
     pub(super) fn from_json(dump: &Dump, state: &Arc<TermState>) -> Result<Self, StepError> {
         Ok(Self::at(dump.read_any(1..=DUMP_VERSION)?, state))
     }
 
     fn at(step: Step, state: &Arc<TermState>) -> Self {
-        Self { state: state.clone(), step, source_is_open: false, placement: None }
+        Self { state: state.clone(), step, source_is_open: false, placements: Vec::new() }
     }
 
     fn moving(&self) -> Option<&Moving> {
@@ -107,32 +126,37 @@ impl MigrateRegion {
             return Some(self.moving()?.plan.table.clone());
         };
         let known = self.state.catalog.read().catalog.table_by_region(*region).map(|table| table.name.clone());
-        known.or_else(|| if let Goal::Off { table, .. } = goal { Some(table.clone()) } else { None })
+        known.or_else(|| match goal {
+            Goal::To(_) => None,
+            Goal::Off { table, .. } => Some(table.clone()),
+            Goal::Planned(moves) => Some(moves.first()?.table.clone()),
+        })
     }
 
     /// Copies for a moment, and switches the route if that catches up. An unreachable node or a lost copy is retried.
     /// Any refusal, a row that the target does not take included, rolls back.
-    async fn on_datanode_copy_region(&mut self, context: &mut Context, plan: Move) -> Result<Step, StepError> {
-        let state = &self.state;
+    async fn on_datanode_copy_region(&mut self, context: &mut Context, moving: Moving) -> Result<Step, StepError> {
+        let (state, moves) = (&self.state, moving.all());
         if !self.source_is_open {
-            datanodes::move_call(state, context, &plan, MoveAction::Capture).await?;
+            datanodes::move_calls(state, context, &moves, MoveAction::Capture).await?;
             self.source_is_open = true;
         }
-        let copied = datanodes::copy(state, context, &plan).await?;
+        let copied = datanodes::copy(state, context, &moves).await?;
         if !copied.caught_up {
-            revive_jobs_on(state, context, plan.region).await?;
-            return Ok(Step::DatanodeCopyRegion(Moving { plan, copied }));
+            revive_jobs_on(state, context, moving.plan.region).await?;
+            return Ok(Step::DatanodeCopyRegion(Moving { copied, ..moving }));
         }
-        let edits = routes::reroute(&state.catalog.read().catalog, plan.region, plan.to);
-        match seal_and_finish(state, context, &plan).await {
+        let routes: Vec<_> = moves.iter().map(|it| Route { region: it.region, node: it.to }).collect();
+        let edits = routes::reroute(&state.catalog.read().catalog, &routes);
+        match seal_and_finish(state, context, &moves).await {
             Ok(copied) => {
                 state.stage_change(context, edits, Vec::new());
                 context.pass_point_of_no_return();
-                Ok(Step::DatanodeActivateRegion(Moving { plan, copied }))
+                Ok(Step::DatanodeActivateRegion(Moving { copied, ..moving }))
             }
             Err(error) => {
                 // Writers must not wait out a back-off. If this fails too, the next attempt or the undo begins with it.
-                let _ = datanodes::move_call(state, context, &plan, MoveAction::Capture).await;
+                let _ = datanodes::move_calls(state, context, &moves, MoveAction::Capture).await;
                 Err(error)
             }
         }
@@ -157,10 +181,10 @@ async fn revive_jobs_on(state: &TermState, context: &mut Context, region: Region
     datanodes::start_actors(state, context, missing).await
 }
 
-async fn seal_and_finish(state: &TermState, context: &mut Context, plan: &Move) -> Result<MoveProgress, StepError> {
-    datanodes::move_call(state, context, plan, MoveAction::Seal).await?;
-    let copied = datanodes::move_call(state, context, plan, MoveAction::Finish).await?;
-    let lost = || StepError::retry(format!("the copy of region {} was lost, and starts again", plan.region));
+async fn seal_and_finish(state: &TermState, context: &mut Context, moves: &[Move]) -> Result<MoveProgress, StepError> {
+    datanodes::move_calls(state, context, moves, MoveAction::Seal).await?;
+    let copied = datanodes::move_calls(state, context, moves, MoveAction::Finish).await?;
+    let lost = || StepError::retry(format!("the copy of region {} was lost, and starts again", moves[0].region));
     Some(copied).filter(|copied| copied.caught_up).ok_or_else(lost)
 }
 
@@ -183,21 +207,23 @@ impl Procedure for MigrateRegion {
     async fn execute(&mut self, context: &mut Context) -> Result<Status, StepError> {
         self.step = match &self.step {
             Step::Prepare(request) => {
-                let Some((plan, placement)) = prepare::plan(&self.state, context, request).await? else {
+                let planned = prepare::plan(&self.state, context, request).await?;
+                let (mut others, placements): (Vec<_>, _) = planned.into_iter().unzip();
+                if others.is_empty() {
                     return Ok(Status::done(json!({ "region": request.region, "moved": false })));
-                };
-                self.placement = Some(placement);
-                Step::DatanodeCopyRegion(Moving { plan, copied: MoveProgress::default() })
+                }
+                self.placements = placements;
+                Step::DatanodeCopyRegion(Moving { plan: others.remove(0), others, copied: MoveProgress::default() })
             }
             Step::DatanodeCopyRegion(moving) => {
-                let plan = moving.plan.clone();
-                self.on_datanode_copy_region(context, plan).await?
+                let moving = moving.clone();
+                self.on_datanode_copy_region(context, moving).await?
             }
             // An unreachable target is retried. After a refusal the source is kept, for `repair` to go back to.
             Step::DatanodeActivateRegion(moving) => {
-                self.placement = None;
+                self.placements.clear();
                 if let Some(cause) =
-                    refusal_of(datanodes::move_call(&self.state, context, &moving.plan, MoveAction::Activate).await)?
+                    refusal_of(datanodes::move_calls(&self.state, context, &moving.all(), MoveAction::Activate).await)?
                 {
                     return Ok(Status::Poisoned { cause });
                 }
@@ -211,16 +237,17 @@ impl Procedure for MigrateRegion {
                 Step::DatanodeDropSource(moving.clone())
             }
             // An unreachable source is retried. A refusal pauses, since there is no way back.
-            Step::DatanodeDropSource(Moving { plan, copied }) => {
+            Step::DatanodeDropSource(moving @ Moving { plan, copied, .. }) => {
                 // The target may have been lost while the source was down, and then the source has the last copy.
                 if let Some(cause) =
-                    refusal_of(datanodes::move_call(&self.state, context, plan, MoveAction::Activate).await)?
+                    refusal_of(datanodes::move_calls(&self.state, context, &moving.all(), MoveAction::Activate).await)?
                 {
                     return Ok(Status::Poisoned { cause });
                 }
                 let Move { table, region, from, to, .. } = plan;
-                datanodes::drop_moved(&self.state, context, plan, &datanodes::routes_on(&self.state, *region, *from))
-                    .await?;
+                let sources =
+                    moving.all().into_iter().flat_map(|it| datanodes::routes_on(&self.state, it.region, it.from));
+                datanodes::drop_moved(&self.state, context, plan, &sources.collect::<Vec<_>>()).await?;
                 let (table, rows) = (table.to_string(), copied.rows_copied);
                 return Ok(Status::done(
                     json!({ "region": region, "moved": true, "table": table, "from": from, "to": to, "rows_copied": rows }),
@@ -233,13 +260,14 @@ impl Procedure for MigrateRegion {
     async fn rollback(&mut self, context: &mut Context) -> Result<(), StepError> {
         match &self.step {
             Step::Prepare(_) => Ok(()),
-            Step::DatanodeCopyRegion(Moving { plan, .. }) => Ok(datanodes::undo_move(
-                &self.state,
-                context,
-                plan,
-                datanodes::routes_on(&self.state, plan.region, plan.to),
-            )
-            .await?),
+            Step::DatanodeCopyRegion(moving) => {
+                let mut undone = Ok(());
+                for plan in moving.all() {
+                    let copies = datanodes::routes_on(&self.state, plan.region, plan.to);
+                    undone = undone.and(datanodes::undo_move(&self.state, context, &plan, copies).await);
+                }
+                Ok(undone?)
+            }
             _ => Err(StepError::fatal("its route has changed")),
         }
     }
@@ -250,13 +278,13 @@ impl Procedure for MigrateRegion {
 
     /// From the seal to the activation, the region takes no writes.
     async fn before_pause(&mut self, context: &mut Context) -> Result<(), StepError> {
-        let (plan, action) = match &self.step {
-            Step::DatanodeCopyRegion(Moving { plan, .. }) if !context.is_undoing() => (plan, MoveAction::Capture),
-            Step::DatanodeCopyRegion(Moving { plan, .. }) => (plan, MoveAction::Release),
-            Step::DatanodeActivateRegion(Moving { plan, .. }) => (plan, MoveAction::Activate),
+        let (moving, action) = match &self.step {
+            Step::DatanodeCopyRegion(moving) if !context.is_undoing() => (moving, MoveAction::Capture),
+            Step::DatanodeCopyRegion(moving) => (moving, MoveAction::Release),
+            Step::DatanodeActivateRegion(moving) => (moving, MoveAction::Activate),
             _ => return Ok(()),
         };
-        Ok(datanodes::move_call(&self.state, context, plan, action).await.map(drop)?)
+        Ok(datanodes::move_calls(&self.state, context, &moving.all(), action).await.map(drop)?)
     }
 
     fn dump(&self) -> Result<Dump, StepError> {
@@ -264,9 +292,9 @@ impl Procedure for MigrateRegion {
     }
 
     fn recover(&mut self) -> Result<(), StepError> {
-        if let Step::DatanodeCopyRegion(Moving { plan, .. }) = &self.step {
-            let regions = datanodes::moving_regions(&self.state, plan.region).len();
-            self.placement = Some(Placement::new(&self.state, vec![plan.to; regions]));
+        if let Step::DatanodeCopyRegion(moving) = &self.step {
+            let room = |plan: Move| vec![plan.to; datanodes::moving_regions(&self.state, plan.region).len()];
+            self.placements = vec![Placement::new(&self.state, moving.all().into_iter().flat_map(room).collect())];
         }
         Ok(())
     }
@@ -277,16 +305,24 @@ impl Procedure for MigrateRegion {
     }
 
     fn poison_keys(&self) -> Vec<PoisonKey> {
-        let Some(Moving { plan, .. }) = self.moving() else { return Vec::new() };
-        let regions = [plan.from, plan.to].map(|node| datanodes::routes_on(&self.state, plan.region, node)).concat();
-        vec![PoisonDetail { moving: Some(plan.clone()), ..PoisonDetail::on(regions) }.key(&plan.table)]
+        let Some(moving @ Moving { plan, others, .. }) = self.moving() else { return Vec::new() };
+        let places = moving.all().into_iter().flat_map(|it| [(it.region, it.from), (it.region, it.to)]);
+        let regions = places.flat_map(|(region, node)| datanodes::routes_on(&self.state, region, node)).collect();
+        let detail =
+            PoisonDetail { moving: Some(plan.clone()), also_moving: others.clone(), ..PoisonDetail::on(regions) };
+        vec![detail.key(&plan.table)]
     }
 
     fn activity(&self) -> Option<String> {
-        let Moving { plan: Move { from, to, .. }, copied: MoveProgress { rows_copied, lag_bytes, .. } } =
+        let Moving { plan: Move { from, to, .. }, others, copied: MoveProgress { rows_copied, lag_bytes, .. } } =
             self.moving()?;
+        let way = if others.is_empty() {
+            format!("from node {from} to node {to}")
+        } else {
+            format!("of {} regions", others.len() + 1)
+        };
         let lag = if *lag_bytes > 0 { format!(", {lag_bytes} bytes of writes behind") } else { String::new() };
-        Some(format!("{rows_copied} rows copied from node {from} to node {to}{lag}"))
+        Some(format!("{rows_copied} rows copied {way}{lag}"))
     }
 
     fn user_metadata(&self) -> Option<Value> {
@@ -299,6 +335,10 @@ impl Procedure for MigrateRegion {
         match goal {
             Goal::To(node) => format!("migrate region {region}{of_table} to node {node}"),
             Goal::Off { node, .. } => format!("migrate region {region}{of_table} off node {node}"),
+            Goal::Planned(moves) => {
+                let each: Vec<_> = moves.iter().map(|it| format!("region {} to node {}", it.region, it.to)).collect();
+                format!("migrate {}{of_table}", each.join(", "))
+            }
         }
     }
 

@@ -11,16 +11,35 @@ use metasrv_types::{NodeId, RegionId};
 use super::{Goal, Request, jobs_on, routes};
 use crate::common::{lock_key, refusal, refuse};
 use crate::datanodes::{self, Answer, CallError, Move, change_id};
+use crate::operations::PlannedMove;
 use crate::poison::{self, PoisonDetail};
 use crate::state::{Placement, TermState, node_resource};
 
-/// The move, and the room that it takes on its target. `None` if a drain has nothing left to do for the region.
+/// The moves, and the room that each takes on its target. A rebalance leaves out a region that has moved or gone.
 pub(super) async fn plan(
     state: &Arc<TermState>,
     context: &mut Context,
     Request { region, goal }: &Request,
+) -> Result<Vec<(Move, Placement)>, StepError> {
+    let Goal::Planned(planned) = goal else {
+        return Ok(Vec::from_iter(plan_one(state, context, *region, goal).await?));
+    };
+    let mut moves = Vec::new();
+    for PlannedMove { region, from, to, .. } in planned {
+        if routes::owner(&state.catalog.read().catalog, *region) == Some(*from) {
+            moves.extend(plan_one(state, context, *region, &Goal::To(*to)).await?);
+        }
+    }
+    Ok(moves)
+}
+
+/// `None` if a drain has nothing left to do for the region.
+async fn plan_one(
+    state: &Arc<TermState>,
+    context: &mut Context,
+    region: RegionId,
+    goal: &Goal,
 ) -> Result<Option<(Move, Placement)>, StepError> {
-    let region = *region;
     let found = {
         let catalog = &state.catalog.read().catalog;
         catalog.table_by_region(region).cloned().zip(routes::owner(catalog, region))
@@ -28,8 +47,8 @@ pub(super) async fn plan(
     let (table, from) = match (found, goal) {
         (Some((table, from)), Goal::Off { node, .. }) if from == *node && table.physical.is_none() => (table, from),
         (_, Goal::Off { .. }) => return Ok(None),
-        (Some(found), Goal::To(_)) => found,
-        (None, Goal::To(_)) => return Err(no_region(region)),
+        (Some(found), _) => found,
+        (None, _) => return Err(no_region(region)),
     };
     if let Some((host, physical)) = table.host_of(region).zip(table.physical.as_ref()) {
         let message = format!(
@@ -45,7 +64,7 @@ pub(super) async fn plan(
     check_poisons(state, context, &table, region).map_err(refusal)?;
     let (to, placement) = match goal {
         Goal::To(to) => named_target(state, context, region, from, *to).await?,
-        Goal::Off { .. } => lightest_target(state, context, region, from).await?,
+        _ => lightest_target(state, context, region, from).await?,
     };
     check_group(state, region, from, to).await?;
     let id = change_id(context.procedure_id());
@@ -58,7 +77,7 @@ fn no_region(region: RegionId) -> StepError {
 
 /// Refuses a group whose new routes would not fit one commit, or that would leave rows behind.
 async fn check_group(state: &TermState, region: RegionId, from: NodeId, to: NodeId) -> Result<(), StepError> {
-    check_size(&routes::reroute(&state.catalog.snapshot(), region, to)).map_err(|_| {
+    check_size(&routes::reroute(&state.catalog.snapshot(), &[Route { region, node: to }])).map_err(|_| {
         let limit = MAX_CHANGE_BYTES >> 20;
         let message = format!("the logical tables in region {region} take more than {limit} MiB to reroute");
         refuse(PlanErrorKind::TooLarge, message + ". Drop some first")
@@ -158,17 +177,23 @@ async fn check_source(state: &TermState, context: &Context, node: NodeId) -> Res
 
 async fn check_target(state: &TermState, region: RegionId, node: NodeId) -> Answer {
     datanodes::check_can_move(state, node).await?;
-    check_enforcement(state, region, node)?;
-    if let Some(job) = jobs_on(state, region).first().filter(|_| state.nodes.lacks_jobs(node)) {
-        return Err(CallError::Refused(format!(
-            "node {node} runs no stream jobs, and job {} uses region {region}",
-            job.name
-        )));
-    }
+    check_fit(state, region, node)?;
     match datanodes::inspect(state, &datanodes::routes_on(state, region, node)).await?.into_keys().next() {
         Some(held) => {
             Err(CallError::Refused(format!("node {node} already has a stray region {held}. See: metasrv verify")))
         }
+        None => Ok(()),
+    }
+}
+
+/// Refuses a node that lacks what the region's tables or jobs need.
+pub(crate) fn check_fit(state: &TermState, region: RegionId, node: NodeId) -> Answer {
+    check_enforcement(state, region, node)?;
+    match jobs_on(state, region).first().filter(|_| state.nodes.lacks_jobs(node)) {
+        Some(job) => Err(CallError::Refused(format!(
+            "node {node} runs no stream jobs, and job {} uses region {region}",
+            job.name
+        ))),
         None => Ok(()),
     }
 }

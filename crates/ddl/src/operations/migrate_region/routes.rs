@@ -1,9 +1,10 @@
 //! What a move locks and changes in the catalog.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use metasrv_catalog::job::{FragmentKind, Job, MaterializeFragment, MergeFragment, SinkFragment};
-use metasrv_catalog::{Catalog, Edit, Object, Table};
+use metasrv_catalog::{Catalog, Edit, Object, Route, Table};
 use metasrv_plan::{Lock, table_locks};
 use metasrv_types::{NodeId, QualifiedName, RegionId};
 
@@ -18,25 +19,33 @@ pub(crate) fn locks(catalog: &Catalog, table: &QualifiedName) -> Vec<Lock> {
     jobs.map(|job| &job.name).chain([table]).flat_map(|name| table_locks(catalog, name)).collect()
 }
 
-/// The edits that route a region's group to `node`, in its tables and in every job that names it.
-pub(crate) fn reroute(catalog: &Catalog, region: RegionId, node: NodeId) -> Vec<Edit> {
-    let point = |table: &mut Arc<Table>, region| {
-        if let Some(index) = table.routes.iter().position(|route| route.region == region) {
-            Arc::make_mut(table).routes[index].node = node;
-        }
-    };
-    let mut edits = Vec::new();
-    for (table, route) in catalog.region_group(region) {
-        let mut moved = Arc::new(Table { version: table.version + 1, ..Table::clone(table) });
-        point(&mut moved, route.region);
-        edits.push(Edit::Put(Object::Table(moved)));
-        for job in catalog.jobs_using(table.id.into()) {
-            let mut job = Job { version: job.version + 1, ..Job::clone(job) };
-            tables_in(&mut job).for_each(|table| point(table, route.region));
-            edits.push(Edit::Put(Object::Job(Arc::new(job))));
+/// The edits that route each region's group to its node, in its tables and in every job that names it.
+pub(crate) fn reroute(catalog: &Catalog, routes: &[Route]) -> Vec<Edit> {
+    let (mut tables, mut nodes) = (BTreeMap::new(), BTreeMap::new());
+    for Route { region, node } in routes {
+        for (table, route) in catalog.region_group(*region) {
+            tables.insert(table.id, table);
+            nodes.insert(route.region, *node);
         }
     }
-    edits
+    let point = |table: &mut Arc<Table>| {
+        for route in &mut Arc::make_mut(table).routes {
+            route.node = nodes.get(&route.region).copied().unwrap_or(route.node);
+        }
+    };
+    let jobs: BTreeMap<_, _> =
+        tables.keys().flat_map(|id| catalog.jobs_using((*id).into())).map(|job| (job.id, job)).collect();
+    let tables = tables.into_values().map(|table| {
+        let mut moved = Arc::new(Table { version: table.version + 1, ..Table::clone(table) });
+        point(&mut moved);
+        Object::Table(moved)
+    });
+    let jobs = jobs.into_values().map(|job| {
+        let mut job = Job { version: job.version + 1, ..Job::clone(job) };
+        tables_in(&mut job).for_each(point);
+        Object::Job(Arc::new(job))
+    });
+    tables.chain(jobs).map(Edit::Put).collect()
 }
 
 fn tables_in(job: &mut Job) -> impl Iterator<Item = &mut Arc<Table>> {

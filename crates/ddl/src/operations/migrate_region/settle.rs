@@ -41,7 +41,7 @@ pub(crate) async fn settle_move(
                 "node {to} has lost region {region}, so it is back on node {from} as it was when it was sealed. \
                  Any rows that node {to} took after that are lost"
             ));
-            let edits = reroute(&state.catalog.read().catalog, region, from);
+            let edits = reroute(&state.catalog.read().catalog, &[Route { region, node: from }]);
             state.stage_change(context, edits, Vec::new());
             return Ok(Settled::RoutedBack);
         }
@@ -49,7 +49,8 @@ pub(crate) async fn settle_move(
     datanodes::drop_copies(state, context, moving, on(from)).await.map(|()| Settled::Wholly)
 }
 
-/// Lets the table's own regions serve again after a move whose poison was cleared by force.
+/// Lets the table's own regions serve again after a repartition that was given up, or a move whose poison was cleared
+/// by force.
 pub(crate) async fn end_stray_moves(
     state: &TermState,
     context: &mut Context,
@@ -59,7 +60,7 @@ pub(crate) async fn end_stray_moves(
     for &Route { region, node } in &table.routes {
         let Some(stray) = reports.get(&region).and_then(|report| report.moving.as_ref()) else { continue };
         let action = match stray.phase {
-            MovePhase::Leaving | MovePhase::Sealed => MoveAction::Release,
+            MovePhase::Leaving | MovePhase::Sealed | MovePhase::Closed => MoveAction::Release,
             MovePhase::Incoming | MovePhase::Complete => MoveAction::Activate,
         };
         let moving = Move { id: stray.id.clone(), table: table.name.clone(), region, from: node, to: node };

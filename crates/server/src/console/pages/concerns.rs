@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use metasrv_ddl::{Finding, FindingKind, JobInfo, NodeInfo};
+use metasrv_ddl::{Finding, FindingKind, Freeze, JobInfo, NodeInfo};
 use metasrv_explain::{Hindrance, Move, hindrance, next_moves, shell_word};
 use metasrv_procedure::{Poison, ProcedureInfo, State};
-use metasrv_types::NodeId;
+use metasrv_proto::v1::Server;
+use metasrv_types::{NodeId, QualifiedName};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -54,6 +55,7 @@ impl Group {
 pub(super) fn all(
     visit: &Visit,
     oldest: &[ProcedureInfo],
+    servers: &[Server],
     nodes: &[NodeInfo],
     jobs: Option<&[JobInfo]>,
     unreachable: Option<&[(NodeId, String)]>,
@@ -73,6 +75,14 @@ pub(super) fn all(
     Ok(vec![
         Group::of("storage", of_nodes, |finding| storage(visit, finding)),
         Group::of("cluster", cluster(visit, nodes, jobs.is_some() && unreachable.is_some()), |concern| concern),
+        Group::of("freezes", visit.leader.freeze()?, |freeze| frozen(visit, freeze)),
+        Group::of("servers", servers.iter().filter(|server| !server.alive), |server| Concern {
+            label: "down",
+            subject: format!("Server {}", server.address),
+            predicate: "does not reach the leader, and may be unable to take over".into(),
+            moves: visit.moves([Move::remark("Start it again. One that is gone for good is forgotten after an hour.")]),
+            ..Concern::default()
+        }),
         Group::of("nodes", silent, |node| hosts::silent(visit, node)),
         Group::of("unreachable nodes", unreachable.unwrap_or_default(), |(node, cause)| {
             hosts::unreachable(visit, *node, cause)
@@ -115,6 +125,18 @@ fn cluster(visit: &Visit, nodes: &[NodeInfo], all_answered: bool) -> Vec<Concern
         concern("slow", "A datanode", "is slow to answer the leader", None, Move::new("Find out which", "verify"))
     });
     [stalled, empty, slow].into_iter().flatten().collect()
+}
+
+fn frozen(visit: &Visit, Freeze { reason, by, since_ms }: Freeze) -> Concern {
+    Concern {
+        label: "frozen",
+        subject: "New DDL".into(),
+        predicate: format!("is refused, as {by} asked"),
+        cause: Some(reason),
+        since: Some(since_ms),
+        moves: visit.moves([Move::new("Take DDL again", "unfreeze")]),
+        ..Concern::default()
+    }
 }
 
 pub(super) fn storage(visit: &Visit, finding: Finding) -> Concern {
@@ -180,6 +202,8 @@ fn procedure(visit: &Visit, info: &ProcedureInfo) -> Concern {
 
 pub(super) fn poison(visit: &Visit, poison: &Poison) -> Concern {
     let table = poison.key.strip_prefix("table/");
+    // A CREATE that was abandoned has poisoned a name, and made no table.
+    let exists = |name: QualifiedName| visit.leader.read(|catalog, _| catalog.table(&name).is_some()).unwrap_or(false);
     let id = poison.procedure_id;
     let (label, predicate, next) = match visit.leader.procedures().is_live(id) {
         true => {
@@ -196,7 +220,7 @@ pub(super) fn poison(visit: &Visit, poison: &Poison) -> Concern {
         since: Some(poison.since_ms),
         procedure: Some(id.to_string()),
         waiters: 0,
-        link: json!(table.map(|name| json!(["table", { "name": name }]))),
+        link: json!(table.filter(|name| name.parse().is_ok_and(exists)).map(|name| json!(["table", { "name": name }]))),
         moves: visit.moves([next]),
     }
 }

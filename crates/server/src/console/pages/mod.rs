@@ -35,13 +35,14 @@ pub(crate) async fn page(services: Arc<LeaderServices>, address: &str, request: 
     let program = format!("metasrv --server {}", shell_word(address));
     let visit = Visit { leader: services.leader.clone(), program, parameters };
     let page = match name.as_str() {
-        "overview" => overview::page(&visit, &services.chart).await,
+        "overview" => overview::page(&visit, &services.chart, address).await,
         "procedures" => procedures::page(&visit).await,
         "procedure" => procedure::page(&visit).await,
         "waits" => waits::page(&visit).await,
         "poisons" => concerns::poisons_page(&visit),
         "tables" => tables::list(visit).await,
-        "table" => tables::one(&visit),
+        "table" => tables::one(&visit).await,
+        "dropped" => tables::dropped(&visit).await,
         "fleets" => fleets::list(&visit),
         "fleet" => fleets::one(&visit).await,
         "jobs" => jobs::list(&visit).await,

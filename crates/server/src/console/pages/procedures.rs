@@ -2,20 +2,29 @@
 
 use std::collections::BTreeMap;
 
+use metasrv_catalog::Catalog;
 use metasrv_explain::sql_line;
 use metasrv_procedure::{Filter, ProcedureInfo, State};
 use metasrv_types::QualifiedName;
 use serde_json::{Value, json};
 
-use super::Visit;
+use super::{Visit, tables};
 use crate::console::limits::{MAX_LISTED_SQL_CHARS, PAGE_ROWS};
+use crate::grpc::procedure::include_former_names;
 use crate::grpc::refusal::Result;
 
 pub(super) async fn page(visit: &Visit) -> Result<Value> {
-    let mut filter = Filter::default();
-    filter.live_only = visit.parameters.get("state").is_some_and(|state| state == "live");
-    filter.state = if filter.live_only { None } else { visit.optional("state")? };
-    filter.subject = visit.optional::<QualifiedName>("table")?.map(|name| name.to_string());
+    let mut filter = match visit.optional::<String>("table")? {
+        Some(text) => {
+            tables::in_background(visit.leader.read(|catalog, _| catalog.clone())?, |it| about(&it, text)).await?
+        }
+        None => Filter::default(),
+    };
+    match visit.parameters.get("state").map(String::as_str) {
+        Some("live") => filter.live_only = true,
+        Some("unsuccessful") => filter.unsuccessful = true,
+        _ => filter.state = visit.optional("state")?,
+    }
     filter.before = visit.optional("before")?;
     filter.limit = PAGE_ROWS + 1;
     let found = visit.leader.procedures().list(&filter).await?;
@@ -26,6 +35,31 @@ pub(super) async fn page(visit: &Visit) -> Result<Value> {
         "live": stats.live.iter().map(|live| live.count).sum::<usize>(),
         "kept": stats.history,
     }))
+}
+
+/// A table's whole name, with its database and schema, finds that table alone. Any other text is a part of a name.
+fn about(catalog: &Catalog, text: String) -> Filter {
+    let mut filter = Filter::default();
+    match text
+        .parse::<QualifiedName>()
+        .ok()
+        .and_then(|name| catalog.table(&name))
+        .filter(|it| it.name.to_string() == text)
+    {
+        Some(table) => {
+            include_former_names(&mut filter, table);
+            filter.subject = Some(text);
+        }
+        None => {
+            let (part, renamed) =
+                (text.to_ascii_lowercase(), catalog.tables().filter(|it| !it.former_names.is_empty()));
+            for table in renamed.filter(|table| table.name.to_string().to_ascii_lowercase().contains(&part)) {
+                include_former_names(&mut filter, table);
+            }
+            filter.subject_part = Some(part);
+        }
+    }
+    filter
 }
 
 /// How many procedures are in each live state that has any.

@@ -5,16 +5,18 @@
 
 mod input;
 mod ledger;
+mod merge;
 mod outbox;
 mod step;
 mod storage;
 mod transfer;
 
 use metasrv_catalog::job::{InputState, StateTableKind};
-use metasrv_catalog::region::{Fence, RegionState};
+use metasrv_catalog::region::{Fence, MovePhase, RegionState};
 use metasrv_types::{RegionId, StateTableId};
 
 use self::ledger::{Input, Ledger};
+pub use self::merge::{Positions, merge_ledgers};
 pub use self::storage::{Chunk, Log, Mark, Storage};
 pub use self::transfer::{Belongings, ledgers_agree};
 use super::{Access, CursorState, RegionsError, RegionsErrorKind, Reply, Request};
@@ -93,7 +95,10 @@ impl<'a, S: Storage> StateTables<'a, S> {
 
     /// A read does not wait here.
     pub async fn access(mut self, access: &Access) -> Result<Reply, S::Error> {
-        self.check_serves()?;
+        let is_closed = self.state.moving.as_ref().is_some_and(|moving| moving.phase == MovePhase::Closed);
+        if !is_closed || matches!(access.request, Request::OpenInput | Request::Write(_)) {
+            self.check_serves()?;
+        }
         let Access { state: id, epoch, .. } = *access;
         let reply = match &access.request {
             Request::OpenInput => {
