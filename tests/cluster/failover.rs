@@ -180,3 +180,18 @@ fn stock_etcd_holds_thousands_of_regions_and_1600_columns() {
     cli.sql("DROP TABLE many, wide");
     cli.assert_settles();
 }
+
+#[test]
+#[ignore = "needs etcd: run scripts/test"]
+fn a_follower_that_finds_the_leaders_port_closed_does_not_wait_for_the_lease() {
+    let etcd = Etcd::start();
+    let mut cluster = Cluster::builder().etcd(&etcd.url(), 2).nodes(1).start();
+    let (cli, leader) = (cluster.cli(), leader_index(&mut cluster));
+    cli.sql("CREATE TABLE before (id int)");
+    // A follower spares a leader that it has known for less than a lease.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    cluster.servers[leader].kill();
+    cli.sql("ALTER TABLE before RENAME TO after");
+    assert!(cluster.servers[1 - leader].log().contains("whose port is closed"));
+    cli.assert_settles();
+}

@@ -64,6 +64,8 @@ pub(crate) const STAGED_KEY_BYTES: usize = 256 << 20;
 
 /// How long one `Copy` works before it reports its progress.
 pub(crate) const MOVE_SLICE: Duration = Duration::from_secs(1);
+/// The pages of a snapshot that a target writes in one transaction, while it fetches as many more.
+pub(crate) const MOVE_BATCH_PAGES: usize = 6;
 /// The size of each of a copy's two spools: snapshots, whose reader waits for room, and writes, which fail the move.
 pub(crate) const MOVE_SPOOL_BYTES: u64 = 1 << 30;
 /// Pages of writes are small, because a paced writer waits for the target to apply one.

@@ -51,5 +51,5 @@ pub use options::Options;
 pub use poison::table_poison;
 pub use request::{Origin, Request, Statement, Transaction};
 pub use state::{CatalogUpdate, CatalogWatch, Finding, FindingKind, Heartbeat, JobSighting, NodeInfo};
-pub use state::{FleetStatus, Freeze, ServerInfo, ShardStatus, Standing};
+pub use state::{FleetStatus, Freeze, Replica, ReplicaFeed, ReplicaPiece, ServerInfo, ShardStatus, Standing};
 pub use transport::{Datanodes, Sizes, TextRow};

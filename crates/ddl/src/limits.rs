@@ -18,6 +18,15 @@ pub(crate) const MAX_DRY_RUN_REGIONS: usize = 1_000_000;
 pub(crate) const STATEMENTS_PER_YIELD: usize = 16;
 /// Catalog changes kept for watchers to resume from. An older watcher gets a snapshot.
 pub(crate) const CHANGE_LOG_REVISIONS: u64 = 16_384;
+/// Larger entries of that log are kept only while they are few, and take about as much room as the catalog does.
+pub(crate) const LARGE_CHANGE_BYTES: usize = 4 << 10;
+pub(crate) const MAX_LARGE_CHANGES: usize = 256;
+pub(crate) const LARGE_CHANGES_BASE_BYTES: usize = 1 << 20;
+pub(crate) const LARGE_CHANGES_BYTES_PER_TABLE: usize = 1 << 10;
+/// The entries that a takeover reads at once.
+pub(crate) const CONCURRENT_LOG_READS: usize = 32;
+/// The size that a piece of the catalog for a follower aims for.
+pub(crate) const REPLICA_PIECE_BYTES: usize = 256 << 10;
 /// Changes that a watcher may fall behind before it has to catch up from the store.
 pub(crate) const WATCH_BUFFER_CHANGES: usize = 4_096;
 /// Datanode calls that one step has in flight.

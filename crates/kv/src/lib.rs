@@ -44,6 +44,7 @@ mod retry;
 mod store;
 mod term;
 pub mod testing;
+mod watchdog;
 
 pub use backend::{Backend, Leader, MemoryBackend};
 pub use batch::WriteBatch;
@@ -53,3 +54,4 @@ pub use limits::{MAX_KEY_BYTES, MAX_WRITE_BYTES, MAX_WRITE_KEYS};
 pub use observer::Observer;
 pub use store::{Candidate, Store};
 pub use term::{Pages, Pending, Stats, Term};
+pub use watchdog::Watchdog;

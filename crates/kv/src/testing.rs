@@ -176,6 +176,10 @@ impl Backend for FaultyBackend {
         self.run(call(CallKind::Release, None), |inner| async move { inner.release(lease).await }).await
     }
 
+    async fn depose(&self, term: u64) -> Result<()> {
+        self.run(call(CallKind::Campaign, None), |inner| async move { inner.depose(term).await }).await
+    }
+
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
         let send = |inner: Arc<dyn Backend>| {
             let transaction = transaction.clone();

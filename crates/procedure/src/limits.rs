@@ -37,7 +37,7 @@ const _: () = assert!(MAX_DUMP_BYTES + MAX_SQL_BYTES < metasrv_kv::MAX_WRITE_BYT
 /// Cuts `text` to [`MAX_TEXT_BYTES`], and marks the cut.
 pub(crate) fn clip(text: impl AsRef<str>) -> String {
     let text = text.as_ref();
-    match (0..=MAX_TEXT_BYTES).rfind(|&end| text.is_char_boundary(end)) {
+    match (0..=MAX_TEXT_BYTES.min(text.len())).rfind(|&end| text.is_char_boundary(end)) {
         Some(end) if end < text.len() => format!("{}…", &text[..end]),
         _ => text.to_owned(),
     }

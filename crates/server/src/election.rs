@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use metasrv_ddl::Leader;
-use metasrv_kv::{Candidate, Store, Term};
+use metasrv_ddl::{Leader, Replica};
+use metasrv_kv::{Candidate, Store, Term, Watchdog};
 use snafu::ResultExt;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -27,18 +27,21 @@ pub(crate) async fn run(
     let candidate = Candidate::new(&options.advertise).lease_ttl(options.lease_ttl);
     let _stopped = StoppedOnDrop(leadership);
     let campaign = async || {
-        tokio::select! {
+        let (watchdog, mut replica) = (Watchdog::new(store.clone(), options.lease_ttl), Replica::default());
+        let elected = tokio::select! {
             biased;
             elected = store.campaign(&candidate) => elected,
-            never = follow::run(leadership, &options.security.connector) => match never {},
-        }
+            never = follow::run(leadership, &options.security.connector, watchdog, &mut replica) => match never {},
+        };
+        (elected, replica)
     };
-    while let Some(elected) = stop.run_until_cancelled(campaign()).await {
+    while let Some((elected, replica)) = stop.run_until_cancelled(campaign()).await {
         let term = elected.context(CampaignSnafu)?;
         activity.term_won();
         let resigned = CancellationToken::new();
         // Boxed, or every future around it would be as large as a takeover's.
-        let led = stop.run_until_cancelled(Box::pin(lead(&term, options, leadership, activity, &resigned))).await;
+        let led =
+            stop.run_until_cancelled(Box::pin(lead(&term, replica, options, leadership, activity, &resigned))).await;
         leadership.set_role(if stop.is_cancelled() { Role::Stopped } else { Role::Candidate });
         term.resign().await;
         info!(term = term.number(), "no longer the leader");
@@ -52,6 +55,7 @@ pub(crate) async fn run(
 
 async fn lead(
     term: &Term,
+    replica: Replica,
     options: &Options,
     leadership: &Leadership,
     activity: &Arc<Activity>,
@@ -61,7 +65,7 @@ async fn lead(
     let datanodes = Arc::new(GrpcDatanodes::new(options.security.connector.clone()));
     let (chart, mut ddl) = (Arc::new(Chart::default()), options.ddl.clone());
     ddl.procedures.observer = Arc::new(TermObserver { activity: activity.clone(), chart: chart.clone() });
-    let leader = match Leader::start(term.clone(), datanodes, ddl).await {
+    let leader = match Leader::start(term.clone(), datanodes, ddl, replica).await {
         Ok(leader) => leader,
         Err(_) if !term.is_current() => return Ok(()),
         Err(error) => return Err(error).context(TakeoverSnafu),

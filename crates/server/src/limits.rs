@@ -12,6 +12,13 @@ pub(crate) const LEADER_LOOKUP_INTERVAL: Duration = Duration::from_millis(20);
 /// How long the leader holds a follower's call, and how long the follower waits after one that failed.
 pub(crate) const FOLLOW_HOLD: Duration = Duration::from_millis(500);
 pub(crate) const FOLLOW_RETRY: Duration = Duration::from_millis(200);
+/// After this long without an answer, a follower asks the store again who leads.
+pub(crate) const FOLLOW_TIMEOUT: Duration = Duration::from_secs(2);
+/// A dying process may close its connections before its listener, so a call that broke is tried a few more times.
+pub(crate) const FOLLOW_RECHECKS: usize = 5;
+pub(crate) const FOLLOW_RECHECK_PAUSE: Duration = Duration::from_millis(5);
+/// The changes of this long go to a follower together.
+pub(crate) const FOLLOW_CATALOG_PAUSE: Duration = Duration::from_millis(20);
 /// How long clients get to close their connections at shutdown.
 pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 

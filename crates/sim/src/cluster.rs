@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::fleet::FLEET;
 use crate::world::{self, Trap, Weather, World};
-use crate::{Effect, Mishap, Model, Refusal, Sabotage};
+use crate::{Effect, Followers, Mishap, Model, Refusal, Sabotage};
 
 /// Virtual time after which what has not happened never will.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
@@ -254,6 +254,10 @@ impl Cluster {
         let info = self.run(ask).await;
         assert_eq!(info.state, State::Done, "{}: {:?}", info.summary, info.error);
         info
+    }
+
+    pub fn set_followers(&self, followers: Followers) {
+        self.world.lock().followers = followers;
     }
 
     pub async fn abandon(&self, id: ProcedureId) {

@@ -23,4 +23,4 @@ pub use copies::{NodeCopy, StoreCopy};
 pub use fleet::simulate_fleet;
 pub use model::Model;
 pub use simulation::{Report, simulate};
-pub use world::{Effect, Mishap, Refusal, Sabotage};
+pub use world::{Effect, Followers, Mishap, Refusal, Sabotage};

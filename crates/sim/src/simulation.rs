@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::future::{join_all, join4};
+use futures::future::{join, join_all, join4};
 use tokio::time::{sleep, timeout};
 
 use crate::workload::Workload;
 use crate::world::Weather;
-use crate::{Cluster, Sabotage, Setup, check, storage};
+use crate::{Cluster, Followers, Sabotage, Setup, check, storage};
 
 const CLIENTS: usize = 4;
 const REQUESTS_PER_CLIENT: usize = 8;
@@ -34,6 +34,7 @@ pub async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Re
     setup.options.keep_dropped = [Duration::ZERO, BRIEFLY, Duration::from_secs(86_400)][seed as usize % 3];
     let cluster = Cluster::start_with(setup).await;
     let workload = Workload::new(&cluster);
+    cluster.set_followers(Followers { keep_catalog: seed % 4 > 0, suspicions: [0, 30][seed as usize / 4 % 2] });
     let run = async {
         storm(&cluster, &workload).await;
         if cluster.violations().is_empty() {
@@ -76,12 +77,13 @@ async fn storm(cluster: &Cluster, workload: &Workload<'_>) {
     tokio::select! {
         biased;
         _ = timeout(LONGEST_STORM, clients) => {}
-        _ = join4(workload.nemesis(), workload.operator(), workload.mover(), workload.take_sequence_values()) => {}
+        _ = join(workload.read_revisions(), join4(workload.nemesis(), workload.operator(), workload.mover(), workload.take_sequence_values())) => {}
     }
 }
 
 pub(crate) async fn calm(cluster: &Cluster, workload: &Workload<'_>) {
     cluster.set_latency(0);
+    cluster.world.lock().followers.suspicions = 0;
     workload.restore_nodes();
     sleep(LONGEST_DELAY).await;
 }

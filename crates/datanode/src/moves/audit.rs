@@ -35,8 +35,13 @@ impl Tally {
             let mut hasher = DefaultHasher::new();
             for (column, text) in columns.iter().zip(row) {
                 text.is_some().hash(&mut hasher);
-                if let Some(text) = text.as_ref().filter(|_| !is_opaque(column)) {
-                    Value::parse(&column.data_type, text).ok().map(|value| encode_key([&value])).hash(&mut hasher);
+                let Some(text) = text.as_ref().filter(|_| !is_opaque(column)) else { continue };
+                match &column.data_type {
+                    DataType::Text => text.hash(&mut hasher),
+                    DataType::SmallInt | DataType::Integer | DataType::BigInt => {
+                        text.parse::<i64>().ok().hash(&mut hasher)
+                    }
+                    other => Value::parse(other, text).ok().map(|value| encode_key([&value])).hash(&mut hasher),
                 }
             }
             self.rows += 1;

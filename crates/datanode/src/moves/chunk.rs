@@ -49,19 +49,26 @@ pub(crate) trait Transfer: Send + Sync {
     async fn import(&self, region: RegionId, move_id: &str, chunks: Vec<CopyChunk>) -> Result<()>;
 }
 
-/// Sends all that `storage` holds. `None` is a region that has never had a write.
+/// Sends all that `storage` holds.
 pub(crate) async fn export<S: Storage<Error = Fault>>(
-    storage: Option<S>,
+    mut storage: S,
     version: u64,
     ledger: Option<String>,
     chunks: &CopyChunks,
 ) -> Result<()> {
     send(chunks, CopyChunk::Begin { version }).await?;
-    if let Some(mut storage) = storage {
-        export_rows(&mut storage, chunks).await?;
-        if let Some(ledger) = ledger {
-            export_state_tables(&mut storage, ledger, chunks).await?;
-        }
+    export_rows(&mut storage, chunks).await?;
+    if let Some(ledger) = ledger {
+        export_state_tables(&mut storage, ledger, chunks).await?;
+    }
+    send(chunks, CopyChunk::End).await
+}
+
+/// The same for a region that holds only these rows.
+pub(crate) async fn export_read(version: u64, rows: Vec<TextRow>, chunks: &CopyChunks) -> Result<()> {
+    send(chunks, CopyChunk::Begin { version }).await?;
+    if !rows.is_empty() {
+        send(chunks, CopyChunk::Rows(rows)).await?;
     }
     send(chunks, CopyChunk::End).await
 }

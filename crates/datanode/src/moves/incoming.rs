@@ -9,10 +9,10 @@ use tokio::time::{Instant, timeout};
 
 use super::CopyChunk;
 use super::audit::{Audits, require_count};
-use super::fetcher::Fetcher;
+use super::fetcher::{Fetcher, Page};
 use super::gather::Gatherer;
 use crate::Datanode;
-use crate::limits::{MOVE_AUDIT_PAUSE, MOVE_SLICE};
+use crate::limits::{MOVE_AUDIT_PAUSE, MOVE_BATCH_PAGES, MOVE_SLICE};
 
 type Result<T> = std::result::Result<T, RegionError>;
 
@@ -25,6 +25,8 @@ pub(super) struct Copier {
     source: Fetcher,
     rows_copied: u64,
     audits: Audits,
+    /// Of the snapshots: fetched, and not yet written.
+    fetched: Vec<(RegionId, CopyChunk)>,
 }
 
 impl Datanode {
@@ -142,6 +144,7 @@ impl Copier {
             source: Fetcher::new(node, call, (source.node, &source.address), &call.regions)?,
             rows_copied: 0,
             audits,
+            fetched: Vec::new(),
         })
     }
 
@@ -166,29 +169,55 @@ impl Copier {
         Ok(Drained::NotSealed)
     }
 
-    /// Fetches and applies one page, and says whether the source was sealed. After an error the copy is lost.
+    /// Takes the copy a step on, and says whether the source was sealed. After an error the copy is lost.
     async fn pull(&mut self, node: &Datanode, finishing: bool) -> Result<bool> {
-        let page = self.source.fetch(finishing).await?;
-        let mut by_region = BTreeMap::<_, Vec<_>>::new();
-        for (region, chunk) in page.chunks {
-            if let CopyChunk::Rows(rows) = &chunk {
-                self.rows_copied += rows.len() as u64;
-                self.audits.receive(region, rows);
-            }
-            by_region.entry(region).or_default().push(chunk);
+        let (earlier, move_id) = (std::mem::take(&mut self.fetched), self.source.next.move_id.clone());
+        // Neither is dropped for the other's error, so that no write of this copy can follow the start of the next.
+        let (ended, page) = tokio::join!(import(node, &move_id, earlier), self.fetch_batch(finishing));
+        let (mut ended, page) = (ended?, page?);
+        if page.is_some() {
+            ended.extend(import(node, &move_id, std::mem::take(&mut self.fetched)).await?);
         }
-        for (region, chunks) in by_region {
-            let ends_snapshot = chunks.iter().any(|chunk| matches!(chunk, CopyChunk::End));
-            let import = node.engine().import(region, &self.source.next.move_id, chunks);
-            import.await.map_err(|fault| fault.in_region(region))?;
-            if ends_snapshot {
-                self.audits.start(node, region).await?;
-            }
+        for region in ended {
+            self.audits.start(node, region).await?;
         }
+        let Some(page) = page else { return Ok(false) };
+        import(node, &move_id, page.chunks).await?;
         for (region, at_source) in page.row_counts {
             let held = node.count_sealed(region).await;
             held.and_then(|held| require_count(held, at_source)).map_err(|fault| fault.in_region(region))?;
         }
         Ok(page.sealed)
     }
+
+    /// Fetches some pages of the snapshots. Once they have all come, it returns a page of writes.
+    async fn fetch_batch(&mut self, finishing: bool) -> Result<Option<Page>> {
+        for _ in 0..MOVE_BATCH_PAGES {
+            let page = self.source.fetch(finishing).await?;
+            if page.snapshots_done || page.chunks.is_empty() {
+                return Ok(Some(page).filter(|page| page.snapshots_done));
+            }
+            for (region, chunk) in page.chunks {
+                if let CopyChunk::Rows(rows) = &chunk {
+                    self.rows_copied += rows.len() as u64;
+                    self.audits.receive(region, rows);
+                }
+                self.fetched.push((region, chunk));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Returns the regions whose snapshots this completes.
+async fn import(node: &Datanode, move_id: &str, chunks: Vec<(RegionId, CopyChunk)>) -> Result<Vec<RegionId>> {
+    let (mut by_region, mut ended) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for (region, chunk) in chunks {
+        ended.extend(matches!(chunk, CopyChunk::End).then_some(region));
+        by_region.entry(region).or_default().push(chunk);
+    }
+    for (region, chunks) in by_region {
+        node.engine().import(region, move_id, chunks).await.map_err(|fault| fault.in_region(region))?;
+    }
+    Ok(ended)
 }

@@ -30,7 +30,9 @@ use metasrv_stream::regions::{Access, Reply, Request};
 use metasrv_types::RegionId;
 use parking_lot::Mutex;
 
-pub(crate) use self::chunk::{CopyChunk, CopyChunks, Pause, Transfer, check_final, export, receiving, store, values};
+pub(crate) use self::chunk::{
+    CopyChunk, CopyChunks, Pause, Transfer, check_final, export, export_read, receiving, store, values,
+};
 use self::gather::Gatherer;
 use self::incoming::{Copier, Incoming};
 use self::outgoing::Outgoing;

@@ -42,7 +42,7 @@ impl Transfer for Postgres {
         let Stored { entry, ledger } = manifest::begin_snapshot(&site).await?;
         drop(paused);
         let state = entry.and_then(|entry| entry.state).ok_or_else(no_region)?;
-        moves::export(Some(Held::new(&site, &state)), state.schema.version, ledger, &chunks).await?;
+        moves::export(Held::new(&site, &state), state.schema.version, ledger, &chunks).await?;
         lease.finish(Ok(())).await
     }
 

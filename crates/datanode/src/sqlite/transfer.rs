@@ -14,15 +14,18 @@ use super::file::{Durability, RegionFile};
 use super::region::Region;
 use super::state::{self, Held, now};
 use super::{Sqlite, change};
+use crate::engine::TextRow;
 use crate::fault::{Fault, Result};
+use crate::limits::{SQLITE_CACHE_KIB, SQLITE_STAGING_CACHE_KIB};
 use crate::moves::{self, CopyChunk, CopyChunks, Pause, Transfer};
 use crate::state::no_region;
 
-/// A region as it was at one moment. The file is in a read transaction, and absent if there has been no write.
-struct Snapshot {
-    state: RegionState,
-    file: Option<RegionFile>,
-    ledger: Option<String>,
+/// A region as it was at one moment.
+enum Snapshot {
+    /// All of its rows, where they are few and it has no state tables.
+    Read { version: u64, rows: Vec<TextRow> },
+    /// The file is in a read transaction.
+    Pinned { state: RegionState, file: RegionFile, ledger: Option<String> },
 }
 
 #[async_trait]
@@ -59,9 +62,13 @@ impl Transfer for Sqlite {
                 region.ensure_file()?;
             }
             let Some(file) = region.written_file()? else { return Ok(()) };
-            file.write(Durability::Synced, |connection| {
+            // Rows arrive in no index's order, so a small cache would write each of its pages many times.
+            file.connection.pragma_update(None, "cache_size", -SQLITE_STAGING_CACHE_KIB)?;
+            let written = file.write(Durability::Synced, |connection| {
                 chunks.into_iter().try_for_each(|chunk| apply(connection, id, &state, chunk))
-            })
+            });
+            file.connection.pragma_update(None, "cache_size", -SQLITE_CACHE_KIB)?;
+            written
         })
         .await
     }
@@ -70,25 +77,37 @@ impl Transfer for Sqlite {
 impl Snapshot {
     fn pin(region: &mut Region) -> Result<Self> {
         let state = state_of(region)?;
-        let Some(written) = region.written_file()? else { return Ok(Self { state, file: None, ledger: None }) };
+        let version = state.schema.version;
+        let Some(written) = region.written_file()? else { return Ok(Self::Read { version, rows: Vec::new() }) };
+        // A new connection reads the whole schema of the file, which may have thousands of logical tables.
+        let mut held = Held::new(&written.connection, &state);
+        if state.schema.logical
+            && held.stored_ledger()?.is_none()
+            && let (rows, None) = now(held.scan(None))?
+        {
+            return Ok(Self::Read { version, rows });
+        }
         let path = written.connection.path().ok_or_else(|| Fault::failed("the path of its file is not UTF-8"))?;
         let file = RegionFile::open(Path::new(path))?;
         // The snapshot is taken by the first read.
         file.connection.execute_batch("BEGIN")?;
         file.is_blank()?;
         let ledger = Held::new(&file.connection, &state).stored_ledger()?;
-        Ok(Self { state, file: Some(file), ledger })
+        Ok(Self::Pinned { state, file, ledger })
     }
 
     fn send(self, chunks: &CopyChunks) -> Result<()> {
-        let Self { state, file, ledger } = self;
-        let held = file.as_ref().map(|file| Held::new(&file.connection, &state));
+        let (state, RegionFile { connection, .. }, ledger) = match self {
+            Self::Pinned { state, file, ledger } => (state, file, ledger),
+            Self::Read { version, rows } => {
+                return Handle::current().block_on(moves::export_read(version, rows, chunks));
+            }
+        };
+        let held = Held::new(&connection, &state);
         let sent = Handle::current().block_on(moves::export(held, state.schema.version, ledger, chunks));
-        if let Some(RegionFile { connection, .. }) = &file {
-            // The log has grown all this while. Otherwise the next writer would stop to empty it.
-            connection.execute_batch("COMMIT")?;
-            connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
-        }
+        // The log has grown all this while. Otherwise the next writer would stop to empty it.
+        connection.execute_batch("COMMIT")?;
+        connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
         sent
     }
 }

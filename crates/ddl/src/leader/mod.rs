@@ -27,8 +27,8 @@ use crate::operations::{
 };
 use crate::state::{Arrival, TermState, node_of_resource, node_resource};
 use crate::{
-    CatalogWatch, Datanodes, Error, Finding, Heartbeat, JobInfo, JobSighting, NodeInfo, Options, Origin, Request,
-    Result, Transaction, datanodes, poison, upgrade, verify,
+    CatalogWatch, Datanodes, Error, Finding, Heartbeat, JobInfo, JobSighting, NodeInfo, Options, Origin, Replica,
+    Request, Result, Transaction, datanodes, poison, upgrade, verify,
 };
 
 const NODE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -44,9 +44,9 @@ pub struct Leader {
 
 impl Leader {
     /// Loads the catalog and resumes the live procedures. It runs until the term is ended.
-    pub async fn start(term: Term, datanodes: Arc<dyn Datanodes>, options: Options) -> Result<Self> {
+    pub async fn start(term: Term, datanodes: Arc<dyn Datanodes>, options: Options, replica: Replica) -> Result<Self> {
         crate::backup::restore_in_place_if_due(&term, &options.procedures.clock).await?;
-        let state = TermState::load(term.clone(), datanodes, options, &crate::restore::Hook).await?;
+        let state = TermState::load(term.clone(), datanodes, options, replica, &crate::restore::Hook).await?;
         if state.needs_upgrade {
             upgrade::run(&state).await?;
         }

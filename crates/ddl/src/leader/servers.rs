@@ -6,12 +6,17 @@ use metasrv_procedure::{ProcedureId, Submission};
 
 use crate::limits::MAX_FREEZE_REASON_BYTES;
 use crate::operations::SetFreeze;
-use crate::{Error, Freeze, Leader, Origin, Result, ServerInfo, Transaction, poison};
+use crate::{Error, Freeze, Leader, Origin, ReplicaFeed, Result, ServerInfo, Transaction, poison};
 
 impl Leader {
     /// Notes that a server, this one included, is alive.
     pub fn hear_server(&self, address: &str, version: &str) -> Result<()> {
         self.state.servers.hear(&self.state.term, address, version)
+    }
+
+    /// Feeds a follower's [`Replica`](crate::Replica), from the position that it gives.
+    pub fn feed_replica(&self, position: &[u8]) -> ReplicaFeed {
+        ReplicaFeed::new(self.state.clone(), position)
     }
 
     pub async fn servers(&self) -> Result<Vec<ServerInfo>> {

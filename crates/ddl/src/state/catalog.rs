@@ -11,8 +11,10 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
+use super::large_changes::LargeChanges;
 use super::packed::{Packed, object_writes};
-use super::progress::Counter;
+use super::progress::{Counter, Progress};
+use super::replica::Replica;
 use super::sequences::Sequences;
 use super::{TermState, stored};
 use crate::limits::{MAX_CHANGE_KEYS, MAX_UNPACKED_BYTES, WATCH_BUFFER_CHANGES};
@@ -33,29 +35,42 @@ pub(super) struct Logged {
     pub(super) restarts: Vec<(SequenceId, SequencePosition)>,
 }
 
+impl Logged {
+    /// `None` if the log no longer has it.
+    pub(super) async fn read(term: &Term, revision: u64) -> Result<Option<Self>> {
+        Ok(stored::get::<Self>(term, &stored::change_log_key(revision)).await?.filter(|it| it.revision == revision))
+    }
+}
+
 pub(crate) struct CatalogCache {
     cached: RwLock<Cached>,
     /// The revision of the last change sent to the store, applied or not.
     sent_revision: AtomicU64,
     next_id: AtomicU64,
     pub(super) packed: Packed,
+    large_changes: LargeChanges,
     pub(super) changes: broadcast::Sender<Logged>,
 }
 
 impl CatalogCache {
-    pub(super) async fn load(term: &Term) -> Result<Self> {
-        let (revision, next_id) = (stored::get(term, stored::REVISION), stored::get(term, stored::NEXT_ID));
-        let (revision, next_id, packed) = futures::future::try_join3(revision, next_id, Packed::load(term)).await?;
-        let mut catalog = load_objects(term).await?;
-        if let Some(change) = packed.change() {
-            change.edits.iter().for_each(|edit| catalog.apply(edit));
-        }
-        let revision = revision.unwrap_or(0);
+    pub(super) async fn load(term: &Term, progress: &Progress, replica: Replica) -> Result<Self> {
+        let (revision, next_id) = (progress.counter(Counter::Revisions), progress.counter(Counter::Ids).max(1));
+        let (packed, large_changes, warm) =
+            tokio::try_join!(Packed::load(term), LargeChanges::load(term), replica.catch_up(term, progress, revision))?;
+        let catalog = match warm {
+            Some(catalog) => catalog,
+            None => {
+                let mut catalog = load_objects(term).await?;
+                packed.change().iter().flat_map(|change| &*change.edits).for_each(|edit| catalog.apply(edit));
+                catalog
+            }
+        };
         Ok(Self {
             cached: RwLock::new(Cached { catalog, revision }),
             sent_revision: revision.into(),
-            next_id: next_id.unwrap_or(1).into(),
+            next_id: next_id.into(),
             packed,
+            large_changes,
             changes: broadcast::Sender::new(WATCH_BUFFER_CHANGES),
         })
     }
@@ -161,6 +176,8 @@ impl TermState {
                 }
                 None => state.catalog.packed.pack(&change, batch),
             }
+            let tables = || state.catalog.read().catalog.table_count();
+            state.catalog.large_changes.admit(&state.term, batch, revision, entry.len(), tables);
             batch.put(stored::change_log_key(revision), entry);
             state.progress.write(batch, Counter::Revisions, revision);
             state.write_next_id(batch);

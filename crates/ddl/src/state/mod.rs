@@ -8,9 +8,11 @@ mod fleets;
 mod freeze;
 mod heartbeat;
 mod hook;
+mod large_changes;
 mod nodes;
 mod packed;
 mod progress;
+mod replica;
 pub(crate) mod restored;
 mod sequences;
 mod servers;
@@ -41,6 +43,7 @@ pub use nodes::{Heartbeat, NodeInfo};
 pub(crate) use nodes::{node_of_resource, node_resource};
 use parking_lot::Mutex;
 use progress::Progress;
+pub use replica::{Replica, ReplicaFeed, ReplicaPiece};
 use restored::Restored;
 use sequences::Sequences;
 pub use servers::ServerInfo;
@@ -82,6 +85,7 @@ impl TermState {
         term: Term,
         datanodes: Arc<dyn Datanodes>,
         options: Options,
+        replica: Replica,
         restore_hook: &'static dyn RestoreHook,
     ) -> Result<Arc<Self>> {
         let mut random = fastrand::Rng::with_seed(!options.procedures.seed ^ term.number().rotate_left(32));
@@ -95,8 +99,9 @@ impl TermState {
             stored::get(&term, stored::FREEZE),
         )
         .await?;
+        let replica = if cluster.as_ref().is_some_and(Cluster::needs_upgrade) { Replica::default() } else { replica };
         let (catalog, nodes, sequences, findings, fleets) = futures::future::try_join5(
-            CatalogCache::load(&term),
+            CatalogCache::load(&term, &progress, replica),
             Nodes::load(&term, options.node_timeout),
             Sequences::load(&term, restored.as_ref(), progress.clone()),
             Findings::load(&term),

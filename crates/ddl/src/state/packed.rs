@@ -25,7 +25,7 @@ impl Packed {
             return Ok(Self(Arc::default()));
         };
         let key = stored::change_log_key(revision);
-        match stored::get::<Logged>(term, &key).await?.filter(|change| change.revision == revision) {
+        match Logged::read(term, revision).await? {
             Some(change) => Ok(Self(Arc::new(Mutex::new(Some(change))))),
             None => Err(Error::unreadable(&key, format!("it should hold revision {revision} of the catalog"))),
         }

@@ -67,6 +67,14 @@ impl Progress {
         Some(StoreMark { mark: applied.history.last()?, values: applied.counters[Counter::Values as usize] })
     }
 
+    pub(super) fn counter(&self, counter: Counter) -> u64 {
+        self.applied.lock().counters[counter as usize]
+    }
+
+    pub(super) fn contains(&self, mark: Mark) -> bool {
+        self.applied.lock().history.contains(mark)
+    }
+
     pub(crate) fn lacks(&self, mark: Mark) -> bool {
         self.applied.lock().history.lacks(mark)
     }

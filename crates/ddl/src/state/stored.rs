@@ -17,6 +17,7 @@ pub(super) const NEXT_ID: &str = "ddl/next-id";
 pub(super) const REVISION: &str = "ddl/revision";
 /// The revision of the last change, if its objects are in the change log and not yet all under their own keys.
 pub(super) const PACKED_REVISION: &str = "ddl/packed-revision";
+pub(super) const LARGE_CHANGES: &str = "ddl/large-changes";
 pub(super) const OBJECTS: &str = "ddl/object/";
 pub(super) const NODES: &str = "ddl/node/";
 pub(super) const REMOVED_NODES: &str = "ddl/removed-node/";
@@ -38,7 +39,7 @@ pub(super) fn key(prefix: &str, id: u64) -> String {
     format!("{prefix}{id}")
 }
 
-/// The log is a ring of keys, so it needs no trimming.
+/// The log is a ring of keys, so only its large entries need trimming.
 pub(super) fn change_log_key(revision: u64) -> String {
     key("ddl/change/", revision % CHANGE_LOG_REVISIONS)
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use metasrv_catalog::{Edit, Object};
+use metasrv_catalog::{Catalog, Edit, Object};
 use tokio::sync::broadcast::Receiver;
 
+use super::TermState;
 use super::catalog::Logged;
-use super::{TermState, stored};
 use crate::limits::CHANGE_LOG_REVISIONS;
 use crate::{Error, Result};
 
@@ -16,6 +16,12 @@ pub enum CatalogUpdate {
     Snapshot { revision: u64, objects: Vec<Object> },
     /// The one change that leads to `revision`.
     Change { revision: u64, edits: Arc<[Edit]> },
+}
+
+/// The same with dropped tables, which watchers do not see.
+pub(super) enum Step {
+    Snapshot { revision: u64, catalog: Catalog },
+    Change(Logged),
 }
 
 pub struct CatalogWatch {
@@ -43,10 +49,24 @@ impl CatalogWatch {
 
     /// The next update. It fails when the term ends. Dropping the call loses nothing.
     pub async fn next(&mut self) -> Result<CatalogUpdate> {
+        Ok(match self.step().await? {
+            Step::Snapshot { revision, catalog } => {
+                let objects = catalog.objects().filter(|object| !object.is_dropped()).cloned().collect();
+                CatalogUpdate::Snapshot { revision, objects }
+            }
+            Step::Change(Logged { revision, edits, .. }) => {
+                let is_plain = !edits.iter().any(|edit| edit.object().is_dropped());
+                let edits = if is_plain { edits } else { edits.iter().filter_map(Edit::for_watchers).collect() };
+                CatalogUpdate::Change { revision, edits }
+            }
+        })
+    }
+
+    pub(super) async fn step(&mut self) -> Result<Step> {
         loop {
             let Some(position) = self.position else { return self.snapshot() };
             let change = if position < self.subscribed_at {
-                stored::get::<Logged>(&self.state.term, &stored::change_log_key(position + 1)).await?
+                Logged::read(&self.state.term, position + 1).await?
             } else {
                 tokio::select! {
                     biased;
@@ -62,20 +82,17 @@ impl CatalogWatch {
             };
             let change = change.filter(|change| change.revision == position + 1);
             self.position = change.as_ref().map(|change| change.revision);
-            if let Some(Logged { revision, edits, .. }) = change {
-                let is_plain = !edits.iter().any(|edit| edit.object().is_dropped());
-                let edits = if is_plain { edits } else { edits.iter().filter_map(Edit::for_watchers).collect() };
-                return Ok(CatalogUpdate::Change { revision, edits });
+            if let Some(change) = change {
+                return Ok(Step::Change(change));
             }
         }
     }
 
-    fn snapshot(&mut self) -> Result<CatalogUpdate> {
+    fn snapshot(&mut self) -> Result<Step> {
         let cached = self.state.catalog.read();
         let revision = cached.revision;
         (self.position, self.subscribed_at) = (Some(revision), revision);
         self.changes = self.state.catalog.changes.subscribe();
-        let objects = cached.catalog.objects().filter(|object| !object.is_dropped()).cloned().collect();
-        self.state.if_current(CatalogUpdate::Snapshot { revision, objects })
+        self.state.if_current(Step::Snapshot { revision, catalog: cached.catalog.clone() })
     }
 }

@@ -109,6 +109,11 @@ impl Election {
         Ok(())
     }
 
+    pub fn depose(&self, term: u64) {
+        let holder = Some(self.current()).filter(|state| state.term == term).and_then(|state| state.holder.clone());
+        holder.into_iter().for_each(|(lease, _)| self.release(lease));
+    }
+
     pub fn release(&self, lease: LeaseId) {
         self.state.lock().leases.remove(&lease);
         self.released.notify_waiters();

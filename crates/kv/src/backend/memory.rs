@@ -65,6 +65,11 @@ impl Backend for MemoryBackend {
         Ok(())
     }
 
+    async fn depose(&self, term: u64) -> Result<()> {
+        self.election.depose(term);
+        Ok(())
+    }
+
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
         // Locked before the check, so that a successor cannot read between the check and the write.
         let mut data = self.data.lock();

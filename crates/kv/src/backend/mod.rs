@@ -43,6 +43,11 @@ pub trait Backend: Send + Sync + 'static {
     /// Ends a lease, if it exists, and frees the leader key if it holds it.
     async fn release(&self, lease: LeaseId) -> Result<()>;
 
+    /// Ends the lease that holds the leader key for `term`, if one does. A back end that cannot leaves it to run out.
+    async fn depose(&self, _term: u64) -> Result<()> {
+        Ok(())
+    }
+
     /// Applies a transaction atomically and durably, if the claim holds the leader key. One whose sequence number has already
     /// applied in this term succeeds and changes nothing.
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()>;

@@ -93,6 +93,11 @@ impl Backend for SqliteBackend {
         Ok(())
     }
 
+    async fn depose(&self, term: u64) -> Result<()> {
+        self.election.depose(term);
+        Ok(())
+    }
+
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
         self.election.check(claim)?;
         let transaction = transaction.clone();

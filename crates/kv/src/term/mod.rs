@@ -9,6 +9,7 @@ mod reader;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -78,6 +79,8 @@ impl Term {
             ledger: Ledger::default(),
             trouble: Mutex::default(),
             stats: Mutex::default(),
+            questions_asked: AtomicU64::new(0),
+            question_answered: tokio::sync::Mutex::new(0),
         });
         let (queue, writes) = mpsc::unbounded_channel();
         let term = Self(Arc::new(Handle { shared: shared.clone(), queue }));
@@ -99,9 +102,28 @@ impl Term {
         shared.persist("raise the term", || shared.backend.pass_term(shared.claim, term), |_| ()).await
     }
 
-    /// Whether the term has not ended and its lease cannot have run out. Check this before serving from a cache.
+    /// Whether the term has not ended and its lease cannot have run out, by this machine's clock.
     pub fn is_current(&self) -> bool {
         self.0.shared.is_current()
+    }
+
+    /// Asks the store whether the term still holds. Call it before an answer from a cache goes out, since a lease may be
+    /// [cut short](crate::Watchdog) and a clock may stop. All who wait share one round trip.
+    pub async fn confirm(&self) -> Result<()> {
+        let shared = &self.0.shared;
+        // A question that is already on its way may have been answered before this call began.
+        let needed = shared.questions_asked.load(SeqCst) + 1;
+        let mut answered = shared.question_answered.lock().await;
+        if *answered < needed {
+            let number = shared.questions_asked.fetch_add(1, SeqCst) + 1;
+            let ask = || async {
+                let leader = shared.backend.leader().await?;
+                leader.filter(|leader| leader.term == shared.claim.term).map(drop).ok_or(Error::TermEnded)
+            };
+            shared.persist("confirm the term", ask, |_| ()).await?;
+            *answered = number;
+        }
+        Ok(())
     }
 
     /// Waits until the term has ended, for whatever reason.
@@ -203,6 +225,8 @@ struct Shared {
     ledger: Ledger,
     trouble: Mutex<Option<String>>,
     stats: Mutex<Stats>,
+    questions_asked: AtomicU64,
+    question_answered: tokio::sync::Mutex<u64>,
 }
 
 impl Shared {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use metasrv_kv::backend::Transaction;
 use metasrv_kv::testing::{CallKind, Fault};
-use metasrv_kv::{Candidate, Error, Leader, MAX_KEY_BYTES, MAX_WRITE_BYTES, MAX_WRITE_KEYS, Store, WriteBatch};
+use metasrv_kv::{
+    Candidate, Error, Leader, MAX_KEY_BYTES, MAX_WRITE_BYTES, MAX_WRITE_KEYS, Store, Watchdog, WriteBatch,
+};
 use metasrv_testing::{PATIENCE, until_async};
 use parking_lot::Mutex;
 
@@ -60,6 +62,7 @@ suite! {
     a_successor_collects_the_parts_of_an_unfinished_write,
     resigning_hands_over_without_waiting_for_the_lease,
     a_lease_is_kept_alive_and_runs_out_after_a_crash,
+    a_suspected_leader_loses_its_term_and_can_confirm_no_read,
     a_deposed_leader_can_neither_write_nor_read,
     an_unknown_commit_is_resent_and_its_late_original_does_nothing,
     repeating_an_election_raises_the_term_once,
@@ -288,4 +291,20 @@ async fn repeating_an_election_raises_the_term_once(store: Store) {
     backend.release(winner).await.unwrap();
     assert_eq!(backend.elect(winner, "a").await.unwrap(), None);
     assert_eq!(backend.elect(loser, "b").await.unwrap(), Some(2));
+}
+
+async fn a_suspected_leader_loses_its_term_and_can_confirm_no_read(store: Store) {
+    let first = lead_for(&store, "a", LONG_LEASE).await;
+    let (mut hasty, mut patient) =
+        (Watchdog::new(store.clone(), Duration::ZERO), Watchdog::new(store.clone(), LONG_LEASE));
+    patient.hear(1);
+    assert!(!hasty.suspect(1).await.unwrap() && !patient.suspect(1).await.unwrap());
+    first.confirm().await.unwrap();
+
+    hasty.hear(1);
+    assert!(hasty.suspect(1).await.unwrap());
+    let second = lead_for(&store, "b", LONG_LEASE).await;
+    assert!(matches!(first.confirm().await, Err(Error::TermEnded)) && !first.is_current());
+    hasty.suspect(1).await.unwrap();
+    second.confirm().await.unwrap();
 }

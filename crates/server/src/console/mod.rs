@@ -69,7 +69,10 @@ async fn answer(
 impl Console {
     async fn fetch(&self, request: GetPageRequest, headers: &HeaderMap) -> Result<String, Status> {
         match self.leadership.locate().await {
-            Location::Here(services) => Ok(page(services, self.leadership.address(), request).await?),
+            Location::Here(services) => {
+                services.term.confirm().await.map_err(|_| not_leader(None))?;
+                Ok(page(services, self.leadership.address(), request).await?)
+            }
             Location::Elsewhere(leader) => self.relay.fetch(&leader.address, request, headers).await,
             Location::Unknown => {
                 Err(self.leadership.trouble().map_or_else(|| not_leader(None), |cause| no_election(&cause)))

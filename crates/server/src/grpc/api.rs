@@ -46,18 +46,34 @@ impl Api {
         self.leadership.trouble().map_or_else(|| not_leader(None), |cause| no_election(&cause))
     }
 
-    /// Answers a unary call.
+    /// Answers a unary call, once the store has confirmed that no other server may have known better.
     pub async fn call<T, F>(&self, answer: impl FnOnce(Arc<LeaderServices>) -> F) -> Reply<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.call_unless(|_| false, answer).await
+    }
+
+    /// The same for a call whose answer may be a stored procedure, which is true whoever leads.
+    pub async fn call_unless<T, F>(
+        &self,
+        is_stored: fn(&T) -> bool,
+        answer: impl FnOnce(Arc<LeaderServices>) -> F,
+    ) -> Reply<T>
     where
         F: Future<Output = Result<T>>,
     {
         let services = self.services().await?;
         let term = services.term.clone();
-        tokio::select! {
+        let answer = tokio::select! {
             biased;
-            answer = answer(services) => Ok(Response::new(answer?)),
-            () = term.ended() => Err(term_ended()),
+            answer = answer(services) => answer,
+            () = term.ended() => return Err(term_ended()),
+        };
+        if !answer.as_ref().is_ok_and(is_stored) {
+            term.confirm().await.map_err(|_| term_ended())?;
         }
+        Ok(Response::new(answer?))
     }
 
     /// Answers a streaming call. The producer is a task of its own, so that it lets go of an ended term even while its
@@ -69,6 +85,7 @@ impl Api {
     {
         let services = self.services().await?;
         let term = services.term.clone();
+        term.confirm().await.map_err(|_| not_leader(None))?;
         let (sender, messages) = mpsc::channel(STREAM_BUFFER_MESSAGES);
         let sink = Sink { sender: sender.clone(), stall_timeout: services.streams.stall_timeout };
         let produce = produce(services, sink);

@@ -3,21 +3,23 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use metasrv_ddl::{Heartbeat, Leader, NodeInfo, ServerInfo};
+use metasrv_ddl::{Heartbeat, Leader, NodeInfo, ReplicaPiece, ServerInfo};
 use metasrv_proto::v1;
 use metasrv_proto::v1::cluster_service_server::ClusterService;
 use metasrv_types::{NodeId, RegionId};
 use tonic::{Request, Response, Status};
 
-use super::api::{Api, Reply};
+use super::api::{Api, Reply, Stream};
 use super::refusal::{Result, invalid};
 use super::submit::who_asks;
 use crate::VERSION;
 use crate::leadership::Location;
-use crate::limits::FOLLOW_HOLD;
+use crate::limits::{FOLLOW_CATALOG_PAUSE, FOLLOW_HOLD};
 
 #[async_trait]
 impl ClusterService for Api {
+    type FollowCatalogStream = Stream<v1::FollowCatalogResponse>;
+
     async fn get_leader(&self, _: Request<v1::GetLeaderRequest>) -> Reply<v1::GetLeaderResponse> {
         let leader = match self.leadership.locate().await {
             Location::Here(services) => v1::Leader {
@@ -141,6 +143,21 @@ impl ClusterService for Api {
             services.leader.hear_server(&address, &version)?;
             tokio::time::sleep(FOLLOW_HOLD).await;
             Ok(v1::FollowResponse {})
+        })
+        .await
+    }
+
+    async fn follow_catalog(&self, request: Request<v1::FollowCatalogRequest>) -> Reply<Self::FollowCatalogStream> {
+        self.stream(|services, sink| async move {
+            let mut feed = services.leader.feed_replica(&request.get_ref().position);
+            loop {
+                let ReplicaPiece { resets, edits, position } = feed.next().await?;
+                let is_whole = !position.is_empty();
+                sink.send(v1::FollowCatalogResponse { resets, edits, position }).await?;
+                if is_whole {
+                    tokio::time::sleep(FOLLOW_CATALOG_PAUSE).await;
+                }
+            }
         })
         .await
     }

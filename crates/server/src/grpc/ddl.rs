@@ -25,7 +25,7 @@ use crate::limits::INLINE_REQUEST_BYTES;
 impl DdlService for Api {
     async fn execute_sql(&self, request: Request<v1::ExecuteSqlRequest>) -> Reply<v1::ExecuteResponse> {
         let mut request = request.into_inner();
-        self.call(|services| async move {
+        self.call_unless(has_procedure, |services| async move {
             if services.leader.is_fleet(&request.database) {
                 return self.run_on_fleet(services, request).await;
             }
@@ -40,7 +40,7 @@ impl DdlService for Api {
         let bytes = request.get_ref().encoded_len();
         let v1::ExecuteRequest { tasks, dry_run, list_problems, options } = request.into_inner();
         let job = Job { bytes, dry_run, list_problems, options };
-        self.call(|services| self.run(services, job, move || Script::from_tasks(tasks))).await
+        self.call_unless(has_procedure, |services| self.run(services, job, move || Script::from_tasks(tasks))).await
     }
 
     async fn repair(&self, request: Request<v1::RepairRequest>) -> Reply<v1::SubmitResponse> {
@@ -48,6 +48,10 @@ impl DdlService for Api {
         let table = QualifiedName::try_from(table.unwrap_or_default()).map_err(|error| error.within("table"))?;
         self.submit(options, |leader, origin| async move { leader.repair(table, lose_data, origin).await }).await
     }
+}
+
+fn has_procedure(response: &v1::ExecuteResponse) -> bool {
+    response.procedure.is_some()
 }
 
 /// What a request says besides its statements.

@@ -61,12 +61,15 @@ impl Api {
     where
         F: Future<Output = metasrv_ddl::Result<ProcedureId>>,
     {
-        self.call(|services| async move {
-            let (origin, wait) = read_options(options)?;
-            let id = start(services.leader.clone(), origin).await?;
-            let procedure = wait.on(services.leader.procedures(), id).await?;
-            Ok(v1::SubmitResponse { procedure: Some(view::procedure(&procedure)) })
-        })
+        self.call_unless(
+            |_| true,
+            |services| async move {
+                let (origin, wait) = read_options(options)?;
+                let id = start(services.leader.clone(), origin).await?;
+                let procedure = wait.on(services.leader.procedures(), id).await?;
+                Ok(v1::SubmitResponse { procedure: Some(view::procedure(&procedure)) })
+            },
+        )
         .await
     }
 }

@@ -10,7 +10,7 @@ use metasrv_procedure::Filter;
 use crate::Cluster;
 use crate::world::{Node, State};
 
-/// It ends with a handover, so that the rest is judged on what was stored.
+/// It ends with a handover to a server that has no copy of the catalog, so that the rest is judged on what was stored.
 pub(crate) async fn at_rest(cluster: &Cluster) {
     let leader = cluster.leader().await;
     let mut failures = held_by(&leader);
@@ -18,11 +18,13 @@ pub(crate) async fn at_rest(cluster: &Cluster) {
     all.limit = usize::MAX;
     let ended = leader.procedures().list(&all).await.expect("the term is current");
     let warnings: Vec<_> = ended.iter().flat_map(|info| info.warnings.clone()).collect();
+    let followers = std::mem::take(&mut cluster.world.lock().followers);
     leader.term().resign().await;
     // An empty write waits for the new term's tidying.
     let tidied = cluster.ask(async |leader| leader.term().commit(WriteBatch::new()).await).await;
     failures.extend(tidied.err().map(|error| error.to_string()));
     let catalog = cluster.catalog().await;
+    cluster.set_followers(followers);
 
     failures.extend(super::job_faults(&catalog, &mut cluster.world.lock(), &warnings));
     let State { nodes, ledger, journal, .. } = &mut *cluster.world.lock();
@@ -104,6 +106,7 @@ fn belongs(key: &str, catalog: &Catalog) -> bool {
         "ddl/drained-node/",
         "ddl/epochs",
         "ddl/findings",
+        "ddl/large-changes",
         "ddl/next-id",
         "ddl/node/",
         "ddl/removed-node/",

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use metasrv_catalog::{Catalog, Edit, Object};
-use metasrv_ddl::{CatalogUpdate, Error};
+use metasrv_ddl::{CatalogUpdate, Error, Leader};
 use metasrv_procedure::ProcedureId;
 use metasrv_types::DEFAULT_DATABASE;
 use tokio::time::timeout;
 
 use super::{Op, Workload};
 use crate::world::Counter;
-use crate::{Ask, Model};
+use crate::{Ask, Model, Sabotage};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -85,6 +85,28 @@ impl Workload<'_> {
                 let (taker, journal) = (self.cluster.new_request_id(), &mut self.cluster.world.lock().journal);
                 journal.count("values reserved");
                 values.into_iter().for_each(|value| journal.serve(counter, value, &taker));
+            }
+        }
+    }
+
+    /// Asks any server that believes that it leads. It must show every change that any server had shown before.
+    pub(crate) async fn read_revisions(&self) {
+        loop {
+            self.idle(100).await;
+            let shown = |leader: &Leader| leader.read(|_, revision| revision).ok();
+            let newest = self.cluster.world.lock().claimants().filter_map(|(_, leader)| shown(leader)).max();
+            let leader = self.any_leader().await;
+            let Some(read) = shown(&leader) else { continue };
+            let asks = self.cluster.world.lock().sabotage != Some(Sabotage::NoConfirmation);
+            if asks && !matches!(timeout(CALL_TIMEOUT, leader.term().confirm()).await, Ok(Ok(()))) {
+                continue;
+            }
+            if Some(read) < newest {
+                self.cluster
+                    .world
+                    .lock()
+                    .journal
+                    .violation(format!("a stale read gave revision {read} after {newest:?}"));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod datanode;
 mod faults;
+mod follower;
 mod gather;
 mod ledger;
 mod moves;
@@ -14,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::follower::Followers;
 pub use datanode::Refusal;
 pub(crate) use datanode::{Node, ROW_REFUSES};
 pub use faults::{Effect, Mishap};
@@ -40,6 +42,8 @@ pub enum Sabotage {
     IncompleteCommit,
     /// A fleet's site obeys an order whatever its ticket.
     NoSiteFence,
+    /// A leader answers a read without asking the store whether it still leads.
+    NoConfirmation,
 }
 
 /// What serves values that must all differ. Regions know a serial column's sequence only by the column.
@@ -56,6 +60,7 @@ pub(crate) struct State {
     pub(crate) random: fastrand::Rng,
     pub(crate) sabotage: Option<Sabotage>,
     pub(crate) weather: Weather,
+    pub(crate) followers: Followers,
     pub(crate) trap: Option<Trap>,
     pub(crate) servers: Vec<Server>,
     pub(crate) nodes: Vec<Node>,
@@ -92,6 +97,7 @@ impl World {
             random: fastrand::Rng::with_seed(seed),
             sabotage,
             weather: Weather::default(),
+            followers: Followers::default(),
             trap: None,
             servers: (0..servers).map(|_| Server::default()).collect(),
             nodes: (1..=nodes).map(|id| Node::new(NodeId(id))).collect(),

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metasrv_catalog::region::Admission;
-use metasrv_ddl::{Error, Heartbeat, Leader, Options};
+use metasrv_ddl::{Error, Heartbeat, Leader, Options, Replica};
 use metasrv_kv::testing::{Fault, FaultyBackend};
 use metasrv_kv::{Backend, Candidate, Store, Term};
 use tokio::time::{Instant, sleep};
 
 use super::datanode::Network;
 use super::store::Observed;
-use super::{State, World};
+use super::{State, World, follower};
 
 pub(crate) const LEASE_TTL: Duration = Duration::from_secs(1);
 const RESTART_DELAY: Duration = Duration::from_millis(100);
@@ -67,9 +67,18 @@ pub(crate) async fn serve(world: World, server: usize, memory: Arc<dyn Backend>,
     let candidate = Candidate::new(format!("server-{server}")).lease_ttl(LEASE_TTL);
     let network = Arc::new(Network { world: world.clone(), server });
     loop {
-        let term = store.campaign(&candidate).await.expect("the memory store is usable");
+        let mut replica = Replica::default();
+        let term = tokio::select! {
+            biased;
+            term = store.campaign(&candidate) => term.expect("the memory store is usable"),
+            never = follower::copy_catalog(&world, &mut replica) => match never {},
+            never = follower::suspect_wrongly(&world, &store) => match never {},
+        };
+        if !world.lock().followers.keep_catalog {
+            replica = Replica::default();
+        }
         world.lock().servers[server].term = Some(term.clone());
-        match Leader::start(term.clone(), network.clone(), options.clone()).await {
+        match Leader::start(term.clone(), network.clone(), options.clone(), replica).await {
             Ok(leader) => {
                 world.lock().servers[server].leader = Some(leader);
                 world.lock().servers[server].takeover_keys = term.stats().keys_read;

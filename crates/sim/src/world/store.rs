@@ -91,6 +91,10 @@ impl Backend for Observed {
         self.memory.release(lease).await
     }
 
+    async fn depose(&self, term: u64) -> Result<()> {
+        self.memory.depose(term).await
+    }
+
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
         let incomplete = self.has(Sabotage::IncompleteCommit).then(|| without_an_edit(transaction)).flatten();
         let transaction = incomplete.as_ref().unwrap_or(transaction);

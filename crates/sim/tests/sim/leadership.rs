@@ -7,7 +7,7 @@ use metasrv_ddl::{Error, Leader};
 use metasrv_kv::WriteBatch;
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::{self as procedure, Cancellation, Filter, ProcedureId, State};
-use metasrv_sim::{Ask, Cluster, Effect, Mishap, Refusal, Setup};
+use metasrv_sim::{Ask, Cluster, Effect, Followers, Mishap, Refusal, Setup};
 
 use crate::{ADD_COLUMN, CREATE_T, NODE_1, NODE_2, NODE_3, assert_error_names};
 
@@ -279,4 +279,50 @@ async fn a_script_stops_at_a_failure_and_says_what_is_done() {
     assert_eq!(children, [Some(State::Done), Some(State::RolledBack), None]);
     assert!(cluster.table("t").await.unwrap().column("b").is_none() && cluster.table("u").await.is_none());
     cluster.assert_clean().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_keeps_the_catalog_reads_only_the_tail_of_the_log() {
+    let cluster = Cluster::start().await;
+    cluster.set_followers(Followers { keep_catalog: true, suspicions: 0 });
+    join_all((0..300).map(|table| cluster.done(Ask::from(&*format!("CREATE TABLE t{table} (id int)"))))).await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    cluster.done("ALTER TABLE t1 RENAME TO last").await;
+    let before = cluster.catalog().await;
+    cluster.fail_over().await;
+    assert!(cluster.takeover_keys() < 30, "{}", cluster.takeover_keys());
+    assert!(cluster.catalog().await == before);
+    cluster.assert_clean().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn followers_that_always_suspect_the_leader_cause_at_most_an_election_a_lease() {
+    let cluster = Cluster::start().await;
+    cluster.set_followers(Followers { keep_catalog: true, suspicions: 1_000 });
+    let started = tokio::time::Instant::now();
+    for table in 0..100 {
+        cluster.done(&*format!("CREATE TABLE t{table} (id int)")).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    let terms = cluster.leader().await.term().number();
+    assert!((10..=started.elapsed().as_secs() + 1).contains(&terms), "{terms} terms");
+    cluster.set_followers(Followers::default());
+    cluster.assert_clean().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_change_log_keeps_few_copies_of_a_wide_table() {
+    let cluster = Cluster::start().await;
+    cluster.done("CREATE TABLE t (id int) PARTITION BY HASH (id) PARTITIONS 4096").await;
+    for round in 0..24 {
+        cluster.done(&*format!("COMMENT ON TABLE t IS '{round}'")).await;
+        if round % 8 == 0 {
+            cluster.fail_over().await;
+        }
+    }
+    let leader = cluster.leader().await;
+    let kept: usize = leader.term().scan("ddl/change/").await.unwrap().iter().map(|(_, entry)| entry.len()).sum();
+    assert!(kept < 1_100_000, "{kept}");
+    let update = leader.watch_catalog(Some(2)).unwrap().next().await.unwrap();
+    assert!(matches!(update, metasrv_ddl::CatalogUpdate::Snapshot { .. }));
 }

@@ -70,6 +70,7 @@ const REACHED: &[&str] = &[
     "store put back",
     "twin",
     "values reserved",
+    "wrong suspicion",
 ];
 
 #[test]
@@ -163,4 +164,9 @@ fn a_commit_that_leaves_out_one_edit_is_caught() {
 #[test]
 fn a_site_without_its_fence_is_caught() {
     assert_caught(run_on_fleet, Sabotage::NoSiteFence, 0, "a late order");
+}
+
+#[test]
+fn a_read_that_is_not_confirmed_is_caught() {
+    assert_caught(run, Sabotage::NoConfirmation, 0, "a stale read");
 }

@@ -231,6 +231,13 @@ impl Backend for EtcdBackend {
         self.members.ask(Pace::PROMPT, revoke).await.map(drop)
     }
 
+    async fn depose(&self, term: u64) -> Result<()> {
+        match self.leader_key().await?.filter(|leader| split_term(leader).is_some_and(|(held, _)| held == term)) {
+            Some(leader) => self.release(LeaseId(leader.lease())).await,
+            None => Ok(()),
+        }
+    }
+
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
         let reply = self.send(|| self.fenced(claim, transaction)).await?;
         if reply.succeeded() {

@@ -55,6 +55,7 @@ const LEADER: &str = "SELECT address, term FROM election JOIN lease ON id = leas
 const GRANT: &str = "INSERT INTO lease (ttl, expires)
     SELECT ttl, clock_timestamp() + ttl FROM make_interval(secs => $1) ttl RETURNING id";
 const EXPIRE: &str = "DELETE FROM lease WHERE expires <= clock_timestamp()";
+const DEPOSE: &str = "DELETE FROM lease USING election WHERE id = election.lease AND term = $1";
 const ELECT: &str = "UPDATE election
        SET term = CASE WHEN lease = $1 THEN term ELSE greatest(term, passed_term) + 1 END,
            sequence = CASE WHEN lease = $1 THEN sequence ELSE 0 END, lease = $1, address = $2
@@ -158,6 +159,10 @@ impl Backend for PostgresBackend {
 
     async fn release(&self, lease: LeaseId) -> Result<()> {
         self.links.query("DELETE FROM lease WHERE id = $1", &[&lease.0]).await.map(drop)
+    }
+
+    async fn depose(&self, term: u64) -> Result<()> {
+        self.links.query(DEPOSE, &[&term.cast_signed()]).await.map(drop)
     }
 
     async fn commit(&self, claim: Claim, transaction: &Arc<Transaction>) -> Result<()> {
