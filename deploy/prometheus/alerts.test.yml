@@ -43,7 +43,7 @@ tests:
           - exp_labels: { job: m, severity: warning }
             exp_annotations:
               summary: "Paused procedures: 2. Run: metasrv procedure list --state paused"
-              runbook: docs/operations.md#paused-for-a-node
+              runbook: docs/runbook.md#paused-for-a-node
 
   - name: every other trouble fires its alert
     interval: 1m
@@ -94,4 +94,4 @@ tests:
           - exp_labels: { job: m, name: orders, severity: warning }
             exp_annotations:
               summary: Job orders is 256MiB behind
-              runbook: docs/operations.md#a-job-is-stopped-or-behind
+              runbook: docs/runbook.md#a-job-is-stopped-or-behind

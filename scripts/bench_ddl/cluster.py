@@ -11,12 +11,8 @@ import grpc
 from processes import PATIENCE_SECONDS, Process, Site, Word, run, wait_for
 
 BINARY = os.environ["METASRV_BIN"]
-ETCD_PREFIX = b"/bench/"
-# As many as a leader asks for at once.
-PAGE_KEYS = 4096
 
 ddl, ddl_grpc = grpc.protos_and_services("metasrv/v1/ddl.proto")
-etcd, etcd_grpc = grpc.protos_and_services("etcd_range.proto")
 
 
 class Cluster:
@@ -25,16 +21,15 @@ class Cluster:
         self.etcd = site.start_etcd() if store == "etcd" else None
         self.store = site.start_postgres("store") if store == "postgres" else f"sqlite:{site.folder}/db"
         self.server = self.start_server()
-        self.servers = [self.server.address, site.address()] if self.etcd else [self.server.address]
         self.nodes = [self.start_node(number, engine) for number in range(1, nodes + 1)]
         wait_for("the datanodes", lambda: sum(node["alive"] for node in self.cli("node", "list")) == nodes)
-        self.lead_by(self.server)
+        self.service = ddl_grpc.DdlServiceStub(self.channel(self.server))
         self.sql("CREATE TABLE warm_up (id int)")
         os.sync()
 
-    def start_server(self, address: str | None = None) -> Process:
-        address = address or self.site.address()
-        store = f"etcd://{self.etcd.address}{ETCD_PREFIX.decode()}" if self.etcd else self.store
+    def start_server(self) -> Process:
+        address = self.site.address()
+        store = f"etcd://{self.etcd.address}" if self.etcd else self.store
         flags = "--json", "--store", store, "--listen", address, "--http", f"{self.site.host}:0"
         server = self.site.start(f"server-{address}", address, BINARY, "server", *flags)
         server.await_log('"address"')
@@ -45,7 +40,7 @@ class Cluster:
         url = (
             self.site.start_postgres(f"shard{number}") if engine == "postgres" else f"sqlite:{self.site.folder / name}"
         )
-        flags = "--id", number, "--server", ",".join(self.servers), "--listen", address, "--engine", url
+        flags = "--id", number, "--server", self.server.address, "--listen", address, "--engine", url
         return self.site.start(name, address, BINARY, "datanode", *flags)
 
     def channel(self, process: Process) -> grpc.Channel:
@@ -53,9 +48,6 @@ class Cluster:
         channel = self.site.enter_context(grpc.insecure_channel(process.address, options))
         grpc.channel_ready_future(channel).result(PATIENCE_SECONDS)
         return channel
-
-    def lead_by(self, server: Process) -> None:
-        self.server, self.service = server, ddl_grpc.DdlServiceStub(self.channel(server))
 
     def cli(self, *words: Word, stdin: str = "") -> list[dict[str, Any]]:
         lines = run(BINARY, "--server", self.server.address, "--json", *words, stdin=stdin).splitlines()
@@ -80,28 +72,6 @@ class Cluster:
     def cpu_seconds(self) -> dict[str, float]:
         parts = {"server": [self.server], "datanodes": self.nodes} | ({"etcd": [self.etcd]} if self.etcd else {})
         return {name: sum(process.cpu_seconds() for process in processes) for name, processes in parts.items()}
-
-
-class Etcd:
-    """Reads a cluster's etcd directly."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        assert cluster.etcd
-        self.service = etcd_grpc.KVStub(cluster.channel(cluster.etcd))
-
-    def leader(self) -> list[bytes]:
-        return [entry.value for entry in self.service.Range(etcd.Request(start=ETCD_PREFIX + b"leader")).entries]
-
-    def page_objects(self) -> int:
-        """Returns how many there are."""
-        prefix = ETCD_PREFIX + b"data/ddl/object/"
-        start, count = prefix, 0
-        while True:
-            page = self.service.Range(etcd.Request(start=start, end=prefix + b"\xff", limit=PAGE_KEYS))
-            count += len(page.entries)
-            if not page.more:
-                return count
-            start = page.entries[-1].key + b"\0"
 
 
 @contextmanager

@@ -5,13 +5,12 @@ import time
 from argparse import Namespace
 from functools import partial
 
-import grpc
-
-from cluster import Cluster, Etcd, new_cluster
-from processes import seconds_of, wait_for
+from cluster import Cluster, new_cluster
+from processes import seconds_of
 from report import Report
 
-FEW_TABLES, MANY_TABLES = 1_000, 100_000
+FEW_TABLES = 1_000
+SMALL_FILES = 200
 WINDOW_TABLES = 5_000
 CHURN_ROUNDS, CHURN_TABLES = 15, 10_000
 MANY_NODES = 200
@@ -20,27 +19,39 @@ SUBMITTERS = 500
 
 
 def tables(options: Namespace, report: Report) -> None:
-    """Rate, memory, idle cost and takeover at 100,000 tables"""
+    """Rate, memory, idle cost and a small file, with many tables"""
     for store in options.stores:
-        few, many = f"{store}, {FEW_TABLES:,} tables", f"{store}, {MANY_TABLES:,} tables"
+        few, many = f"{store}, {FEW_TABLES:,} tables", f"{store}, {options.tables:,} tables"
         with new_cluster(store) as large:
             large.create_exactly(FEW_TABLES)
             measure_idle(large, few, options, report)
             base_kib = large.server.resident_kib()
-            large.create_exactly(MANY_TABLES - FEW_TABLES)
+            large.create_exactly(options.tables - FEW_TABLES)
             growth_kib = large.server.resident_kib() - base_kib
             report.add(f"{few}: server MiB", base_kib / 1024)
-            report.add(f"{many}: server KiB a table", growth_kib / (MANY_TABLES - FEW_TABLES))
+            report.add(f"{many}: server KiB a table", growth_kib / (options.tables - FEW_TABLES))
             measure_idle(large, many, options, report)
             # In turns, since a machine's speed drifts.
             for _ in range(options.runs):
                 with new_cluster(store) as small:
                     small.create_exactly(FEW_TABLES)
+                    report.add(f"{few}: ms for a small file", small_file_ms(small))
                     report.add(f"{few}: creates a second", small.create_exactly(WINDOW_TABLES))
+                report.add(f"{many}: ms for a small file", small_file_ms(large))
                 report.add(f"{many}: creates a second", large.create_exactly(WINDOW_TABLES))
             report.add_ratio(f"{many}: ratio of rates", f"{many}: creates a second", f"{few}: creates a second")
-            if large.etcd:
-                measure_takeover(large, options, report)
+            report.add_ratio(
+                f"{many}: ratio of small files", f"{many}: ms for a small file", f"{few}: ms for a small file"
+            )
+
+
+def small_file_ms(cluster: Cluster) -> float:
+    def run() -> None:
+        for _ in range(SMALL_FILES):
+            name = f"small_{time.monotonic_ns()}"
+            cluster.sql(f"CREATE TABLE {name} (id int PRIMARY KEY, a text); CREATE INDEX ON {name} (a)")
+
+    return seconds_of(run) / SMALL_FILES * 1e3
 
 
 def measure_idle(cluster: Cluster, label: str, options: Namespace, report: Report) -> None:
@@ -52,38 +63,6 @@ def measure_idle(cluster: Cluster, label: str, options: Namespace, report: Repor
     report.add(f"{label}: idle, bytes a second from a datanode", each)
     for part, seconds in cluster.cpu_seconds().items():
         report.add(f"{label}: idle, % of a core, {part}", (seconds - cpu[part]) / options.seconds * 100)
-
-
-def measure_takeover(cluster: Cluster, options: Namespace, report: Report) -> None:
-    """From the end of a killed leader's lease until a create is done."""
-    etcd = Etcd(cluster)
-
-    def creates(table: str) -> bool:
-        try:
-            cluster.sql(f"CREATE TABLE IF NOT EXISTS {table} (id int)")
-        except grpc.RpcError as error:
-            if error.code() != grpc.StatusCode.UNAVAILABLE:
-                raise
-            return False
-        return True
-
-    def take_over(table: str) -> float:
-        old, lease = cluster.server, etcd.leader()
-        cluster.lead_by(cluster.start_server(next(address for address in cluster.servers if address != old.address)))
-        old.stop()
-        wait_for("the lease to end", lambda: etcd.leader() != lease, pause=0.005)
-        return seconds_of(lambda: wait_for("a leader", partial(creates, table), pause=0.005))
-
-    objects = etcd.page_objects()
-    if objects < MANY_TABLES:
-        raise RuntimeError(f"etcd holds only {objects} objects under the expected prefix")
-    report.add("objects at takeover", objects)
-    for number in range(options.runs):
-        report.add("ms to page them out of etcd", seconds_of(etcd.page_objects) * 1e3)
-        report.add("ms to take over", take_over(f"after_{number}") * 1e3)
-        # The new leader goes on to load its history, which would slow the next paging down.
-        time.sleep(3)
-    report.add_ratio("ratio of takeover to paging", "ms to take over", "ms to page them out of etcd")
 
 
 def churn(_: Namespace, report: Report) -> None:

@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help="by default, all")
     parser.add_argument("--runs", type=positive, default=3, help="of each measure (3)")
     parser.add_argument("--seconds", type=positive, default=10, help="of each run that is timed (10)")
+    parser.add_argument("--tables", type=positive, default=100_000, help="of the large cluster in `tables` (100000)")
     parser.add_argument(
         "--store", action="append", choices=["sqlite", "etcd", "postgres"], help="by default, the first two"
     )

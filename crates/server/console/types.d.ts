@@ -73,7 +73,16 @@ type Spread = { node: Host; regions: number }[];
 
 interface OverviewPage {
   groups: { kind: string; shown: Concern[]; total: number }[];
-  nodes: { id: string; address: string; engine: string; alive: boolean; drained: boolean; regions: number; bytes: number | null; version: string }[];
+  nodes: {
+    id: string;
+    address: string;
+    engine: string;
+    alive: boolean;
+    drained: boolean;
+    regions: number;
+    bytes: number | null;
+    version: string;
+  }[];
   servers: { address: string; alive: boolean; leader: boolean; version: string }[];
   dropped: number;
   tables: number;
@@ -134,13 +143,28 @@ interface WaitsPage {
 }
 
 interface TablesPage {
-  tables: Slice<{ name: string; version: number; columns: number; spread: Spread; poisoned: boolean; bytes: number | null }>;
+  tables: Slice<{
+    name: string;
+    version: number;
+    columns: number;
+    spread: Spread;
+    poisoned: boolean;
+    bytes: number | null;
+  }>;
   total: number;
   dropped: number;
   nodes: string[];
 }
 
-type DroppedPage = Slice<{ name: string; keptAs: string; at: number; until: number; bytes: number | null; spread: Spread; moves: Move[] }>;
+type DroppedPage = Slice<{
+  name: string;
+  keptAs: string;
+  at: number;
+  until: number;
+  bytes: number | null;
+  spread: Spread;
+  moves: Move[];
+}>;
 
 /** A constraint or an index. */
 interface Definition {
@@ -161,7 +185,14 @@ interface TablePage {
   concerns: Concern[];
   spread: Spread;
   regions: Slice<{ id: string; node: Host; address: string; location: string; bytes: number | null }>;
-  columns: Slice<{ name: string; type: string; nullable: boolean; default: string | null; identity: string | null; comment: string | null }>;
+  columns: Slice<{
+    name: string;
+    type: string;
+    nullable: boolean;
+    default: string | null;
+    identity: string | null;
+    comment: string | null;
+  }>;
   constraints: Slice<Definition>;
   indexes: Slice<Definition>;
   bytes: number | null;

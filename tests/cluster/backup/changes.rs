@@ -187,7 +187,7 @@ fn the_rows_of_an_orphan_logical_table_do_not_go_with_its_host() {
     cli.sql(&format!("{PHYSICAL}; {LOGICAL}"));
     cli.run(&["repair", "cpu", "--adopt", "--from", &cpu]).expect(1).says("physical table first");
     cli.run(&["repair", "m", "--adopt", "--from", &m]).expect(1).says("would give up");
-    cli.sql("DROP TABLE cpu");
+    cli.sql("DROP TABLE cpu PURGE");
     cli.ok(&["repair", "m", "--adopt", "--from", &m]);
     cluster.add_node(&Engine::Sqlite);
     cluster.await_nodes();
@@ -209,9 +209,55 @@ fn dropping_the_host_of_an_orphan_waits_until_that_is_dropped() {
     let hosted = cli.one(&["region", "list", "cpu"])["id"].to_string();
 
     restore(&mut cluster, &file);
-    let id = text(&cli.one(&["sql", "--no-wait", "DROP TABLE m"]), "procedure_id");
+    let id = text(&cli.one(&["sql", "--no-wait", "DROP TABLE m PURGE"]), "procedure_id");
     let advice = format!("metasrv region drop {hosted}");
     until(PATIENCE, || cli.one(&["procedure", "show", &id])["error"].to_string().contains(&advice));
     cli.ok(&["region", "drop", &hosted]);
+    cli.assert_settles();
+}
+
+#[test]
+fn a_table_that_came_back_after_the_backup_is_not_purged() {
+    let mut cluster = crate::dropped::keeping("1h").nodes(1).start();
+    let cli = cluster.cli();
+    cli.sql("CREATE TABLE t (id int); COMMIT; DROP TABLE t");
+    let (file, kept) = (back_up(&cluster), text(&cli.one(&["table", "list", "--dropped"]), "kept_as"));
+    cli.sql("UNDROP TABLE t");
+    cli.put("t", ids(0..5));
+    cli.sql("CREATE TABLE witness (id int)");
+
+    let store = super::new_store(&cluster);
+    super::restore_into(&mut cluster, &file, &store, &["--keep-dropped", "1ms"]);
+    super::await_ddl(&mut cluster);
+    cli.sql("CREATE TABLE later (id int); COMMIT; DROP TABLE later");
+    until(PATIENCE, || cli.ok(&["table", "list", "--dropped"]).len() <= 1);
+    assert_eq!(poisoned(&cli), [kept.as_str()]);
+
+    cli.ok(&["freeze", "--reason", "no purge yet"]);
+    cli.run(&["repair", &kept, "--adopt"]).expect(0).says("UNDROP TABLE");
+    let (file, store) = (back_up(&cluster), super::new_store(&cluster));
+    super::restore_into(&mut cluster, &file, &store, &[]);
+    until(PATIENCE, || cli.run(&["unfreeze"]).code == Some(0));
+    super::await_ddl(&mut cluster);
+    cli.sql("UNDROP TABLE t");
+    assert_eq!(cli.scan("t").len(), 5);
+}
+
+#[test]
+fn a_table_that_was_repartitioned_after_the_backup_is_adopted_with_its_rows() {
+    let mut cluster = Cluster::builder().nodes(2).start();
+    let (cli, create) = (cluster.cli(), "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS");
+    cli.sql(&format!("{create} 2"));
+    cli.put("t", ids(0..40));
+    let (file, id) = (back_up(&cluster), cli.one(&["table", "show", "t"])["id"].to_string());
+    cli.sql("ALTER TABLE t PARTITION BY HASH (id) PARTITIONS 5");
+
+    restore(&mut cluster, &file);
+    assert_eq!(poisoned(&cli), ["t"]);
+    cli.run(&["repair", "t", "--adopt"]).expect(0).says(&format!("--from {id}"));
+    cli.sql(&format!("{create} 5"));
+    cli.ok(&["repair", "t", "--adopt", "--from", &id]);
+    cli.put("t", ids(0..50));
+    assert_eq!(cli.scan("t").len(), 50);
     cli.assert_settles();
 }

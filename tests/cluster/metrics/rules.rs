@@ -10,7 +10,7 @@ use crate::harness::{Cluster, Running};
 
 const RULES: &str = include_str!("../../../deploy/prometheus/alerts.yml");
 const MANUAL: &str = include_str!("../../../docs/monitoring.md");
-const RUNBOOK: &str = include_str!("../../../docs/operations.md");
+const RUNBOOK: &str = include_str!("../../../docs/runbook.md");
 
 #[track_caller]
 fn run_promtool(words: &[&str], input: &str) {
@@ -41,13 +41,13 @@ fn promtool_accepts_the_rules_and_their_tests() {
 
 #[test]
 fn every_alert_is_in_the_manual_and_leads_to_a_section_of_the_runbook() {
-    let headings = RUNBOOK.lines().filter_map(|line| line.strip_prefix("### "));
+    let headings = RUNBOOK.lines().filter_map(|line| line.strip_prefix("## "));
     let anchors: Vec<_> = headings.map(|heading| heading.to_lowercase().replace(' ', "-")).collect();
     let alerts: Vec<_> = RULES.split("- alert: ").skip(1).collect();
     assert!(alerts.len() >= 10);
     for alert in alerts {
         let name = alert.lines().next().unwrap();
-        let anchor = alert.lines().find_map(|line| line.trim().strip_prefix("runbook: docs/operations.md#"));
+        let anchor = alert.lines().find_map(|line| line.trim().strip_prefix("runbook: docs/runbook.md#"));
         assert!(anchors.iter().any(|known| Some(known.as_str()) == anchor), "{name} leads to {anchor:?}");
         assert!(MANUAL.contains(&format!("| `{name}` |")), "{name}");
     }

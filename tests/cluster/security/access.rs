@@ -15,9 +15,9 @@ use crate::harness::Keys;
 const FOR_EVERY_ROLE: &str = "ServerReflectionInfo GetLeader ListNodes";
 const FOR_READ_ONLY: &str = "Dump ExportProcedures GetTable ListDatabases ListRegions ListSchemas ListTables Verify \
     WatchCatalog GetJob ListJobs GetProcedure ListLocks ListPoisons ListProcedures WaitProcedure WatchProcedures \
-    GetPage ListShards ListMigrations Identify Inspect ScanRows";
+    GetPage ListShards ListMigrations ListServers PlanRebalance Identify Inspect ScanRows";
 const FOR_READ_WRITE: &str = "PutRows ReserveSequenceValues";
-const FOR_NODES: &str = "Heartbeat Access Fetch GetRowRules FindKeys";
+const FOR_NODES: &str = "Heartbeat Access Fetch GetRowRules FindKeys Measure";
 
 const PAGES: [&str; 3] = ["/", "/metrics", "/no/such/page"];
 

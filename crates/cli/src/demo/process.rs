@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -73,7 +73,12 @@ impl Processes {
     pub(super) fn signal(&self, process: &Started, signal: Signal) -> Result {
         let pid = self.children[process.index].id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let pid = pid.ok_or_else(|| Error::failed(format!("process {} has ended", process.pid)))?;
+        // If the demo dies, the kernel wakes only those of its children that have stopped by then.
+        let stopped = || {
+            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).map(drop)
+        };
         kill_process(pid, signal)
+            .and_then(|()| if signal == Signal::STOP { stopped() } else { Ok(()) })
             .map_err(|error| Error::failed(format!("cannot signal process {}: {error}", process.pid)))
     }
 

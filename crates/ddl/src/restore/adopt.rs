@@ -226,9 +226,10 @@ impl AdoptTable {
         let name = &self.stored.table;
         if let Some(logical) = self.state.catalog.read().catalog.logical_tables(name).next() {
             return Err(StepError::refused(format!(
-                "logical table {} lives in the regions that table {name} would give up. Drop it, adopt {name}, and \
+                "logical table {} lives in the regions that table {name} would give up. Run {}, adopt {name}, and \
                  then create it again",
-                logical.name
+                logical.name,
+                if logical.dropped.is_some() { "PURGE TABLE on it" } else { "DROP TABLE ... PURGE on it" }
             )));
         }
         let hosts_one = |held: &&Held| orphans.iter().any(|route| held.report.hosted.contains(&route.region));

@@ -42,7 +42,9 @@ impl RestoreHook for Hook {
         if let Some(sequence) = change.sequence_restarts.iter().find_map(|(id, _)| catalog.sequence_by_id(*id)) {
             return refuse(format!("set sequence {} back", sequence.name));
         }
-        let does_harm = |work: &&RegionWork| work.drops() || work.alter().is_some_and(|it| rewrites_rows(it, &catalog));
+        let does_harm = |work: &&RegionWork| {
+            work.drops() || work.hides || work.alter().is_some_and(|it| rewrites_rows(it, &catalog))
+        };
         for work in change.regions.iter().filter(does_harm).collect::<Vec<_>>() {
             context.checkpoint().await?;
             let inventory =

@@ -201,12 +201,19 @@ impl TermState {
 /// nothing has happened since is nothing to lose.
 pub(crate) async fn holds_nothing(store: &Store) -> metasrv_kv::Result<bool> {
     let of_new_cluster = |key: &String| {
-        [stored::CLUSTER, stored::EPOCHS, stored::NEXT_ID, stored::REVISION, &stored::change_log_key(1)]
-            .contains(&key.as_str())
+        [
+            stored::CLUSTER,
+            stored::EPOCHS,
+            stored::NEXT_ID,
+            stored::REVISION,
+            stored::SERVERS,
+            &stored::change_log_key(1),
+        ]
+        .contains(&key.as_str())
             || [1, 2].map(|id| stored::key(stored::OBJECTS, id)).contains(key)
     };
     let is_unfinished = !store.first_keys(UNFINISHED, 1).await?.is_empty();
-    Ok(is_unfinished || store.first_keys("", 8).await?.iter().all(of_new_cluster))
+    Ok(is_unfinished || store.first_keys("", 9).await?.iter().all(of_new_cluster))
 }
 
 pub(crate) fn is_table(key: &str, value: &[u8]) -> bool {

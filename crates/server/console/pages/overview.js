@@ -87,7 +87,13 @@ function cluster({ page, leader, term, server }) {
     facts([
       ["Leader", [h("code", {}, leader), ` in term ${term}`]],
       ["This server", server === leader ? "is the leader" : [h("code", {}, server), " follows"]],
-      ["Tables", [h("a", { href: href("tables") }, number(page.tables)), page.dropped > 0 && [", and ", droppedLink(page.dropped)]]],
+      [
+        "Tables",
+        [
+          h("a", { href: href("tables") }, number(page.tables)),
+          page.dropped > 0 && [", and ", droppedLink(page.dropped)],
+        ],
+      ],
       ["Jobs", jobs && jobs.total > 0 && [h("a", { href: href("jobs") }, running), lag, unknown]],
     ]),
   );
@@ -120,7 +126,13 @@ function nodes({ nodes }) {
         `Node ${id}${alive ? "" : ", down"}${drained ? ", drained" : ""}`,
       ),
       h("span.regions", {}, count(regions, "region")),
-      h("small", {}, [address, engine, version, size !== null && bytes(size)].filter(Boolean).join(" · ")),
+      h(
+        "small",
+        {},
+        `${address} · ${engine}`,
+        h("br"),
+        [size !== null && bytes(size), version && `version ${version}`].filter(Boolean).join(" · "),
+      ),
       meter(0, regions / most, alive ? "busy" : "bad"),
     ),
   );

@@ -15,7 +15,9 @@ import {
   progress,
   progressBar,
   table,
-  tone, withLinks } from "../parts.js";
+  tone,
+  withLinks,
+} from "../parts.js";
 import { timeline } from "../timeline.js";
 
 /**

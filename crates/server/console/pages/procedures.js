@@ -34,7 +34,12 @@ export function procedures({ page, now, query }) {
     "div.filters",
     {},
     searchField("table", "Part of a table's name, or a procedure id", query),
-    choiceField("state", "State", query, [["", "any state"], ["live", "any live state"], ["unsuccessful", "did not succeed"], ...states]),
+    choiceField("state", "State", query, [
+      ["", "any state"],
+      ["live", "any live state"],
+      ["unsuccessful", "did not succeed"],
+      ...states,
+    ]),
   );
   const list = table(page.rows, (row) => row.id, [
     ["State", (row) => badge(row.state), "tight"],

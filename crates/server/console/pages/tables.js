@@ -42,7 +42,10 @@ export function tables({ page, query }) {
   ]);
   const nothing = empty("No tables", page.total > 0 ? "None matches the filters." : "Create one with metasrv sql.");
   const content = [
-    heading("Tables", [`${count(page.total, "table")}, by name`, page.dropped > 0 && [", and ", droppedLink(page.dropped)]]),
+    heading("Tables", [
+      `${count(page.total, "table")}, by name`,
+      page.dropped > 0 && [", and ", droppedLink(page.dropped)],
+    ]),
     h("section.card", {}, filters, page.tables.rows.length > 0 ? list : nothing, pager(page.tables, "offset")),
   ];
   return { title: "Tables", content };

@@ -143,17 +143,17 @@ fn assert_caught(run: Scenario, sabotage: Sabotage, first: u64, symptom: &str) {
 
 #[test]
 fn a_store_without_its_fence_is_caught() {
-    assert_caught(run, Sabotage::NoStoreFence, 0, "stale term");
+    assert_caught(run, Sabotage::NoStoreFence, 4, "stale term");
 }
 
 #[test]
 fn datanodes_without_tombstones_are_caught() {
-    assert_caught(run, Sabotage::NoTombstones, 0, "a late");
+    assert_caught(run, Sabotage::NoTombstones, 76, "a late");
 }
 
 #[test]
 fn a_leader_that_does_not_restore_locks_is_caught() {
-    assert_caught(run, Sabotage::NoLockRestoration, 0, "overlapped");
+    assert_caught(run, Sabotage::NoLockRestoration, 154, "overlapped");
 }
 
 #[test]
@@ -168,5 +168,5 @@ fn a_site_without_its_fence_is_caught() {
 
 #[test]
 fn a_read_that_is_not_confirmed_is_caught() {
-    assert_caught(run, Sabotage::NoConfirmation, 0, "a stale read");
+    assert_caught(run, Sabotage::NoConfirmation, 12, "a stale read");
 }
