@@ -46,7 +46,7 @@ def history(options: Namespace, report: Report) -> None:
         run(sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder, LITELLM)
         zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder)
         migrations = folder / "litellm_proxy_extras/migrations"
-        script = "".join(f"BEGIN;\n\\i {file}\nCOMMIT;\n" for file in sorted(migrations.glob("*/migration.sql")))
+        script = "".join(f"BEGIN;\n\\i '{file}'\nCOMMIT;\n" for file in sorted(migrations.glob("*/migration.sql")))
         for turn in range(options.runs):
             plain = databases(server, f"plain{turn}_", 3)
             report.add("psql, s", sum(seconds_of(partial(psql, url, script)) for url in plain))

@@ -140,12 +140,10 @@ pub(super) enum Drained {
 impl Copier {
     pub fn new(node: &Datanode, call: &MoveCall, source: &MoveSource) -> Result<Self> {
         let audits = Audits::new(call.regions.iter().copied().zip(source.schemas.iter().cloned()));
-        Ok(Self {
-            source: Fetcher::new(node, call, (source.node, &source.address), &call.regions)?,
-            rows_copied: 0,
-            audits,
-            fetched: Vec::new(),
-        })
+        let mut source = Fetcher::new(node, call, (source.node, &source.address), &call.regions)?;
+        // The first fetch of writes starts to pace the writers, who must not wait for the last rows to be written.
+        source.next.snapshots_only = true;
+        Ok(Self { source, rows_copied: 0, audits, fetched: Vec::new() })
     }
 
     /// The source must not be sealed before the audits have passed, or its writers would wait for them.
@@ -182,6 +180,7 @@ impl Copier {
             self.audits.start(node, region).await?;
         }
         let Some(page) = page else { return Ok(false) };
+        self.source.next.snapshots_only = false;
         import(node, &move_id, page.chunks).await?;
         for (region, at_source) in page.row_counts {
             let held = node.count_sealed(region).await;
