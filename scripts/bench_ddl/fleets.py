@@ -7,6 +7,7 @@ import zipfile
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from cluster import Cluster, new_cluster
 from processes import ENVIRONMENT, Site, Word, postgres_program, run, seconds_of
@@ -39,6 +40,11 @@ def join(cluster: Cluster, name: str, urls: list[str]) -> Callable[..., object]:
     return partial(cluster.cli, "--db", name)
 
 
+def included(file: Path) -> str:
+    """As one transaction, unless PostgreSQL would refuse that."""
+    return f"\\i '{file}'\n" if "CONCURRENTLY" in file.read_text() else f"BEGIN;\n\\i '{file}'\nCOMMIT;\n"
+
+
 def history(options: Namespace, report: Report) -> None:
     """LiteLLM's 278 migrations on three shards, against one psql session for each shard in turn."""
     with new_cluster("sqlite") as cluster:
@@ -46,7 +52,7 @@ def history(options: Namespace, report: Report) -> None:
         run(sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder, LITELLM)
         zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder)
         migrations = folder / "litellm_proxy_extras/migrations"
-        script = "".join(f"BEGIN;\n\\i '{file}'\nCOMMIT;\n" for file in sorted(migrations.glob("*/migration.sql")))
+        script = "".join(map(included, sorted(migrations.glob("*/migration.sql"))))
         for turn in range(options.runs):
             plain = databases(server, f"plain{turn}_", 3)
             report.add("psql, s", sum(seconds_of(partial(psql, url, script)) for url in plain))

@@ -130,7 +130,7 @@ impl Bench {
             }
         }
         self.come_to_rest();
-        self.postgres.sql(&self.database, "UPDATE t SET n = n + 1; INSERT INTO t (id, n) VALUES (9000, 2)");
+        self.postgres.sql(&self.database, "UPDATE t SET n = n + 1; INSERT INTO t (id, n, note) VALUES (9000, 2, NULL)");
         self.come_to_rest();
         self.cli.sql(&format!("DROP DATABASE s{seed} CASCADE"));
         assert_eq!(self.postgres.sql(&self.database, "SELECT count(*) FROM pg_replication_slots"), "0");

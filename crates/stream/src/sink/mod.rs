@@ -73,6 +73,10 @@ trait Output: Send + Sync {
     }
     /// Whether it holds what the sink wrote before its last snapshot. The first write must then be a truncate.
     fn is_outdated(&self) -> bool;
+    /// Fails if the output must be opened again. With nothing to write, nothing else would show that it went back in time.
+    fn check_open(&self) -> Result<()> {
+        Ok(())
+    }
     /// Comes first, and after each barrier. It may have been given the same schema before a crash.
     async fn reshape(&mut self, schema: &Arc<RegionSchema>) -> Result<Projection>;
     async fn write(&mut self, changes: Vec<Change>, offsets: Offsets) -> Result<()>;
@@ -193,6 +197,7 @@ impl Sink {
                 Event::Changes(changes) => output.write(projection.apply(changes)?, merge.offsets()).await?,
                 Event::Truncate(lsn) => output.truncate(lsn, merge.offsets()).await?,
                 Event::Idle => {
+                    output.check_open()?;
                     self.report(&merge, merge.waits_for());
                     continue;
                 }

@@ -233,6 +233,14 @@ impl Output for PostgresOutput<'_> {
         self.cursor.snapshots != self.sink.definition.merge.snapshots
     }
 
+    fn check_open(&self) -> Result<()> {
+        if self.client.is_closed() {
+            Err(Error::passing("PostgreSQL has closed the sink's connection"))
+        } else {
+            Ok(())
+        }
+    }
+
     async fn reshape(&mut self, schema: &Arc<RegionSchema>) -> Result<Projection> {
         let (sink, table) = (self.sink, quoted(&self.sink.table));
         let shape = self.cursor.shape(&sink.definition, &sink.schema, schema)?;
