@@ -34,7 +34,8 @@ pub async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Re
     setup.options.keep_dropped = [Duration::ZERO, BRIEFLY, Duration::from_secs(86_400)][seed as usize % 3];
     let cluster = Cluster::start_with(setup).await;
     let workload = Workload::new(&cluster);
-    cluster.set_followers(Followers { keep_catalog: seed % 4 > 0, suspicions: [0, 30][seed as usize / 4 % 2] });
+    cluster
+        .set_followers(Followers { keep_catalog: !seed.is_multiple_of(4), suspicions: [0, 30][seed as usize / 4 % 2] });
     let run = async {
         storm(&cluster, &workload).await;
         if cluster.violations().is_empty() {

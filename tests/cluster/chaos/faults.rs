@@ -69,7 +69,7 @@ pub struct Rig {
 /// PostgreSQL has one member and no quota, so it is killed for each fault of etcd's.
 enum Store {
     Etcd(Etcd),
-    Postgres(Postgres),
+    Postgres(Box<Postgres>),
 }
 
 impl Rig {
@@ -87,7 +87,7 @@ impl Rig {
         let url = postgres.url(&postgres.create_database());
         let links: Vec<_> = (0..3).map(|_| vec![Proxy::start(postgres.address())]).collect();
         let urls = links.iter().map(|links| url.replace(postgres.address(), links[0].address())).collect();
-        Self::start(urls, links, Store::Postgres(postgres))
+        Self::start(urls, links, Store::Postgres(postgres.into()))
     }
 
     fn start(urls: Vec<String>, links: Vec<Vec<Proxy>>, store: Store) -> Self {

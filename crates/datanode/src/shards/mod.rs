@@ -51,8 +51,10 @@ pub(crate) struct Shards {
     node: Datanode,
     links: Links,
     /// The last order for each site, until its leader stops asking.
-    orders: Arc<Mutex<BTreeMap<Site, (Arc<Errand>, AbortHandle)>>>,
+    orders: Arc<Mutex<BTreeMap<Site, Running>>>,
 }
+
+type Running = (Arc<Errand>, AbortHandle);
 
 /// One order, and how it stands.
 struct Errand {

@@ -25,7 +25,7 @@ enum Snapshot {
     /// All of its rows, where they are few and it has no state tables.
     Read { version: u64, rows: Vec<TextRow> },
     /// The file is in a read transaction.
-    Pinned { state: RegionState, file: RegionFile, ledger: Option<String> },
+    Pinned { state: RegionState, file: Box<RegionFile>, ledger: Option<String> },
 }
 
 #[async_trait]
@@ -93,12 +93,12 @@ impl Snapshot {
         file.connection.execute_batch("BEGIN")?;
         file.is_blank()?;
         let ledger = Held::new(&file.connection, &state).stored_ledger()?;
-        Ok(Self::Pinned { state, file, ledger })
+        Ok(Self::Pinned { state, file: file.into(), ledger })
     }
 
     fn send(self, chunks: &CopyChunks) -> Result<()> {
         let (state, RegionFile { connection, .. }, ledger) = match self {
-            Self::Pinned { state, file, ledger } => (state, file, ledger),
+            Self::Pinned { state, file, ledger } => (state, *file, ledger),
             Self::Read { version, rows } => {
                 return Handle::current().block_on(moves::export_read(version, rows, chunks));
             }

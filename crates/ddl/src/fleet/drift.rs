@@ -1,6 +1,6 @@
 //! How one schema differs from another, and a script that makes up what is missing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 
 use metasrv_catalog::fleet::{SchemaObject, ShardScript, ShardStatement};
 use metasrv_types::quote_literal;
@@ -33,10 +33,10 @@ pub(crate) async fn differences(state: &TermState, fleet: &Fleet, look: &Look) -
             detail,
         };
         let pair = (&sighting.digest, &sighting.expected);
-        if !known.contains_key(&pair) {
-            known.insert(pair, differing_objects(state, fleet, look, sighting).await);
-        }
-        let objects = &known[&pair];
+        let objects = match known.entry(pair) {
+            btree_map::Entry::Occupied(entry) => entry.into_mut(),
+            btree_map::Entry::Vacant(entry) => entry.insert(differing_objects(state, fleet, look, sighting).await),
+        };
         let named = objects.iter().take(MAX_SHARD_DIFFERENCES);
         found.extend(named.map(|(name, how)| difference(Some(name.clone()), format!("{name} {how}"))));
         match objects.len() {

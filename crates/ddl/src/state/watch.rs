@@ -20,7 +20,7 @@ pub enum CatalogUpdate {
 
 /// The same with dropped tables, which watchers do not see.
 pub(super) enum Step {
-    Snapshot { revision: u64, catalog: Catalog },
+    Snapshot { revision: u64, catalog: Box<Catalog> },
     Change(Logged),
 }
 
@@ -93,6 +93,6 @@ impl CatalogWatch {
         let revision = cached.revision;
         (self.position, self.subscribed_at) = (Some(revision), revision);
         self.changes = self.state.catalog.changes.subscribe();
-        self.state.if_current(Step::Snapshot { revision, catalog: cached.catalog.clone() })
+        self.state.if_current(Step::Snapshot { revision, catalog: cached.catalog.clone().into() })
     }
 }

@@ -278,3 +278,20 @@ async fn a_region_that_went_back_stops_the_sink_until_a_snapshot_even_if_its_out
     rig.snapshot(&mut job).await;
     until_async(PATIENCE, async || server.rows() == ["0|1", "6|2", "9|2"]).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_sink_with_nothing_to_write_notices_that_its_target_was_restored() {
+    let (rig, server) = (Rig::new(), Server::new());
+    rig.create(&server.job(&rig, false)).await;
+    rig.put("0|1").await;
+    rig.drained().await;
+    server.sql("CREATE TABLE backup AS TABLE metasrv_sink_cursors");
+    rig.put("3|1").await;
+    rig.drained().await;
+    server.sql(
+        "UPDATE metasrv_sink_cursors SET state = (SELECT state FROM backup);
+         SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()",
+    );
+    rig.reports(ActorState::Stopped, "output has gone back").await;
+}
