@@ -100,8 +100,8 @@ fn take_words(text: &str) -> Option<(Vec<String>, &str)> {
         let (word, after) = rest.split_at(length);
         words.push(match word {
             "" => return Some((words, rest)),
-            // In quotes, this is the bit string of any length.
-            "\"bit\"" => word.to_owned(),
+            // In quotes, these are other types: the bit string of any length, and the single byte.
+            "\"bit\"" | "\"char\"" => word.to_owned(),
             _ if word.starts_with('"') => word[1..length - 1].replace("\"\"", "\""),
             _ => word.to_ascii_lowercase(),
         });
@@ -154,6 +154,13 @@ mod tests {
     fn refuses_what_is_not_a_type() {
         for text in ["", "[]", "int(", "int()", "int(a)", "int[", "a.b.c", "a.", "\"a", "\"\"", "int; drop", "(1)"] {
             assert!(TypeName::decode(text.to_owned()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn quotes_that_make_another_type_survive() {
+        for name in ["\"char\"", "\"bit\"", "char", "bit"] {
+            assert_eq!(parse_type_name(&TypeName::new(name).encode()), Some(TypeName::new(name)));
         }
     }
 }
