@@ -83,3 +83,18 @@ fn a_restored_shard_is_brought_forward_and_a_restored_store_takes_the_shards_wor
     fleet.cli.sql("UPDATE t SET n = n + 1");
     fleet.assert_all("SELECT n FROM t", "12");
 }
+
+#[test]
+#[ignore = "needs Chromium and PostgreSQL: run scripts/test"]
+fn the_console_sets_shards_against_migrations_and_shows_the_one_that_differs() {
+    let fleet = Fleet::new(2, "");
+    fleet.cli.ok(&["migrate", &fleet.folder(&[("1_orders.sql", "CREATE TABLE orders (id int)")])]);
+    fleet.on_shard(1, "ALTER TABLE orders ADD by_hand int");
+    let mut browser = crate::console::browser::Browser::open(&format!("http://{}/", fleet.cluster.servers[0].http));
+    browser.activate("nav a", "Fleets");
+    browser.activate("tbody a", "app");
+    browser.sees("tr", &["current", "s0", "has"]);
+    browser.sees("tr", &["drifted", "s1"]);
+    browser.sees("tr", &["applied", "1_orders.sql"]);
+    browser.screenshot("fleet");
+}
