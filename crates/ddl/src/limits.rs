@@ -113,6 +113,8 @@ pub(crate) const MAX_SHOWN_SHARDS: usize = 100;
 pub(crate) const MAX_SHARD_DIFFERENCES: usize = 200;
 /// The shards of one site that one call surveys.
 pub(crate) const SURVEY_SHARDS: usize = 1_000;
+/// Files of one `migrate` that follow each other within this time are checked for drift as one.
+pub(crate) const SEQUEL_GAP: Duration = Duration::from_millis(250);
 /// The entries that one commit takes from the shards' logs.
 pub(crate) const MAX_ADOPTED_ENTRIES: usize = 48;
 /// How long a datanode has to say how an order stands, and how many nodes are tried for one site.

@@ -19,9 +19,7 @@ use crate::state::{Fleet, FleetStatus, Seen, Shard, ShardStatus, Standing, TermS
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Thoroughness {
     Records,
-    /// Just after a change. The shards' schemas are taken to be right as they are.
-    Trusting,
-    /// The same, but for the first shard of each site.
+    /// Just after a change. Reads the schema of the first shard of each site, and takes the others to be right.
     Sampling,
     /// Reads the schemas whose stamps have changed.
     Changed,
@@ -114,7 +112,7 @@ async fn glance(state: &TermState, fleet: &Fleet, thoroughness: Thoroughness) ->
         let depth = match thoroughness {
             Thoroughness::Records => Depth::Record,
             Thoroughness::Sampling if index == 0 => Depth::Digest { unless: None },
-            Thoroughness::Trusting | Thoroughness::Sampling => Depth::Stamp,
+            Thoroughness::Sampling => Depth::Stamp,
             Thoroughness::Changed => {
                 Depth::Digest { unless: state.fleets.seen.lock().get(&shard.id).map(|it| it.stamp.clone()) }
             }

@@ -11,6 +11,7 @@ use metasrv_procedure::Context;
 use metasrv_types::{DatabaseName, NodeId, ObjectId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::{TermState, stored};
 use crate::Result;
@@ -99,6 +100,8 @@ pub(crate) struct Fleets {
     /// The node that last served each site, and so has a connection to it.
     pub hosts: Mutex<BTreeMap<(ObjectId, Connection), NodeId>>,
     pub statuses: Mutex<BTreeMap<ObjectId, Arc<FleetStatus>>>,
+    /// Until when the next file of a `migrate` goes on from the last one, without a look at the schemas.
+    pub sequels: Mutex<BTreeMap<ObjectId, Instant>>,
 }
 
 impl Fleets {
@@ -211,6 +214,7 @@ impl TermState {
                 state.fleets.seen.lock().remove(&shard.id);
                 state.fleets.hosts.lock().remove(&(shard.database, shard.connection.clone()));
                 state.fleets.statuses.lock().remove(&shard.database);
+                state.fleets.sequels.lock().remove(&shard.database);
             }
         });
     }

@@ -22,12 +22,13 @@ use metasrv_catalog::fleet::ShardScript;
 use metasrv_procedure::{Context, Dump, LockKey, PoisonKey, Procedure, Status, StepError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::look::{Look, Thoroughness};
 use super::orders::{Orders, ShardActivity};
 use super::{Site, drift, look};
 use crate::common::{self, DUMP_VERSION};
-use crate::limits::MAX_SHOWN_SHARDS;
+use crate::limits::{MAX_SHOWN_SHARDS, SEQUEL_GAP};
 use crate::migration::{self, Done, Migration, Script};
 use crate::state::{Fleet, TermState};
 
@@ -150,12 +151,14 @@ impl FleetChange {
 
     /// How to look at the shards once the whole file has run.
     fn closing_look(&self) -> Thoroughness {
-        if self.change.request.more_follow { Thoroughness::Trusting } else { Thoroughness::Sampling }
+        if self.change.request.more_follow { Thoroughness::Records } else { Thoroughness::Sampling }
     }
 
     /// Every shard has all of the file.
     async fn conclude(&mut self, context: &mut Context, fleet: &mut Fleet, look: Look) -> Result<Status, StepError> {
-        if !self.change.request.more_follow {
+        if self.change.request.more_follow {
+            self.state.fleets.sequels.lock().insert(fleet.id, Instant::now() + SEQUEL_GAP);
+        } else {
             look.record_schema(&self.state, context, fleet).await;
             if let Some(objection) = drift::objection(&self.state, fleet, &look).await {
                 context.warn(format!("the file has not had the same effect on every shard: {objection}"));

@@ -8,6 +8,7 @@ use metasrv_catalog::fleet::{Mode, Part, Span, Work};
 use metasrv_plan::PlanErrorKind;
 use metasrv_procedure::{Context, Status, StepError};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{FleetChange, Manner, Step};
 use crate::common::refuse;
@@ -87,7 +88,9 @@ impl FleetChange {
 
     /// Returns once every shard is sound, and has all that is not still being rolled out.
     pub(super) async fn level(&self, context: &mut Context, fleet: &Fleet) -> Result<Look, StepError> {
-        let (mut seen, stored) = tokio::join!(look(&self.state, fleet, Thoroughness::Changed), context.checkpoint());
+        let is_sequel = self.state.fleets.sequels.lock().remove(&fleet.id).is_some_and(|until| Instant::now() < until);
+        let thoroughness = if is_sequel { Thoroughness::Records } else { Thoroughness::Changed };
+        let (mut seen, stored) = tokio::join!(look(&self.state, fleet, thoroughness), context.checkpoint());
         stored?;
         seen.require_reachable(fleet)?;
         seen.require_known(fleet)?;
