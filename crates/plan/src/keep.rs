@@ -7,7 +7,7 @@ use metasrv_catalog::{
     Constraint, ConstraintKind, Dropped, Edit, Enum, MAX_NAME_BYTES, Object, PurgeScope, PurgeTable, Sequence, Table,
     UndropTable, bound_sequences,
 };
-use metasrv_types::{ColumnId, EnumRef, Expr, ObjectId, QualifiedName, TableId, quote_identifier};
+use metasrv_types::{ColumnId, EnumRef, Expr, QualifiedName, TableId, quote_identifier};
 
 use super::Planner;
 use super::draft::{column_of, constraint_of};
@@ -77,9 +77,11 @@ impl<'a> Planner<'a> {
             table.columns.iter_mut().filter_map(|it| Some((it.id, *it.default.take_if(|it| is_foreign(it))?)));
         let defaults = defaults.collect();
         let foreign_keys = table.constraints.extract_if(.., |it| it.foreign_key().is_some()).collect();
+        let mut taken = BTreeSet::new();
+        let name = self.name_to_keep(&old.name, old.id, &mut taken);
         for sequence in sequences {
             let (name, dropped_as) =
-                (self.name_to_keep(&sequence.name, sequence.id.into()), sequence.name.name.clone());
+                (self.name_to_keep(&sequence.name, old.id, &mut taken), sequence.name.name.clone());
             table.rename_reference(&sequence.name, &name);
             let kept = Sequence { name, dropped_as: Some(dropped_as), ..Sequence::clone(sequence) };
             self.draft.put(Object::Sequence(Arc::new(kept)));
@@ -90,19 +92,19 @@ impl<'a> Planner<'a> {
             (self.environment.now_micros().max(earlier.unwrap_or(0)), self.memory.next_version(old.id));
         table.dropped =
             Some(Box::new(Dropped { name: old.name.name.clone(), at_micros, version, foreign_keys, defaults }));
-        let name = self.name_to_keep(&old.name, old.id.into());
         self.raised.insert(old.id);
         self.draft.put(Object::Table(Arc::new(Table { name: name.clone(), ..table })));
         name
     }
 
-    /// As in `orders_dropped_17`.
-    fn name_to_keep(&self, name: &QualifiedName, id: ObjectId) -> QualifiedName {
-        let mut suffix = format!("_dropped_{id}");
+    /// As in `orders_dropped_17`. The name is locked, so it must come out the same each time that the file is planned. The
+    /// table's id does, and that of a sequence which the file itself has made does not.
+    fn name_to_keep(&self, name: &QualifiedName, table: TableId, taken: &mut BTreeSet<QualifiedName>) -> QualifiedName {
+        let mut suffix = format!("_dropped_{table}");
         loop {
             let kept = name.sibling(format!("{}{suffix}", clip(&name.name, MAX_NAME_BYTES - suffix.len())));
             self.draft.note_read(&kept);
-            if self.draft.catalog.relation(&kept).is_none() {
+            if self.draft.catalog.relation(&kept).is_none() && taken.insert(kept.clone()) {
                 return kept;
             }
             suffix.push('_');

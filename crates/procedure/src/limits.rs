@@ -18,6 +18,8 @@ pub const MAX_TEXT_BYTES: usize = 4_096;
 pub const MAX_BLOCKERS: usize = 16;
 /// The most waiters that may be letting others pass at once. Each is looked at whenever its key is released.
 pub const MAX_PASSED_WAITERS: usize = 256;
+/// How often in a row a step may [ask for more locks](crate::Status::Relock) before it counts as failed.
+pub const MAX_RELOCKS: u32 = 100;
 /// How long a pause waits for [`Procedure::before_pause`](crate::Procedure::before_pause).
 pub const PAUSE_WAIT: Duration = Duration::from_secs(2);
 

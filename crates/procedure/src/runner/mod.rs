@@ -60,6 +60,8 @@ pub(crate) struct Runner {
     /// The state under which the live index lists it.
     counted: Option<State>,
     queued_since: Option<Instant>,
+    /// How often the current step has asked for more locks.
+    relocks: u32,
 }
 
 impl Runner {
@@ -75,6 +77,7 @@ impl Runner {
             announced: (false, None),
             counted: None,
             queued_since: None,
+            relocks: 0,
         }
     }
 

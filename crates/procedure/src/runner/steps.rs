@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Flow, Runner};
 use crate::error::StepErrorKind;
-use crate::limits::clip;
+use crate::limits::{MAX_RELOCKS, clip};
 use crate::manager::{Ending, Staged};
 use crate::record::{Child, Effects, Record, Snapshot};
 use crate::{Context, Error, LockKey, Procedure, Result, State, Status, StepError};
@@ -58,6 +58,7 @@ impl Runner {
     }
 
     async fn succeed(&mut self, procedure: Box<dyn Procedure>, status: Status, mut staged: Staged) -> Outcome {
+        self.relocks = if matches!(status, Status::Relock(_)) { self.relocks + 1 } else { 0 };
         let ending = match status {
             Status::Executing { persist } => return self.go_on(procedure, staged, persist, Next::Step).await,
             Status::Paused { reason } => return self.go_on(procedure, staged, true, Next::Pause(reason)).await,
@@ -72,6 +73,10 @@ impl Runner {
                     Ok(children) => self.go_on(procedure, staged, true, Next::Children(children, concurrency)).await,
                     Err(error) => Ok(Err(error)),
                 };
+            }
+            Status::Relock(_) if self.relocks > MAX_RELOCKS => {
+                self.relocks = 0;
+                return Ok(Err(StepError::fatal(format!("it still needs other locks after {MAX_RELOCKS} tries"))));
             }
             Status::Relock(locks) => return Ok(Ok(self.relock(procedure, locks).await?)),
             Status::Poisoned { cause } => {

@@ -36,6 +36,14 @@ async fn a_holder_that_passed_an_earlier_waiter_gets_its_lock_back_first() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_step_that_never_has_enough_locks_is_undone() {
+    let cluster = Cluster::start().await;
+    let ended = cluster.run(job("t", [make("a"), Step::Crave])).await;
+    assert_eq!((ended.state, error_of(&ended)), (State::RolledBack, "it still needs other locks after 100 tries"));
+    assert_eq!(cluster.world.log(), ["a", "undo a"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lock_set_that_grew_while_it_waited_queues_again() {
     let cluster = Cluster::start().await;
     let first = cluster.hang_at("first", job("t", [make("first")])).await;

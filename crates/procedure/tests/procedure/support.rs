@@ -23,6 +23,8 @@ pub enum Step {
     GiveUp,
     Become(String),
     Lift(String),
+    /// Asks for another lock each time.
+    Crave,
 }
 
 pub fn make(name: &str) -> Step {
@@ -167,6 +169,10 @@ impl Procedure for Scripted {
             Step::Become(name) => {
                 let successor = self.world.scripted(Job { type_name: Some(name), ..self.job.clone() });
                 return Ok(Status::Become(Box::new(successor)));
+            }
+            Step::Crave => {
+                self.job.at -= 1;
+                return Ok(Status::Relock(LockKey::new().exclusive(context.locks().iter().count().to_string())));
             }
             Step::GiveUp => return Ok(Status::Poisoned { cause: "it broke".into() }),
             Step::Lift(key) => context.lift_poison(key),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use metasrv_ddl::Error;
+use metasrv_ddl::{Error, Options};
 use metasrv_kv::testing::Fault;
 use metasrv_procedure::{Cancellation, State};
-use metasrv_sim::{Cluster, Effect, Mishap};
+use metasrv_sim::{Cluster, Effect, Mishap, Setup};
 
 use crate::jobs::{CREATE_FED, SOURCE};
 use crate::{ADD_COLUMN, CREATE_T, NODE_1, NODE_2, NODE_3, assert_error_names};
@@ -32,6 +32,18 @@ async fn a_file_that_a_row_refuses_changes_nothing_and_names_its_line() {
     assert_eq!((ended.state, ended.sql.as_str()), (State::RolledBack, file));
     assert_error_names(&ended, &["line 3: "]);
     assert_eq!(cluster.contents().await, before);
+    cluster.assert_clean().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_may_drop_a_table_to_which_it_has_added_sequences() {
+    let options = Options { keep_dropped: Duration::from_secs(3600), ..Setup::default().options };
+    let cluster = Cluster::start_with(Setup { options, ..Setup::default() }).await;
+    let long = "a".repeat(60);
+    cluster.done(CREATE_T).await;
+    cluster.done(&*format!("ALTER TABLE t ADD {long}1 serial, ADD {long}2 serial; DROP TABLE t")).await;
+    assert!(cluster.table("t").await.is_none());
+    cluster.done("UNDROP TABLE t; INSERT INTO t (id) VALUES (1)").await;
     cluster.assert_clean().await;
 }
 

@@ -28,9 +28,9 @@ DROP TABLE t;
 -->   - id integer not null default nextval('public.t_id_seq'::regclass)
 -->   - n integer default nextval('public.shared'::regclass)
 -->   - constraint t_p_fkey (p) references parent (id)
--->   + id integer not null default nextval('public.t_id_seq_dropped_8'::regclass)
+-->   + id integer not null default nextval('public.t_id_seq_dropped_7'::regclass)
 -->   + n integer
---> sequence t_id_seq becomes sequence t_id_seq_dropped_8
+--> sequence t_id_seq becomes sequence t_id_seq_dropped_7
 --> 1 region(s) of t_dropped_7: version 3
 --> loses all rows of table t
 CREATE TABLE t (id serial PRIMARY KEY, n int);
@@ -54,14 +54,14 @@ UNDROP TABLE t AS old;
 --> + type mood
 -->   + ["calm"]
 --> table t_dropped_7 becomes table old
--->   - id integer not null default nextval('public.t_id_seq_dropped_8'::regclass)
+-->   - id integer not null default nextval('public.t_id_seq_dropped_7'::regclass)
 -->   - constraint t_pkey primary key (id)
 -->   - index by_n btree (n)
 -->   + id integer not null default nextval('public.old_id_seq'::regclass)
 -->   + constraint old_pkey primary key (id)
 -->   + constraint t_p_fkey (p) references parent (id) not valid
 -->   + index old_idx btree (n)
---> sequence t_id_seq_dropped_8 becomes sequence old_id_seq
+--> sequence t_id_seq_dropped_7 becomes sequence old_id_seq
 --> 1 region(s) of old: version 4
 --> warning: type mood is back too
 --> warning: index t_pkey is now old_pkey: its name is taken
@@ -76,8 +76,8 @@ UNDROP TABLE t;
 DROP TABLE t;
 --> table t becomes table t_dropped_10
 -->   - id integer not null default nextval('public.t_id_seq'::regclass)
--->   + id integer not null default nextval('public.t_id_seq_dropped_11'::regclass)
---> sequence t_id_seq becomes sequence t_id_seq_dropped_11
+-->   + id integer not null default nextval('public.t_id_seq_dropped_10'::regclass)
+--> sequence t_id_seq becomes sequence t_id_seq_dropped_10
 --> 1 region(s) of t_dropped_10: version 3
 --> loses all rows of table t
 CREATE TABLE t (later int);
@@ -92,7 +92,7 @@ UNDROP TABLE t;
 --> 1 region(s) of t: version 3
 PURGE TABLE t;
 --> - table t_dropped_10
---> - sequence t_id_seq_dropped_11
+--> - sequence t_id_seq_dropped_10
 --> loses all rows of table t_dropped_10
 PURGE TABLE t;
 --> NotFound: no dropped table t is kept. See: metasrv table list --dropped
