@@ -56,7 +56,7 @@ fn is_opaque(column: &RegionColumn) -> bool {
 }
 
 /// Whether two keys may be equal on one node and not on another. A collation may be nondeterministic.
-pub(super) fn has_loose_key(schema: &RegionSchema) -> bool {
+pub(crate) fn has_loose_key(schema: &RegionSchema) -> bool {
     let is_collated = |it: &RegionColumn| !matches!(it.collation.as_deref(), None | Some("default" | "C" | "POSIX"));
     let mut key = schema.primary_key.iter().flat_map(|key| &key.columns).filter_map(|id| schema.column(*id));
     key.any(|column| is_opaque(column) || is_collated(column))

@@ -30,6 +30,7 @@ use metasrv_stream::regions::{Access, Reply, Request};
 use metasrv_types::RegionId;
 use parking_lot::Mutex;
 
+pub(crate) use self::audit::has_loose_key;
 pub(crate) use self::chunk::{
     CopyChunk, CopyChunks, Pause, Transfer, check_final, export, export_read, receiving, store, values,
 };

@@ -138,16 +138,26 @@ impl<'a> Table<'a> {
     }
 
     pub fn create(self, columns: impl IntoIterator<Item = ColumnFacts>) -> String {
+        self.create_with(columns, None)
+    }
+
+    fn create_with(self, columns: impl IntoIterator<Item = ColumnFacts>, key: Option<Object>) -> String {
         let unlogged = if self.schema.wal.skip_wal { "UNLOGGED " } else { "" };
-        let columns: Vec<_> = columns.into_iter().map(|column| column_definition(&column)).collect();
-        format!("CREATE {unlogged}TABLE {} ({})", self.site.qualified(self.relation), columns.join(", "))
+        let key = key.map(|key| {
+            format!("CONSTRAINT {} {}", quote_identifier(&self.name(key)), self.definition(key, self.naming()))
+        });
+        let parts: Vec<_> = columns.into_iter().map(|column| column_definition(&column)).chain(key).collect();
+        format!("CREATE {unlogged}TABLE {} ({})", self.site.qualified(self.relation), parts.join(", "))
     }
 
     /// Creates the table with its guard, enums, constraints and indexes.
     pub async fn create_whole(self) -> Result<()> {
         enums::conform(self.site, &enums::of_schema(self.schema)).await?;
-        let mut statements = vec![self.create(self.columns()), guard::create(self.site, self.relation)];
-        statements.extend(objects(self.schema).map(|object| self.add(object)));
+        // Only the first key saves its ALTER TABLE, since CREATE TABLE would merge two keys that are alike.
+        let mut objects = objects(self.schema).peekable();
+        let key = objects.next_if(|it| matches!(it, Object::Key { .. }) && self.free_name(&self.name(*it)).is_empty());
+        let mut statements = vec![self.create_with(self.columns(), key), guard::create(self.site, self.relation)];
+        statements.extend(objects.map(|object| self.add(object)));
         self.run(&statements.join(";")).await
     }
 

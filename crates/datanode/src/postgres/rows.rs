@@ -1,5 +1,9 @@
 //! Reads and writes the rows of a region's table.
 
+use std::io::Cursor;
+use std::pin::pin;
+
+use futures::SinkExt;
 use metasrv_catalog::region::{RegionColumn, RegionSchema, RegionState};
 use metasrv_types::{Value, quote_identifier, quote_literal};
 
@@ -22,6 +26,38 @@ pub(super) async fn put(site: &Site<'_>, state: &RegionState, rows: &[Vec<Value>
         }
     }
     Ok(())
+}
+
+/// Adds rows whose keys are new, with COPY. The table must have columns. PostgreSQL takes each page in while the next
+/// is made.
+pub(super) async fn copy(table: Table<'_>, pages: impl Iterator<Item = Result<Vec<Vec<Value>>>>) -> Result<()> {
+    let explain = |error| table.explain(&error).unwrap_or_else(|| error.into());
+    let statement = format!("COPY {} ({}) FROM STDIN", table.site.table(), names(table.schema));
+    let mut sink = pin!(table.site.session.client.copy_in(&statement).await?);
+    for page in pages {
+        sink.send(Cursor::new(copy_lines(&page?))).await.map_err(explain)?;
+    }
+    sink.finish().await.map(drop).map_err(explain)
+}
+
+fn copy_lines(rows: &[Vec<Value>]) -> Vec<u8> {
+    let mut lines = Vec::new();
+    for row in rows {
+        for (position, value) in row.iter().enumerate() {
+            match value.to_text() {
+                Some(text) => text.bytes().for_each(|byte| match byte {
+                    b'\\' => lines.extend(br"\\"),
+                    b'\t' => lines.extend(br"\t"),
+                    b'\n' => lines.extend(br"\n"),
+                    b'\r' => lines.extend(br"\r"),
+                    _ => lines.push(byte),
+                }),
+                None => lines.extend(br"\N"),
+            }
+            lines.push(if position + 1 < row.len() { b'\t' } else { b'\n' });
+        }
+    }
+    lines
 }
 
 pub(super) struct Writer<'a> {

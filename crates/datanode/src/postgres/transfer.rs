@@ -1,5 +1,6 @@
 //! Reads a leaving region from one transaction's snapshot, and writes an incoming one.
 
+use std::iter::Peekable;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -12,6 +13,7 @@ use super::objects::{Object, Table, objects};
 use super::site::Site;
 use super::state::{self, Held};
 use super::{Postgres, rows};
+use crate::engine::TextRow;
 use crate::fault::Result;
 use crate::moves::{self, CopyChunk, CopyChunks, Pause, Transfer};
 use crate::state::no_region;
@@ -54,17 +56,31 @@ impl Transfer for Postgres {
             // The transaction begins as an actor's would, since it may run an actor's batches.
             let Stored { entry, mut ledger } = manifest::begin_access(&site, &Request::OpenInput).await?;
             let state = moves::receiving(entry.as_ref(), move_id, &chunks)?;
-            for chunk in chunks {
+            // Where two keys may turn out equal here, they are merged, and the audit says so.
+            let may_copy = !state.schema.columns.is_empty() && !moves::has_loose_key(&state.schema);
+            let mut chunks = chunks.into_iter().peekable();
+            loop {
+                if may_copy && matches!(chunks.peek(), Some(CopyChunk::Rows(_))) {
+                    let pages = std::iter::from_fn(|| next_rows(&mut chunks).map(|rows| moves::values(&state, rows)));
+                    rows::copy(Table::rows(&site, &state.schema), pages).await?;
+                }
+                let Some(chunk) = chunks.next() else { return Ok(()) };
                 let may_change_ledger = ledger.is_some() || matches!(chunk, CopyChunk::Ledger(_));
                 apply(&site, &state, ledger.as_deref(), chunk).await?;
                 if may_change_ledger {
                     ledger = manifest::read_ledger(&site).await?;
                 }
             }
-            Ok(())
         };
         let result = work.await;
         self.finish(lease, region, result).await
+    }
+}
+
+fn next_rows(chunks: &mut Peekable<impl Iterator<Item = CopyChunk>>) -> Option<Vec<TextRow>> {
+    match chunks.next_if(|chunk| matches!(chunk, CopyChunk::Rows(_)))? {
+        CopyChunk::Rows(rows) => Some(rows),
+        _ => None,
     }
 }
 

@@ -24,6 +24,9 @@ impl FromStr for Numeric {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self> {
+        if is_canonical(text) {
+            return Ok(Self(text.to_owned()));
+        }
         let number = trim_space(text);
         let (negative, unsigned) = split_sign(number);
         if number.eq_ignore_ascii_case("nan") {
@@ -59,6 +62,18 @@ pub(crate) fn split_decimal(text: &str) -> Option<(&str, &str, &str)> {
     let (_, power) = split_sign(exponent);
     let has_digits = whole.len() + fraction.len() > 0 && !power.is_empty();
     (has_digits && [whole, fraction, power].into_iter().all(all_digits)).then_some((whole, fraction, exponent))
+}
+
+/// Whether the text is a finite number as this type keeps it, which nearly all that is read is. False if unsure.
+fn is_canonical(text: &str) -> bool {
+    let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let (whole, rest) = unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let has_plain_whole = matches!(whole, [b'1'..=b'9', ..]) || (whole == b"0" && unsigned.len() == text.len());
+    let has_plain_rest = match rest {
+        [b'.', fraction @ ..] => !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit),
+        other => other.is_empty(),
+    };
+    has_plain_whole && has_plain_rest && text.len() as i64 <= FRACTION_DIGITS
 }
 
 fn too_large() -> ValueError {
@@ -115,7 +130,8 @@ impl Numeric {
     /// The digits before and after the point.
     fn parts(&self) -> (&str, &str) {
         let (_, unsigned) = split_sign(&self.0);
-        unsigned.split_once('.').unwrap_or((unsigned, ""))
+        let point = unsigned.bytes().position(|byte| byte == b'.');
+        point.map_or((unsigned, ""), |point| (&unsigned[..point], &unsigned[point + 1..]))
     }
 
     fn scale(&self) -> i64 {
@@ -128,9 +144,9 @@ impl Numeric {
             return None;
         }
         let (whole, fraction) = self.parts();
-        let digits = format!("{whole}{fraction}");
+        let digits = [whole, fraction].concat();
         let significant = digits.trim_start_matches('0');
-        Some((significant.len() as i64 - self.scale(), significant.trim_end_matches('0').to_owned()))
+        Some((significant.len() as i64 - fraction.len() as i64, significant.trim_end_matches('0').to_owned()))
     }
 
     pub(crate) fn without_trailing_zeros(&self) -> Self {
@@ -139,7 +155,7 @@ impl Numeric {
 
     /// Rounds half away from zero, or pads, to `scale` digits after the point.
     pub(crate) fn round(&self, scale: i64) -> Result<Self> {
-        if !self.is_finite() {
+        if !self.is_finite() || self.scale() == scale {
             return Ok(self.clone());
         }
         let (whole, fraction) = self.parts();
@@ -158,7 +174,8 @@ impl Numeric {
     pub(crate) fn constrain(&self, precision: u16, scale: i16) -> Result<Self> {
         let rounded = self.round(scale.into())?;
         let whole_digits = i64::from(precision) - i64::from(scale);
-        let too_long = rounded.scientific().is_some_and(|(exponent, _)| exponent > whole_digits);
+        let too_long = rounded.parts().0.len() as i64 > whole_digits
+            && rounded.scientific().is_some_and(|(exponent, _)| exponent > whole_digits);
         if too_long || !(self.is_finite() || self.is_nan()) {
             return Err(ValueError::invalid(format!(
                 "numeric field overflow: numeric({precision},{scale}) holds absolute values below 10^{whole_digits}"

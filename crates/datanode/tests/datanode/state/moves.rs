@@ -139,6 +139,7 @@ async fn every_kind_of_table_moves_and_moves_back_with_the_writes_made_meanwhile
     let odd_types = "m mood, ms mood[], f float8, n numeric, b bytea, j jsonb, at timestamptz";
     let cases = [
         (format!("(id int PRIMARY KEY, {odd_types})"), 3, odd, vec!["1|~|~|NaN|~|~|~|~"]),
+        ("(id int PRIMARY KEY, a text, b text, c text)".into(), 3, "|\\N|\t\r\n\\.\n", vec!["1||\\|~"]),
         ("(id int, a text)".into(), 1100, "twice", vec!["1|twice", "1|twice", "~|~"]),
         ("(id int PRIMARY KEY, a int UNIQUE)".into(), 3, "#", vec!["1|-1", "2|1", "1|2", "2|-2"]),
         ("(id int PRIMARY KEY, a text) WITH (skip_wal = true)".into(), 3, "x", vec!["1|y", "-1|z"]),
