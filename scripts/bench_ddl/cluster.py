@@ -14,6 +14,9 @@ BINARY = os.environ["METASRV_BIN"]
 
 ddl, ddl_grpc = grpc.protos_and_services("metasrv/v1/ddl.proto")
 
+# As for pgbench's own creates, which these are compared with.
+SHARD_SETTINGS = "wal_level=minimal", "max_wal_senders=0", "max_wal_size=8GB", "shared_buffers=1GB"
+
 
 class Cluster:
     def __init__(self, site: Site, store: str, nodes: int, engine: str) -> None:
@@ -37,9 +40,9 @@ class Cluster:
 
     def start_node(self, number: int, engine: str) -> Process:
         name, address = f"node{number}", self.site.address()
-        url = (
-            self.site.start_postgres(f"shard{number}") if engine == "postgres" else f"sqlite:{self.site.folder / name}"
-        )
+        url = f"sqlite:{self.site.folder / name}"
+        if engine == "postgres":
+            url = self.site.start_postgres(f"shard{number}", *SHARD_SETTINGS)
         flags = "--id", number, "--server", self.server.address, "--listen", address, "--engine", url
         return self.site.start(name, address, BINARY, "datanode", *flags)
 

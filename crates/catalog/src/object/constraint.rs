@@ -3,7 +3,7 @@
 use metasrv_types::{Expr, QualifiedName};
 use serde::{Deserialize, Serialize};
 
-use super::{StorageOption, is_default};
+use super::{StorageOption, exact, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Constraint {
@@ -73,6 +73,7 @@ impl Constraint {
 /// A primary or unique key. It implies an index, which [`Table::indexes`](super::Table::indexes) does not list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Key {
+    #[serde(deserialize_with = "exact")]
     pub columns: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub include: Vec<String>,

@@ -3,7 +3,7 @@
 use metasrv_types::{ColumnId, DataType, Expr, NodeId, PartitionRule, QualifiedName, RegionId, RowColumn, TableId};
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, Dropped, ForeignKey, Index, Key, is_default};
+use super::{Constraint, Dropped, ForeignKey, Index, Key, exact, is_default};
 use crate::region::WalOptions;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,12 +14,13 @@ pub struct Table {
     pub version: u64,
     /// The version of [`Self::region_schema`]. It starts at 1 and rises only when the regions change.
     pub region_version: u64,
+    #[serde(deserialize_with = "exact")]
     pub columns: Vec<Column>,
     /// In order of creation.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "exact")]
     pub constraints: Vec<Constraint>,
     /// In order of creation, and without those that keys and the time index imply.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "exact")]
     pub indexes: Vec<Index>,
     /// The `TIME INDEX` column. It is `NOT NULL`, and every region indexes it.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -27,6 +28,7 @@ pub struct Table {
     #[serde(default, skip_serializing_if = "is_default")]
     pub partition: PartitionRule,
     /// One for each partition, in order.
+    #[serde(deserialize_with = "exact")]
     pub routes: Vec<Route>,
     /// Present for a logical table.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -25,6 +25,8 @@ impl Batcher {
         let (sender, mut queue) = mpsc::channel(MAX_BATCH_CALLS);
         tokio::spawn(async move {
             while let Some(first) = queue.recv().await {
+                // One commit frees many procedures at once, and the others' calls are about to come.
+                tokio::task::yield_now().await;
                 let (calls, callers) = gather(first, &mut queue);
                 let link = link.clone();
                 let sending = tokio::spawn(async move { send(&link, calls, callers).await });
