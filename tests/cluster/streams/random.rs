@@ -94,8 +94,11 @@ fn a_table_and_its_sinks_equal_their_source_or_say_how_to() {
         let (first, end) = seeds.split_once("..").expect("seeds are given as 100..120");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let seeds: std::ops::Range<u64> = chosen.unwrap_or(if long() { 0..500 } else { 0..3 });
-    let (benches, seeds, shards) = (seeds.clone().count().min(8), Mutex::new(seeds), Postgres::shared());
+    let shards = Postgres::shared();
+    // A long run plays 500 seeds: half on the oldest version, and half on the newest.
+    let first = if shards.version() < 18 { 0 } else { 250 };
+    let seeds: std::ops::Range<u64> = chosen.unwrap_or(if long() { first..first + 250 } else { 0..3 });
+    let (benches, seeds) = (seeds.clone().count().min(8), Mutex::new(seeds));
     let work = || {
         let engines = [Engine::Sqlite, Engine::Postgres(shards.url(&shards.create_database()))];
         let cluster = Cluster::builder().engines(engines).start();

@@ -19,7 +19,7 @@ fn statements(seed: u64) -> Vec<String> {
 }
 
 fn seeds() -> std::ops::Range<u64> {
-    0..if std::env::var_os("METASRV_TEST_LONG").is_some() { 50 } else { 5 }
+    0..if std::env::var("METASRV_TEST_LONG").is_ok_and(|value| value == "1") { 50 } else { 5 }
 }
 
 #[test]

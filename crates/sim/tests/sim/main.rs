@@ -16,6 +16,10 @@ mod transactions;
 use metasrv_procedure::ProcedureInfo;
 use metasrv_types::NodeId;
 
+// The system's allocator would take a quarter of the time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const NODE_1: NodeId = NodeId(1);
 const NODE_2: NodeId = NodeId(2);
 const NODE_3: NodeId = NodeId(3);
