@@ -112,13 +112,13 @@ pub(crate) enum ClientCommand {
     /// Inspect tables
     #[command(subcommand)]
     Table(TableCommand),
-    /// Inspect regions
+    /// Inspect, move and drop regions
     #[command(subcommand)]
     Region(RegionCommand),
     /// Inspect stream jobs, and ask for snapshots
     #[command(subcommand)]
     Job(JobCommand),
-    /// Inspect and remove datanodes
+    /// Inspect, drain, accept and remove datanodes
     #[command(subcommand)]
     Node(NodeCommand),
     /// Move regions until the datanodes hold about as many bytes, and as many regions, as each other

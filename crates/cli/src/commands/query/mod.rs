@@ -30,7 +30,7 @@ use crate::output::{count, join, note, one_line};
 
 #[derive(Args)]
 pub(crate) struct QueryArgs {
-    /// One SELECT over procedures, events, locks, poisons, nodes, tables, columns, regions and jobs; - is standard input
+    /// One SELECT over the tables that --schema lists; - is standard input
     #[arg(required_unless_present_any = ["file", "schema"], conflicts_with_all = ["file", "schema"])]
     sql: Option<String>,
     /// Read the query from a file
