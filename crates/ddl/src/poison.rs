@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use metasrv_catalog::region::{RegionChange, RegionSchema, RegionStep};
 use metasrv_catalog::{Catalog, Object, RegionWork, Repartition, Route, WorkAction};
-use metasrv_plan::table_key;
+use metasrv_plan::{PlanError, PlanErrorKind, table_key};
 use metasrv_procedure::{Poison, PoisonKey, StepError};
-use metasrv_types::{ColumnId, QualifiedName, TableId};
+use metasrv_types::{ColumnId, QualifiedName, RegionId, TableId};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -165,6 +165,16 @@ pub(crate) fn table_of_key(key: &str) -> Option<QualifiedName> {
 
 pub(crate) fn is_set_by_restore(poison: &Poison) -> bool {
     poison.detail.get("set_by_restore").is_some()
+}
+
+/// For a region that is to be copied. A repair looks for a job's leftovers only where its poison says that they are.
+pub(crate) fn require_no_leftovers(poisons: &[Poison], region: RegionId) -> Result<(), PlanError> {
+    match poisons.iter().find(|poison| PoisonDetail::glimpse(&poison.detail).cleanup.concerns(region)) {
+        Some(poison) => {
+            Err(PlanError::new(PlanErrorKind::InUse, format!("a job may have left state in region {region}: {poison}")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Each poisoned name, with what to tell a statement that touches it.

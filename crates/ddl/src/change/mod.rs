@@ -235,8 +235,8 @@ impl Procedure for ChangeProcedure {
             }
             Step::Finish { step, work, output } => {
                 let answer = work.run(*step, &self.state, context, context.procedure_id()).await;
-                // A refused drop leaves every table whole, so it only pauses.
-                if *step == FinishStep::DropRemains {
+                // A refused drop leaves every table whole, so it only pauses. A repartition may lack a new region.
+                if *step == FinishStep::DropRemains && work.repartition.is_none() {
                     answer?;
                 } else if let Some(cause) = refusal_of(answer)? {
                     return Ok(Status::Poisoned { cause });

@@ -117,6 +117,9 @@ pub(super) async fn run(
     let planned = Planned { change: fold.finish(), lifted, statements: count, mark: None };
     check_job_nodes(state, &planned.change).map_err(common::refusal)?;
     check_dropped_fleets(state, &planned.change).map_err(common::refusal)?;
+    for source in planned.change.repartition.iter().flat_map(|plan| &plan.sources) {
+        poison::require_no_leftovers(&poisons, source.region).map_err(common::refusal)?;
+    }
     state.restore_hook.review_plan(state, context, &planned.change).await?;
     datanodes::require_droppable(state, &planned.change.regions).await?;
     let is_uncounted = planned.change.regions.iter().any(RegionWork::is_uncounted);

@@ -18,7 +18,7 @@ use metasrv_catalog::{Repartition, Route};
 use metasrv_procedure::{Context, ProcedureId, StepError};
 
 use super::replace_stream_job;
-use crate::datanodes::{self, Answer, Order, Work, by_node, change_id, refusal_of};
+use crate::datanodes::{self, Answer, CallError, Order, Work, by_node, change_id, refusal_of};
 use crate::limits::CLOSE_SINK_LAG_BYTES;
 use crate::state::TermState;
 
@@ -189,6 +189,12 @@ pub(super) async fn activate(
         plan.targets.iter().partition(|route| matches!(phase(route), None | Some(Some(MovePhase::Incoming))));
     if let Some(Route { region, node }) = lost.first() {
         if plan.sources.iter().all(|route| phase(route) == Some(Some(MovePhase::Closed))) {
+            if let Some(Route { region, node }) = lost.iter().find(|route| state.nodes.address(route.node).is_none()) {
+                return Err(CallError::Refused(format!(
+                    "node {node} was removed with region {region}, whose rows the old regions still hold. Start an \
+                     empty node {node}, and a repair fills the region again"
+                )));
+            }
             calls.gather(context, &lost).await?;
             calls.finish(context, &lost).await?;
             context.warn(format!(

@@ -20,13 +20,18 @@ use super::{Node, State};
 pub(crate) struct Moves {
     /// It lacks the calls, as a third party's node may.
     pub(crate) unsupported: bool,
-    /// The source of each copy under way. It lives in memory.
-    pub(super) sources: BTreeMap<String, NodeId>,
+    /// The source of each copy under way, by its move and its first region. It lives in memory.
+    pub(super) sources: BTreeMap<(String, Option<RegionId>), NodeId>,
     pub(super) gatherings: BTreeMap<String, Gathering>,
     /// The regions from which each one was gathered. Only the checks read it.
     pub(super) origins: BTreeMap<RegionId, Vec<Route>>,
     /// How many of the client's writes each region holds.
     pub(super) writes: BTreeMap<RegionId, u64>,
+}
+
+/// One procedure may copy to a node from several others.
+fn copy_of(call: &MoveCall) -> (String, Option<RegionId>) {
+    (call.move_id.clone(), call.regions.first().copied())
 }
 
 /// What the client knows of one region.
@@ -89,13 +94,13 @@ impl State {
         if !source.has_all_in(MovePhase::Leaving, call) {
             return Err(RegionError::new(RegionErrorKind::Failed, "the source is not leaving"));
         }
-        let has_begun = self.node(call.node).moves.sources.insert(call.move_id.clone(), from.node).is_some();
+        let has_begun = self.node(call.node).moves.sources.insert(copy_of(call), from.node).is_some();
         let rows_copied = self.transfer(from.node, call);
         Ok(MoveProgress { rows_copied, caught_up: has_begun || rows_copied == 0, ..MoveProgress::default() })
     }
 
     fn finish(&mut self, address: &str, call: &MoveCall) -> Result<MoveProgress, RegionError> {
-        let source = self.node(call.node).moves.sources.get(&call.move_id).copied();
+        let source = self.node(call.node).moves.sources.get(&copy_of(call)).copied();
         let Some(source) = source.filter(|it| self.node(*it).up && self.node(*it).has_all_in(MovePhase::Sealed, call))
         else {
             return Ok(MoveProgress::default());

@@ -276,6 +276,28 @@ async fn a_target_lost_after_the_point_of_no_return_gives_the_region_back_with_i
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_repartition_whose_new_node_is_removed_ends_and_keeps_the_rows_of_the_old_regions() {
+    let mut poisoned = 0;
+    for call in 1.. {
+        let (cluster, _) = with_table().await;
+        let split = "ALTER TABLE t PARTITION BY HASH (id) PARTITIONS 3";
+        let Some(id) = held_at(&cluster, Some(Effect::Move), call, split.into()).await else { break };
+        cluster.lose(NODE_2);
+        cluster.done(Ask::RemoveNodeLosingData(NODE_2)).await;
+        let info = cluster.wait(id).await;
+        cluster.replace_node(NODE_2).await;
+        let repair = cluster.done(Ask::repair("t")).await;
+        cluster.assert_clean().await;
+        if info.state == State::Poisoned {
+            assert_error_names(&info, &["node 2 was removed", "Start an empty node 2"]);
+            assert!(repair.warnings.iter().any(|it| it.contains("filled again from the old regions")), "{repair:?}");
+            poisoned += 1;
+        }
+    }
+    assert_ne!(poisoned, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pause_between_the_seal_and_the_activation_leaves_the_region_taking_writes() {
     for (call, owner) in [(FINISH, NODE_1), (ACTIVATE, NODE_2)] {
         let (cluster, region) = with_table().await;

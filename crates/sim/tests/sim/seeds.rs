@@ -112,6 +112,11 @@ fn a_sequence_that_is_dropped_while_a_client_waits_for_it_serves_nothing() {
 }
 
 #[test]
+fn a_repartition_does_not_copy_what_an_abandoned_job_left_behind() {
+    assert_eq!(run(8395, None, false).violations, Vec::<String>::new());
+}
+
+#[test]
 fn a_shard_that_is_restored_during_a_change_is_brought_forward() {
     for seed in [294, 426, 495, 1780] {
         assert_eq!(run_on_fleet(seed, None, false).violations, Vec::<String>::new(), "seed {seed}");

@@ -12,7 +12,7 @@ use super::{Goal, Request, jobs_on, routes};
 use crate::common::{lock_key, refusal, refuse};
 use crate::datanodes::{self, Answer, CallError, Move, change_id};
 use crate::operations::PlannedMove;
-use crate::poison::{self, PoisonDetail};
+use crate::poison;
 use crate::state::{Placement, TermState, node_resource};
 
 /// The moves, and the room that each takes on its target. A rebalance leaves out a region that has moved or gone.
@@ -97,12 +97,7 @@ fn check_poisons(state: &TermState, context: &Context, table: &Table, region: Re
     if let Some(message) = group.chain(jobs).find_map(|name| refusals.get(name)) {
         return Err(PlanError::new(PlanErrorKind::InUse, message));
     }
-    match poisons.iter().find(|poison| PoisonDetail::glimpse(&poison.detail).cleanup.concerns(region)) {
-        Some(poison) => {
-            Err(PlanError::new(PlanErrorKind::InUse, format!("a job may have left state in region {region}: {poison}")))
-        }
-        None => Ok(()),
-    }
+    poison::require_no_leftovers(&poisons, region)
 }
 
 async fn named_target(
