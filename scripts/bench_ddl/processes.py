@@ -99,6 +99,7 @@ class Site(ExitStack):
             "initial-cluster": f"default={peer}",
             "auto-compaction-mode": "periodic",
             "auto-compaction-retention": "5m",
+            "quota-backend-bytes": 8 << 30,
         }
         etcd = self.start("etcd", address, os.environ["METASRV_TEST_ETCD"], *(f"--{k}={v}" for k, v in flags.items()))
         etcd.await_log("ready to serve client requests")
