@@ -47,6 +47,7 @@ x-etcd: &etcd
     ETCD_AUTO_COMPACTION_MODE: periodic
     ETCD_AUTO_COMPACTION_RETENTION: 5m
     ETCD_QUOTA_BACKEND_BYTES: "8589934592"
+    ETCD_SNAPSHOT_COUNT: "10000"
     ETCD_CLIENT_CERT_AUTH: "true"
     ETCD_TRUSTED_CA_FILE: /etc/credentials/ca.crt
     ETCD_CERT_FILE: /etc/credentials/tls.crt

@@ -100,6 +100,7 @@ class Site(ExitStack):
             "auto-compaction-mode": "periodic",
             "auto-compaction-retention": "5m",
             "quota-backend-bytes": 8 << 30,
+            "snapshot-count": 10_000,
         }
         etcd = self.start("etcd", address, os.environ["METASRV_TEST_ETCD"], *(f"--{k}={v}" for k, v in flags.items()))
         etcd.await_log("ready to serve client requests")

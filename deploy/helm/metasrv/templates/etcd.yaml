@@ -26,6 +26,7 @@ spec:
             - { name: ETCD_AUTO_COMPACTION_MODE, value: periodic }
             - { name: ETCD_AUTO_COMPACTION_RETENTION, value: 5m }
             - { name: ETCD_QUOTA_BACKEND_BYTES, value: "8589934592" }
+            - { name: ETCD_SNAPSHOT_COUNT, value: "10000" }
             {{- range list "ETCD" "ETCD_PEER" }}
             - { name: {{ . }}_CLIENT_CERT_AUTH, value: "true" }
             - { name: {{ . }}_TRUSTED_CA_FILE, value: /etc/credentials/ca.crt }
