@@ -98,7 +98,8 @@ class Site(ExitStack):
             "initial-advertise-peer-urls": peer,
             "initial-cluster": f"default={peer}",
             "auto-compaction-mode": "periodic",
-            "auto-compaction-retention": "5m",
+            # Minutes on end at the full rate would fill the quota with the five that deploy/ keeps.
+            "auto-compaction-retention": "1m",
             "quota-backend-bytes": 8 << 30,
             "snapshot-count": 10_000,
         }
