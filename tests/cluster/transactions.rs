@@ -78,6 +78,16 @@ fn a_running_writer_follows_the_name_and_the_defaults_of_its_table() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_change_that_numbers_rows_can_drop_the_last_use_of_an_enum() {
+    let (_shards, cli) = filled();
+    cli.sql("CREATE TYPE mood AS ENUM ('calm'); ALTER TABLE t ADD m mood DEFAULT 'calm'");
+    cli.sql("ALTER TABLE t ADD n serial, DROP m");
+    assert_eq!(column(&cli, "n"), Vec::from_iter(1..=20));
+    cli.assert_settles();
+}
+
+#[test]
 #[ignore = "needs etcd: run scripts/test"]
 fn stock_etcd_holds_a_transaction_of_many_tables() {
     let (etcd, tables) = (Etcd::start(), if long() { 20_000 } else { 500 });

@@ -1,7 +1,8 @@
 //! Every way in which metasrv may differ from PostgreSQL.
 //!
 //! Beside the refusals below:
-//! - Sequences have gaps, so after a step that is not kept they are set alike on both sides.
+//! - Sequences have gaps, so they are set alike on both sides after a step that is not kept, and after a file that
+//!   numbers rows: an insert that it skips may still have been counted.
 //! - Neither side promises the order in which a new serial column numbers the rows, only the numbers.
 //! - A region holds no defaults and no foreign keys, and its keys are never deferred. The catalog records all three,
 //!   and its dump is compared.

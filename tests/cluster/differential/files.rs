@@ -153,6 +153,7 @@ async fn run(pair: &Pair<'_>, file: &File) -> Result<&'static str, String> {
         (Ok(()), Ok(())) => {
             if let Some(step) = file.steps().last().filter(|step| numbers_rows(step)) {
                 pair.adopt_numbering_of(step).await?;
+                pair.level_sequences().await?;
             }
             return Ok(if file.steps().any(Step::is_update) { UPDATED } else { ACCEPTED });
         }

@@ -20,7 +20,7 @@ use tokio::runtime::Runtime;
 
 use self::generate::Generator;
 use self::pair::Pair;
-use self::reference::Database;
+use self::reference::{Database, EXTENSIONS};
 use crate::harness::{Kind, Shards};
 
 const STEPS_PER_SEED: usize = 150;
@@ -103,7 +103,11 @@ fn compare(
     runtime.block_on(async {
         let client = Client::new([shards.cluster.addresses()]).unwrap();
         let postgres = shards.postgres();
+        for database in shards.databases.values() {
+            postgres.admin_sql(database, EXTENSIONS);
+        }
         let scratch = Database::connect(&postgres.admin_url(&postgres.create_database())).await;
+        scratch.query(EXTENSIONS).await;
         for seed in seeds {
             let pair = Pair::new(&shards, &client, &scratch, format!("seed{seed}")).await;
             let mut history = Vec::new();

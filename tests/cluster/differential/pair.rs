@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::excuses;
 use super::generate::{Request, Step};
-use super::reference::{Database, Row, Table};
+use super::reference::{Database, EXTENSIONS, Row, Table};
 use crate::harness::{Kind, Shards};
 
 pub const DDL_ACCEPTED: &str = "DDL accepted";
@@ -46,6 +46,7 @@ impl<'a> Pair<'a> {
         let postgres = cluster.postgres();
         let reference_url = postgres.admin_url(&postgres.create_database());
         let reference = Database::connect(&reference_url).await;
+        reference.query(EXTENSIONS).await;
         let mut shards = BTreeMap::new();
         for (node, name) in &cluster.databases {
             shards.insert(*node, Database::connect(&postgres.url(name)).await);

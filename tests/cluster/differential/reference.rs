@@ -9,6 +9,10 @@ use tokio_postgres::{NoTls, SimpleQueryMessage};
 /// Each column's value in its text form.
 pub type Row = BTreeMap<String, Option<String>>;
 
+/// The planner counts on these for a GIN or GiST index on a plain type.
+pub const EXTENSIONS: &str =
+    "CREATE EXTENSION btree_gin SCHEMA pg_catalog; CREATE EXTENSION btree_gist SCHEMA pg_catalog";
+
 const TABLES: &str = "
 SELECT json_build_object(
     'id', c.oid::bigint, 'schema', c.relnamespace::regnamespace, 'name', c.relname,

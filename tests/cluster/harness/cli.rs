@@ -224,7 +224,7 @@ impl Running {
     /// Waits for its end.
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        let deadline = Instant::now() + COMMAND_PATIENCE;
+        let deadline = Instant::now() + COMMAND_PATIENCE * if metasrv_testing::long() { 4 } else { 1 };
         loop {
             if let Some(status) = self.child.try_wait().unwrap() {
                 let description = std::mem::take(&mut self.description);

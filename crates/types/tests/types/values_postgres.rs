@@ -233,7 +233,14 @@ fn operators_agree() {
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn random_expressions_agree() {
     let (mut rng, samples) = (Rng::with_seed(5), samples());
-    compare(rounds(4000).map(|_| Case::select(generate::expression(&mut rng, &samples))).collect(), |_, _| false);
+    let mut cases: Vec<_> = rounds(4000).map(|_| Case::select(generate::expression(&mut rng, &samples))).collect();
+    // Infinite intervals came with PostgreSQL 17.
+    let postgres = Postgres::shared();
+    if postgres.version() < 17 {
+        let is_interval = |case: &Case| case.outcome().is_some_and(|outcome| outcome.starts_with("interval"));
+        cases.retain(|case| !(case.sql().contains("'infinity'") && is_interval(case)));
+    }
+    compare(cases, |_, _| false);
 }
 
 #[test]

@@ -129,9 +129,9 @@ impl<'a> Change<'a> {
 
     async fn swap_schema(&self, behavior: Behavior) -> Result<()> {
         match &self.method {
-            Method::Statements => return Ok(()),
             Method::InPlace(in_place) => in_place.swap(behavior).await?,
-            Method::Rewrite(rewrite) => rewrite.swap(behavior).await?,
+            Method::Rewrite(rewrite) if rewrite.can_swap() => rewrite.swap(behavior).await?,
+            Method::Statements | Method::Rewrite(_) => return Ok(()),
         }
         if enums::of_schema(self.live.schema).is_empty() && enums::in_steps(self.change).next().is_none() {
             return Ok(());

@@ -197,7 +197,9 @@ impl<'a> Rewrite<'a> {
             added.map_err(|fault| fault.at_step(self.last_step_on(span)))?;
         }
         for (table, span) in self.witnesses(site) {
-            let column = |it: &RegionColumn| ColumnFacts { name: Naming::ById.name(it.id), ..site.column(it) };
+            // A column may lose NOT NULL while its key lasts, so nulls are left to the function.
+            let column =
+                |it: &RegionColumn| ColumnFacts { name: Naming::ById.name(it.id), not_null: false, ..site.column(it) };
             self.create_table(table, self.witness_columns(span).into_iter().map(column).collect(), None).await?;
             table.run(&table.add(span.opening())).await.map_err(|fault| fault.at_step(span.first.saturating_sub(1)))?;
         }
@@ -359,10 +361,12 @@ impl<'a> Rewrite<'a> {
         Ok(rows::returned(answer.map_err(|error| self.fault(error))?))
     }
 
+    /// Rows that are only being counted have no numbers yet.
+    pub fn can_swap(&self) -> bool {
+        !self.prepared.awaits_first_values()
+    }
+
     pub async fn swap(&self, behavior: Behavior) -> Result<()> {
-        if self.prepared.awaits_first_values() {
-            return Ok(());
-        }
         let (site, live, target) = (&self.site(), self.versions.live(), self.versions.target());
         let (next, table) = (self.next(site), site.table());
         site.run(&site.lock("ACCESS EXCLUSIVE")).await?;

@@ -17,6 +17,7 @@ on_both_engines!(
     random_steps_and_writes_agree_with_a_model,
     a_key_that_a_later_step_drops_holds_at_its_own,
     a_write_decides_whether_an_insert_is_skipped,
+    a_column_takes_nulls_once_a_step_allows_them,
     a_serial_fill_is_checked_with_its_real_values,
     a_serial_fill_cycles_and_numbers_inserted_rows,
     a_later_step_sees_the_labels_that_an_earlier_one_added,
@@ -212,6 +213,19 @@ async fn a_write_decides_whether_an_insert_is_skipped(mut rig: Rig) {
     assert_eq!(region.put(&["1|11", "4|30"]).await, None);
     region.apply(&change).await.unwrap();
     assert_eq!(region.rows().await, ["1|111", "2|110", "4|130"]);
+}
+
+async fn a_column_takes_nulls_once_a_step_allows_them(mut rig: Rig) {
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, a int NOT NULL UNIQUE)").await;
+    rig.put(&["1|10"]).await;
+    let mut region = Direct::new(&mut rig);
+    let nullable = alter(region.altered(|schema| schema.columns[1].not_null = false));
+    let rows = vec![vec![Value::Text("2".to_owned()), Value::Null]];
+    let null = RegionStep::Insert { rows, on_conflict: OnConflict::DoNothing(Vec::new()) };
+    let change = region.change(vec![nullable, null, update(2, Expr::column("id"), None)]);
+    region.prepare(&change).await.unwrap();
+    region.apply(&change).await.unwrap();
+    assert_eq!(region.rows().await, ["1|1", "2|2"]);
 }
 
 fn add_serial(region: &Direct, cycle: Option<(i64, i64)>) -> RegionStep {
