@@ -28,6 +28,8 @@ pub(crate) const OUTBOX_FULL_PAUSE: Duration = Duration::from_millis(100);
 /// How often the regions are told that the log has moved on without a change for them.
 pub(crate) const IDLE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const READER_STOP_GRACE: Duration = Duration::from_millis(150);
+/// When the leader asks for the stop, since a repartition needs the regions at one commit. The leader waits 4 s.
+pub(crate) const READER_SETTLE_GRACE: Duration = Duration::from_secs(3);
 pub(crate) const LAG_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 pub(crate) const LAG_SAMPLES_PER_TABLE_CHECK: u64 = 5;
 /// How long a measured lag counts as current. It outlasts the pause between two attempts.

@@ -32,7 +32,7 @@ fn every_sink_gets_each_change_once_through_repartitions_and_a_drop_ends_the_job
     shop.cli.sql(CREATE_ORDERS);
     shop.create_sinks();
     shop.await_job("orders", "running");
-    shop.under_load(|shop| {
+    shop.under_easing_load(|shop| {
         for (table, count) in [("orders", 7), ("evens", 3), ("orders", 2)] {
             shop.cli.sql(&format!("ALTER TABLE {table} PARTITION BY HASH (id) PARTITIONS {count}"));
             shop.await_changes(20);

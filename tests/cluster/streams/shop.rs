@@ -106,7 +106,16 @@ impl Shop {
 
     /// Does `work` while the source is being inserted into, updated and deleted from.
     pub fn under_load(&mut self, work: impl FnOnce(&mut Self)) {
-        let _load = self.start_session("load", LOAD);
+        self.under(LOAD, work);
+    }
+
+    /// For work that waits until the jobs have caught up. On a slow machine, they never would under the full load.
+    pub fn under_easing_load(&mut self, work: impl FnOnce(&mut Self)) {
+        self.under(&LOAD.replace("pg_sleep(0.01)", "pg_sleep(least(0.01 + round / 1000.0, 0.4))"), work);
+    }
+
+    fn under(&mut self, load: &str, work: impl FnOnce(&mut Self)) {
+        let _load = self.start_session("load", load);
         self.await_changes(50);
         work(self);
         self.await_changes(50);

@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
@@ -54,7 +55,7 @@ impl Actor {
             let (job, worker, stop) = (job.clone(), worker.clone(), stop.clone());
             async move {
                 join_all(predecessors.into_iter().map(Self::stop)).await;
-                let overdue = stop.cancelled().then(|()| sleep(STOP_TIMEOUT));
+                let overdue = stop.cancelled().then(|()| sleep(worker.stop_timeout()));
                 tokio::select! {
                     () = worker.run(&job, fence, &stop) => {}
                     () = overdue => {}
@@ -62,6 +63,14 @@ impl Actor {
             }
         });
         Self { job, running: Some(Running { fence, worker, task, stop: stop.drop_guard() }) }
+    }
+
+    /// Stops it, with time for a reader to bring every region to one commit.
+    pub async fn settle(self) {
+        if let Some(Work::Reader(reader)) = self.running.as_ref().map(|running| &running.worker.work) {
+            reader.let_settle();
+        }
+        self.stop().await;
     }
 
     pub async fn stop(self) {
@@ -104,6 +113,13 @@ pub(crate) fn idle_status(job: &Job, actor: FragmentId) -> ActorStatus {
 }
 
 impl Worker {
+    fn stop_timeout(&self) -> Duration {
+        match &self.work {
+            Work::Reader(reader) => STOP_TIMEOUT.max(reader.stop_grace()),
+            Work::Sink(_) => STOP_TIMEOUT,
+        }
+    }
+
     async fn run(&self, job: &Job, fence: Fence, stop: &CancellationToken) {
         let (mut epoch, mut delay, mut logged) = (Epoch { fence, attempt: 0 }, FIRST_RETRY_DELAY, None);
         while !stop.is_cancelled() {

@@ -61,7 +61,10 @@ impl Host {
             StreamAction::Release { job, undo } => self.release(call, job, *undo).await,
             StreamAction::Build(job) => self.build(call, job).await,
             StreamAction::Start(job) => self.start(call, job),
-            StreamAction::Stop { job, actor } => self.stop(call, *job, Some(*actor)).await,
+            StreamAction::Stop { job, actor } => {
+                join_all(self.take(call, *job, Some(*actor))?.into_iter().map(Actor::settle)).await;
+                Ok(())
+            }
             StreamAction::Attach { .. } | StreamAction::Seal { .. } | StreamAction::Detach { .. } => {
                 Err(RegionError::new(RegionErrorKind::Failed, "a call about a state table must go to its regions"))
             }
@@ -109,7 +112,7 @@ impl Host {
     }
 
     async fn release(&self, call: &StreamCall, job: &Arc<Job>, undo: bool) -> Result<()> {
-        self.stop(call, job.id, job.actor()).await?;
+        join_all(self.take(call, job.id, job.actor())?.into_iter().map(Actor::stop)).await;
         if job.source().is_some() {
             source::release(job, self.folders.secrets.as_deref()).await?;
         } else if let Ok(sink) = self.sink(call, job) {
@@ -154,14 +157,10 @@ impl Host {
         Ok(())
     }
 
-    async fn stop(&self, call: &StreamCall, job: JobId, id: Option<FragmentId>) -> Result<()> {
-        let actors = {
-            let mut state = self.state.lock();
-            state.admit(call, job)?;
-            state.remove(|other, actor| Some(other) == id && actor.job() == job)
-        };
-        join_all(actors.into_iter().map(Actor::stop)).await;
-        Ok(())
+    fn take(&self, call: &StreamCall, job: JobId, id: Option<FragmentId>) -> Result<Vec<Actor>> {
+        let mut state = self.state.lock();
+        state.admit(call, job)?;
+        Ok(state.remove(|other, actor| Some(other) == id && actor.job() == job))
     }
 
     fn sink(&self, call: &StreamCall, job: &Arc<Job>) -> crate::Result<Sink> {

@@ -20,7 +20,8 @@ mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use metasrv_catalog::job::{ActorStatus, Epoch, Job};
 use tokio::time::sleep;
@@ -31,7 +32,7 @@ pub use replication::{ChangeStream, Received};
 use status::Status;
 
 use crate::Result;
-use crate::limits::READER_STOP_GRACE;
+use crate::limits::{READER_SETTLE_GRACE, READER_STOP_GRACE};
 use crate::regions::Regions;
 
 pub struct Reader {
@@ -41,11 +42,21 @@ pub struct Reader {
     status: Arc<Status>,
     /// The last attempt met an obstacle that a snapshot gets past, so the next one makes a new slot.
     needs_new_slot: AtomicBool,
+    may_settle: AtomicBool,
 }
 
 impl Reader {
     pub fn new(job: Arc<Job>, regions: Arc<dyn Regions>, secrets: Option<PathBuf>) -> Self {
-        Self { job, regions, secrets, status: Arc::default(), needs_new_slot: AtomicBool::new(false) }
+        Self { job, regions, secrets, status: Arc::default(), needs_new_slot: false.into(), may_settle: false.into() }
+    }
+
+    /// Has the coming stop wait longer for the writes in flight.
+    pub(crate) fn let_settle(&self) {
+        self.may_settle.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn stop_grace(&self) -> Duration {
+        if self.may_settle.load(Ordering::SeqCst) { READER_SETTLE_GRACE } else { READER_STOP_GRACE }
     }
 
     /// One attempt, which needs a higher epoch than the last. It succeeds only once `stop` fires, with every region at
@@ -53,7 +64,7 @@ impl Reader {
     pub async fn run(&self, epoch: Epoch, stop: &CancellationToken) -> Result<()> {
         let overdue = async {
             stop.cancelled().await;
-            sleep(READER_STOP_GRACE).await;
+            sleep(self.stop_grace()).await;
         };
         tokio::select! {
             ended = attempt::attempt(self, epoch, stop) => ended.inspect_err(|error| self.status.failed(error.clone())),
