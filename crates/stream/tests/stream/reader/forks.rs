@@ -66,8 +66,10 @@ async fn a_switchover_keeps_the_slot_from_version_17_and_needs_a_snapshot_before
     let mut rig = Rig::three_rows().await;
     let (standby, has_failover_slots) = (rig.server.standby(), rig.server.version() >= 17);
     let running = rig.run().await;
+    rig.server.admin_sql(&rig.database, "UPDATE t SET n = n + 1");
+    // A standby keeps its copy only once the slot has caught up with it, so no further transaction may start.
     until(PATIENCE, || {
-        rig.server.admin_sql(&rig.database, "UPDATE t SET n = n + 1; CHECKPOINT");
+        rig.server.admin_sql(&rig.database, "CHECKPOINT; SELECT pg_sleep(1.5)");
         let sync = "SELECT pg_sync_replication_slots(); SELECT count(*) FROM pg_replication_slots WHERE NOT temporary";
         !has_failover_slots || standby.admin_sql("postgres", sync).ends_with('1')
     });
