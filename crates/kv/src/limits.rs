@@ -21,7 +21,6 @@ pub(crate) const PART_BYTES: usize = 512 << 10;
 pub(crate) const POINTER_BYTES: usize = 96;
 
 pub(crate) const FIRST_PAGE_KEYS: usize = 256;
-/// etcd walks the index of the whole remaining range for each page, so long scans need long pages.
 pub(crate) const MAX_PAGE_KEYS: usize = 4096;
 /// The size that pages aim for.
 pub(crate) const PAGE_BYTES: usize = 4 << 20;

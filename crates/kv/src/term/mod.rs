@@ -5,6 +5,7 @@ mod layout;
 mod lease;
 mod parts;
 mod reader;
+mod window;
 
 use std::fmt;
 use std::pin::Pin;

@@ -8,6 +8,7 @@ use snafu::{OptionExt, ensure};
 
 use super::Shared;
 use super::layout::{Blob, DATA, data_key, is_pointer};
+use super::window::Window;
 use crate::backend::{Backend, Keys, Page, Read, View};
 use crate::error::{CorruptSnafu, Result};
 use crate::limits::{FIRST_PAGE_KEYS, MAX_PAGE_KEYS, PAGE_BYTES};
@@ -79,7 +80,7 @@ async fn join(shared: &Shared, key: &str, pointer: &[u8], view: &View) -> Result
 pub(super) struct Cursor {
     prefix: String,
     /// `None` at the end.
-    from: Option<String>,
+    window: Option<Window>,
     limit: usize,
     view: View,
     /// Whether the first snapshot was lost.
@@ -88,13 +89,15 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub fn new(prefix: String) -> Self {
-        Self { from: Some(prefix.clone()), prefix, limit: FIRST_PAGE_KEYS, view: View::Pin, moved: false }
+        let window = Some(Window::new(&prefix, prefix.clone()));
+        Self { window, prefix, limit: FIRST_PAGE_KEYS, view: View::Pin, moved: false }
     }
 
     /// Empty at the end.
     pub async fn next(&mut self, shared: &Shared) -> Result<Vec<(String, Bytes)>> {
-        while let Some(from) = self.from.clone() {
-            let keys = Keys::Range { prefix: self.prefix.clone(), from: from.clone(), limit: self.limit };
+        while let Some(window) = &self.window {
+            let from = window.from().to_owned();
+            let keys = Keys::Range { prefix: window.prefix().to_owned(), from: from.clone(), limit: self.limit };
             let Some(page) = read(shared, keys, self.view.clone()).await? else {
                 self.resume_at_present(from);
                 continue;
@@ -102,7 +105,11 @@ impl Cursor {
             if let Some(snapshot) = page.snapshot {
                 self.view = View::At(snapshot);
             }
-            self.from = page.entries.last().filter(|_| page.more).map(|(key, _)| format!("{key}\0"));
+            let ends = page.entries.first().zip(page.entries.last()).map(|(first, last)| (&*first.0, &*last.0));
+            self.window = self.window.take().and_then(|window| window.after(ends, page.more));
+            if page.entries.is_empty() {
+                continue;
+            }
             let bytes: usize = page.entries.iter().map(|(key, value)| key.len() + value.len()).sum();
             self.limit = (PAGE_BYTES.saturating_mul(page.entries.len()) / bytes.max(1)).clamp(1, MAX_PAGE_KEYS);
             return Ok(page.entries);
@@ -111,7 +118,7 @@ impl Cursor {
     }
 
     fn resume_at_present(&mut self, from: String) {
-        self.from = Some(from);
+        self.window = Some(Window::new(&self.prefix, from));
         self.view = View::Pin;
         self.moved = true;
     }
