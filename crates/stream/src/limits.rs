@@ -27,9 +27,6 @@ pub(crate) const WINDOW_BATCHES: usize = 256;
 pub(crate) const OUTBOX_FULL_PAUSE: Duration = Duration::from_millis(100);
 /// How often the regions are told that the log has moved on without a change for them.
 pub(crate) const IDLE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
-pub(crate) const READER_STOP_GRACE: Duration = Duration::from_millis(150);
-/// When the leader asks for the stop, since a repartition needs the regions at one commit. The leader waits 4 s.
-pub(crate) const READER_SETTLE_GRACE: Duration = Duration::from_secs(3);
 pub(crate) const LAG_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 pub(crate) const LAG_SAMPLES_PER_TABLE_CHECK: u64 = 5;
 /// How long a measured lag counts as current. It outlasts the pause between two attempts.
@@ -51,7 +48,9 @@ const _: () = assert!(POLL_BYTES <= REGION_WRITE_BYTES && 2 * REGION_WRITE_BYTES
 pub(crate) const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 /// An actor that has not ended this long after it was told to is dropped.
-pub(crate) const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const STOP_GRACE: Duration = Duration::from_millis(150);
+/// The same when the leader stops it, since a repartition needs a table's regions level. The leader waits 4 s.
+pub(crate) const SETTLE_GRACE: Duration = Duration::from_secs(3);
 
 /// How long one read of an outbox waits for a record.
 pub(crate) const OUTBOX_WAIT: Duration = Duration::from_secs(5);

@@ -21,7 +21,8 @@ const SCHEMA: &str = "
     END $$;
     CREATE TRIGGER record AFTER INSERT OR UPDATE OR DELETE ON orders FOR EACH ROW EXECUTE FUNCTION record();";
 
-const LOAD: &str = "DO $$ DECLARE key bigint; BEGIN FOR round IN 1..200000 LOOP
+fn load(pause: &str) -> String {
+    format!("DO $$ DECLARE key bigint; BEGIN FOR round IN 1..200000 LOOP
     INSERT INTO orders (id) VALUES (random() * 400) ON CONFLICT DO NOTHING;
     key := random() * 400;
     UPDATE orders SET n = DEFAULT, note = 'round ' || round WHERE id BETWEEN key AND key + 2;
@@ -30,8 +31,9 @@ const LOAD: &str = "DO $$ DECLARE key bigint; BEGIN FOR round IN 1..200000 LOOP
     key := random() * 400;
     UPDATE orders SET id = 400 - key, n = DEFAULT WHERE id = key AND NOT EXISTS (SELECT FROM orders WHERE id = 400 - key);
     COMMIT;
-    PERFORM pg_sleep(0.01);
-END LOOP; END $$";
+    PERFORM pg_sleep({pause});
+END LOOP; END $$")
+}
 
 pub const CREATE_ORDERS: &str = "CREATE TABLE orders (id bigint PRIMARY KEY, n bigint) FROM shop TABLE 'public.orders' \
                                  PARTITION BY HASH (id) PARTITIONS 4";
@@ -106,12 +108,12 @@ impl Shop {
 
     /// Does `work` while the source is being inserted into, updated and deleted from.
     pub fn under_load(&mut self, work: impl FnOnce(&mut Self)) {
-        self.under(LOAD, work);
+        self.under(&load("0.01"), work);
     }
 
     /// For work that waits until the jobs have caught up. On a slow machine, they never would under the full load.
     pub fn under_easing_load(&mut self, work: impl FnOnce(&mut Self)) {
-        self.under(&LOAD.replace("pg_sleep(0.01)", "pg_sleep(least(0.01 + round / 1000.0, 0.4))"), work);
+        self.under(&load("least(0.01 + round / 1000.0, 0.4)"), work);
     }
 
     fn under(&mut self, load: &str, work: impl FnOnce(&mut Self)) {

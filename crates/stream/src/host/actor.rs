@@ -10,13 +10,14 @@ use metasrv_catalog::job::{ActorState, ActorStatus, Epoch, Job};
 use metasrv_catalog::region::Fence;
 use metasrv_types::{FragmentId, JobId};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::{FIRST_RETRY_DELAY, MAX_RETRY_DELAY, STOP_TIMEOUT};
+use crate::limits::{FIRST_RETRY_DELAY, MAX_RETRY_DELAY, STOP_GRACE};
 use crate::reader::Reader;
 use crate::sink::Sink;
 
@@ -35,7 +36,8 @@ struct Running {
     fence: Fence,
     worker: Arc<Worker>,
     task: JoinHandle<()>,
-    stop: DropGuard,
+    /// Tells the task to stop, and how long it has for that.
+    grace: oneshot::Sender<Duration>,
 }
 
 struct Worker {
@@ -50,32 +52,35 @@ impl Actor {
     }
 
     pub fn start(job: Arc<Job>, work: Work, fence: Fence, predecessors: Vec<Self>) -> Self {
-        let (worker, stop) = (Arc::new(Worker { work, panic: Mutex::default() }), CancellationToken::new());
+        let (worker, (grace, told)) = (Arc::new(Worker { work, panic: Mutex::default() }), oneshot::channel());
         let task = tokio::spawn({
-            let (job, worker, stop) = (job.clone(), worker.clone(), stop.clone());
+            let (job, worker, stop) = (job.clone(), worker.clone(), CancellationToken::new());
             async move {
                 join_all(predecessors.into_iter().map(Self::stop)).await;
-                let overdue = stop.cancelled().then(|()| sleep(worker.stop_timeout()));
+                let overdue = async {
+                    let grace = told.await.unwrap_or(STOP_GRACE);
+                    stop.cancel();
+                    sleep(grace).await;
+                };
                 tokio::select! {
-                    () = worker.run(&job, fence, &stop) => {}
+                    biased;
                     () = overdue => {}
+                    () = worker.run(&job, fence, &stop) => {}
                 }
             }
         });
-        Self { job, running: Some(Running { fence, worker, task, stop: stop.drop_guard() }) }
-    }
-
-    /// Stops it, with time for a reader to bring every region to one commit.
-    pub async fn settle(self) {
-        if let Some(Work::Reader(reader)) = self.running.as_ref().map(|running| &running.worker.work) {
-            reader.let_settle();
-        }
-        self.stop().await;
+        Self { job, running: Some(Running { fence, worker, task, grace }) }
     }
 
     pub async fn stop(self) {
-        if let Some(Running { task, stop, .. }) = self.running {
-            drop(stop);
+        self.stop_within(STOP_GRACE).await;
+    }
+
+    /// Stops it between two writes, or wherever it is once `time` is up.
+    pub async fn stop_within(self, time: Duration) {
+        if let Some(Running { task, grace, .. }) = self.running {
+            // The task may have ended by itself.
+            let _ = grace.send(time);
             // It fails only as the runtime shuts down.
             let _ = task.await;
         }
@@ -113,13 +118,6 @@ pub(crate) fn idle_status(job: &Job, actor: FragmentId) -> ActorStatus {
 }
 
 impl Worker {
-    fn stop_timeout(&self) -> Duration {
-        match &self.work {
-            Work::Reader(reader) => STOP_TIMEOUT.max(reader.stop_grace()),
-            Work::Sink(_) => STOP_TIMEOUT,
-        }
-    }
-
     async fn run(&self, job: &Job, fence: Fence, stop: &CancellationToken) {
         let (mut epoch, mut delay, mut logged) = (Epoch { fence, attempt: 0 }, FIRST_RETRY_DELAY, None);
         while !stop.is_cancelled() {
@@ -145,7 +143,7 @@ impl Worker {
         let attempt = async {
             match &self.work {
                 Work::Reader(reader) => reader.run(epoch, stop).await,
-                Work::Sink(sink) => stop.run_until_cancelled(sink.run(epoch)).await.unwrap_or(Ok(())),
+                Work::Sink(sink) => sink.run(epoch, stop).await,
             }
         };
         AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(|panic| {

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::actor::idle_status;
 use self::actor::{Actor, Work};
+use crate::limits::SETTLE_GRACE;
 use crate::reader::Reader;
 use crate::regions::Regions;
 use crate::sink::Sink;
@@ -62,7 +63,8 @@ impl Host {
             StreamAction::Build(job) => self.build(call, job).await,
             StreamAction::Start(job) => self.start(call, job),
             StreamAction::Stop { job, actor } => {
-                join_all(self.take(call, *job, Some(*actor))?.into_iter().map(Actor::settle)).await;
+                let actors = self.take(call, *job, Some(*actor))?;
+                join_all(actors.into_iter().map(|actor| actor.stop_within(SETTLE_GRACE))).await;
                 Ok(())
             }
             StreamAction::Attach { .. } | StreamAction::Seal { .. } | StreamAction::Detach { .. } => {

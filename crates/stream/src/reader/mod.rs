@@ -20,11 +20,9 @@ mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
 
 use metasrv_catalog::job::{ActorStatus, Epoch, Job};
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 pub use pgoutput::Projection;
@@ -32,7 +30,6 @@ pub use replication::{ChangeStream, Received};
 use status::Status;
 
 use crate::Result;
-use crate::limits::{READER_SETTLE_GRACE, READER_STOP_GRACE};
 use crate::regions::Regions;
 
 pub struct Reader {
@@ -42,34 +39,17 @@ pub struct Reader {
     status: Arc<Status>,
     /// The last attempt met an obstacle that a snapshot gets past, so the next one makes a new slot.
     needs_new_slot: AtomicBool,
-    may_settle: AtomicBool,
 }
 
 impl Reader {
     pub fn new(job: Arc<Job>, regions: Arc<dyn Regions>, secrets: Option<PathBuf>) -> Self {
-        Self { job, regions, secrets, status: Arc::default(), needs_new_slot: false.into(), may_settle: false.into() }
-    }
-
-    /// Has the coming stop wait longer for the writes in flight.
-    pub(crate) fn let_settle(&self) {
-        self.may_settle.store(true, Ordering::SeqCst);
-    }
-
-    pub(crate) fn stop_grace(&self) -> Duration {
-        if self.may_settle.load(Ordering::SeqCst) { READER_SETTLE_GRACE } else { READER_STOP_GRACE }
+        Self { job, regions, secrets, status: Arc::default(), needs_new_slot: false.into() }
     }
 
     /// One attempt, which needs a higher epoch than the last. It succeeds only once `stop` fires, with every region at
-    /// one commit boundary unless that takes more than a moment. It is safe to drop.
+    /// one commit boundary. That may take long, and it is safe to drop instead.
     pub async fn run(&self, epoch: Epoch, stop: &CancellationToken) -> Result<()> {
-        let overdue = async {
-            stop.cancelled().await;
-            sleep(self.stop_grace()).await;
-        };
-        tokio::select! {
-            ended = attempt::attempt(self, epoch, stop) => ended.inspect_err(|error| self.status.failed(error.clone())),
-            () = overdue => Ok(()),
-        }
+        attempt::attempt(self, epoch, stop).await.inspect_err(|error| self.status.failed(error.clone()))
     }
 
     /// Shows the error of a failed attempt until a later one gets further.

@@ -22,6 +22,7 @@ use metasrv_types::{QualifiedName, RegionId, Value};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use self::jsonl::JsonlSink;
 use self::merge::{Cursors, Event, Merge};
@@ -118,6 +119,8 @@ pub(crate) struct Sink {
     target: Box<dyn Target>,
     regions: Arc<dyn Regions>,
     status: Mutex<(ActorStatus, Health)>,
+    /// Held during a write. One that is cut short leaves the regions of a target table at different offsets.
+    writing: tokio::sync::Mutex<()>,
 }
 
 impl Sink {
@@ -136,7 +139,8 @@ impl Sink {
         let state = if merge.snapshots > 0 { ActorState::Snapshotting } else { ActorState::Running };
         let status = ActorStatus { state, ..idle_status(job, actor) };
         let status = Mutex::new((status, Health::default()));
-        Ok(Self { target: target(definition.clone(), sink.clone(), &regions, folders), definition, regions, status })
+        let target = target(definition.clone(), sink.clone(), &regions, folders);
+        Ok(Self { definition, target, regions, status, writing: ().into() })
     }
 
     pub async fn check(&self) -> Result<()> {
@@ -156,9 +160,18 @@ impl Sink {
         health.amend(status.clone(), "its table's regions and its output")
     }
 
-    /// One attempt, which goes on until it fails or is dropped.
-    pub async fn run(&self, epoch: Epoch) -> Result<()> {
-        self.attempt(epoch).await.inspect_err(|error| {
+    /// One attempt, which goes on until it fails, is dropped, or is between two writes after `stop` has fired.
+    pub async fn run(&self, epoch: Epoch, stop: &CancellationToken) -> Result<()> {
+        let stopped = async {
+            stop.cancelled().await;
+            self.writing.lock().await
+        };
+        let ended = tokio::select! {
+            biased;
+            _ = stopped => Ok(()),
+            ended = self.attempt(epoch) => ended,
+        };
+        ended.inspect_err(|error| {
             let (status, health) = &mut *self.status.lock();
             status.error = None;
             health.failed(error.clone());
@@ -192,7 +205,9 @@ impl Sink {
         let mut projection = output.reshape(merge.schema()).await?;
         self.status.lock().0.state = state_of(&merge);
         loop {
-            match merge.next().await? {
+            let event = merge.next().await?;
+            let _writing = self.writing.lock().await;
+            match event {
                 Event::Schema => projection = output.reshape(merge.schema()).await?,
                 Event::Changes(changes) => output.write(projection.apply(changes)?, merge.offsets()).await?,
                 Event::Truncate(lsn) => output.truncate(lsn, merge.offsets()).await?,

@@ -263,7 +263,12 @@ impl Rig {
 impl Running {
     pub async fn stop(mut self) {
         self.stop.cancel();
-        (&mut self.task).await.unwrap();
+        // As the host does, it drops a reader that does not come to a commit.
+        if let Ok(ended) = tokio::time::timeout(Duration::from_millis(150), &mut self.task).await {
+            return ended.unwrap();
+        }
+        self.task.abort();
+        let _ = (&mut self.task).await;
     }
 
     pub async fn until(&self, condition: impl Fn(&ActorStatus) -> bool) {

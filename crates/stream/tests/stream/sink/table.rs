@@ -75,6 +75,24 @@ async fn the_target_equals_the_query_across_crashes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stop_leaves_the_regions_of_the_target_level() {
+    let (rig, target) = (Rig::new(), big_orders());
+    rig.create_regions(&target);
+    let job = job_into(&rig, &target, None, both_columns());
+    rig.create(&job).await;
+    rig.put("1|10").await;
+    rig.drained().await;
+    rig.regions.slow(RegionId(11), Duration::from_secs(2));
+    rig.put("2|20").await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    rig.stop(&job).await;
+
+    let fence = region::Fence { term: 9, sequence: 1 };
+    let reached: Vec<_> = (10..14).map(|id| rig.regions.seal(RegionId(id), StateTableId(3), fence).position).collect();
+    assert_eq!(reached, [Position { lsn: Lsn(0), change: 2 }; 4]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_table_without_a_key_gets_each_row_once_across_crashes() {
     let (mut orders, mut target) = (Rig::new().orders, big_orders());
     orders.constraints.clear();
