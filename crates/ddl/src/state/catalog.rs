@@ -106,6 +106,15 @@ impl CatalogCache {
     }
 }
 
+/// Freeing a million tables takes a second, which would hold up whatever lets go of the term last: a call, or the handover.
+impl Drop for CatalogCache {
+    fn drop(&mut self) {
+        let catalog = std::mem::take(&mut self.cached.get_mut().catalog);
+        // If no thread can be started, it is freed here.
+        let _ = std::thread::Builder::new().spawn(move || drop(catalog));
+    }
+}
+
 /// Each page is fetched while the one before it is decoded.
 async fn load_objects(term: &Term) -> Result<Catalog> {
     let fetch = |mut pages: Pages| tokio::spawn(async move { (pages.next().await, pages) });
