@@ -132,7 +132,7 @@ impl Planner<'_> {
                     self.warn(format!("the default of {subject} does not fit its new type, and is dropped"));
                 }
             }
-            let (data_type, collation) = (held.data_type.clone(), held.collation.clone());
+            let (data_type, collation) = (held.data_type.clone(), held.collation.as_ref().map(Into::into));
             columns.push(Column { data_type, collation, not_null: held.not_null, ..column });
         }
         let table = self.draft.table_mut(id);

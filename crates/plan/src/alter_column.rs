@@ -41,7 +41,7 @@ impl<'a> Planner<'a> {
             ColumnAction::SetNotNull => column.not_null = true,
             ColumnAction::SetNamedNotNull(name) => {
                 self.claim_constraint_name(table, name, false)?;
-                (column.not_null, column.not_null_name) = (true, Some(name.clone()));
+                (column.not_null, column.not_null_name) = (true, Some(name.into()));
             }
             ColumnAction::DropNotNull => {
                 check_may_be_null(self.draft.table(table), &column.name)?;
@@ -160,7 +160,7 @@ impl<'a> Planner<'a> {
         let data_type = self.resolve_type(&stored.name.database, data_type)?;
         let using = using.map(|using| self.resolve_assigned(stored, using, &data_type)).transpose()?;
         let using = using.filter(|using| !matches!(using, Expr::Column(name) if *name == old.name));
-        let collation = column_collation(collation, &data_type)?;
+        let collation = column_collation(collation, &data_type)?.map(Into::into);
         let default = old.default.as_deref().and_then(|default| pin_default(default, &old.data_type, &data_type));
         let new = Column { data_type, collation, default: default.map(Box::new), ..old.clone() };
         check_conversion(stored, &old, &new, using.as_ref())?;

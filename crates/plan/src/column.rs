@@ -54,9 +54,13 @@ impl Planner<'_> {
         definition.not_null_name.iter().try_for_each(|name| self.claim_constraint_name(table, name, false))?;
         let column = Column {
             not_null: definition.nullable == Some(false) || serial.is_some() || definition.identity.is_some(),
-            not_null_name: definition.not_null_name.clone().filter(|_| definition.nullable == Some(false)),
+            not_null_name: definition
+                .not_null_name
+                .as_ref()
+                .filter(|_| definition.nullable == Some(false))
+                .map(Into::into),
             default: default.transpose()?.flatten(),
-            collation: column_collation(definition.collation.as_deref(), &data_type)?,
+            collation: column_collation(definition.collation.as_deref(), &data_type)?.map(Into::into),
             ..Column::new(ColumnId(current.last_column_id + 1), &definition.name, data_type)
         };
         let edited = self.draft.table_mut(table);

@@ -27,7 +27,7 @@ impl Planner<'_> {
             }
             CommentTarget::Table(name) => self.draft.table_mut(self.draft.find_table(name)?.id).comment = comment,
             CommentTarget::Column { table, column } => {
-                self.draft.column_mut(self.draft.find_table(table)?.id, column)?.comment = comment;
+                self.draft.column_mut(self.draft.find_table(table)?.id, column)?.comment = comment.map(Into::into);
             }
             CommentTarget::Constraint { table, constraint } => {
                 self.constraint_mut(self.draft.find_table(table)?.id, constraint)?.comment = comment;

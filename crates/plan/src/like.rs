@@ -36,10 +36,10 @@ impl<'a> Planner<'a> {
             let has_own_default = model.clause.defaults && column.identity.is_none();
             let definition = ColumnDefinition {
                 nullable: column.not_null.then_some(false),
-                not_null_name: column.not_null_name.clone(),
+                not_null_name: column.not_null_name.as_deref().map(str::to_owned),
                 default: column.default.as_deref().filter(|_| has_own_default).cloned(),
                 identity: if model.clause.identity { self.copy_identity(column)? } else { None },
-                collation: column.collation.clone(),
+                collation: column.collation.as_deref().map(str::to_owned),
                 ..ColumnDefinition::new(&column.name, column.data_type.type_name())
             };
             self.add_column(table, &definition)?;
@@ -106,7 +106,7 @@ impl<'a> Planner<'a> {
 }
 
 impl Model<'_> {
-    fn comment(&self, original: &Option<String>) -> Option<String> {
+    fn comment<T: Clone>(&self, original: &Option<T>) -> Option<T> {
         original.clone().filter(|_| self.clause.comments)
     }
 }

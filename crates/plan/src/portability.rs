@@ -38,8 +38,8 @@ pub fn needs_postgres(table: &Table) -> Option<String> {
 
 /// Each with the id of its key or index, or with 0.
 fn reasons(table: &Table) -> Vec<(u32, String)> {
-    let mut collations: Vec<&String> = table.columns.iter().flat_map(|column| &column.collation).collect();
-    collations.extend(table.indexes.iter().flat_map(|index| &index.keys).flat_map(|key| &key.collation));
+    let mut collations: Vec<&str> = table.columns.iter().filter_map(|column| column.collation.as_deref()).collect();
+    collations.extend(table.indexes.iter().flat_map(|index| &index.keys).filter_map(|key| key.collation.as_deref()));
     for expr in table.constraints.iter().filter_map(|it| it.check()).chain(table.indexes.iter().flat_map(Index::exprs))
     {
         expr.walk(&mut |node| {

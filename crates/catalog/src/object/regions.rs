@@ -15,7 +15,7 @@ impl Column {
             name: name.clone(),
             data_type: data_type.clone(),
             not_null: *not_null,
-            collation: collation.clone(),
+            collation: collation.as_deref().map(str::to_owned),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Tables and their columns.
 
+use arcstr::ArcStr;
 use metasrv_types::{ColumnId, DataType, Expr, NodeId, PartitionRule, QualifiedName, RegionId, RowColumn, TableId};
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +65,7 @@ pub struct Route {
     pub node: NodeId,
 }
 
+/// Columns are most of a catalog's memory, so what few of them have takes one word.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub id: ColumnId,
@@ -74,16 +76,16 @@ pub struct Column {
     pub not_null: bool,
     /// From `CONSTRAINT name NOT NULL`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub not_null_name: Option<String>,
+    pub not_null_name: Option<ArcStr>,
     /// For a serial or an identity column, `nextval` of its sequence.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: Option<Box<Expr>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub identity: Option<Identity>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub collation: Option<String>,
+    pub collation: Option<ArcStr>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub comment: Option<String>,
+    pub comment: Option<ArcStr>,
 }
 
 /// `GENERATED ... AS IDENTITY`.

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use metasrv_catalog::job::Lsn;
 use metasrv_types::{
     ColumnId, EnumId, FragmentId, JobId, NodeId, ObjectId, RegionId, SequenceId, SourceId, StateTableId, TableId,
@@ -67,6 +68,15 @@ macro_rules! ids {
 }
 ids!(ObjectId(u64), TableId(u64), SequenceId(u64), EnumId(u64), RegionId(u64), NodeId(u64), ColumnId(u32));
 ids!(SourceId(u64), JobId(u64), FragmentId(u64), StateTableId(u64), Lsn(u64));
+
+impl Model<String> for ArcStr {
+    fn encode(&self) -> String {
+        self.to_string()
+    }
+    fn decode(wire: String) -> Result<Self> {
+        Ok(wire.into())
+    }
+}
 
 impl Model<u32> for u8 {
     fn encode(&self) -> u32 {

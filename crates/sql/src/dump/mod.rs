@@ -91,8 +91,8 @@ impl Dump<'_> {
         text.extend([statement, ";\n"]);
     }
 
-    fn comment(&mut self, target: std::fmt::Arguments, comment: &Option<String>) {
-        if let Some(comment) = comment {
+    fn comment(&mut self, target: std::fmt::Arguments, comment: &Option<impl AsRef<str>>) {
+        if let Some(comment) = comment.as_ref().map(AsRef::as_ref) {
             self.add(Section::Comments, &format!("COMMENT ON {target} IS {}", quote_literal(comment)));
         }
     }

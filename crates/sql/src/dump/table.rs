@@ -243,8 +243,8 @@ pub(super) fn when(condition: bool, text: &str) -> String {
 }
 
 /// `lead` and a name, or nothing.
-fn named(lead: &str, name: &Option<String>) -> String {
-    name.as_deref().map(|name| format!("{lead}{}", quote_identifier(name))).unwrap_or_default()
+fn named(lead: &str, name: &Option<impl AsRef<str>>) -> String {
+    name.as_ref().map(|name| format!("{lead}{}", quote_identifier(name.as_ref()))).unwrap_or_default()
 }
 
 /// `lead` and names in parentheses, or nothing if there are none.
