@@ -90,7 +90,8 @@ async fn a_scan_gives_each_procedure_once_and_reads_history_in_ranges() {
     found.sort();
     expected.sort();
     assert_eq!(found, expected);
-    assert!(cluster.term.stats().reads - reads < 5);
+    // Two pages, and a few reads that look past the last key under ever shorter prefixes.
+    assert!(cluster.term.stats().reads - reads < 10);
 }
 
 #[tokio::test(start_paused = true)]
