@@ -27,6 +27,7 @@ const SETTINGS: [&str; 10] = [
 ];
 
 /// A script that prints a line for each column, constraint, relation, sequence and enum, to compare two schemas by.
+/// It leaves out the names that PostgreSQL 18 makes up for NOT NULL, which metasrv does not keep.
 pub const SCHEMA_FACTS: &str = "
 SET search_path = '';
 CREATE TEMP VIEW own AS SELECT oid FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema)';
@@ -36,7 +37,7 @@ SELECT concat_ws(' ', attrelid::regclass, row_number() OVER (PARTITION BY attrel
   FROM pg_attribute JOIN pg_class c ON c.oid = attrelid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
  WHERE relnamespace IN (TABLE own) AND relkind = 'r' AND attnum > 0 AND NOT attisdropped;
 SELECT concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint'))
-  FROM pg_constraint WHERE connamespace IN (TABLE own);
+  FROM pg_constraint WHERE connamespace IN (TABLE own) AND NOT (contype = 'n' AND conname ~ '_not_null[0-9]*$');
 SELECT concat_ws(' ', oid::regclass, relkind, pg_get_indexdef(oid), obj_description(oid, 'pg_class'))
   FROM pg_class WHERE relnamespace IN (TABLE own);
 SELECT concat_ws(' ', seqrelid::regclass, seqtypid::regtype, seqstart, seqincrement, seqmin, seqmax, seqcache, seqcycle,

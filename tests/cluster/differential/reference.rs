@@ -26,17 +26,17 @@ SELECT json_build_object(
         OR EXISTS (SELECT FROM pg_attrdef WHERE adrelid = c.oid AND pg_get_expr(adbin, adrelid) ~ 'nextval'),
     'primary_key', (SELECT conname FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
     'has_deferrable_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indimmediate),
-    'constraints', ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = c.oid ORDER BY 1),
+    'constraints', ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = c.oid AND contype <> 'n' ORDER BY 1),
     'indexes', ARRAY(SELECT relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid ORDER BY 1))
   FROM pg_class c WHERE relkind = 'r' AND c.oid >= 16384 ORDER BY c.oid";
 
-/// What a region should have of the table `$table`.
+/// What a region should have of the table `$table`. Its NOT NULL constraints bear no names of the catalog's.
 const REGION_FACTS: &str = "
 SELECT concat_ws(' ', 'column', row_number() OVER (ORDER BY attnum), attname, format_type(atttypid, atttypmod),
                  attcollation::regcollation, attnotnull)
   FROM pg_attribute WHERE attrelid = $table AND attnum > 0 AND NOT attisdropped;
 SELECT concat_ws(' ', 'constraint', conname, replace(pg_get_constraintdef(oid), ' DEFERRABLE', ''))
-  FROM pg_constraint WHERE conrelid = $table AND contype <> 'f';
+  FROM pg_constraint WHERE conrelid = $table AND contype NOT IN ('f', 'n');
 SELECT regexp_replace(pg_get_indexdef(indexrelid), ' ON [^ ]+', '') FROM pg_index WHERE indrelid = $table";
 
 /// Rows that are there may break these, but rows that are written again may not.
