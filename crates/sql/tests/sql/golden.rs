@@ -115,9 +115,11 @@ fn pg_dump(postgres: &Postgres, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Leaves out comments, and the random key of `\restrict`.
-fn statements(dump: &str) -> Vec<&str> {
-    dump.lines().filter(|line| !line.is_empty() && !line.starts_with(['\\', '-'])).collect()
+/// Leaves out comments, the random key of `\restrict`, and the names that PostgreSQL 18 makes up for NOT NULL.
+fn statements(dump: &str) -> Vec<String> {
+    let made_up = regex_lite::Regex::new(r"CONSTRAINT \w+_not_null\d* NOT NULL").unwrap();
+    let lines = dump.lines().filter(|line| !line.is_empty() && !line.starts_with(['\\', '-']));
+    lines.map(|line| made_up.replace(line, "NOT NULL").into_owned()).collect()
 }
 
 fn assert_same_schema(found: &str, expected: &str) {

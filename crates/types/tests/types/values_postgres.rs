@@ -66,6 +66,16 @@ fn table(data_type: &DataType) -> String {
     format!("public.{}", quote_identifier(&format!("of {data_type}")))
 }
 
+/// Whether PostgreSQL learnt this after 15 and by `version`. metasrv refuses it, as an older shard would.
+fn came_later(version: u32, expr: &str, theirs: &str) -> bool {
+    let is_integer_as_bytes = ["smallint", "integer", "bigint"].iter().any(|integer| {
+        expr.ends_with(&format!("::{integer}::bytea")) || expr.ends_with(&format!("::bytea::{integer}"))
+    });
+    (version >= 16 && matches!(expr, "'1_000'" | "'0x10'"))
+        || (version >= 17 && (expr == "'{{}}'" || matches!(theirs, "interval =infinity" | "interval =-infinity")))
+        || (version >= 18 && (is_integer_as_bytes || expr.starts_with("'null'::jsonb::")))
+}
+
 /// Asserts that the outcomes are equal, or else that `excused(ours, theirs)`.
 fn compare(cases: Vec<Case>, excused: impl Fn(&str, &str) -> bool) {
     let total = cases.len();
@@ -82,10 +92,11 @@ fn compare(cases: Vec<Case>, excused: impl Fn(&str, &str) -> bool) {
     let postgres = Postgres::shared();
     let output = postgres.sql(&postgres.create_database(), &script);
     assert_eq!(output.lines().count(), cases.len());
-    let mut differences = Vec::new();
+    let (version, mut differences) = (postgres.version(), Vec::new());
     for ((ours, case), line) in cases.iter().zip(output.lines()) {
         let theirs: String = serde_json::from_str(line).unwrap();
-        if *ours != theirs && !excused(ours, &theirs) {
+        let is_newer = matches!(&**ours, "refused" | "failed") && came_later(version, &case.expr.to_string(), &theirs);
+        if *ours != theirs && !is_newer && !excused(ours, &theirs) {
             let target = case.target.as_ref().map_or(String::new(), |target| format!(" into {target}"));
             differences.push(format!("{}{target}: {ours:.99}, but PostgreSQL {theirs:.99}", case.expr));
         }
@@ -257,7 +268,10 @@ fn types_and_identifiers_print_alike() {
     let printed: Vec<String> = types.iter().map(DataType::to_string).collect();
     assert_eq!(postgres.sql(&database, &script).lines().collect::<Vec<_>>(), printed);
 
-    for quoted in postgres.sql(&database, "SELECT quote_ident(word) FROM pg_get_keywords()").lines() {
+    // PostgreSQL 16 and 17 quote these too, though they may still name a table or a column without quotes.
+    let keywords =
+        "SELECT quote_ident(word) FROM pg_get_keywords() WHERE NOT (catcode = 'C' AND word ~ '^json|^merge_action$')";
+    for quoted in postgres.sql(&database, keywords).lines() {
         assert_eq!(quote_identifier(quoted.trim_matches('"')), quoted);
     }
 }
