@@ -5,6 +5,7 @@ mod actor;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use metasrv_catalog::job::{ActorStatus, Job, SourceDescription, SourceQuery, StreamAction, StreamCall};
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::actor::idle_status;
 use self::actor::{Actor, Work};
-use crate::limits::SETTLE_GRACE;
+use crate::limits::{SETTLE_GRACE, STOP_GRACE};
 use crate::reader::Reader;
 use crate::regions::Regions;
 use crate::sink::Sink;
@@ -62,11 +63,7 @@ impl Host {
             StreamAction::Release { job, undo } => self.release(call, job, *undo).await,
             StreamAction::Build(job) => self.build(call, job).await,
             StreamAction::Start(job) => self.start(call, job),
-            StreamAction::Stop { job, actor } => {
-                let actors = self.take(call, *job, Some(*actor))?;
-                join_all(actors.into_iter().map(|actor| actor.stop_within(SETTLE_GRACE))).await;
-                Ok(())
-            }
+            StreamAction::Stop { job, actor } => self.stop(call, *job, Some(*actor), SETTLE_GRACE).await,
             StreamAction::Attach { .. } | StreamAction::Seal { .. } | StreamAction::Detach { .. } => {
                 Err(RegionError::new(RegionErrorKind::Failed, "a call about a state table must go to its regions"))
             }
@@ -114,7 +111,7 @@ impl Host {
     }
 
     async fn release(&self, call: &StreamCall, job: &Arc<Job>, undo: bool) -> Result<()> {
-        join_all(self.take(call, job.id, job.actor())?.into_iter().map(Actor::stop)).await;
+        self.stop(call, job.id, job.actor(), STOP_GRACE).await?;
         if job.source().is_some() {
             source::release(job, self.folders.secrets.as_deref()).await?;
         } else if let Ok(sink) = self.sink(call, job) {
@@ -159,10 +156,14 @@ impl Host {
         Ok(())
     }
 
-    fn take(&self, call: &StreamCall, job: JobId, id: Option<FragmentId>) -> Result<Vec<Actor>> {
-        let mut state = self.state.lock();
-        state.admit(call, job)?;
-        Ok(state.remove(|other, actor| Some(other) == id && actor.job() == job))
+    async fn stop(&self, call: &StreamCall, job: JobId, id: Option<FragmentId>, grace: Duration) -> Result<()> {
+        let actors = {
+            let mut state = self.state.lock();
+            state.admit(call, job)?;
+            state.remove(|other, actor| Some(other) == id && actor.job() == job)
+        };
+        join_all(actors.into_iter().map(|actor| actor.stop_within(grace))).await;
+        Ok(())
     }
 
     fn sink(&self, call: &StreamCall, job: &Arc<Job>) -> crate::Result<Sink> {

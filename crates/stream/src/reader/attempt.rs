@@ -45,7 +45,7 @@ async fn open_and_run(
     stop: &CancellationToken,
     is_ordered: &mut bool,
 ) -> Result<()> {
-    let Reader { job, regions, secrets, status, needs_new_slot, .. } = reader;
+    let Reader { job, regions, secrets, status, needs_new_slot } = reader;
     let state = job.materialize().and_then(|table| table.input).ok_or_else(|| malformed("its table has no input"))?;
     let input =
         Input { regions: regions.clone(), state, epoch, version: feed.table.region_version, status: status.clone() };

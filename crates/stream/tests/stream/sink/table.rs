@@ -27,6 +27,17 @@ fn both_columns() -> [Expr; 2] {
     [Expr::column("id"), Expr::column("total")]
 }
 
+/// A running sink that has written one row.
+async fn with_one_row() -> (Rig, Table, Job) {
+    let (rig, target) = (Rig::new(), big_orders());
+    rig.create_regions(&target);
+    let job = job_into(&rig, &target, None, both_columns());
+    rig.create(&job).await;
+    rig.put("1|10").await;
+    rig.drained().await;
+    (rig, target, job)
+}
+
 /// Checks that each lies in its own region.
 fn rows(rig: &Rig, target: &Table) -> Vec<TextRow> {
     let (router, mut rows) = (target.partition.router(&target.column_types()).unwrap(), Vec::new());
@@ -76,12 +87,7 @@ async fn the_target_equals_the_query_across_crashes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stop_leaves_the_regions_of_the_target_level() {
-    let (rig, target) = (Rig::new(), big_orders());
-    rig.create_regions(&target);
-    let job = job_into(&rig, &target, None, both_columns());
-    rig.create(&job).await;
-    rig.put("1|10").await;
-    rig.drained().await;
+    let (rig, _, job) = with_one_row().await;
     rig.regions.slow(RegionId(11), Duration::from_secs(2));
     rig.put("2|20").await;
     tokio::time::sleep(Duration::from_millis(500)).await;
@@ -120,12 +126,7 @@ async fn a_table_without_a_key_gets_each_row_once_across_crashes() {
 #[tokio::test(start_paused = true)]
 async fn the_halves_of_a_key_update_may_come_in_either_order() {
     for late in [1, 2] {
-        let (rig, target) = (Rig::new(), big_orders());
-        rig.create_regions(&target);
-        let job = job_into(&rig, &target, None, both_columns());
-        rig.create(&job).await;
-        rig.put("1|10").await;
-        rig.drained().await;
+        let (rig, target, _) = with_one_row().await;
         for region in [3 - late, late] {
             if region == 1 {
                 rig.delete(1).await
